@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.24)
+project(looptap VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Profiling for training loops in C++ on LibTorch")
+
+option(LOOPTAP_WITH_TORCH "Build looptap::torch and the plugins that need LibTorch" ON)
+option(LOOPTAP_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(LOOPTAP_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(core)
+add_subdirectory(plugins)
+if(LOOPTAP_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()
+if(LOOPTAP_INSTALL)
+  include(cmake/install.cmake)
+endif()

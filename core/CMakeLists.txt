@@ -1,0 +1,49 @@
+# The headers alone: all that a plugin needs.
+add_library(looptap_plugin INTERFACE)
+add_library(looptap::plugin ALIAS looptap_plugin)
+target_include_directories(looptap_plugin INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(looptap_plugin INTERFACE cxx_std_17)
+
+file(GLOB sources CONFIGURE_DEPENDS formats/*.cpp)
+add_library(looptap_formats STATIC ${sources})
+# Apart, so that only those who read traces link a JSON parser.
+set_source_files_properties(formats/trace_reader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(looptap_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(looptap_formats PUBLIC
+  looptap::plugin fmt::fmt-header-only nlohmann_json::nlohmann_json)
+
+# Compiled once, for the library, the command and the unit tests.
+add_library(looptap_internals OBJECT)
+set_target_properties(looptap_internals PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(folder config registry record runtime)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(looptap_internals PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+target_link_libraries(looptap_internals
+  PUBLIC looptap_formats Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE ${LOOPTAP_YAML} Boost::headers)
+target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS)
+
+add_library(looptap_core SHARED)
+add_library(looptap::core ALIAS looptap_core)
+target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_internals)
+target_compile_features(looptap_core PUBLIC cxx_std_20)
+target_link_options(looptap_core PRIVATE LINKER:--no-undefined)
+looptap_limit_exports(looptap_core ${PROJECT_SOURCE_DIR}/cmake/core.map)
+set_target_properties(looptap_core PROPERTIES
+  OUTPUT_NAME looptap SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+if(LOOPTAP_WITH_TORCH)
+  file(GLOB sources CONFIGURE_DEPENDS torch/*.cpp)
+  add_library(looptap_torch STATIC ${sources})
+  add_library(looptap::torch ALIAS looptap_torch)
+  target_link_libraries(looptap_torch PUBLIC looptap::core torch)
+endif()
+
+if(TARGET CLI11::CLI11)
+  add_subdirectory(cli)
+else()
+  message(STATUS "looptap: CLI11 was not found, so the `looptap` command is left out")
+endif()

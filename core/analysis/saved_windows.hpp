@@ -1,0 +1,17 @@
+// Reads a trace that looptap wrote back into the windows that handlers saw.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <span>
+
+#include "formats/record_store.hpp"
+
+namespace looptap::analysis {
+
+using OnWindow = std::function<void(const looptap_window&, std::span<const looptap_record>)>;
+
+/// Holds one window in memory at a time. Throws std::runtime_error, with the path.
+void read_windows(const std::filesystem::path& trace, const OnWindow& on_window);
+
+}  // namespace looptap::analysis

@@ -1,0 +1,131 @@
+// The command line of `looptap`.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/commands.hpp"
+
+namespace {
+
+namespace cli = looptap::cli;
+
+constexpr int failure = 1;
+constexpr int wrong_usage = 2;
+
+struct Arguments {
+  cli::ConfigArgs config;
+  cli::ScheduleArgs schedule;
+  std::string name;
+  std::string kind = "trace_handler";
+  std::string output;
+  std::vector<std::string> rest;
+  bool json = false;
+  int status = 0;
+};
+
+void add_config_options(CLI::App& command, cli::ConfigArgs& config, bool required = true) {
+  if (required) {
+    command.add_option("CONFIG", config.file, "A YAML file")->required();
+  } else {
+    command.add_option("--config", config.file, "Also look in this file's plugin_paths");
+  }
+  command.add_option("--set", config.options.set, "Override a key; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  command.add_option("--experiment", config.options.experiment, "Apply this entry of experiments:");
+  command.add_option("--section", config.options.section, "The config's key inside a larger file");
+}
+
+void add_config_commands(CLI::App& app, Arguments& args) {
+  CLI::App& validate = *app.add_subcommand("validate", "Check a config and all its experiments");
+  add_config_options(validate, args.config);
+  validate.add_flag("--json", args.json, "Print it resolved, with defaults filled in");
+  validate.callback([&] { cli::validate(args.config, args.json); });
+
+  CLI::App& schedule = *app.add_subcommand(
+      "schedule", "Show what each batch will do: - skip, W warm up, A record, S record and save");
+  add_config_options(schedule, args.config);
+  const CLI::Range count(1, 100'000'000);
+  schedule.add_option("--batches", args.schedule.batches, "Batches in an epoch")
+      ->required()
+      ->check(count);
+  schedule.add_option("--epochs", args.schedule.epochs, "Epochs to show, a line each")
+      ->check(count);
+  schedule.add_option("--resume-at", args.schedule.resume_at, "As if resumed at this step")
+      ->check(CLI::NonNegativeNumber);
+  schedule
+      .add_option("--step-seconds", args.schedule.step_seconds, "For schedules that go by time")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  schedule.add_flag("--json", args.json, "Print JSON");
+  schedule.callback([&] { cli::schedule(args.config, args.schedule, args.json); });
+
+  CLI::App& run =
+      *app.add_subcommand("run", "Run a program that uses Run::from_env() under a config");
+  add_config_options(run, args.config);
+  run.add_option("PROGRAM", args.rest, "After --, the program and its arguments")->required();
+  run.callback([&] { cli::run(args.config, args.rest); });
+}
+
+void add_plugin_commands(CLI::App& app, Arguments& args) {
+  CLI::App& plugins = *app.add_subcommand("plugins", "List the plugins, or one's options");
+  plugins.add_option("NAME", args.name, "A plugin");
+  add_config_options(plugins, args.config, false);
+  plugins.add_flag("--json", args.json, "Print JSON");
+  plugins.callback([&] { cli::plugins(args.config, args.name, args.json); });
+
+  CLI::App& schema = *app.add_subcommand("schema", "Print the JSON Schema of a config");
+  add_config_options(schema, args.config, false);
+  schema.callback([&] { cli::schema(args.config); });
+
+  CLI::App& create = *app.add_subcommand("new-plugin", "Write a project that builds a plugin");
+  create.add_option("NAME", args.name, "The plugin, and the folder to make")->required();
+  create.add_option("--kind", args.kind, "What it does")
+      ->check(CLI::IsMember({"trace_handler", "schedule", "callback"}))
+      ->capture_default_str();
+  create.callback([&] { cli::new_plugin(args.name, args.kind); });
+
+  CLI::App& replay =
+      *app.add_subcommand("replay", "Feed saved traces to a config's trace handlers");
+  add_config_options(replay, args.config);
+  replay.add_option("TRACE", args.rest, "Files that the json handler wrote")
+      ->required()
+      ->check(CLI::ExistingFile);
+  replay.add_option("-o,--output-dir", args.output,
+                    "Stands in for output_dir; by default, a new folder inside it");
+  replay.callback(
+      [&] { args.status = cli::replay(args.config, args.rest, args.output) ? 0 : failure; });
+}
+
+int run_command(int argc, char** argv) {
+  CLI::App app("Profiling for training loops in C++.", "looptap");
+  app.set_version_flag("--version", LOOPTAP_VERSION);
+  app.require_subcommand(0, 1);
+  Arguments args;
+  add_config_commands(app, args);
+  add_plugin_commands(app, args);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : wrong_usage;
+  }
+  if (app.get_subcommands().empty()) {
+    std::fputs(app.help().c_str(), stderr);
+    return wrong_usage;
+  }
+  if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to standard output");
+  return args.status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run_command(argc, argv);
+  } catch (const looptap::ConfigError& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return wrong_usage;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "looptap: error: %s\n", error.what());
+    return failure;
+  }
+}

@@ -1,0 +1,98 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "cli/commands.hpp"
+#include "formats/atomic_file.hpp"
+#include "registry/catalog.hpp"
+
+namespace looptap::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string replace_all(std::string text, std::string_view from, std::string_view to) {
+  for (auto at = text.find(from); at != text.npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+std::string class_name(const std::string& name) {
+  std::string result;
+  for (std::size_t i = 0; i < name.size(); ++i) {
+    const bool starts_word = i == 0 || name[i - 1] == '_';
+    if (name[i] != '_') result += starts_word ? static_cast<char>(std::toupper(name[i])) : name[i];
+  }
+  return result + "Plugin";
+}
+
+std::string fill_template(const std::string& file, const std::string& name) {
+  static const std::map<std::string, std::string> templates{
+#include "templates.inc"
+  };
+  return replace_all(replace_all(templates.at(file), "MyPlugin", class_name(name)), "my_plugin",
+                     name);
+}
+
+std::string shell_word(const fs::path& path) {
+  const std::string text = path.string();
+  const bool is_plain = std::ranges::all_of(text, [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-./").find(static_cast<char>(c)) != std::string_view::npos;
+  });
+  return is_plain ? text : "'" + replace_all(text, "'", "'\\''") + "'";
+}
+
+std::string enabling_yaml(const std::string& name, const std::string& kind) {
+  if (kind == "schedule") return fmt::format("profiler:\n  prof_schedule:\n    {}: {{}}", name);
+  if (kind == "callback") return fmt::format("callbacks:\n  - {}: {{}}", name);
+  return fmt::format("profiler:\n  prof_trace_handlers:\n    - {}: {{}}", name);
+}
+
+}  // namespace
+
+void new_plugin(const std::string& folder, const std::string& kind) {
+  fs::path path = fs::path(folder).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  const std::string name = path.filename().string();
+  if (name.empty() || std::isalpha(static_cast<unsigned char>(name.front())) == 0 ||
+      !std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) || c == '_'; })) {
+    throw ConfigError(fmt::format(
+        "'{}' cannot name a plugin; start with a letter, and use letters, digits and _", name));
+  }
+  if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path))) {
+    throw ConfigError(path.string() + " exists already; choose another name");
+  }
+  const fs::path prefix = registry::library_folder().parent_path();
+  const fs::path source = path / (name + ".cpp");
+  formats::write_atomically(source, fill_template(kind + ".cpp", name));
+  formats::write_atomically(
+      path / "CMakeLists.txt",
+      replace_all(fill_template("CMakeLists.txt.in", name), "LOOPTAP_PREFIX", prefix.string()));
+
+  const fs::path build = path / "build";
+  fmt::print(R"(Wrote {source}. Build it with CMake:
+
+  cmake -S {folder} -B {build} && cmake --build {build}
+
+or without:
+
+  mkdir -p {build} && c++ -std=c++17 -O2 -shared -fPIC -I {include} {source} -o {library}
+
+Then switch it on in a config:
+
+plugin_paths: ['{plugin_path}']
+{yaml}
+)",
+             fmt::arg("source", shell_word(source)), fmt::arg("folder", shell_word(path)),
+             fmt::arg("build", shell_word(build)),
+             fmt::arg("include", shell_word(prefix / "include")),
+             fmt::arg("library", shell_word(build / (name + ".so"))),
+             fmt::arg("plugin_path", replace_all(fs::absolute(build).string(), "'", "''")),
+             fmt::arg("yaml", enabling_yaml(name, kind)));
+}
+
+}  // namespace looptap::cli

@@ -1,0 +1,77 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/shared.hpp"
+#include "config/composer.hpp"
+#include "config/yaml_writer.hpp"
+#include "formats/text.hpp"
+#include "registry/keys.hpp"
+
+namespace looptap::cli {
+namespace {
+
+using registry::Plugin;
+
+/// As they are written in a config, the host's among them.
+std::vector<config::Option> options_of(const Plugin& plugin) {
+  std::vector<config::Option> options = registry::all_options(plugin);
+  if (config::is_flat_plugin(plugin.name)) {
+    for (config::Option& option : options) option.name = plugin.name + "_" + option.name;
+  }
+  return options;
+}
+
+Json describe(const Plugin& plugin) {
+  Json options = Json::array();
+  for (const config::Option& option : options_of(plugin)) {
+    Json& entry = options.emplace_back(
+        Json{{"name", option.name}, {"takes", option.expectation()}, {"help", option.help}});
+    if (option.fallback) entry["default"] = to_json(*option.fallback);
+  }
+  return {{"name", plugin.name},        {"kind", registry::kind_key(plugin.kind)},
+          {"summary", plugin.summary},  {"file", plugin.file.string()},
+          {"needs", plugin.extensions}, {"options", options}};
+}
+
+void print_in_full(const Plugin& plugin) {
+  fmt::print("{} ({}, {})\n{}\n", plugin.name, kind_words(plugin.kind), plugin.file.string(),
+             plugin.summary);
+  for (const config::Option& option : options_of(plugin)) {
+    fmt::print("\n  {}: {}\n      {}\n      Takes {}.\n", option.name,
+               option.fallback ? config::to_flow_yaml(*option.fallback) : "(required)", option.help,
+               option.expectation());
+  }
+}
+
+}  // namespace
+
+void plugins(const ConfigArgs& config, const std::string& name, bool json) {
+  std::vector<const Plugin*> chosen = installed_plugins(config);
+  std::vector<std::string> names;
+  std::size_t width = 0;
+  for (const Plugin* plugin : chosen)
+    width = std::max(width, names.emplace_back(plugin->name).size());
+  if (!name.empty()) {
+    std::erase_if(chosen, [&](const Plugin* plugin) { return plugin->name != name; });
+    if (chosen.empty()) {
+      throw ConfigError(
+          fmt::format("there is no plugin '{}'; {}", name, formats::suggest(name, names)));
+    }
+  }
+
+  Json all = Json::array();
+  for (const Plugin* plugin : chosen) {
+    if (json) {
+      all.push_back(describe(*plugin));
+    } else if (name.empty()) {
+      fmt::print("{:<{}}  {:<13}  {}\n", plugin->name, width, kind_words(plugin->kind),
+                 plugin->summary);
+    } else {
+      print_in_full(*plugin);
+    }
+  }
+  if (json) print_json(all);
+}
+
+}  // namespace looptap::cli

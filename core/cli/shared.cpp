@@ -1,0 +1,60 @@
+#include "cli/shared.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "config/scalars.hpp"
+#include "registry/catalog.hpp"
+#include "registry/log.hpp"
+
+namespace looptap::cli {
+
+Json to_json(const config::Node& node) {
+  if (node.is_null()) return nullptr;
+  if (node.is_scalar()) {
+    if (node.quoted) return node.text;
+    if (const auto whole = config::parse_int(node.text)) return *whole;
+    if (const auto number = config::parse_float(node.text)) return *number;
+    if (const auto flag = config::parse_bool(node.text)) return *flag;
+    return node.text;
+  }
+  Json json = node.is_map() ? Json::object() : Json::array();
+  for (const config::Node& child : node.children) {
+    (node.is_map() ? json[child.key] : json.emplace_back()) = to_json(child);
+  }
+  return json;
+}
+
+void print_json(const Json& json) {
+  std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+}
+
+void print_warnings(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) registry::log(LOOPTAP_LOG_WARNING, warning);
+}
+
+std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config) {
+  std::vector<std::filesystem::path> folders;
+  if (!config.file.empty()) {
+    folders = load_plan(config.file, config.options, registry::Purpose::find_plugins).plugin_paths;
+  }
+  config::Diagnostics diagnostics;
+  auto plugins = registry::Catalog(folders).all(diagnostics);
+  print_warnings(diagnostics.warnings());
+  return plugins;
+}
+
+std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
+                                                const looptap_run_info& run) {
+  config::Diagnostics diagnostics;
+  auto instance = registry::Instance::create(entry, diagnostics);
+  diagnostics.throw_if_failed();
+  instance->host().run = &run;
+  instance->host().remove_file = [](const looptap_host*, const char* path) { std::remove(path); };
+  if (const auto failure = instance->call(instance->functions().start)) {
+    instance->report(*failure, diagnostics);
+  }
+  diagnostics.throw_if_failed();
+  return instance;
+}
+
+}  // namespace looptap::cli

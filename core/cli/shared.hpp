@@ -1,0 +1,27 @@
+// What several commands need.
+#pragma once
+
+#include <looptap/event.hpp>
+#include <nlohmann/json_fwd.hpp>
+
+#include "cli/commands.hpp"
+#include "registry/instance.hpp"
+#include "registry/plan.hpp"
+
+namespace looptap::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// Text without quotes becomes a number or a bool where it spells one.
+Json to_json(const config::Node& node);
+void print_json(const Json& json);
+
+void print_warnings(const std::vector<std::string>& warnings);
+/// Every plugin that loads, from the config's folders too if there is one. Warns of the others.
+std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config);
+
+/// Creates and starts a plugin outside any run. `run` must outlive it. Throws ConfigError.
+std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
+                                                const looptap_run_info& run);
+
+}  // namespace looptap::cli

@@ -1,0 +1,33 @@
+// The text of a config file, and the marks that editors and web pages leave in it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace looptap::config {
+
+class SourceText {
+ public:
+  /// Takes UTF-8, or UTF-16 with a byte order mark, with any line ends. Throws ConfigError.
+  SourceText(std::string bytes, const std::string& source);
+
+  /// UTF-8, with "\n" between lines.
+  const std::string& text() const { return text_; }
+  /// Zero-based; empty past the end.
+  std::string_view line(int index) const;
+
+  /// Why the line's indentation is not what it looks like, or "".
+  std::string indentation_problem(int index) const;
+  /// The likely cause of a syntax error on this line, or "".
+  std::string syntax_hint(int index) const;
+
+ private:
+  std::string text_;
+  std::vector<std::size_t> line_starts_;
+};
+
+/// Why a scalar is not what it looks like, or "".
+std::string scalar_problem(std::string_view text, bool quoted, bool is_key);
+
+}  // namespace looptap::config

@@ -1,0 +1,47 @@
+// A file that appears under its name whole, or not at all.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+namespace looptap::formats {
+
+/// Writes to a hidden file in a folder, until publish() renames it. Failures throw
+/// std::system_error, with the path.
+class AtomicFile {
+ public:
+  /// Makes the folder if need be.
+  explicit AtomicFile(const std::filesystem::path& folder);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  /// Removes the file unless it was published.
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  /// Appends bytes [begin, end) of another file.
+  void append(const AtomicFile& other, std::uint64_t begin, std::uint64_t end);
+  std::uint64_t size() const { return size_; }
+  /// For a library that insists on writing or reading by name.
+  const std::filesystem::path& temporary_path() const { return temporary_; }
+
+  /// Replaces any file at `path`.
+  void publish(const std::filesystem::path& path);
+
+ private:
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
+  std::uint64_t size_ = 0;
+  bool published_ = false;
+};
+
+void write_atomically(const std::filesystem::path& path, std::string_view bytes);
+
+/// Where the extension of a file name starts: ".pt.trace.json" in "rank0.5.pt.trace.json".
+std::size_t extension_start(std::string_view name);
+/// `name` with `_n` before its extension; `name` itself for 0.
+std::string numbered_name(std::string name, int n);
+/// The lowest n for which numbered_name(path, n) does not exist.
+int first_free_number(const std::filesystem::path& path);
+
+}  // namespace looptap::formats

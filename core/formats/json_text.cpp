@@ -1,0 +1,72 @@
+#include "formats/json_text.hpp"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "formats/text.hpp"
+
+namespace looptap::formats {
+namespace {
+
+template <class T>
+void append_number(std::string& out, T value) {
+  std::array<char, 32> text;  // NOLINT(*-member-init): to_chars fills it
+  const char* end = std::to_chars(text.data(), text.data() + text.size(), value).ptr;
+  out.append(text.data(), static_cast<std::size_t>(end - text.data()));
+}
+
+bool is_plain(unsigned char c) { return c >= 0x20 && c < 0x80 && c != '"' && c != '\\'; }
+
+}  // namespace
+
+void append_json_string(std::string& out, std::string_view text) {
+  constexpr std::string_view hex = "0123456789abcdef";
+  out += '"';
+  while (true) {
+    std::size_t plain = 0;
+    while (plain < text.size() && is_plain(static_cast<unsigned char>(text[plain]))) ++plain;
+    out += text.substr(0, plain);
+    text.remove_prefix(plain);
+    if (text.empty()) break;
+
+    const auto c = static_cast<unsigned char>(text.front());
+    const std::size_t length = utf8_sequence_length(text);
+    if (length == 0) {
+      out += "\\ufffd";
+    } else if (length > 1) {
+      out += text.substr(0, length);
+    } else if (c < 0x20) {
+      out += {'\\', 'u', '0', '0', hex[c >> 4], hex[c & 15]};
+    } else {
+      out += {'\\', text.front()};
+    }
+    text.remove_prefix(length == 0 ? 1 : length);
+  }
+  out += '"';
+}
+
+void append_json_int(std::string& out, std::int64_t value) { append_number(out, value); }
+
+void append_json_float(std::string& out, double value) {
+  if (std::isfinite(value)) {
+    append_number(out, value);
+  } else if (std::isnan(value)) {
+    out += "\"NaN\"";
+  } else {
+    out += value > 0 ? "\"Infinity\"" : "\"-Infinity\"";
+  }
+}
+
+void append_microseconds(std::string& out, std::int64_t nanoseconds) {
+  if (nanoseconds < 0) out += '-';
+  const auto bits = static_cast<std::uint64_t>(nanoseconds);
+  const std::uint64_t size = nanoseconds < 0 ? 0 - bits : bits;
+  append_number(out, size / 1000);
+  const auto digit = [&](std::uint64_t unit) {
+    return static_cast<char>('0' + (size / unit % 10));
+  };
+  out += {'.', digit(100), digit(10), digit(1)};
+}
+
+}  // namespace looptap::formats

@@ -1,0 +1,204 @@
+#include "formats/trace_writer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "formats/json_text.hpp"
+
+namespace looptap::formats {
+namespace {
+
+void int_field(std::string& out, std::string_view prefix, std::int64_t value) {
+  out += prefix;
+  append_json_int(out, value);
+}
+
+void append_value(std::string& out, const looptap_value& value) {
+  switch (value.type) {
+    case LOOPTAP_BOOL:
+      out += value.integer != 0 ? "true" : "false";
+      break;
+    case LOOPTAP_INT:
+      append_json_int(out, value.integer);
+      break;
+    case LOOPTAP_FLOAT:
+      append_json_float(out, value.number);
+      break;
+    case LOOPTAP_TEXT:
+      append_json_string(out, value.text);
+      break;
+    case LOOPTAP_LIST:
+      out += '[';
+      for (std::uint32_t i = 0; i < value.count; ++i) {
+        if (i > 0) out += ',';
+        append_value(out, value.items[i]);
+      }
+      out += ']';
+      break;
+    default:
+      out += "null";
+  }
+}
+
+void close_with_args(std::string& out, const looptap_record& record) {
+  bool first = true;
+  const auto key = [&](std::string_view name) {
+    out += first ? ",\"args\":{" : ",";
+    first = false;
+    append_json_string(out, name);
+    out += ':';
+  };
+  for (const looptap_arg& arg : std::span(record.args, record.arg_count)) {
+    key(arg.name);
+    append_value(out, arg.value);
+  }
+  const auto flag = [&](std::string_view name, std::uint32_t bits) {
+    if ((record.flags & bits) != bits) return;
+    key(name);
+    out += "true";
+  };
+  flag("warmup", LOOPTAP_RECORD_STEP | LOOPTAP_RECORD_WARMUP);
+  flag("clipped", LOOPTAP_RECORD_CLIPPED);
+  out += first ? "}" : "}}";
+}
+
+bool is_plottable(const looptap_record& record) {
+  return std::ranges::all_of(std::span(record.args, record.arg_count), [](const looptap_arg& arg) {
+    return arg.value.type != LOOPTAP_FLOAT || std::isfinite(arg.value.number);
+  });
+}
+
+}  // namespace
+
+void TraceWriter::header(std::string& out, std::string_view more_keys) const {
+  // Holistic Trace Analysis looks for `"rank": N`, with the space.
+  int_field(out, R"({"distributedInfo": {"rank": )", identity_.rank);
+  int_field(out, R"(, "local_rank": )", identity_.local_rank);
+  int_field(out, R"(, "node_rank": )", identity_.node_rank);
+  int_field(out, R"(, "world_size": )", identity_.world_size);
+  int_field(out, "},\n\"baseTimeNanoseconds\":", identity_.base_ns);
+  int_field(out, ",\"looptapFormatVersion\":", trace_format_version);
+  out += ",\"runName\":";
+  append_json_string(out, identity_.run_name);
+  out += ',';
+  out += more_keys;
+  int_field(out,
+            "\n\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":", identity_.pid);
+  int_field(out, R"(,"tid":0,"args":{"name":"Rank )", identity_.rank);
+  out += " training loop process\"}}";
+  metadata(out, "process_sort_index", 0);
+  int_field(out, "\"sort_index\":", identity_.rank);
+  out += "}}";
+  metadata(out, "global_rank", 0);
+  int_field(out, "\"value\":", identity_.rank);
+  out += "}}";
+}
+
+void TraceWriter::begin_window(std::string& out, const looptap_window& window) {
+  named_threads_.clear();
+  name_thread(out, window.loop_thread, "Training Loop", 0);
+}
+
+void TraceWriter::record(std::string& out, const looptap_record& record) {
+  if (record.thread != last_thread_) name_thread(out, record.thread, record.thread_name, 1);
+
+  if (record.kind == LOOPTAP_SPAN_RECORD && (record.flags & LOOPTAP_RECORD_OVERLAPPING) != 0) {
+    // Viewers drop a span that partly overlaps another on its thread, so it gets its own track.
+    const std::int64_t id = ++overlapping_spans_;
+    for (const char phase : {'b', 'e'}) {
+      open_event(out, phase, record, record.begin_ns + (phase == 'e' ? record.duration_ns : 0));
+      int_field(out, R"(,"id2":{"local":")", id);
+      out += "\"}";
+      close_with_args(out, record);
+    }
+    return;
+  }
+  if (record.kind == LOOPTAP_SPAN_RECORD) {
+    open_event(out, 'X', record, record.begin_ns);
+    out += ",\"dur\":";
+    append_microseconds(out, record.duration_ns);
+  } else if (record.kind == LOOPTAP_COUNTER_RECORD || record.kind == LOOPTAP_METRIC_RECORD) {
+    // A counter cannot hold a NaN, which is just what a user must not miss.
+    open_event(out, is_plottable(record) ? 'C' : 'i', record, record.begin_ns);
+  } else if (record.kind == LOOPTAP_INSTANT_RECORD) {
+    open_event(out, 'i', record, record.begin_ns);
+  } else {
+    return;
+  }
+  close_with_args(out, record);
+}
+
+void TraceWriter::end_window(std::string& out, const looptap_window& window) const {
+  metadata(out, "looptap_window", window.loop_thread);
+  out += "\"begin\":";
+  append_microseconds(out, window.begin_ns - identity_.base_ns);
+  out += ",\"end\":";
+  append_microseconds(out, window.end_ns - identity_.base_ns);
+  out += ",\"reason\":";
+  append_json_string(out, window.reason);
+  int_field(out, ",\"index\":", window.index);
+  int_field(out, ",\"first_batch\":", window.first_batch);
+  int_field(out, ",\"warmup_steps\":", window.warmup_steps);
+  int_field(out, ",\"active_steps\":", window.active_steps);
+  int_field(out, ",\"dropped\":", window.dropped);
+  const looptap_position& at = *window.position;
+  int_field(out, ",\"epoch\":", at.epoch);
+  int_field(out, ",\"batch\":", at.batch);
+  int_field(out, ",\"batch_in_epoch\":", at.batch_in_epoch);
+  int_field(out, ",\"sample\":", at.sample);
+  int_field(out, ",\"sample_in_epoch\":", at.sample_in_epoch);
+  int_field(out, ",\"token\":", at.token);
+  int_field(out, ",\"token_in_epoch\":", at.token_in_epoch);
+  for (const auto& [key, seconds] :
+       {std::pair{",\"total_wct\":", at.total_wct}, std::pair{",\"epoch_wct\":", at.epoch_wct},
+        std::pair{",\"batch_wct\":", at.batch_wct}}) {
+    out += key;
+    append_json_float(out, seconds);
+  }
+  out += "}}";
+}
+
+void TraceWriter::footer(std::string& out, std::int64_t dropped) {
+  int_field(out, "\n],\n\"droppedRecords\":", dropped);
+  out += "}\n";
+}
+
+void TraceWriter::metadata(std::string& out, const char* name, std::int64_t thread) const {
+  out += ",\n{\"ph\":\"M\",\"name\":\"";
+  out += name;
+  int_field(out, R"(","pid":)", identity_.pid);
+  int_field(out, ",\"tid\":", thread);
+  out += ",\"args\":{";
+}
+
+void TraceWriter::name_thread(std::string& out, std::int64_t thread, std::string_view name,
+                              int sort_index) {
+  last_thread_ = thread;
+  if (!named_threads_.insert(thread).second) return;
+  metadata(out, "thread_name", thread);
+  out += "\"name\":";
+  append_json_string(out, name);
+  out += "}}";
+  metadata(out, "thread_sort_index", thread);
+  int_field(out, "\"sort_index\":", sort_index);
+  out += "}}";
+}
+
+void TraceWriter::open_event(std::string& out, char phase, const looptap_record& record,
+                             std::int64_t time_ns) const {
+  out += ",\n{\"ph\":\"";
+  out += phase;
+  out += phase == 'i' ? R"(","s":"t","name":)" : R"(","name":)";
+  append_json_string(out, record.name);
+  out += ",\"cat\":";
+  // Viewers refuse an async event without a category.
+  const bool needs_category = (phase == 'b' || phase == 'e') && *record.category == '\0';
+  append_json_string(out, needs_category ? "overlapping" : record.category);
+  int_field(out, ",\"pid\":", identity_.pid);
+  int_field(out, ",\"tid\":", record.thread);
+  out += ",\"ts\":";
+  append_microseconds(out, time_ns - identity_.base_ns);
+}
+
+}  // namespace looptap::formats

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <initializer_list>
+#include <looptap/event.hpp>
+#include <looptap/run/config.hpp>
+#include <looptap/run/libtorch.hpp>
+#include <looptap/run/scopes.hpp>
+#include <looptap/run/span.hpp>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace looptap {
+
+class Run;
+
+namespace record {
+class Recorder;
+}
+namespace runtime {
+class Session;
+}
+namespace detail {
+inline Span span_at(const Run& run, SpanSite& site) noexcept;
+}
+
+struct CallbackOptions {
+  /// Names the callback in its spans and in errors.
+  std::string name = "callback";
+  /// A guard's exception reaches the loop. Any other callback that throws is switched off.
+  bool guard = false;
+};
+
+/// Feeds a loop's events and spans to the plugins that a config names.
+class LOOPTAP_API Run {
+ public:
+  /// A run with no plugins, which writes nothing.
+  Run();
+  /// Loads and starts the plugins. Throws ConfigError.
+  explicit Run(const std::filesystem::path& config_file, const ConfigOptions& options = {});
+  explicit Run(const Config& config);
+  /// Uses the file that LOOPTAP_CONFIG names; without it, the same as Run().
+  static Run from_env();
+
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  /// Closes the run, printing the error that close() would throw.
+  ~Run();
+
+  // ---- On the loop's thread: the one that last began a step or an epoch ----
+
+  /// Optional. `batches` is the epoch's whole length, or 0 if unknown.
+  Epoch epoch(std::int64_t batches = 0);
+  /// One pass of the loop's body.
+  Step step();
+  /// On another thread, a phase of a step or an evaluation is a span without events.
+  Scope phase(Phase phase);
+
+  const Position& position() const;
+  /// Continues from a saved position. Call it outside any epoch or step.
+  void resume(const Position& position);
+
+  /// Calls `handler` at each `event` ("*": at all), after the config's callbacks. What it captures
+  /// must last until the run is closed.
+  void on(std::string_view event, std::function<void(const Event&)> handler,
+          const CallbackOptions& options = {});
+
+  /// Ends open scopes, saves the open window, closes the plugins and says what was lost.
+  /// Throws what a guard has thrown since the last step. A second call does nothing.
+  void close();
+
+  // ---- On any thread ----
+
+  Span span(std::string_view name, std::string_view category = {}) const {
+    return is_recording() ? Span(begin_span(name, category)) : Span();
+  }
+  void instant(std::string_view name, std::string_view category = {}) const;
+  void counter(std::string_view name, double value, std::string_view category = {}) const;
+  /// The marker of this name, made at first use. Later options replace only its categories.
+  Marker marker(std::string_view name);
+  Marker marker(std::string_view name, const MarkerOptions& options);
+
+  /// Reports a metric: a "metric" event for callbacks, and a counter in traces.
+  void log(std::string_view name, double value);
+  /// An event of your own. From another thread, it arrives at the next edge of a step.
+  void emit(std::string_view event, std::initializer_list<Arg> args = {});
+
+  bool is_recording() const noexcept { return gate_->load(std::memory_order_relaxed) != 0; }
+  /// Whether a plugin, or request_stop, has asked the loop to end.
+  bool should_stop() const noexcept;
+  void request_stop(std::string_view reason);
+
+  const Config& config() const { return config_; }
+  std::string name() const;
+  /// `output_dir/run_name`, as an absolute path.
+  std::filesystem::path folder() const;
+
+ private:
+  friend Span detail::span_at(const Run& run, detail::SpanSite& site) noexcept;
+  friend std::unique_ptr<detail::Watched>& detail::watched_by(Run& run);
+  void* begin_span(std::string_view name, std::string_view category) const noexcept;
+  void* begin_span(detail::SpanSite& site) const noexcept;
+  Span span_at(detail::SpanSite& site) const noexcept {
+    return is_recording() ? Span(begin_span(site)) : Span();
+  }
+
+  Config config_;
+  std::unique_ptr<runtime::Session> session_;
+  record::Recorder* recorder_;
+  const std::atomic<std::uint32_t>* gate_;
+};
+
+inline Span detail::span_at(const Run& run, SpanSite& site) noexcept { return run.span_at(site); }
+
+}  // namespace looptap

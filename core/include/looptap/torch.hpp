@@ -1,0 +1,7 @@
+// looptap for programs that use LibTorch. Link looptap::torch.
+#pragma once
+
+#include <looptap/looptap.hpp>        // IWYU pragma: export
+#include <looptap/torch/batches.hpp>  // IWYU pragma: export
+#include <looptap/torch/trainer.hpp>  // IWYU pragma: export
+#include <looptap/torch/watch.hpp>    // IWYU pragma: export

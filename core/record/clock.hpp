@@ -1,0 +1,52 @@
+// The recorder stores raw ticks; they become nanoseconds later, off the loop's thread.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace looptap::record {
+
+using Tick = std::uint64_t;
+
+/// True where the CPU's cycle counter is invariant, unless LOOPTAP_CLOCK=steady.
+extern const bool use_cycle_counter;
+
+Tick steady_ticks() noexcept;
+
+inline Tick now() noexcept {
+#ifdef __x86_64__
+  if (use_cycle_counter) [[likely]]
+    return __builtin_ia32_rdtsc();
+#endif
+  return steady_ticks();
+}
+
+/// A straight line from ticks to Unix time.
+struct TickMap {
+  Tick tick = 0;
+  std::int64_t ns = 0;
+  double ns_per_tick = 1;
+
+  std::int64_t length_ns(Tick ticks) const {
+    return static_cast<std::int64_t>(static_cast<double>(static_cast<std::int64_t>(ticks)) *
+                                     ns_per_tick);
+  }
+  std::int64_t to_ns(Tick at) const { return ns + length_ns(at - tick); }
+};
+
+/// Reads the wall clock once and the steady clock afterwards, so that its times never jump.
+class Clock {
+ public:
+  /// The first in a process takes 2 ms, to measure the counter's rate.
+  Clock();
+
+  std::int64_t start_ns() const { return start_ns_; }
+  /// A map that is exact at `tick`, which is recent. Its rate gets better as the process ages.
+  TickMap map_at(Tick tick) const;
+
+ private:
+  std::int64_t start_ns_;
+  std::int64_t steady_to_unix_ns_;
+};
+
+}  // namespace looptap::record

@@ -1,0 +1,40 @@
+#include "record/label.hpp"
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+namespace looptap::record {
+namespace {
+
+// Open addressing, never more than half full. Pages that are not touched cost no memory.
+constinit std::array<std::atomic<const Label*>, 2 * max_labels> table{};
+constinit std::atomic<std::size_t> label_count{0};
+constinit std::atomic<std::size_t> label_bytes{0};
+
+}  // namespace
+
+const Label* intern(std::string_view name, std::string_view category) noexcept {
+  const std::hash<std::string_view> hash;
+  std::unique_ptr<Label> fresh;
+  for (std::size_t probe = hash(name) + (31 * hash(category));; ++probe) {
+    std::atomic<const Label*>& slot = table[probe % table.size()];
+    const Label* label = slot.load(std::memory_order_acquire);
+    if (label == nullptr) {
+      if (label_count >= max_labels || label_bytes >= max_label_bytes) {
+        // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new)
+        static const Label* const overflow = new Label{"(too many distinct names)", "looptap"};
+        return overflow;
+      }
+      if (!fresh) fresh = std::make_unique<Label>(Label{std::string(name), std::string(category)});
+      if (slot.compare_exchange_strong(label, fresh.get())) {
+        ++label_count;
+        label_bytes += name.size() + category.size();
+        return fresh.release();
+      }
+    }
+    if (label->name == name && label->category == category) return label;
+  }
+}
+
+}  // namespace looptap::record

@@ -1,0 +1,99 @@
+// Gives each thread a buffer, and hands what they hold to a sink.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "record/thread_buffer.hpp"
+
+namespace looptap::record {
+
+class Sink {
+ public:
+  /// Called under the recorder's lock, so it must not wait.
+  virtual void deliver(const Slice& slice) = 0;
+  /// Called after it, outside the lock, on the thread that filled a buffer.
+  virtual void wait_for_room() = 0;
+
+ protected:
+  ~Sink() = default;
+};
+
+/// Everything that the threads hold at one moment.
+struct Cut {
+  Tick tick = 0;
+  std::vector<Slice> finished;  // a few of these may end after `tick`
+  std::vector<Slice> open;      // clipped at `tick`
+};
+
+class Recorder : public std::enable_shared_from_this<Recorder> {
+ public:
+  Recorder();
+
+  /// The actions of all schedules that have a handler, as bits; 0 when nobody wants records.
+  std::atomic<std::uint32_t>& gate() { return gate_; }
+  bool wants(std::uint8_t actions = all_actions) const {
+    return (gate_.load(std::memory_order_relaxed) & actions) != 0;
+  }
+  /// The step that new records are charged to.
+  void set_batch(std::int64_t batch) { batch_.store(batch, std::memory_order_relaxed); }
+  void set_sink(std::shared_ptr<Sink> sink);
+
+  /// The calling thread's.
+  ThreadBuffer& buffer() noexcept {
+    return current.recorder == id_ ? *current.buffer : find_buffer();
+  }
+  static void end(OpenSpan& span) noexcept {
+    if (span.owner == current.buffer) [[likely]] {
+      span.owner->end(span);
+    } else {
+      end(span, 0, {});
+    }
+  }
+  static void end(OpenSpan& span, std::uint8_t flags, std::span<const looptap_arg> args,
+                  Tick tick = now()) noexcept;
+
+  /// Hands the sink what has been recorded so far.
+  void flush();
+  /// Hands it to `use` instead. Nothing reaches the sink while `use` runs.
+  void cut(const std::function<void(const Cut&)>& use);
+
+  /// In the child of a fork, where a thread that no longer exists may hold any lock.
+  void detach_after_fork();
+
+  /// Spans refused because too many were open on their thread.
+  std::int64_t drops() const { return drops_.load(std::memory_order_relaxed); }
+
+ private:
+  friend class ThreadBuffer;
+  struct Current {
+    std::uint64_t recorder;
+    ThreadBuffer* buffer;
+  };
+  class ThreadBuffers;
+
+  ThreadBuffer& find_buffer() noexcept;
+  ThreadBuffer& adopt_thread();
+  void retire(ThreadBuffer& buffer);
+  void renew_chunk(ThreadBuffer& buffer);
+  void deliver(const Slice& slice);
+  void count_drop() { drops_.fetch_add(1, std::memory_order_relaxed); }
+
+  // The default model costs a function call for each access from a shared library.
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Current current{};
+
+  const std::uint64_t id_;  // unlike its address, never reused
+  std::atomic<std::uint32_t> gate_{0};
+  std::atomic<std::int64_t> batch_{0};
+
+  alignas(64) std::mutex mutex_;
+  std::shared_ptr<Sink> sink_;
+  std::shared_ptr<ChunkPool> pool_;
+  std::vector<std::unique_ptr<ThreadBuffer>> buffers_;
+  std::atomic<std::int64_t> drops_{0};
+};
+
+}  // namespace looptap::record

@@ -1,0 +1,166 @@
+#include "record/thread_buffer.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "record/recorder.hpp"
+
+namespace looptap::record {
+
+ThreadBuffer::ThreadBuffer(Recorder& recorder, const std::atomic<std::int64_t>& batch)
+    : top_(&root_), batch_(batch), recorder_(recorder) {
+  root_.notes = OpenSpan::before_gap;
+}
+
+void ThreadBuffer::write(const Raw& raw, std::span<const looptap_arg> args) noexcept {
+  args = args.first(std::min(args.size(), max_args));
+  if (static_cast<std::size_t>(limit_ - next_) <= args.size()) recorder_.renew_chunk(*this);
+  for (const auto& [name, value] : args) {
+    if (value.type != LOOPTAP_BOOL && value.type != LOOPTAP_INT && value.type != LOOPTAP_FLOAT) {
+      continue;
+    }
+    const Tick bits = value.type == LOOPTAP_FLOAT ? std::bit_cast<Tick>(value.number)
+                                                  : static_cast<Tick>(value.integer);
+    *next_++ = {bits,         0, 0,
+                intern(name), 0, {arg_kind, static_cast<std::uint8_t>(value.type), 0, 0}};
+  }
+  *next_ = raw;
+  published_.store(++next_, std::memory_order_release);
+}
+
+void ThreadBuffer::point(std::uint8_t kind, const Label* label, std::span<const looptap_arg> args,
+                         std::uint8_t actions, Tick tick) noexcept {
+  write({tick, tick, 0, label, batch_.load(relaxed), {kind, 0, actions, 0}}, args);
+}
+
+void ThreadBuffer::write_span(Raw raw, std::span<const looptap_arg> args) noexcept {
+  if ((raw.tag.flags & instant_at_end) != 0) {
+    raw.tag.flags ^= instant_at_end;
+    point(LOOPTAP_INSTANT_RECORD, raw.label, {}, raw.tag.actions, raw.end);
+  }
+  write(raw, args);
+}
+
+void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
+                              std::span<const looptap_arg> args) noexcept {
+  const bool nested = (span.notes & OpenSpan::detached) == 0 && make_innermost(span);
+  Raw raw = finished(span, tick);
+  raw.tag.flags |= flags | (nested ? 0 : LOOPTAP_RECORD_OVERLAPPING);
+  write_span(raw, args);
+  unlink(span);
+  if (nested) top_->children += tick - raw.begin;
+  if (nested && (span.notes & OpenSpan::before_gap) != 0 && gap_begin_ != 0) begin_gap();
+  span.notes = 0;
+  release(span);
+}
+
+/// When spans end out of order, either this one or those inside it must leave the thread's track.
+bool ThreadBuffer::make_innermost(OpenSpan& span) noexcept {
+  for (const OpenSpan* inner = top_; inner != &span; inner = inner->link) {
+    if ((inner->notes & OpenSpan::structural) != 0) return false;
+  }
+  for (; top_ != &span; top_ = top_->link) {
+    top_->notes |= OpenSpan::detached;
+    top_->add_flag(LOOPTAP_RECORD_OVERLAPPING);
+  }
+  return true;
+}
+
+void ThreadBuffer::unlink(OpenSpan& span) noexcept {
+  if ((span.notes & OpenSpan::detached) != 0) return;
+  OpenSpan** link = &top_;
+  while (*link != &span) link = &(*link)->link;
+  *link = span.link;
+}
+
+void ThreadBuffer::end_foreign(OpenSpan& span) noexcept {
+  Tag tag = span.tag.load(relaxed);
+  tag.flags |= LOOPTAP_RECORD_OVERLAPPING;
+  const Raw raw{span.begin.exchange(0), now(), 0, span.label.load(), span.batch.load(), tag};
+  span.ended_elsewhere.store(true, std::memory_order_release);  // its owner may reuse it now
+  write_span(raw, {});
+}
+
+bool ThreadBuffer::reclaim_slots() noexcept {
+  const std::size_t used = slots_used_.load(relaxed);
+  for (OpenSpan& span : std::span(slots_).first(used)) {
+    if (!span.ended_elsewhere.exchange(false, std::memory_order_acquire)) continue;
+    unlink(span);
+    span.notes = 0;
+    release(span);
+  }
+  if (free_ == nullptr && used < slots_.size()) {
+    slots_[used].owner = this;
+    release(slots_[used]);
+    slots_used_.store(used + 1, std::memory_order_release);
+  }
+  if (free_ == nullptr) recorder_.count_drop();
+  return free_ != nullptr;
+}
+
+void ThreadBuffer::begin_gap() noexcept {
+  for (OpenSpan* span = top_; span != &root_; span = span->link)
+    span->notes |= OpenSpan::before_gap;
+  children_before_gap_ = top_->children;
+  gap_begin_ = now();
+}
+
+std::optional<Raw> ThreadBuffer::end_gap(const Label* label) noexcept {
+  if (gap_begin_ == 0) return std::nullopt;
+  const auto depth = static_cast<std::uint8_t>(top_->tag.load(relaxed).depth + 1);
+  Raw gap{std::exchange(gap_begin_, 0),
+          now(),
+          top_->children - children_before_gap_,
+          label,
+          batch_.load(relaxed),
+          {LOOPTAP_SPAN_RECORD, 0, all_actions, depth}};
+  if (const Tick inside = top_->begin.load(relaxed); inside > gap.begin) {
+    constexpr Tick margin = 8;  // readers cannot order two spans that begin together
+    gap.begin = std::min(inside + margin, gap.end);
+    gap.children = top_->children;
+  }
+  return gap;
+}
+
+void ThreadBuffer::write_gap(const Raw& gap) noexcept {
+  write(gap, {});
+  top_->children += gap.end - gap.begin - gap.children;
+}
+
+Slice ThreadBuffer::take_published() {
+  const Raw* end = published_.load(std::memory_order_acquire);
+  return {chunk_, {std::exchange(taken_, end), end}, thread_, thread_name_};
+}
+
+Slice ThreadBuffer::take_with_open_spans(Tick tick, std::vector<Raw>& open) {
+  constexpr auto acquire = std::memory_order_acquire;
+  const Raw* recent = published_.load(acquire);
+  for (const OpenSpan& span : std::span(slots_).first(slots_used_.load(acquire))) {
+    Raw raw{span.begin.load(acquire), tick, 0, span.label.load(acquire), span.batch.load(acquire),
+            span.tag.load(acquire)};
+    raw.tag.flags = (raw.tag.flags & ~instant_at_end) | LOOPTAP_RECORD_CLIPPED;
+    const bool unchanged = span.begin.load(acquire) == raw.begin;
+    if (raw.begin != 0 && raw.begin < tick && unchanged) open.push_back(raw);
+  }
+  Slice slice = take_published();
+  // A span is published before its slot is freed, so one that has just ended may be seen twice.
+  if (chunk_ && recent != chunk_->data()) --recent;
+  for (const Raw& raw : std::span(recent, taken_)) {
+    std::erase_if(open, [&](const Raw& o) { return o.begin == raw.begin && o.label == raw.label; });
+  }
+  return slice;
+}
+
+void ThreadBuffer::replace_chunk(std::shared_ptr<Chunk> chunk) {
+  chunk_ = std::move(chunk);
+  taken_ = next_ = chunk_->data();
+  limit_ = next_ + chunk_->size();
+  published_.store(next_, relaxed);
+}
+
+bool ThreadBuffer::has_open_spans() const {
+  return std::ranges::any_of(slots_, [](const OpenSpan& span) { return span.begin.load() != 0; });
+}
+
+}  // namespace looptap::record

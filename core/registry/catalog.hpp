@@ -1,0 +1,40 @@
+// Finds plugins by kind and name.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "config/diagnostics.hpp"
+#include "registry/plugin.hpp"
+
+namespace looptap::registry {
+
+class Catalog {
+ public:
+  /// Looks in `plugin_paths`, then LOOPTAP_PLUGIN_PATH, then among the built-ins. Loads nothing.
+  explicit Catalog(const std::vector<std::filesystem::path>& plugin_paths);
+
+  /// Loads only the files of this name. Reports at `origin` why it returns null.
+  const Plugin* find(Kind kind, const std::string& name, const config::Origin& origin,
+                     config::Diagnostics& diagnostics) const;
+
+  /// Loads every file, and lists by kind and name. One that fails gives a warning.
+  std::vector<const Plugin*> all(config::Diagnostics& diagnostics) const;
+
+ private:
+  struct File {
+    std::filesystem::path path;
+    bool built_in;
+  };
+  std::vector<const File*> files_named(const std::string& name) const;
+  std::string explain_missing(Kind kind, const std::string& name) const;
+
+  std::vector<std::filesystem::path> folders_;
+  std::vector<File> files_;
+};
+
+/// The `lib` folder of the installation or build tree that this code runs from.
+std::filesystem::path library_folder();
+
+}  // namespace looptap::registry

@@ -1,0 +1,117 @@
+#include "registry/declaration.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstring>
+
+#include "config/yaml_reader.hpp"
+
+namespace looptap::registry {
+namespace {
+
+constexpr std::array<std::string_view, 5> host_keys = {"enabled", "schedule", "ranks", "queue_size",
+                                                       "when_full"};
+
+void require(bool condition, const std::string& problem) {
+  if (!condition) throw std::runtime_error(problem);
+}
+
+/// A copy of a struct that may be shorter than ours, with zeros for what it lacks.
+template <class T>
+T widened(const T* given) {
+  T copy{};
+  std::memcpy(&copy, given, std::min<std::size_t>(given->size, sizeof(T)));
+  return copy;
+}
+
+std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+std::vector<std::string> strings(const char* const* list) {
+  std::vector<std::string> all;
+  for (; list != nullptr && *list != nullptr; ++list) all.emplace_back(*list);
+  return all;
+}
+
+bool is_identifier(const std::string& name) {
+  return !name.empty() &&
+         std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) || c == '_'; });
+}
+
+config::Type read_type(const looptap_option& declared) {
+  switch (declared.type) {
+    case LOOPTAP_BOOL:
+      return config::Type::boolean;
+    case LOOPTAP_INT:
+      return config::Type::integer;
+    case LOOPTAP_FLOAT:
+      return config::Type::number;
+    case LOOPTAP_TEXT:
+      return config::Type::text;
+    default:
+      throw std::runtime_error(fmt::format("its option '{}' has no valid type", declared.name));
+  }
+}
+
+config::Option read_option(const looptap_option& declared) {
+  config::Option option{.name = text_or_empty(declared.name)};
+  require(is_identifier(option.name),
+          fmt::format("its option '{}' needs a name of letters, digits and _", option.name));
+  require(std::ranges::find(host_keys, option.name) == host_keys.end(),
+          fmt::format("its option '{}' has a name that looptap reserves; rename it", option.name));
+  option.type = read_type(declared);
+  option.help = text_or_empty(declared.help);
+  option.nullable = (declared.flags & LOOPTAP_OPTION_NULLABLE) != 0;
+  option.list = (declared.flags & LOOPTAP_OPTION_LIST) != 0;
+  if ((declared.flags & LOOPTAP_OPTION_MIN) != 0) option.min = declared.min;
+  if ((declared.flags & LOOPTAP_OPTION_MAX) != 0) option.max = declared.max;
+  option.choices = strings(declared.choices);
+  if (declared.default_yaml != nullptr) {
+    const std::string source = fmt::format("the default of '{}'", option.name);
+    config::Node given = config::read_yaml(declared.default_yaml, source);
+    given.origin = config::Origin::named("a default is not valid");
+    config::Diagnostics diagnostics;
+    option.fallback = config::check_value(given, option, option.name, diagnostics);
+    diagnostics.throw_if_failed();
+  }
+  return option;
+}
+
+}  // namespace
+
+Plugin read_declaration(const looptap_descriptor* descriptor) {
+  require(descriptor != nullptr, "its looptap_plugin() returned NULL");
+  Plugin plugin;
+  const looptap_descriptor& declared = plugin.descriptor = widened(descriptor);
+  require(declared.abi_version > 0, "its descriptor must set size and abi_version");
+  require(declared.abi_version <= LOOPTAP_ABI_VERSION,
+          fmt::format("it was built for plugin ABI {}, and this looptap has ABI {}; upgrade "
+                      "looptap, or rebuild the plugin with this one's headers",
+                      declared.abi_version, LOOPTAP_ABI_VERSION));
+  require(declared.kind >= LOOPTAP_SCHEDULE && declared.kind <= LOOPTAP_CALLBACK,
+          fmt::format("its kind, {}, is not one that looptap knows", declared.kind));
+
+  plugin.kind = static_cast<Kind>(declared.kind);
+  plugin.name = text_or_empty(declared.name);
+  plugin.summary = text_or_empty(declared.summary);
+  plugin.extensions = strings(declared.extensions);
+  require(is_identifier(plugin.name),
+          fmt::format("its name, '{}', must be letters, digits and _", plugin.name));
+  require(declared.create != nullptr, "its descriptor has no create function");
+  require(plugin.kind != Kind::schedule || declared.action != nullptr,
+          "a schedule needs an action function");
+  require(plugin.kind != Kind::trace_handler || declared.on_records != nullptr,
+          "a trace handler needs an on_records function");
+
+  for (const auto* const* it = declared.options; it != nullptr && *it != nullptr; ++it) {
+    config::Option option = read_option(widened(*it));
+    require(std::ranges::count(plugin.options, option.name, &config::Option::name) == 0,
+            fmt::format("it declares the option '{}' twice", option.name));
+    plugin.options.push_back(std::move(option));
+  }
+  return plugin;
+}
+
+}  // namespace looptap::registry

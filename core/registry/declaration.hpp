@@ -1,0 +1,10 @@
+#pragma once
+
+#include "registry/plugin.hpp"
+
+namespace looptap::registry {
+
+/// Checks what a plugin says of itself. Throws std::runtime_error with the reason.
+Plugin read_declaration(const looptap_descriptor* descriptor);
+
+}  // namespace looptap::registry

@@ -1,0 +1,158 @@
+#include "registry/entry_checker.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "config/overlay.hpp"
+#include "config/scalars.hpp"
+#include "registry/extensions.hpp"
+#include "registry/instance.hpp"
+#include "registry/keys.hpp"
+
+namespace looptap::registry {
+namespace {
+
+using config::Node;
+
+bool says_off(const Node& body) {
+  const Node* enabled = body.find("enabled");
+  return enabled != nullptr && config::parse_bool(enabled->text) == false;
+}
+
+/// Warns of an option that is set, to no effect, on a plugin that nothing switches on.
+void warn_of_idle_options(const config::FlatPlugin& flat, const Plugin& plugin, const Node& values,
+                          config::Diagnostics& diagnostics) {
+  for (const config::Option& option : plugin.options) {
+    const Node* given = flat.options.find(option.name);
+    const Node* value = values.find(option.name);
+    if (given == nullptr || !option.fallback || value->text == option.fallback->text ||
+        value->text == "false") {
+      continue;
+    }
+    diagnostics.warning(given->key_origin,
+                        fmt::format("'{}_{}' has no effect until you {}", plugin.name, option.name,
+                                    flat.how_to_switch_on));
+  }
+}
+
+}  // namespace
+
+const Plugin* EntryChecker::find_quietly(Kind kind, const std::string& name) const {
+  config::Diagnostics ignored;
+  return catalog_.find(kind, name, {}, ignored);
+}
+
+std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std::string& prefix) {
+  const std::string name = config::plugin_name(body.key);
+  const bool off = says_off(body);
+  // Switching a plugin off is how one gets past a plugin that is broken or missing.
+  if (off && (!checks_what_is_off() || find_quietly(kind, name) == nullptr)) return std::nullopt;
+  const Plugin* plugin = catalog_.find(kind, name, body.key_origin, diagnostics_);
+  if (plugin == nullptr) return std::nullopt;
+
+  Entry entry{plugin, body.key, prefix, body.key_origin, {}, nullptr};
+  config::BlockContext context{prefix.empty() ? entry.title() : "'profiler'", {}, prefix};
+  const bool takes_schedule = plugin->takes_schedule();
+  if (takes_schedule) context.other_keys.emplace_back("schedule");
+
+  config::Diagnostics found;
+  entry.values = config::check_block(body, all_options(*plugin), context, found);
+  diagnostics_.add(found);
+  Node resolved = entry.values;
+  if (const Node* given = body.find("schedule"); takes_schedule && given && !given->is_null()) {
+    if (std::optional<Entry> own = check_schedule(resolved.set("schedule", *given))) {
+      entry.schedule = std::make_shared<const Entry>(std::move(*own));
+    }
+  }
+  body.assign(std::move(resolved));
+  if (!found.failed()) check_against_host(entry);
+  return off ? std::nullopt : std::optional(std::move(entry));
+}
+
+void EntryChecker::check_against_host(const Entry& entry) {
+  const bool will_run = purpose_ == Purpose::run;
+  for (const std::string& id : entry.plugin->extensions) {
+    if (depends_on_program(id) && !will_run) continue;
+    if (const std::string problem = extension_problem(id); !problem.empty()) {
+      diagnostics_.error(entry.origin,
+                         fmt::format("cannot use {}: {}", entry.plugin->file.string(), problem));
+      return;
+    }
+  }
+  Instance::create(entry, diagnostics_);  // for the checks that only the plugin can make
+}
+
+std::optional<Entry> EntryChecker::check_schedule(Node& schedule) {
+  if (schedule.is_map() && schedule.children.size() == 1) {
+    return check_entry(schedule.children.front(), Kind::schedule);
+  }
+  diagnostics_.error(
+      schedule.key_origin,
+      fmt::format("a schedule is one name with its options indented under it, such as "
+                  "'cyclic: {{active: 4}}', but this has {}",
+                  schedule.is_map() && !schedule.children.empty()
+                      ? fmt::format("the names {}", fmt::join(schedule.keys(), ", "))
+                      : schedule.describe()));
+  return std::nullopt;
+}
+
+std::vector<Entry> EntryChecker::check_list(Node& list, Kind kind) {
+  std::vector<Entry> entries;
+  if (!list.is_map()) {
+    for (const Node& item : list.children) {
+      if (item.is_scalar() || (item.is_map() && item.children.size() == 1)) continue;
+      diagnostics_.error(
+          item.origin,
+          fmt::format("each item is one {}, such as '- name: {{option: 1}}', but this has {}",
+                      kind_words(kind),
+                      item.is_map() && !item.children.empty()
+                          ? fmt::format("the keys {}; indent the options further than the name",
+                                        fmt::join(item.keys(), ", "))
+                          : item.describe()));
+    }
+    return entries;
+  }
+  Node resolved = Node::of(Node::Kind::list, list.origin);
+  for (Node& body : list.children) {
+    if (std::optional<Entry> entry = check_entry(body, kind)) entries.push_back(std::move(*entry));
+    resolved.children.push_back(config::wrap(body.key, body));
+  }
+  list.assign(std::move(resolved));
+  return entries;
+}
+
+std::optional<Entry> EntryChecker::check_flat(const config::FlatPlugin& flat, Node& profiler) {
+  Node body = flat.options;
+  const std::string prefix = body.key + "_";
+  if (const Node* enabled = body.find("enabled"); enabled != nullptr && enabled->is_null()) {
+    body.take("enabled");
+  }
+  const bool idle = body.find("enabled") == nullptr && !flat.on_by_default;
+  const bool is_implied = body.find("enabled") == nullptr;
+  if (is_implied) body.set("enabled", Node::plain(idle ? "false" : "true", body.origin));
+
+  if (idle && !flat.options.children.empty()) {
+    // Check the keys though it is off: a misspelt switch may be why it is.
+    if (const Plugin* plugin = find_quietly(Kind::callback, body.key)) {
+      Node values = config::check_block(body, plugin->options,
+                                        {"'profiler'", {prefix + "enabled"}, prefix}, diagnostics_);
+      warn_of_idle_options(flat, *plugin, values, diagnostics_);
+    }
+  }
+  std::optional<Entry> entry = check_entry(body, Kind::callback, prefix);
+  // Left open, so that an override of the resolved config can still switch it on.
+  if (is_implied) body.set("enabled", Node{});
+  for (const Node& value : body.children) profiler.set(prefix + value.key, value);
+  return entry;
+}
+
+void EntryChecker::list_flat_keys(const config::FlatPlugin& flat,
+                                  std::vector<std::string>& keys) const {
+  const Plugin* plugin = find_quietly(Kind::callback, flat.options.key);
+  if (plugin == nullptr) return;
+  for (const config::Option& option : all_options(*plugin)) {
+    keys.push_back(plugin->name + "_" + option.name);
+  }
+}
+
+}  // namespace looptap::registry

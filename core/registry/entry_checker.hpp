@@ -1,0 +1,37 @@
+// Checks the parts of a config that name plugins. Each check rewrites its node in resolved form,
+// and returns entries only for what is valid and switched on.
+#pragma once
+
+#include "config/composer.hpp"
+#include "registry/catalog.hpp"
+#include "registry/plan.hpp"
+
+namespace looptap::registry {
+
+class EntryChecker {
+ public:
+  EntryChecker(const std::vector<std::filesystem::path>& plugin_paths, Purpose purpose,
+               config::Diagnostics& diagnostics)
+      : catalog_(plugin_paths), purpose_(purpose), diagnostics_(diagnostics) {}
+
+  bool checks_what_is_off() const { return purpose_ == Purpose::validate; }
+
+  std::optional<Entry> check_schedule(config::Node& schedule);
+  std::vector<Entry> check_list(config::Node& list, Kind kind);
+  /// Adds the plugin's resolved keys to `profiler`.
+  std::optional<Entry> check_flat(const config::FlatPlugin& flat, config::Node& profiler);
+
+  /// Appends the keys that check_flat would take.
+  void list_flat_keys(const config::FlatPlugin& flat, std::vector<std::string>& keys) const;
+
+ private:
+  std::optional<Entry> check_entry(config::Node& body, Kind kind, const std::string& prefix = "");
+  void check_against_host(const Entry& entry);
+  const Plugin* find_quietly(Kind kind, const std::string& name) const;
+
+  Catalog catalog_;
+  Purpose purpose_;
+  config::Diagnostics& diagnostics_;
+};
+
+}  // namespace looptap::registry

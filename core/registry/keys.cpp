@@ -1,0 +1,78 @@
+#include "registry/keys.hpp"
+
+#include "config/composer.hpp"
+
+namespace looptap::registry {
+
+using config::Node;
+using config::Option;
+using config::Type;
+
+const Option& enabled_option() {
+  static const Option option{.name = "enabled",
+                             .type = Type::boolean,
+                             .help = "false switches this off, and keeps its settings.",
+                             .fallback = Node::plain("true")};
+  return option;
+}
+
+const std::vector<Option>& top_level_options() {
+  static const std::vector<Option> options{
+      enabled_option(),
+      {.name = "run_name",
+       .help = "Names the run and its folder. If null, a unique name is made from the time.",
+       .fallback = Node{},
+       .nullable = true},
+      {.name = "output_dir",
+       .help = "Holds the run folder. Relative folders in other options resolve under it.",
+       .fallback = Node::string(".")},
+      {.name = "if_exists",
+       .help = "On finding an earlier run's files: refuse to start, carry on beside them, or "
+               "replace them.",
+       .fallback = Node::string("error"),
+       .choices = {"error", "resume", "overwrite"}},
+      {.name = "plugin_paths",
+       .help = "Folders to find plugins in, relative to the config file.",
+       .fallback = Node::of(Node::Kind::list),
+       .list = true},
+      {.name = "close_timeout_seconds",
+       .type = Type::number,
+       .help = "How long the end of the run waits for trace handlers before it abandons them.",
+       .fallback = Node::plain("60"),
+       .min = 0.1,
+       .max = 86400},
+  };
+  return options;
+}
+
+const std::vector<std::string>& top_level_blocks() {
+  static const std::vector<std::string> blocks{"variables", "profiler", "callbacks", "experiments",
+                                               "inherits"};
+  return blocks;
+}
+
+std::vector<Option> all_options(const Plugin& plugin) {
+  std::vector<Option> options = plugin.options;
+  options.push_back(enabled_option());
+  if (config::is_flat_plugin(plugin.name)) {
+    options.back().help =
+        "Switches it on or off. If null, it is on when there is a thing to record.";
+    options.back().fallback = Node{};
+    options.back().nullable = true;
+  }
+  if (plugin.kind != Kind::trace_handler) return options;
+  options.push_back(
+      {.name = "queue_size",
+       .type = Type::bytes,
+       .help = "Memory for the records that wait for this handler. A span takes 48 bytes.",
+       .fallback = Node::plain("67108864"),
+       .min = 4096});
+  options.push_back(
+      {.name = "when_full",
+       .help = "When the queue is full: drop spans and count them, or make the loop wait.",
+       .fallback = Node::string("drop"),
+       .choices = {"drop", "block"}});
+  return options;
+}
+
+}  // namespace looptap::registry

@@ -1,0 +1,19 @@
+// The config keys that belong to the host and not to a plugin.
+#pragma once
+
+#include <vector>
+
+#include "config/options.hpp"
+#include "registry/plugin.hpp"
+
+namespace looptap::registry {
+
+const std::vector<config::Option>& top_level_options();
+/// The top-level keys that hold blocks or are used up before the checks.
+const std::vector<std::string>& top_level_blocks();
+
+const config::Option& enabled_option();
+/// A plugin's own options, then those that every plugin of its kind takes, `schedule` apart.
+std::vector<config::Option> all_options(const Plugin& plugin);
+
+}  // namespace looptap::registry

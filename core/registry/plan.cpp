@@ -1,0 +1,134 @@
+#include "registry/plan.hpp"
+
+#include <fmt/format.h>
+
+#include "config/composer.hpp"
+#include "config/document.hpp"
+#include "config/inherits.hpp"
+#include "registry/entry_checker.hpp"
+#include "registry/keys.hpp"
+
+namespace looptap::registry {
+namespace {
+
+namespace fs = std::filesystem;
+using config::Diagnostics;
+using config::Node;
+
+std::uint32_t read_if_exists(const std::string& word) {
+  if (word == "resume") return LOOPTAP_IF_EXISTS_RESUME;
+  return word == "overwrite" ? LOOPTAP_IF_EXISTS_OVERWRITE : LOOPTAP_IF_EXISTS_ERROR;
+}
+
+void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
+  Node& values = plan.resolved = config::check_block(
+      config, top_level_options(), {"the config", top_level_blocks()}, diagnostics);
+
+  if (const Node& name = *values.find("run_name"); !name.is_null()) {
+    const fs::path path = name.text;
+    if (path.is_absolute() || std::count(path.begin(), path.end(), "..") > 0) {
+      diagnostics.error(name.origin,
+                        "'run_name' must stay inside 'output_dir'; put the path in 'output_dir'");
+    }
+    plan.run_name = name.text;
+  }
+  if (const std::string& folder = values.find("output_dir")->text; !folder.empty()) {
+    plan.output_dir = folder;
+  }
+  plan.if_exists = read_if_exists(values.find("if_exists")->text);
+  plan.close_timeout = decltype(plan.close_timeout)(as_float(values, "close_timeout_seconds"));
+  for (Node& folder : values.find("plugin_paths")->children) {
+    const fs::path path = config::path_beside_origin(folder);
+    folder.text = fs::absolute(path.empty() ? "." : path).lexically_normal().string();
+    plan.plugin_paths.emplace_back(folder.text);
+  }
+  if (const Node* variables = config.find("variables")) {
+    if (!variables->is_map() && !variables->is_null()) {
+      diagnostics.error(variables->origin,
+                        "'variables' takes 'key: value' pairs, but has " + variables->describe());
+    }
+    values.set("variables", *variables);
+  }
+}
+
+void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& checker,
+                   Diagnostics& diagnostics) {
+  const Node as_written = profiler;
+  std::vector<config::FlatPlugin> flat;
+  config::BlockContext context{"'profiler'", {"prof_schedule", "prof_trace_handlers"}};
+  for (const std::string_view name : config::flat_plugins) {
+    flat.push_back(config::take_flat_plugin(profiler, name));
+  }
+  const std::size_t known_keys = profiler.find("enabled") != nullptr ? 3 : 2;
+  if (profiler.children.size() > known_keys) {  // only a slip is worth loading them for
+    for (const auto& plugin : flat) checker.list_flat_keys(plugin, context.other_keys);
+  }
+  Node resolved =
+      config::check_block(profiler, std::span(&enabled_option(), 1), context, diagnostics);
+  if (!profiler.is_map()) return;
+
+  const bool on = run_is_on && as_bool(resolved, "enabled");
+  if (!on && !checker.checks_what_is_off()) {
+    plan.resolved.set("profiler", as_written);
+    return;
+  }
+  Node& schedule = resolved.set("prof_schedule", *profiler.find("prof_schedule"));
+  plan.schedule = checker.check_schedule(schedule);
+  Node& handlers = resolved.set("prof_trace_handlers", *profiler.find("prof_trace_handlers"));
+  plan.handlers = checker.check_list(handlers, Kind::trace_handler);
+  for (const config::FlatPlugin& plugin : flat) {
+    if (auto entry = checker.check_flat(plugin, resolved))
+      plan.sources.push_back(std::move(*entry));
+  }
+  plan.resolved.set("profiler", std::move(resolved));
+  if (!on) {
+    plan.schedule.reset();
+    plan.handlers.clear();
+    plan.sources.clear();
+  }
+}
+
+Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics) {
+  Plan plan;
+  read_top_level(config, plan, diagnostics);
+  if (purpose == Purpose::find_plugins) return plan;
+  const bool on = as_bool(plan.resolved, "enabled");
+  EntryChecker checker(plan.plugin_paths, purpose, diagnostics);
+  if (const Node* profiler = config.find("profiler")) {
+    read_profiler(*profiler, on, plan, checker, diagnostics);
+  }
+  if (const Node* given = config.find("callbacks")) {
+    Node& callbacks = plan.resolved.set("callbacks", *given);
+    if (on || checker.checks_what_is_off()) {
+      plan.callbacks = checker.check_list(callbacks, Kind::callback);
+    }
+    if (!on) plan.callbacks.clear();
+  }
+  return plan;
+}
+
+}  // namespace
+
+Plan make_plan(Node root, const ConfigOptions& options, Purpose purpose) {
+  Diagnostics diagnostics;
+  const config::Document document(std::move(root), options.section, diagnostics);
+  const std::string chosen =
+      options.experiment.empty() ? config::environment("LOOPTAP_EXPERIMENT") : options.experiment;
+  Plan plan =
+      check_config(document.resolve(chosen, options.set, diagnostics), purpose, diagnostics);
+  plan.warnings = diagnostics.warnings();
+  if (purpose == Purpose::validate && chosen.empty()) {
+    for (const std::string& experiment : document.experiments()) {
+      check_config(document.resolve(experiment, options.set, diagnostics), purpose, diagnostics);
+    }
+  }
+  diagnostics.throw_if_failed();
+  return plan;
+}
+
+Plan load_plan(const fs::path& file, const ConfigOptions& options, Purpose purpose) {
+  Diagnostics diagnostics;
+  return make_plan(config::read_file(file, diagnostics), options, purpose);
+}
+
+}  // namespace looptap::registry

@@ -1,0 +1,58 @@
+// A checked config: the plugins to run, loaded, each with its options.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <looptap/run/config.hpp>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/node.hpp"
+#include "registry/plugin.hpp"
+
+namespace looptap::registry {
+
+struct Entry {
+  const Plugin* plugin = nullptr;
+  std::string label;   // as the config names it: "json+2"
+  std::string prefix;  // what the config puts before its options' names
+  config::Origin origin;
+  config::Node values;                    // a canonical value for each option, the host's too
+  std::shared_ptr<const Entry> schedule;  // its own, if it has one
+
+  /// "trace handler 'json+2'"
+  std::string title() const { return kind_words(plugin->kind) + " '" + label + "'"; }
+};
+
+struct Plan {
+  std::optional<std::string> run_name;
+  std::filesystem::path output_dir = ".";
+  std::uint32_t if_exists = LOOPTAP_IF_EXISTS_ERROR;
+  std::vector<std::filesystem::path> plugin_paths;
+  std::chrono::duration<double> close_timeout{60};
+
+  std::optional<Entry> schedule;  // the profiler's
+  std::vector<Entry> handlers;
+  std::vector<Entry> sources;  // the profiler's own callbacks
+  std::vector<Entry> callbacks;
+
+  config::Node resolved;  // with defaults filled in; it loads as the same plan
+  std::vector<std::string> warnings;
+
+  bool is_idle() const { return handlers.empty() && sources.empty() && callbacks.empty(); }
+};
+
+enum class Purpose : std::uint8_t {
+  run,           // load only what will be used, and check it against this program
+  tool,          // the same, for some other program
+  validate,      // that, and also every experiment and all that is switched off
+  find_plugins,  // read no further than plugin_paths
+};
+
+/// Throws a ConfigError that lists all that is wrong.
+Plan make_plan(config::Node root, const ConfigOptions& options, Purpose purpose);
+Plan load_plan(const std::filesystem::path& file, const ConfigOptions& options, Purpose purpose);
+
+}  // namespace looptap::registry

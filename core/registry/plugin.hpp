@@ -1,0 +1,47 @@
+// Loading one plugin file.
+#pragma once
+
+#include <looptap/abi.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "config/options.hpp"
+
+namespace looptap::registry {
+
+enum class Kind : std::uint8_t {
+  schedule = LOOPTAP_SCHEDULE,
+  trace_handler = LOOPTAP_TRACE_HANDLER,
+  callback = LOOPTAP_CALLBACK,
+};
+
+/// "trace handler"
+std::string kind_words(Kind kind);
+/// "trace_handler"
+std::string kind_key(Kind kind);
+
+struct Plugin {
+  std::filesystem::path file;
+  Kind kind = Kind::callback;
+  std::string name;
+  std::string summary;
+  std::vector<config::Option> options;
+  std::vector<std::string> extensions;
+  looptap_descriptor descriptor{};  // zero past the end of an older plugin's
+
+  bool is_trace_source() const;
+  /// Whether it can have a `schedule` of its own.
+  bool takes_schedule() const { return kind != Kind::schedule && !is_trace_source(); }
+  bool is_guard() const { return (descriptor.flags & LOOPTAP_GUARD) != 0; }
+};
+
+/// "json" for json.so and libjson.so; "" for a file of another sort.
+std::string plugin_name_of(const std::filesystem::path& file);
+
+/// Loads a file once, and never unloads it. Throws std::runtime_error with the reason and the fix.
+const Plugin& load_plugin(const std::filesystem::path& file);
+
+}  // namespace looptap::registry

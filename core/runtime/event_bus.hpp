@@ -1,0 +1,125 @@
+// Delivers named events to callbacks, on the loop's thread and in the order that they subscribed.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <looptap/event.hpp>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "record/recorder.hpp"
+
+namespace looptap::runtime {
+
+using ArgSpan = std::span<const looptap_arg>;
+
+template <class... Each>
+std::array<looptap_arg, sizeof...(Each)> make_args(const Each&... args) {
+  return {args...};
+}
+
+/// One callback, with all its subscriptions.
+struct Listener {
+  std::string name;
+  bool is_guard = false;
+  /// What its schedule says of this step. The address also tells one schedule from another.
+  const std::uint8_t* action = nullptr;
+  bool only_when_scheduled = false;
+  std::string failure{};  // not empty once it is switched off
+};
+
+class EventBus {
+ public:
+  using Handler = std::function<void(const looptap_event&)>;
+  struct Subscription {
+    Listener* listener;
+    std::shared_ptr<const Handler> handler;
+    const record::Label* span = nullptr;
+  };
+  struct Topic {
+    std::string name;
+    bool spans_steps = false;  // and so reaches a callback whose schedule skips
+    std::deque<Subscription> subscriptions{};
+  };
+
+  EventBus(record::Recorder& recorder, const Position& position);
+
+  // ---- On the loop's thread ----
+
+  Listener& add_listener(Listener listener) { return listeners_.emplace_back(std::move(listener)); }
+  const std::deque<Listener>& listeners() const { return listeners_; }
+  void subscribe(Listener& listener, std::string_view event, Handler handler);
+
+  Topic& topic(std::string_view name);
+  /// Throws what a guard throws. With `schedule`, it reaches only the callbacks that follow it.
+  void emit(Topic& topic, ArgSpan args = {}, const std::uint8_t* schedule = nullptr) {
+    if (!topic.subscriptions.empty()) deliver(topic, args, schedule);
+  }
+  /// Delivers what other threads have posted.
+  void drain() {
+    if (has_mail_.load(std::memory_order_relaxed)) deliver_mail();
+  }
+
+  /// Runs `body` where nothing may be thrown, and keeps the first error for raise_deferred.
+  template <class Body>
+  void deferring(const Body& body) noexcept {
+    try {
+      body();
+    } catch (...) {
+      if (!deferred_) deferred_ = std::current_exception();
+    }
+  }
+  void raise_deferred() {
+    if (deferred_) std::rethrow_exception(std::exchange(deferred_, nullptr));
+  }
+
+  // ---- On any thread ----
+
+  bool on_loop_thread() const {
+    return loop_thread_.load(std::memory_order_acquire) == std::this_thread::get_id();
+  }
+  void claim_loop_thread() {
+    loop_thread_.store(std::this_thread::get_id(), std::memory_order_release);
+  }
+  /// Emits now on the loop's thread, and at the next drain() from any other.
+  void publish(std::string_view event, ArgSpan args);
+  /// Runs `action` once the "artifact" events that were published so far have been delivered.
+  void after_artifacts(std::function<void()> action);
+  std::int64_t dropped_events() const { return dropped_; }
+  /// For good: after closing, and in a forked child.
+  void mute() { muted_ = true; }
+
+ private:
+  void deliver(Topic& topic, ArgSpan args, const std::uint8_t* schedule);
+  void call(const Subscription& subscription, const looptap_event& event);
+  void deliver_mail();
+  void post(std::function<void()> letter, bool may_drop);
+
+  record::Recorder& recorder_;
+  const Position& position_;
+  std::deque<Listener> listeners_;
+  std::map<std::string, Topic, std::less<>> topics_;
+  std::vector<Subscription> wildcards_;
+  std::exception_ptr deferred_;
+  int depth_ = 0;
+
+  std::atomic<std::thread::id> loop_thread_;
+  std::atomic<bool> muted_{false};
+  std::atomic<bool> has_subscriptions_{false};
+  std::atomic<bool> hears_artifacts_{false};
+  std::atomic<bool> has_mail_{false};
+  std::atomic<std::int64_t> dropped_{0};
+  std::mutex mail_mutex_;
+  std::vector<std::function<void()>> mail_;
+};
+
+}  // namespace looptap::runtime

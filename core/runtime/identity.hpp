@@ -1,0 +1,30 @@
+// A run's name, folder and rank.
+#pragma once
+
+#include <string>
+
+#include "registry/plan.hpp"
+
+namespace looptap::runtime {
+
+/// Made from the local time and a random number.
+std::string unique_name(std::int64_t time_ns);
+
+class Identity {
+ public:
+  /// Takes the rank from torchrun's variables. Throws ConfigError.
+  Identity(const registry::Plan& plan, std::int64_t start_ns);
+  Identity(const Identity&) = delete;
+  Identity& operator=(const Identity&) = delete;
+  ~Identity() = default;
+
+  const looptap_run_info& info() const { return info_; }
+
+ private:
+  std::string name_;
+  std::string output_dir_;
+  std::string folder_;
+  looptap_run_info info_{};
+};
+
+}  // namespace looptap::runtime

@@ -1,0 +1,121 @@
+#include "runtime/lane.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "registry/log.hpp"
+
+namespace looptap::runtime {
+
+void Lane::add_handler(std::shared_ptr<HandlerQueue> queue) {
+  queues_.insert(queues_.begin() + static_cast<std::ptrdiff_t>(handler_count_++), std::move(queue));
+}
+
+std::uint8_t Lane::wanted() const {
+  const bool nobody =
+      action_ == LOOPTAP_SKIP || std::ranges::all_of(queues_, &HandlerQueue::is_off);
+  return nobody ? std::uint8_t{LOOPTAP_SKIP} : action_;
+}
+
+std::uint8_t Lane::ask(const Position& position) {
+  if (!schedule_ || !failure_.empty()) return LOOPTAP_SKIP;
+  std::uint32_t action = LOOPTAP_SKIP;
+  const auto failure = schedule_->call(schedule_->functions().action, &position, &action);
+  if (!failure && (action <= LOOPTAP_ACTIVE || action == LOOPTAP_ACTIVE_AND_SAVE)) {
+    return static_cast<std::uint8_t>(action);
+  }
+  failure_ = fmt::format("{} failed at step {} and was switched off: {}",
+                         schedule_->entry().title(), position.batch,
+                         failure ? failure->message : fmt::format("{} is no action", action));
+  registry::log(LOOPTAP_LOG_ERROR, failure_);
+  return LOOPTAP_SKIP;
+}
+
+bool Lane::begin_step(const Position& position) {
+  if (state_ != State::awaiting_step) return false;
+  state_ = State::open;
+  edge_.position = position;
+  edge_.window.index = windows_++;
+  edge_.window.first_batch = position.batch;
+  edge_.window.loop_thread = gettid();
+  for (const auto& queue : queues_) queue->confirm(edge_);
+  return true;
+}
+
+void Lane::end_step(const Position& position) {
+  if (state_ != State::open) return;
+  ++(action_ == LOOPTAP_WARMUP ? edge_.window.warmup_steps : edge_.window.active_steps);
+  edge_.position = position;
+  save_due_ = action_ == LOOPTAP_ACTIVE_AND_SAVE;
+}
+
+void Lane::plan(Edge edge, const Position& position) {
+  next_ = LOOPTAP_SKIP;
+  if (edge == Edge::next_step) next_ = ask(position);
+  if (edge == Edge::last_step && !save_due_) next_ = action_;
+  closes_ = state_ == State::open && (save_due_ || next_ == LOOPTAP_SKIP);
+  opens_ = next_ != LOOPTAP_SKIP && (closes_ || state_ == State::closed);
+  if (!closes_) return;
+  edge_.window.reason = edge == Edge::end_of_epoch ? "epoch_end" : "schedule";
+  if (edge == Edge::end_of_run) edge_.window.reason = "run_end";
+}
+
+void Lane::cross(const record::Cut& cut, const record::Clock& clock, std::int64_t recorder_drops) {
+  if (!closes_ && state_ != State::closed) {
+    for (const auto& queue : queues_) {
+      for (const record::Slice& slice : cut.finished) queue->push({slice});
+      if (next_ == LOOPTAP_SKIP) {
+        queue->cancel();  // the step that it opened for never came
+      } else if (next_ != action_) {
+        queue->change({record::now(), next_});
+      }
+    }
+  }
+  if (closes_) close(cut, recorder_drops - drops_before_);
+  action_ = next_;
+  save_due_ = false;
+  if (action_ == LOOPTAP_SKIP) state_ = State::closed;
+  if (opens_) {
+    drops_before_ = recorder_drops;
+    open(cut, clock);
+  }
+}
+
+void Lane::open(const record::Cut& cut, const record::Clock& clock) {
+  state_ = State::awaiting_step;
+  edge_.window = {};
+  edge_.window.size = sizeof(looptap_window);
+  edge_.window.reason = "";
+  if (queues_.empty()) return;
+  clock_ = clock.map_at(cut.tick);
+  clock_.ns = std::max(clock_.ns, last_end_ns_);  // a better map must not make windows overlap
+  edge_.window.begin_ns = clock_.ns;
+  for (const auto& queue : queues_) {
+    queue->open({edge_, clock_, action_});
+    for (const record::Slice& slice : cut.finished) queue->push({slice});
+  }
+}
+
+void Lane::close(const record::Cut& cut, std::int64_t dropped) {
+  last_end_ns_ = edge_.window.end_ns = clock_.to_ns(cut.tick);
+  edge_.window.dropped = dropped;
+  const auto sources = static_cast<int>(queues_.size() - handler_count_);
+  for (std::size_t i = 0; i < queues_.size(); ++i) {
+    HandlerQueue& queue = *queues_[i];
+    for (const record::Slice& slice : cut.finished) queue.push({slice, cut.tick});
+    for (const record::Slice& slice : cut.open) queue.push({slice, cut.tick});
+    if (i < handler_count_) {
+      queue.close({edge_, nullptr}, sources);
+      continue;
+    }
+    const auto keep_promise = [waiting = std::vector(handlers().begin(), handlers().end()),
+                               index = edge_.window.index](void*) {
+      for (const auto& handler : waiting) handler->source_done(index);
+    };
+    queue.close({edge_, std::shared_ptr<void>(nullptr, keep_promise)}, 0);
+  }
+}
+
+}  // namespace looptap::runtime

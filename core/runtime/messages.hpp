@@ -1,0 +1,41 @@
+// What travels through a trace handler's queue.
+#pragma once
+
+#include <looptap/event.hpp>
+#include <memory>
+#include <variant>
+
+#include "record/raw.hpp"
+
+namespace looptap::runtime {
+
+inline constexpr record::Tick never = ~record::Tick{0};
+
+struct WindowEdge {
+  looptap_window window{};  // its `position` is set on delivery
+  Position position;
+};
+
+struct WindowOpen : WindowEdge {
+  record::TickMap clock;  // its tick is the window's first
+  std::uint8_t action = LOOPTAP_SKIP;
+};
+
+struct WindowClose : WindowEdge {
+  /// For a trace source. Letting go of it tells the handlers that the source has added all it will.
+  std::shared_ptr<void> promise;
+};
+
+struct ActionChange {
+  record::Tick tick;
+  std::uint8_t action;
+};
+
+struct Batch {
+  record::Slice slice;
+  record::Tick until = never;  // the window's end, once that is known
+};
+
+using Message = std::variant<WindowOpen, ActionChange, Batch, WindowClose>;
+
+}  // namespace looptap::runtime

@@ -1,0 +1,131 @@
+#include <looptap/run/run.hpp>
+
+#include "config/document.hpp"
+#include "registry/log.hpp"
+#include "runtime/session.hpp"
+
+namespace looptap {
+namespace {
+
+/// `looptap run` has no effect on a program that names a file of its own, and users should know.
+Config load_named_file(const std::filesystem::path& file, const ConfigOptions& options) {
+  const std::string offered = config::environment("LOOPTAP_CONFIG");
+  std::error_code ignored;
+  if (!offered.empty() && !std::filesystem::equivalent(offered, file, ignored)) {
+    registry::log(LOOPTAP_LOG_WARNING, "this program reads " + file.string() + ", and not " +
+                                           offered + " from LOOPTAP_CONFIG; Run::from_env() would");
+  }
+  return Config::load(file, options);
+}
+
+}  // namespace
+
+Run::Run() : Run(Config()) {}
+
+Run::Run(const std::filesystem::path& config_file, const ConfigOptions& options)
+    : Run(load_named_file(config_file, options)) {}
+
+Run::Run(const Config& config)
+    : config_(config),
+      session_(std::make_unique<runtime::Session>(*config.plan_)),
+      recorder_(session_->hub().recorder.get()),
+      gate_(&recorder_->gate()) {}
+
+Run Run::from_env() { return Run(Config::from_env()); }
+
+Run::~Run() {
+  // A forked child has the handlers' locks and thread objects, but not their threads.
+  if (session_->is_inert()) static_cast<void>(session_.release());  // NOLINT(*-unused-return-value)
+}
+
+Epoch Run::epoch(std::int64_t batches) {
+  return {session_->loop(), session_->loop().begin_epoch(batches)};
+}
+
+Step Run::step() { return {session_->loop(), session_->loop().begin_step()}; }
+
+Scope Run::phase(Phase phase) {
+  runtime::Loop& loop = session_->loop();
+  if (const record::Label* label = loop.foreign_phase(phase)) {
+    return Scope(Span(is_recording() ? recorder_->buffer().begin(label) : nullptr));
+  }
+  return {loop, loop.begin_phase(phase)};
+}
+
+const Position& Run::position() const { return session_->hub().position; }
+
+void Run::resume(const Position& position) { session_->loop().resume(position); }
+
+void Run::on(std::string_view event, std::function<void(const Event&)> handler,
+             const CallbackOptions& options) {
+  session_->loop().require_open("on()");
+  session_->hub().bus.subscribe(
+      session_->add_listener(options.name, options.guard), event,
+      [handler = std::move(handler)](const looptap_event& raw) { handler(Event(raw)); });
+}
+
+void Run::close() { session_->close(runtime::Outcome::finished); }
+
+void* Run::begin_span(detail::SpanSite& site) const noexcept {
+  const void* label = site.label.load(std::memory_order_acquire);
+  if (label == nullptr) [[unlikely]] {
+    label = record::intern(site.name, site.category);
+    site.label.store(label, std::memory_order_release);
+  }
+  return recorder_->buffer().begin(static_cast<const record::Label*>(label));
+}
+
+void* Run::begin_span(std::string_view name, std::string_view category) const noexcept {
+  return recorder_->buffer().begin(record::intern(name, category));
+}
+
+void detail::end_span(void* open_span) noexcept {
+  record::Recorder::end(*static_cast<record::OpenSpan*>(open_span));
+}
+
+void Run::instant(std::string_view name, std::string_view category) const {
+  if (is_recording())
+    recorder_->buffer().point(LOOPTAP_INSTANT_RECORD, record::intern(name, category));
+}
+
+void Run::counter(std::string_view name, double value, std::string_view category) const {
+  if (!is_recording()) return;
+  const auto series = runtime::make_args(Arg{"value", value});
+  recorder_->buffer().point(LOOPTAP_COUNTER_RECORD, record::intern(name, category), series);
+}
+
+Marker Run::marker(std::string_view name) {
+  return Marker(&session_->markers().find(name, nullptr));
+}
+
+Marker Run::marker(std::string_view name, const MarkerOptions& options) {
+  return Marker(&session_->markers().find(name, &options));
+}
+
+void Run::log(std::string_view name, double value) {
+  if (session_->hub().bus.on_loop_thread()) session_->loop().require_open("log()");
+  session_->hub().log_metric(name, value);
+}
+
+void Run::emit(std::string_view event, std::initializer_list<Arg> args) {
+  if (session_->hub().bus.on_loop_thread()) session_->loop().require_open("emit()");
+  session_->hub().bus.publish(event, std::vector<looptap_arg>(args.begin(), args.end()));
+}
+
+bool Run::should_stop() const noexcept {
+  return session_->hub().stop_requested.load(std::memory_order_relaxed);
+}
+
+void Run::request_stop(std::string_view reason) {
+  session_->hub().request_stop("the program", reason);
+}
+
+std::unique_ptr<detail::Watched>& detail::watched_by(Run& run) {
+  return run.session_->hub().watched;
+}
+
+std::string Run::name() const { return session_->hub().identity.info().name; }
+
+std::filesystem::path Run::folder() const { return session_->hub().identity.info().folder; }
+
+}  // namespace looptap

@@ -1,0 +1,33 @@
+# Everything that ./dev needs to build, test and lint looptap.
+name: looptap
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - cxx-compiler
+  - c-compiler
+  - cmake
+  - ninja
+  - ccache
+  - libtorch=2.14.1=cpu*
+  - yaml-cpp-static=0.8.0 # static, so that it cannot clash with a yaml-cpp of the user's
+  - libboost-devel
+  - fmt
+  - nlohmann_json
+  - cli11
+  - zlib
+  # Test
+  - doctest
+  - python=3.13
+  - pytorch=2.14.1=cpu*
+  - numpy
+  - pytest
+  - pytest-xdist
+  - jsonschema
+  - pyyaml
+  # Lint
+  - clang-tools
+  - ruff
+  - mypy
+  - shellcheck
