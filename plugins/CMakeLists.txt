@@ -1,0 +1,39 @@
+# Built-in plugins reach the host only through the public headers, as any other does.
+
+file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
+add_library(looptap_plugins_common STATIC ${sources})
+target_include_directories(looptap_plugins_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(looptap_plugins_common PUBLIC looptap_formats)
+
+# add_built_in(NAME SOURCES ... [LINK ...])
+function(add_built_in name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  looptap_add_plugin(${name} ${LOOPTAP_PLUGIN_FOLDER} ${arg_SOURCES})
+  target_link_libraries(looptap_plugin_${name} PRIVATE ${arg_LINK})
+  target_link_options(looptap_plugin_${name} PRIVATE LINKER:--no-undefined)
+  add_dependencies(looptap_core looptap_plugin_${name})
+  if(LOOPTAP_INSTALL)
+    install(TARGETS looptap_plugin_${name} LIBRARY DESTINATION ${LOOPTAP_PLUGIN_FOLDER})
+  endif()
+endfunction()
+
+foreach(name always cyclic steps timed)
+  add_built_in(${name} SOURCES schedules/${name}.cpp)
+endforeach()
+add_built_in(json SOURCES handlers/json.cpp LINK looptap_plugins_common)
+add_built_in(summary SOURCES handlers/summary.cpp LINK looptap_plugins_common)
+
+file(GLOB sources CONFIGURE_DEPENDS profilers/sys_prof/*.cpp)
+add_built_in(sys_prof SOURCES ${sources}
+  LINK looptap_plugins_common Threads::Threads ${CMAKE_DL_LIBS})
+
+if(LOOPTAP_WITH_TORCH AND TARGET ZLIB::ZLIB)
+  file(GLOB sources CONFIGURE_DEPENDS profilers/torch_prof/*.cpp)
+  add_built_in(torch_prof SOURCES ${sources} LINK looptap_plugins_common torch ZLIB::ZLIB)
+  # LibTorch's profiler headers have members that only a debug build of it has.
+  target_compile_definitions(looptap_plugin_torch_prof PRIVATE NDEBUG)
+  # So that `looptap validate` can load it, where no program has loaded LibTorch first.
+  set_target_properties(looptap_plugin_torch_prof PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  message(STATUS "looptap: the operator profile is left out, since it needs LibTorch and zlib")
+endif()

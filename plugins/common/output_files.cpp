@@ -1,0 +1,185 @@
+#include "common/output_files.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+#include <utility>
+
+namespace looptap::plugins {
+namespace {
+
+namespace fs = std::filesystem;
+using formats::NameTemplate;
+using formats::Placeholders;
+
+Placeholders run_placeholders(const RunInfo& run) {
+  return {{"run_name", std::string(run.name != nullptr ? run.name : "run")},
+          {"rank", run.rank},
+          {"local_rank", run.local_rank},
+          {"node_rank", run.node_rank},
+          {"world_size", run.world_size},
+          {"local_world_size", run.local_world_size}};
+}
+
+Placeholders with_position(Placeholders values, const Position& at) {
+  values.insert({{"epoch", at.epoch},
+                 {"batch", at.batch},
+                 {"batch_in_epoch", at.batch_in_epoch},
+                 {"sample", at.sample},
+                 {"sample_in_epoch", at.sample_in_epoch},
+                 {"token", at.token},
+                 {"token_in_epoch", at.token_in_epoch},
+                 {"total_wct", at.total_wct},
+                 {"epoch_wct", at.epoch_wct},
+                 {"batch_wct", at.batch_wct}});
+  return values;
+}
+
+NameTemplate parse(const char* option, const std::string& text, bool per_window) {
+  const Placeholders run = run_placeholders({});
+  try {
+    return {text, per_window ? with_position(run, {}) : run};
+  } catch (const std::invalid_argument& error) {
+    throw OptionError(option, error.what());
+  }
+}
+
+/// The templates that this plugin's instances are writing to.
+struct Claims {
+  std::mutex mutex;
+  std::set<std::string> all;
+};
+
+Claims& claims() {
+  static auto* const instance = new Claims;  // a run may close while the process exits
+  return *instance;
+}
+
+}  // namespace
+
+OutputFiles::OutputFiles(const TraceFileOptions& options, Naming naming, Host host)
+    : host_(host),
+      naming_(naming),
+      folder_template_(parse("folder", options.folder, false)),
+      filename_(parse(naming.filename_option, options.filename, naming.per_window)),
+      overwrite_(options.overwrite),
+      keep_(naming.per_window ? options.num_traces_to_keep : -1) {
+  const fs::path name = options.filename;
+  if (name.is_absolute() || !name.has_filename() ||
+      std::count(name.begin(), name.end(), "..") > 0) {
+    throw OptionError(naming.filename_option, "it must name a file inside 'folder'");
+  }
+  if (options.artifact_name) {
+    artifact_name_ = parse(naming.artifact_option, *options.artifact_name, naming.per_window);
+  }
+}
+
+bool OutputFiles::differs_by_rank() const {
+  const auto uses = [&](const char* name) {
+    return folder_template_.uses(name) || filename_.uses(name);
+  };
+  return uses("rank") || uses("local_rank");
+}
+
+void OutputFiles::start() {
+  const RunInfo& run = host_.run();
+  if (naming_.per_window && run.world_size > 1 && !differs_by_rank()) {
+    throw OptionError(naming_.filename_option, "with several ranks, it needs {rank} in it");
+  }
+  run_values_ = run_placeholders(run);
+  folder_ = (fs::path(run.output_dir) / folder_template_.fill(run_values_)).lexically_normal();
+  {
+    std::string claim = folder_ / filename_.fill(with_position(run_values_, {}));
+    const std::scoped_lock lock(claims().mutex);
+    if (!claims().all.insert(claim).second) {
+      throw OptionError(naming_.filename_option,
+                        "another handler writes the same files; give one of them another 'folder'");
+    }
+    claim_ = std::move(claim);
+  }
+
+  overwrite_ = overwrite_ || run.if_exists == LOOPTAP_IF_EXISTS_OVERWRITE;
+  find_earlier_files();
+  if (!earlier_.empty() && !overwrite_ && run.if_exists == LOOPTAP_IF_EXISTS_ERROR) {
+    throw std::runtime_error(
+        fmt::format("{} is from an earlier run; choose another 'run_name', or set 'if_exists' to "
+                    "resume or overwrite",
+                    earlier_.front().string()));
+  }
+  const formats::AtomicFile proof_of_access(folder_);
+}
+
+void OutputFiles::find_earlier_files() {
+  const std::string sample = filename_.fill(with_position(run_values_, {}));
+  const auto depth = std::ranges::count(sample, '/');
+  std::error_code missing;
+  for (fs::recursive_directory_iterator entry(folder_, missing), end; entry != end; ++entry) {
+    if (entry.depth() >= depth) entry.disable_recursion_pending();
+    if (entry->is_regular_file(missing) &&
+        filename_.matches(entry->path().lexically_relative(folder_), run_values_)) {
+      earlier_.push_back(entry->path());
+    }
+  }
+  std::ranges::sort(earlier_);
+}
+
+void OutputFiles::publish(formats::AtomicFile& file, const Window& window) {
+  const Placeholders values = with_position(run_values_, *window.position);
+  fs::path path = folder_ / filename_.fill(values);
+  const bool is_new_file = naming_.per_window || published_ == 0;
+  if (is_new_file && !overwrite_) number_ = formats::first_free_number(path);
+  path = formats::numbered_name(path, number_);
+  file.publish(path);
+
+  // A resumed run continues the earlier one, whose files hold the steps before it.
+  if (published_++ == 0 && overwrite_ && window.position->first_batch == 0) {
+    for (const fs::path& earlier : earlier_) {
+      if (earlier != path) fs::remove(earlier);
+    }
+  }
+  if (artifact_name_) {
+    std::string name = formats::numbered_name(artifact_name_->fill(values), number_);
+    name.erase(0, name.find_first_not_of('/'));
+    host_.announce_file(path, name, overwrite_ || !naming_.per_window);
+  }
+
+  constexpr std::size_t paths_to_print = 3;
+  std::erase(kept_, path);
+  kept_.push_back(std::move(path));
+  if (kept_.size() > (keep_ < 0 ? paths_to_print : static_cast<std::size_t>(keep_))) {
+    if (keep_ >= 0) host_.remove_file(kept_.front());
+    kept_.pop_front();
+  }
+}
+
+void OutputFiles::close() {
+  release();
+  if (kept_.empty()) return;
+  if (!naming_.per_window || published_ == 1) {
+    host_.info("wrote " + kept_.back().string());
+  } else if (published_ == std::ssize(kept_) && published_ <= 3) {
+    for (const fs::path& path : kept_) host_.info("wrote " + path.string());
+  } else {
+    host_.info(fmt::format("wrote {} traces, the last as {}", published_, kept_.back().string()));
+  }
+}
+
+void OutputFiles::release() {
+  const std::scoped_lock lock(claims().mutex);
+  claims().all.erase(std::exchange(claim_, ""));
+}
+
+formats::TraceIdentity trace_identity(const RunInfo& run) {
+  constexpr std::int64_t second = 1'000'000'000;
+  return {.run_name = run.name,
+          .base_ns = run.start_ns / second * second,
+          .pid = run.rank,
+          .rank = run.rank,
+          .local_rank = run.local_rank,
+          .node_rank = run.node_rank,
+          .world_size = run.world_size};
+}
+
+}  // namespace looptap::plugins

@@ -1,0 +1,128 @@
+// Prints where the time of the recorded steps went.
+#include <fmt/format.h>
+
+#include <limits>
+#include <looptap/plugin.hpp>
+
+#include "common/durations.hpp"
+#include "formats/text.hpp"
+
+namespace {
+
+struct Row {
+  looptap::plugins::Durations durations;
+  std::int64_t self_ns = 0;
+};
+using Table = std::map<std::string, Row, std::less<>>;
+
+std::string show_time(double ns) {
+  if (ns >= 1e9) return fmt::format("{:.2f} s", ns / 1e9);
+  if (ns >= 1e6) return fmt::format("{:.2f} ms", ns / 1e6);
+  return fmt::format("{:.2f} us", ns / 1e3);
+}
+
+std::string count_of(std::int64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+struct Summary : looptap::TraceHandler {
+  std::int64_t rows = 20;
+  std::int64_t operator_rows = 10;
+
+  static void describe(looptap::Spec<Summary>& spec) {
+    spec.summary("Prints a table of where step time went, when the run ends.");
+    spec.option("rows", &Summary::rows, "How many spans to list, by total time.").min(0);
+    spec.option("operator_rows", &Summary::operator_rows,
+                "How many operators to list, by self time, if any were recorded.")
+        .min(0);
+  }
+
+  void on_window_open(const looptap::Window& window) override {
+    loop_thread_ = window.loop_thread;
+    first_ns_ = std::numeric_limits<std::int64_t>::max();
+    last_ns_ = 0;
+  }
+
+  void on_records(const looptap::Records& records) override {
+    for (const looptap::Record record : records) {
+      if (!record.is_span() || record.is_warmup() || record.is_clipped()) continue;
+      Table& table = record.is_operator() ? operators_ : spans_;
+      auto row = table.find(record.name());
+      if (row == table.end()) row = table.try_emplace(std::string(record.name())).first;
+      row->second.durations.add(record.duration_ns());
+      row->second.self_ns += record.self_ns();
+      if (record.thread() == loop_thread_) {
+        first_ns_ = std::min(first_ns_, record.begin_ns());
+        last_ns_ = std::max(last_ns_, record.end_ns());
+      }
+    }
+  }
+
+  void on_window_close(const looptap::Window& window) override {
+    if (window.active_steps == 0) return;
+    ++windows_;
+    steps_ += window.active_steps;
+    dropped_ += window.dropped;
+    recorded_ns_ += std::max(last_ns_, first_ns_) - first_ns_;
+  }
+
+  void close() override {
+    if (steps_ == 0) {
+      host().info("no step was recorded; `looptap schedule` shows which the schedule picks");
+      return;
+    }
+    std::string text =
+        fmt::format("{} in {}, {} in all", count_of(steps_, "active step"),
+                    count_of(windows_, "window"), show_time(static_cast<double>(recorded_ns_)));
+    if (dropped_ > 0) text += fmt::format("; {} left out", count_of(dropped_, "dropped record"));
+    text += show("span", spans_, rows, false) + show("operator", operators_, operator_rows, true);
+    host().info(text + "\n");
+  }
+
+ private:
+  std::string show(const char* heading, const Table& table, std::int64_t limit,
+                   bool by_self) const {
+    const auto weight = [&](const Row& row) {
+      return by_self ? row.self_ns : row.durations.total();
+    };
+    std::vector<const Table::value_type*> order;
+    for (const auto& entry : table) order.push_back(&entry);
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](const auto* entry) { return weight(entry->second); });
+    order.resize(std::min(order.size(), static_cast<std::size_t>(limit)));
+    if (order.empty()) return "";
+
+    // Names go last, where no length of theirs can push the numbers out of line.
+    constexpr const char* columns = "\n{:>9} {:>10} {:>10} {:>10} {:>10} {:>7}  {}";
+    std::string text =
+        "\n" + fmt::format(columns, "calls", "total", "self", "median", "p95", "share", heading);
+    for (const auto* entry : order) {
+      const Row& row = entry->second;
+      const double share = static_cast<double>(weight(row)) /
+                           static_cast<double>(std::max<std::int64_t>(recorded_ns_, 1));
+      text += fmt::format(
+          columns, row.durations.count(), show_time(static_cast<double>(row.durations.total())),
+          show_time(static_cast<double>(row.self_ns)), show_time(row.durations.quantile(0.5)),
+          show_time(row.durations.quantile(0.95)), fmt::format("{:.1f}%", 100 * share),
+          looptap::formats::printable(entry->first));
+    }
+    if (order.size() < table.size()) {
+      text += fmt::format("\n{:>63}and {} more", "", table.size() - order.size());
+    }
+    return text;
+  }
+
+  Table spans_;
+  Table operators_;
+  std::int64_t loop_thread_ = 0;
+  std::int64_t first_ns_ = 0;
+  std::int64_t last_ns_ = 0;
+  std::int64_t recorded_ns_ = 0;
+  std::int64_t windows_ = 0;
+  std::int64_t steps_ = 0;
+  std::int64_t dropped_ = 0;
+};
+
+}  // namespace
+
+LOOPTAP_PLUGIN(Summary, "summary")

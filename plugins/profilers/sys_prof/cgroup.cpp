@@ -1,0 +1,83 @@
+#include "profilers/sys_prof/cgroup.hpp"
+
+#include <fstream>
+
+#include "profilers/sys_prof/proc.hpp"
+
+namespace looptap::plugins {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<double> cores_in(const fs::path& folder) {
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {  // "max" is no number
+    quota = read_field(folder / "cpu.cfs_quota_us").value_or(0);
+    period = read_field(folder / "cpu.cfs_period_us").value_or(0);
+  }
+  return quota > 0 && period > 0 ? std::optional(quota / period) : std::nullopt;
+}
+
+std::optional<double> bytes_in(const fs::path& folder) {
+  constexpr double unlimited = 1e18;  // v1 writes a huge number
+  auto limit = read_field(folder / "memory.max");
+  if (!limit) limit = read_field(folder / "memory.limit_in_bytes");
+  return limit && *limit < unlimited ? limit : std::nullopt;
+}
+
+struct Limit {
+  double value;
+  fs::path folder;
+};
+
+std::optional<Limit> tightest(const std::vector<fs::path>& folders,
+                              std::optional<double> (*read)(const fs::path&)) {
+  std::optional<Limit> found;
+  for (const fs::path& folder : folders) {
+    const std::optional<double> value = read(folder);
+    if (value && (!found || *value < found->value)) found = {*value, folder};
+  }
+  return found;
+}
+
+}  // namespace
+
+Cgroup::Cgroup(const fs::path& root) {
+  std::ifstream file(root / "proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string group;
+  while (std::getline(file, id, ':') && std::getline(file, controllers, ':') &&
+         std::getline(file, group)) {
+    const bool wanted = controllers.empty() || controllers == "memory" ||
+                        ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    if (!wanted) continue;
+    // A container may have its own group mounted at the top, so every level is tried.
+    fs::path folder = root / "sys/fs/cgroup" / controllers;
+    folders_.push_back(folder);
+    for (const fs::path& part : fs::path(group).relative_path()) folders_.push_back(folder /= part);
+  }
+}
+
+void Cgroup::read_cpu(Counters& out) const {
+  const std::optional<Limit> limit = tightest(folders_, cores_in);
+  if (!limit) return;
+  const fs::path stat = limit->folder / "cpu.stat";
+  const double throttled = (read_field(stat, "throttled_usec ").value_or(0) * 1e-6) +
+                           (read_field(stat, "throttled_time ").value_or(0) * 1e-9);
+  out.push_back(
+      {"container/cpu", "cpu", {{"limit_cores", limit->value}, {"throttled_seconds", throttled}}});
+}
+
+void Cgroup::read_memory(Counters& out) const {
+  const std::optional<Limit> limit = tightest(folders_, bytes_in);
+  if (!limit) return;
+  auto used = read_field(limit->folder / "memory.current");
+  if (!used) used = read_field(limit->folder / "memory.usage_in_bytes");
+  out.push_back({"container/memory",
+                 "memory",
+                 {{"limit_gb", limit->value / gib}, {"used_gb", used.value_or(0) / gib}}});
+}
+
+}  // namespace looptap::plugins

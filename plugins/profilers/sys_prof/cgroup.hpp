@@ -1,0 +1,23 @@
+// The limits of the container or job that this process is in, from cgroup v1 or v2.
+#pragma once
+
+#include <filesystem>
+
+#include "profilers/sys_prof/counters.hpp"
+
+namespace looptap::plugins {
+
+class Cgroup {
+ public:
+  /// `root` holds proc/ and sys/.
+  explicit Cgroup(const std::filesystem::path& root = "/");
+
+  // Each reports the tightest limit of this group and those above it, or nothing if there is none.
+  void read_cpu(Counters& out) const;
+  void read_memory(Counters& out) const;
+
+ private:
+  std::vector<std::filesystem::path> folders_;
+};
+
+}  // namespace looptap::plugins

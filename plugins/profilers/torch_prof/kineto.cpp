@@ -1,0 +1,107 @@
+#include "profilers/torch_prof/kineto.hpp"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <torch/csrc/autograd/profiler_kineto.h>
+
+#include <atomic>
+#include <cstdlib>
+
+namespace looptap::plugins {
+namespace {
+
+namespace impl = torch::profiler::impl;
+namespace profiler = torch::autograd::profiler;
+
+// LibTorch has one profiler for the process, and a second start discards the first one's events.
+constinit std::atomic<bool> in_use{false};
+
+template <class Config>
+bool ask_for_all_threads(Config& config) {
+  if constexpr (requires { config.profile_all_threads; }) {
+    config.profile_all_threads = true;
+    return true;
+  } else {
+    return false;
+  }
+}
+
+impl::ProfilerConfig make_config(KinetoOptions options) {
+  // It counts flops only from recorded shapes. Its own with_stack does nothing in C++.
+  impl::ProfilerConfig config(impl::ProfilerState::KINETO, options.shapes || options.flops,
+                              options.memory, false, options.flops);
+  ask_for_all_threads(config.experimental_config);
+  return config;
+}
+
+std::set<impl::ActivityType> activities() {
+  std::set<impl::ActivityType> all{impl::ActivityType::CPU};
+  if (at::detail::getCUDAHooks().hasCUDA()) all.insert(impl::ActivityType::CUDA);
+  return all;
+}
+
+}  // namespace
+
+std::size_t KinetoResult::event_count() const { return result_->events().size(); }
+
+void KinetoResult::save(const std::filesystem::path& file) const { result_->save(file.string()); }
+
+std::unordered_map<std::int64_t, std::int64_t> KinetoResult::flops() const {
+  std::unordered_map<std::int64_t, std::int64_t> counts;
+  for (const profiler::KinetoEvent& event : result_->events()) {
+    if (event.flops() > 0) counts.emplace(event.correlationId(), event.flops());
+  }
+  return counts;
+}
+
+KinetoSession::KinetoSession(KinetoOptions options) : options_(options) {
+  if (impl::profilerEnabled() || in_use.exchange(true)) {
+    throw std::runtime_error(
+        "LibTorch's profiler is in use already, by the program or another run");
+  }
+  try {
+    profiler::prepareProfiler(make_config(options_), activities());
+  } catch (...) {
+    in_use = false;
+    throw;
+  }
+}
+
+KinetoSession::~KinetoSession() {
+  try {
+    if (!stopped_) stop();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is not running, then
+  }
+  in_use = false;
+}
+
+void KinetoSession::start() {
+  profiler::enableProfiler(make_config(options_), activities());
+  started_ = true;
+}
+
+KinetoResult KinetoSession::stop() {
+  stopped_ = true;
+  if (!started_) start();  // the only way to undo preparing
+  std::shared_ptr<profiler::ProfilerResult> result = profiler::disableProfiler();
+  // If somebody else stopped it, this is an empty result whose save() crashes.
+  if (!result || result->trace_start_ns() == 0) {
+    throw std::runtime_error("something else stopped LibTorch's profiler");
+  }
+  return KinetoResult(std::move(result));
+}
+
+void KinetoSession::initialise(KinetoOptions options) {
+  // Kineto prints a line at every start and stop, unless this is set when it first runs.
+  constexpr const char* log_level = "KINETO_LOG_LEVEL";
+  const bool is_ours = std::getenv(log_level) == nullptr && setenv(log_level, "6", 0) == 0;
+  const auto restore = [&](void*) { unsetenv(log_level); };
+  const std::unique_ptr<void, decltype(restore)> guard(is_ours ? &options : nullptr, restore);
+  KinetoSession(options).stop();
+}
+
+bool KinetoSession::covers_all_threads() {
+  impl::ExperimentalConfig config;
+  return ask_for_all_threads(config);
+}
+
+}  // namespace looptap::plugins

@@ -1,0 +1,61 @@
+// LibTorch's profiler, with its traps fenced off. The only part of the plugin that includes
+// LibTorch.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <unordered_map>
+
+namespace torch::autograd::profiler {
+struct ProfilerResult;
+}
+
+namespace looptap::plugins {
+
+struct KinetoOptions {
+  bool shapes = false;
+  bool memory = false;
+  bool flops = false;
+};
+
+class KinetoResult {
+ public:
+  explicit KinetoResult(std::shared_ptr<torch::autograd::profiler::ProfilerResult> result)
+      : result_(std::move(result)) {}
+
+  std::size_t event_count() const;
+  /// Only once.
+  void save(const std::filesystem::path& file) const;
+  /// By each operator's "External id". LibTorch leaves these out of its file.
+  std::unordered_map<std::int64_t, std::int64_t> flops() const;
+
+ private:
+  std::shared_ptr<torch::autograd::profiler::ProfilerResult> result_;
+};
+
+/// One use of the profiler, on one thread. It always stops it: exiting while it runs is a segfault.
+class KinetoSession {
+ public:
+  /// Prepares, which is what warm-up steps are for. Throws if a profiler is in use.
+  explicit KinetoSession(KinetoOptions options);
+  KinetoSession(const KinetoSession&) = delete;
+  KinetoSession& operator=(const KinetoSession&) = delete;
+  ~KinetoSession();
+
+  bool is_started() const { return started_; }
+  void start();
+  KinetoResult stop();
+
+  /// Does LibTorch's one-time set-up now, and quietly.
+  static void initialise(KinetoOptions options);
+  /// Older releases see only the loop's thread and those that LibTorch itself starts.
+  static bool covers_all_threads();
+
+ private:
+  KinetoOptions options_;
+  bool started_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace looptap::plugins

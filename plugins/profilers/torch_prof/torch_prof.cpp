@@ -1,0 +1,185 @@
+// Runs LibTorch's profiler over the active steps of each window. Starting and stopping it is all
+// that happens on the loop's thread.
+#include <fmt/format.h>
+
+#include <atomic>
+#include <chrono>
+#include <looptap/torch/build.hpp>
+#include <mutex>
+
+#include "common/output_files.hpp"
+#include "profilers/torch_prof/gzip.hpp"
+#include "profilers/torch_prof/operator_trace.hpp"
+
+namespace {
+
+using namespace looptap::plugins;
+using looptap::Event;
+using looptap::formats::AtomicFile;
+using looptap::formats::RecordStore;
+
+/// While more events than this wait to be saved, windows go without operators. Each takes 1 kB.
+constexpr std::size_t max_unsaved_events = 1'000'000;
+
+struct TorchProf : looptap::TraceSource, TraceFileOptions {
+  bool use_gzip = false;
+  bool record_shapes = false;
+  bool profile_memory = false;
+  bool with_stack = false;
+  bool with_flops = false;
+
+  TorchProf()
+      : TraceFileOptions{
+            .folder = "{run_name}/torch_traces",
+            .filename = "rank{rank}.{batch}.pt.trace.json",
+            .artifact_name = "{run_name}/torch_traces/rank{rank}.{batch}.pt.trace.json"} {}
+
+  static void describe(looptap::Spec<TorchProf>& spec) {
+    spec.summary("Records LibTorch's operators in the profiler's active steps.");
+    spec.needs(LOOPTAP_LIBTORCH);
+    describe_files(spec);
+    spec.option("use_gzip", &TorchProf::use_gzip,
+                "Compress the files, and add .gz to their names.");
+    spec.option("record_shapes", &TorchProf::record_shapes, "Record each operator's input shapes.");
+    spec.option("profile_memory", &TorchProf::profile_memory, "Record tensor allocations.");
+    spec.option("with_stack", &TorchProf::with_stack, "Record the spans around each operator.");
+    spec.option("with_flops", &TorchProf::with_flops,
+                "Estimate the operations of matrix products, 2D convolutions, add and mul.");
+  }
+
+  void check() override {
+    if (use_gzip && !filename.ends_with(".gz")) filename += ".gz";
+    if (use_gzip && artifact_name && !artifact_name->ends_with(".gz")) *artifact_name += ".gz";
+    if (!use_gzip && filename.ends_with(".gz")) {
+      throw looptap::OptionError("filename", "it ends in .gz, so set torch_prof_use_gzip: true");
+    }
+    files_ = std::make_unique<OutputFiles>(*this, OutputFiles::one_per_window, host());
+  }
+
+  void start() override {
+    files_->start();
+    KinetoSession::initialise(kineto_options());
+    if (!KinetoSession::covers_all_threads()) {
+      host().info("this LibTorch does not record the operators of threads that the program starts");
+    }
+    on("window_open", [this](const Event&) { prepare(); });
+    on("batch_start", [this](const Event& event) {
+      if (!session_ || session_->is_started() || event.action() == looptap::Action::warmup) return;
+      started_ = read_clocks();
+      session_->start();
+    });
+    on("window_close", [this](const Event& event) {
+      stop(static_cast<std::int64_t>(event.args().number("index").value_or(0)));
+    });
+  }
+
+  void on_window_open(const looptap::Window& /*window*/) override {
+    spans_ = std::make_unique<RecordStore>();
+  }
+
+  void on_records(const looptap::Records& records) override {
+    for (const looptap::Record record : records) {
+      if (looptap::formats::nests(record.abi())) spans_->add(record.abi());
+    }
+  }
+
+  void on_window_close(const looptap::Window& window) override {
+    try {
+      if (const auto capture = take_capture(window.index)) save(*capture, window);
+    } catch (...) {
+      broken_ = true;
+      throw;
+    }
+  }
+
+  void close() override {
+    files_->close();
+    if (skipped_windows_ == 0) return;
+    host().warning(fmt::format("{} windows have no operators, since saving them could not keep up",
+                               skipped_windows_.load()));
+  }
+
+ private:
+  KinetoOptions kineto_options() const { return {record_shapes, profile_memory, with_flops}; }
+
+  /// The tightest of a few tries, since one may be interrupted.
+  ClockPair read_clocks() const {
+    ClockPair best{};
+    std::int64_t tightest = INT64_MAX;
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      const std::int64_t before = now_ns();
+      const std::chrono::nanoseconds wall = std::chrono::system_clock::now().time_since_epoch();
+      const std::int64_t width = now_ns() - before;
+      if (width < tightest) best = {wall.count(), before + (width / 2)};
+      tightest = std::min(tightest, width);
+    }
+    return best;
+  }
+
+  void prepare() {
+    if (broken_) return;
+    if (unsaved_events_ > max_unsaved_events) {
+      ++skipped_windows_;
+      return;
+    }
+    session_ = std::make_unique<KinetoSession>(kineto_options());
+  }
+
+  void stop(std::int64_t window) {
+    const std::unique_ptr<KinetoSession> session = std::move(session_);
+    if (!session || !session->is_started()) return;
+    KinetoResult result = session->stop();
+    unsaved_events_ += result.event_count();
+    const std::scoped_lock lock(mutex_);
+    captures_.push_back({window, std::move(result), started_, read_clocks()});
+  }
+
+  std::optional<Capture> take_capture(std::int64_t window) {
+    std::optional<Capture> taken;
+    const std::scoped_lock lock(mutex_);
+    // Earlier ones are of windows that the host dropped, and has counted.
+    for (; !captures_.empty() && captures_.front().window <= window; captures_.pop_front()) {
+      unsaved_events_ -= captures_.front().result.event_count();
+      if (captures_.front().window == window) taken = std::move(captures_.front());
+    }
+    return taken;
+  }
+
+  void save(const Capture& capture, const looptap::Window& window) {
+    const AtomicFile scratch(files_->folder());
+    OperatorTrace trace(capture, spans_->records(), {record_shapes, with_stack},
+                        scratch.temporary_path());
+    const std::vector<looptap_record> records = trace.records_for_handlers();
+    add_records(records.data(), records.size());
+
+    AtomicFile file(files_->folder());
+    const auto identity = trace_identity(host().run());
+    if (use_gzip) {
+      GzipWriter gzip(file);
+      trace.write(identity, window, [&](std::string_view text) { gzip.write(text); });
+      gzip.finish();
+    } else {
+      trace.write(identity, window, [&](std::string_view text) { file.write(text); });
+    }
+    files_->publish(file, window);
+  }
+
+  // The loop's thread.
+  std::unique_ptr<KinetoSession> session_;
+  ClockPair started_{};
+
+  // Both threads.
+  std::mutex mutex_;
+  std::deque<Capture> captures_;
+  std::atomic<std::size_t> unsaved_events_{0};
+  std::atomic<std::int64_t> skipped_windows_{0};
+  std::atomic<bool> broken_{false};
+
+  // The background thread.
+  std::unique_ptr<OutputFiles> files_;
+  std::unique_ptr<RecordStore> spans_;
+};
+
+}  // namespace
+
+LOOPTAP_PLUGIN(TorchProf, "torch_prof")
