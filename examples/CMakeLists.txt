@@ -1,0 +1,18 @@
+foreach(source csv.cpp doubling.cpp span_count.c early_stopping.cpp)
+  get_filename_component(name ${source} NAME_WE)
+  looptap_add_plugin(${name} examples/plugins plugins/${source})
+endforeach()
+
+if(LOOPTAP_WITH_TORCH)
+  looptap_add_plugin(clip_gradients examples/plugins plugins/clip_gradients.cpp)
+  target_link_libraries(looptap_plugin_clip_gradients PRIVATE torch)
+
+  add_executable(plain_loop plain_loop/main.cpp)
+  target_link_libraries(plain_loop PRIVATE looptap::torch)
+
+  find_package(ZLIB REQUIRED)
+  add_executable(fashion_mnist fashion_mnist/main.cpp fashion_mnist/idx.cpp)
+  target_link_libraries(fashion_mnist PRIVATE looptap::torch ZLIB::ZLIB)
+  target_compile_definitions(fashion_mnist PRIVATE
+    SHIPPED_DATA="${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist/data")
+endif()
