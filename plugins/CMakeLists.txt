@@ -29,7 +29,8 @@ add_built_in(sys_prof SOURCES ${sources}
 
 if(LOOPTAP_WITH_TORCH AND TARGET ZLIB::ZLIB)
   file(GLOB sources CONFIGURE_DEPENDS profilers/torch_prof/*.cpp)
-  add_built_in(torch_prof SOURCES ${sources} LINK looptap_plugins_common torch ZLIB::ZLIB)
+  # LibTorch first: the folder with fmt's headers may hold another LibTorch's too.
+  add_built_in(torch_prof SOURCES ${sources} LINK torch looptap_plugins_common ZLIB::ZLIB)
   # LibTorch's profiler headers have members that only a debug build of it has.
   target_compile_definitions(looptap_plugin_torch_prof PRIVATE NDEBUG)
   # So that `looptap validate` can load it, where no program has loaded LibTorch first.

@@ -40,7 +40,9 @@ void Decoder::set_times(const record::Raw& raw, record::Tick until, looptap_reco
   record.duration_ns = std::max<std::int64_t>(0, end_ns - record.begin_ns);
   record.self_ns = record.duration_ns -
                    std::clamp<std::int64_t>(clock_.length_ns(raw.children), 0, record.duration_ns);
-  if (raw.begin < clock_.tick || raw.end > until) record.flags |= LOOPTAP_RECORD_CLIPPED;
+  if (raw.tag.kind == LOOPTAP_SPAN_RECORD && (raw.begin < clock_.tick || raw.end > until)) {
+    record.flags |= LOOPTAP_RECORD_CLIPPED;
+  }
 }
 
 std::span<const looptap_record> Decoder::decode(const Batch& batch) {
@@ -56,8 +58,7 @@ std::span<const looptap_record> Decoder::decode(const Batch& batch) {
     }
     const std::size_t args_from = std::exchange(first_arg, args_.size());
     const std::uint8_t action = action_at(raw.begin);
-    if (raw.end < clock_.tick || raw.begin >= batch.until || (raw.tag.actions & action) == 0)
-      continue;
+    if (!batch.includes(raw, clock_.tick) || (raw.tag.actions & action) == 0) continue;
 
     looptap_record& record = records_.emplace_back();
     record.kind = raw.tag.kind;

@@ -22,7 +22,7 @@ Batch metrics_of(const Batch& batch) {
     if (all[i].tag.kind == LOOPTAP_METRIC_RECORD)
       metrics.insert(metrics.end(), {all[i - 1], all[i]});
   }
-  return {batch.slice.with(std::move(metrics)), batch.until};
+  return {batch.slice.with(std::move(metrics)), batch.until, batch.is_from_before};
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ void HandlerQueue::enqueue(Message message) {
 
 std::int64_t HandlerQueue::count_in_window(const Batch& batch) const {
   return std::ranges::count_if(batch.slice.records, [&](const Raw& raw) {
-    return is_record(raw) && raw.end >= window_begin_ && raw.begin < batch.until;
+    return is_record(raw) && batch.includes(raw, window_begin_);
   });
 }
 

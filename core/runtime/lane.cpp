@@ -94,7 +94,7 @@ void Lane::open(const record::Cut& cut, const record::Clock& clock) {
   edge_.window.begin_ns = clock_.ns;
   for (const auto& queue : queues_) {
     queue->open({edge_, clock_, action_});
-    for (const record::Slice& slice : cut.finished) queue->push({slice});
+    for (const record::Slice& slice : cut.finished) queue->push({slice, never, true});
   }
 }
 

@@ -51,7 +51,8 @@ struct Summary : looptap::TraceHandler {
       if (row == table.end()) row = table.try_emplace(std::string(record.name())).first;
       row->second.durations.add(record.duration_ns());
       row->second.self_ns += record.self_ns();
-      if (record.thread() == loop_thread_) {
+      // What a profiler does at a window's edges is listed, but is no part of any step.
+      if (record.thread() == loop_thread_ && !record.category().starts_with("window_")) {
         first_ns_ = std::min(first_ns_, record.begin_ns());
         last_ns_ = std::max(last_ns_, record.end_ns());
       }

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <mutex>
 
 namespace looptap::plugins {
 namespace {
@@ -25,6 +26,15 @@ bool ask_for_all_threads(Config& config) {
   }
 }
 
+template <class State>
+std::shared_ptr<c10::DebugInfoBase> global_state() {
+  if constexpr (requires { State::getGlobal(); }) {
+    return State::getGlobal();
+  } else {
+    return {State::get(true), [](State*) {}};  // older releases only lend it
+  }
+}
+
 impl::ProfilerConfig make_config(KinetoOptions options) {
   // It counts flops only from recorded shapes. Its own with_stack does nothing in C++.
   impl::ProfilerConfig config(impl::ProfilerState::KINETO, options.shapes || options.flops,
@@ -40,6 +50,38 @@ std::set<impl::ActivityType> activities() {
 }
 
 }  // namespace
+
+class KinetoSession::Running {
+ public:
+  explicit Running(KinetoOptions options) {
+    profiler::enableProfiler(make_config(options), activities());
+    // The allocator reports only to a thread's own profiler, and ours is every thread's.
+    if (options.memory && !c10::memoryProfilingEnabled()) {
+      allocations_.emplace(c10::DebugInfoKind::PROFILER_STATE,
+                           global_state<impl::ProfilerStateBase>());
+    }
+  }
+
+  /// Null if it could not. Later calls return the same.
+  std::shared_ptr<profiler::ProfilerResult> stop() noexcept {
+    std::call_once(stopped_, [this] {
+      allocations_.reset();
+      try {
+        result_ = profiler::disableProfiler();
+      } catch (const std::exception&) {
+        result_ = nullptr;
+      }
+      // If somebody else has stopped it, this is an empty result whose save() crashes.
+      if (result_ && result_->trace_start_ns() == 0) result_ = nullptr;
+    });
+    return result_;
+  }
+
+ private:
+  std::optional<c10::DebugInfoGuard> allocations_;
+  std::once_flag stopped_;
+  std::shared_ptr<profiler::ProfilerResult> result_;
+};
 
 std::size_t KinetoResult::event_count() const { return result_->events().size(); }
 
@@ -68,25 +110,29 @@ KinetoSession::KinetoSession(KinetoOptions options) : options_(options) {
 
 KinetoSession::~KinetoSession() {
   try {
-    if (!stopped_) stop();
+    stop();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is not running, then
   }
   in_use = false;
 }
 
 void KinetoSession::start() {
-  profiler::enableProfiler(make_config(options_), activities());
-  started_ = true;
+  running_ = std::make_shared<Running>(options_);
+  // exit() destroys LibTorch's thread-local state before it lets the run close.
+  struct StopWithThread {
+    std::weak_ptr<Running> running;
+    ~StopWithThread() {
+      if (const auto alive = running.lock()) alive->stop();
+    }
+  };
+  thread_local StopWithThread stopper;
+  stopper.running = running_;
 }
 
 KinetoResult KinetoSession::stop() {
-  stopped_ = true;
-  if (!started_) start();  // the only way to undo preparing
-  std::shared_ptr<profiler::ProfilerResult> result = profiler::disableProfiler();
-  // If somebody else stopped it, this is an empty result whose save() crashes.
-  if (!result || result->trace_start_ns() == 0) {
-    throw std::runtime_error("something else stopped LibTorch's profiler");
-  }
+  if (!running_) running_ = std::make_shared<Running>(options_);  // the one way to undo preparing
+  std::shared_ptr<profiler::ProfilerResult> result = running_->stop();
+  if (!result) throw std::runtime_error("something else stopped LibTorch's profiler");
   return KinetoResult(std::move(result));
 }
 

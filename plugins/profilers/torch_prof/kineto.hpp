@@ -43,7 +43,7 @@ class KinetoSession {
   KinetoSession& operator=(const KinetoSession&) = delete;
   ~KinetoSession();
 
-  bool is_started() const { return started_; }
+  bool is_started() const { return running_ != nullptr; }
   void start();
   KinetoResult stop();
 
@@ -53,9 +53,10 @@ class KinetoSession {
   static bool covers_all_threads();
 
  private:
+  class Running;
+
   KinetoOptions options_;
-  bool started_ = false;
-  bool stopped_ = false;
+  std::shared_ptr<Running> running_;
 };
 
 }  // namespace looptap::plugins

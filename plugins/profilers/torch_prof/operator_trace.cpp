@@ -199,7 +199,8 @@ std::vector<looptap_record> OperatorTrace::records_for_handlers() {
       set_args(record, args_without(record, is_bookkeeping), store_);
     } else if (std::string_view(record.name) == "[memory]") {
       const bool on_cpu = int_arg(record, "Device Type") == 0;
-      const std::array<looptap_arg, 1> allocated{Arg("allocated_bytes", int_arg(record, "Total Allocated"))};
+      const std::array<looptap_arg, 1> allocated{
+          Arg("allocated_bytes", int_arg(record, "Total Allocated"))};
       record.kind = LOOPTAP_COUNTER_RECORD;
       record.name =
           store_.keep(on_cpu ? "memory/torch/cpu"

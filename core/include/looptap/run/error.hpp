@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#define LOOPTAP_API __attribute__((visibility("default")))
+#define LOOPTAP_API [[gnu::visibility("default")]]
 
 namespace looptap {
 

@@ -1,0 +1,60 @@
+"""Writes the files that come from the option declarations: generate.py FOLDER."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+INTRODUCTION = """# Options
+
+Generated from the plugins' own declarations by `./dev lint --fix`. `looptap plugins NAME` prints
+the same for any plugin, yours too. [Configuration](configuration.md) says where each block goes.
+"""
+HOST_OPTIONS = ("enabled", "queue_size", "when_full")
+
+
+def looptap(*arguments: str) -> str:
+    return subprocess.check_output(["looptap", *arguments], text=True)
+
+
+def table(options: list[dict[str, Any]]) -> str:
+    rows = ["| Option | Default | Takes | Meaning |", "|---|---|---|---|"]
+    for option in options:
+        default = f"`{json.dumps(option['default'])}`" if "default" in option else "required"
+        rows.append(f"| `{option['name']}` | {default} | {option['takes']} | {option['help']} |")
+    return "\n".join(rows) + "\n"
+
+
+def options_page(plugins: list[dict[str, Any]]) -> str:
+    handler = next(plugin for plugin in plugins if plugin["kind"] == "trace_handler")
+    sections = [
+        INTRODUCTION,
+        "## Common options\n",
+        "Every plugin takes `enabled`, and every trace handler the other two. A handler or\n"
+        "callback also takes a `schedule` of its own.\n",
+        table([option for option in handler["options"] if option["name"] in HOST_OPTIONS]),
+    ]
+    for plugin in plugins:
+        is_flat = plugin["options"][0]["name"].startswith(plugin["name"] + "_")
+        kind = "Keys of `profiler:`" if is_flat else plugin["kind"].replace("_", " ").capitalize()
+        sections += [
+            f"## `{plugin['name']}`\n",
+            f"{kind}. {plugin['summary']}\n",
+            table([option for option in plugin["options"] if option["name"] not in HOST_OPTIONS]),
+        ]
+    return "\n".join(sections)
+
+
+def main(folder: Path) -> None:
+    files = {
+        "schemas/config.schema.json": looptap("schema"),
+        "docs/options.md": options_page(json.loads(looptap("plugins", "--json"))),
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,44 @@
+find_package(doctest REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+looptap_add_plugin(unruly tests/plugins support/unruly_handler.cpp)
+looptap_add_plugin(event_log tests/plugins support/event_log_callback.cpp)
+looptap_add_plugin(late_source tests/plugins support/late_source.cpp)
+
+add_library(stand_in_nvml SHARED support/stand_in_nvml.c)
+set_target_properties(stand_in_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SOVERSION 1 C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/nvml)
+
+add_executable(scripted_loop support/scripted_loop.cpp)
+target_link_libraries(scripted_loop PRIVATE looptap::core)
+
+add_library(test_support OBJECT support/main.cpp support/sandbox.cpp)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC looptap::core doctest::doctest nlohmann_json::nlohmann_json)
+target_compile_options(test_support PUBLIC -O0) # a third of the time to compile
+
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp compat/*.cpp)
+add_executable(unit_tests ${sources}
+  ../plugins/profilers/sys_prof/cgroup.cpp ../plugins/profilers/sys_prof/proc.cpp
+  ../plugins/profilers/torch_prof/fit.cpp)
+target_link_libraries(unit_tests PRIVATE test_support looptap_plugins_common)
+add_test(NAME unit COMMAND unit_tests)
+
+if(LOOPTAP_WITH_TORCH)
+  file(GLOB sources CONFIGURE_DEPENDS torch/*.cpp)
+  add_executable(torch_tests ${sources})
+  target_link_libraries(torch_tests PRIVATE test_support looptap::torch)
+  target_compile_definitions(torch_tests PRIVATE NDEBUG
+    EXAMPLE_PLUGINS="${PROJECT_BINARY_DIR}/examples/plugins")
+  add_test(NAME torch COMMAND torch_tests)
+
+  add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 2 e2e compat
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(e2e PROPERTIES ENVIRONMENT LOOPTAP_BUILD_DIR=${PROJECT_BINARY_DIR})
+endif()
+
+add_executable(looptap_bench benchmarks/spans.cpp)
+target_link_libraries(looptap_bench PRIVATE looptap::core)
+target_compile_definitions(looptap_bench PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
+add_dependencies(looptap_bench looptap_plugin_unruly)

@@ -1,0 +1,185 @@
+// Pins the plugin ABI on 64-bit Linux. Built plugins rely on every number here, so add lines and
+// never change one.
+#include <looptap/abi.h>
+
+#include <cstddef>
+
+#define FIXED(type, bytes) static_assert(sizeof(type) == (bytes))
+#define GROWS(type, bytes) static_assert(sizeof(type) >= (bytes))
+#define FIELD(type, field, offset, bytes) \
+  static_assert(offsetof(type, field) == (offset) && sizeof(decltype(type::field)) == (bytes))
+
+FIXED(looptap_value, 16);
+FIELD(looptap_value, type, 0, 4);
+FIELD(looptap_value, count, 4, 4);
+FIELD(looptap_value, integer, 8, 8);
+FIELD(looptap_value, number, 8, 8);
+FIELD(looptap_value, text, 8, 8);
+FIELD(looptap_value, items, 8, 8);
+
+FIXED(looptap_arg, 24);
+FIELD(looptap_arg, name, 0, 8);
+FIELD(looptap_arg, value, 8, 16);
+
+GROWS(looptap_position, 104);
+FIELD(looptap_position, size, 0, 4);
+FIELD(looptap_position, epoch, 8, 8);
+FIELD(looptap_position, batch, 16, 8);
+FIELD(looptap_position, batch_in_epoch, 24, 8);
+FIELD(looptap_position, sample, 32, 8);
+FIELD(looptap_position, sample_in_epoch, 40, 8);
+FIELD(looptap_position, token, 48, 8);
+FIELD(looptap_position, token_in_epoch, 56, 8);
+FIELD(looptap_position, total_wct, 64, 8);
+FIELD(looptap_position, epoch_wct, 72, 8);
+FIELD(looptap_position, batch_wct, 80, 8);
+FIELD(looptap_position, epoch_length, 88, 8);
+FIELD(looptap_position, first_batch, 96, 8);
+
+GROWS(looptap_event, 40);
+FIELD(looptap_event, size, 0, 4);
+FIELD(looptap_event, action, 4, 4);
+FIELD(looptap_event, name, 8, 8);
+FIELD(looptap_event, position, 16, 8);
+FIELD(looptap_event, args, 24, 8);
+FIELD(looptap_event, arg_count, 32, 8);
+
+GROWS(looptap_record, 88);
+FIELD(looptap_record, kind, 0, 4);
+FIELD(looptap_record, flags, 4, 4);
+FIELD(looptap_record, name, 8, 8);
+FIELD(looptap_record, category, 16, 8);
+FIELD(looptap_record, begin_ns, 24, 8);
+FIELD(looptap_record, duration_ns, 32, 8);
+FIELD(looptap_record, self_ns, 40, 8);
+FIELD(looptap_record, batch, 48, 8);
+FIELD(looptap_record, thread, 56, 8);
+FIELD(looptap_record, thread_name, 64, 8);
+FIELD(looptap_record, args, 72, 8);
+FIELD(looptap_record, arg_count, 80, 8);
+
+GROWS(looptap_records, 24);
+FIELD(looptap_records, size, 0, 4);
+FIELD(looptap_records, stride, 4, 4);
+FIELD(looptap_records, data, 8, 8);
+FIELD(looptap_records, count, 16, 8);
+
+GROWS(looptap_window, 88);
+FIELD(looptap_window, size, 0, 4);
+FIELD(looptap_window, index, 8, 8);
+FIELD(looptap_window, loop_thread, 16, 8);
+FIELD(looptap_window, first_batch, 24, 8);
+FIELD(looptap_window, begin_ns, 32, 8);
+FIELD(looptap_window, position, 40, 8);
+FIELD(looptap_window, end_ns, 48, 8);
+FIELD(looptap_window, warmup_steps, 56, 8);
+FIELD(looptap_window, active_steps, 64, 8);
+FIELD(looptap_window, dropped, 72, 8);
+FIELD(looptap_window, reason, 80, 8);
+
+GROWS(looptap_run_info, 80);
+FIELD(looptap_run_info, size, 0, 4);
+FIELD(looptap_run_info, if_exists, 4, 4);
+FIELD(looptap_run_info, name, 8, 8);
+FIELD(looptap_run_info, output_dir, 16, 8);
+FIELD(looptap_run_info, folder, 24, 8);
+FIELD(looptap_run_info, start_ns, 32, 8);
+FIELD(looptap_run_info, rank, 40, 8);
+FIELD(looptap_run_info, local_rank, 48, 8);
+FIELD(looptap_run_info, node_rank, 56, 8);
+FIELD(looptap_run_info, world_size, 64, 8);
+FIELD(looptap_run_info, local_world_size, 72, 8);
+
+GROWS(looptap_host, 136);
+FIELD(looptap_host, size, 0, 4);
+FIELD(looptap_host, abi_version, 4, 4);
+FIELD(looptap_host, run, 8, 8);
+FIELD(looptap_host, option, 16, 8);
+FIELD(looptap_host, set_error, 24, 8);
+FIELD(looptap_host, log, 32, 8);
+FIELD(looptap_host, extension, 40, 8);
+FIELD(looptap_host, subscribe, 48, 8);
+FIELD(looptap_host, emit, 56, 8);
+FIELD(looptap_host, log_metric, 64, 8);
+FIELD(looptap_host, request_stop, 72, 8);
+FIELD(looptap_host, is_recording, 80, 8);
+FIELD(looptap_host, begin_span, 88, 8);
+FIELD(looptap_host, end_span, 96, 8);
+FIELD(looptap_host, instant, 104, 8);
+FIELD(looptap_host, counter, 112, 8);
+FIELD(looptap_host, announce_file, 120, 8);
+FIELD(looptap_host, remove_file, 128, 8);
+
+GROWS(looptap_trace_source, 24);
+FIELD(looptap_trace_source, size, 0, 4);
+FIELD(looptap_trace_source, now_ns, 8, 8);
+FIELD(looptap_trace_source, add_records, 16, 8);
+
+GROWS(looptap_libtorch, 16);
+FIELD(looptap_libtorch, size, 0, 4);
+FIELD(looptap_libtorch, visit_parameters, 8, 8);
+
+GROWS(looptap_option, 64);
+FIELD(looptap_option, size, 0, 4);
+FIELD(looptap_option, type, 4, 4);
+FIELD(looptap_option, flags, 8, 4);
+FIELD(looptap_option, name, 16, 8);
+FIELD(looptap_option, help, 24, 8);
+FIELD(looptap_option, default_yaml, 32, 8);
+FIELD(looptap_option, min, 40, 8);
+FIELD(looptap_option, max, 48, 8);
+FIELD(looptap_option, choices, 56, 8);
+
+GROWS(looptap_descriptor, 112);
+FIELD(looptap_descriptor, size, 0, 4);
+FIELD(looptap_descriptor, abi_version, 4, 4);
+FIELD(looptap_descriptor, kind, 8, 4);
+FIELD(looptap_descriptor, flags, 12, 4);
+FIELD(looptap_descriptor, name, 16, 8);
+FIELD(looptap_descriptor, summary, 24, 8);
+FIELD(looptap_descriptor, options, 32, 8);
+FIELD(looptap_descriptor, extensions, 40, 8);
+FIELD(looptap_descriptor, create, 48, 8);
+FIELD(looptap_descriptor, start, 56, 8);
+FIELD(looptap_descriptor, close, 64, 8);
+FIELD(looptap_descriptor, destroy, 72, 8);
+FIELD(looptap_descriptor, action, 80, 8);
+FIELD(looptap_descriptor, on_window_open, 88, 8);
+FIELD(looptap_descriptor, on_records, 96, 8);
+FIELD(looptap_descriptor, on_window_close, 104, 8);
+
+static_assert(LOOPTAP_NULL == 0);
+static_assert(LOOPTAP_BOOL == 1);
+static_assert(LOOPTAP_INT == 2);
+static_assert(LOOPTAP_FLOAT == 3);
+static_assert(LOOPTAP_TEXT == 4);
+static_assert(LOOPTAP_LIST == 5);
+static_assert(LOOPTAP_SKIP == 0);
+static_assert(LOOPTAP_WARMUP == 1);
+static_assert(LOOPTAP_ACTIVE == 2);
+static_assert(LOOPTAP_ACTIVE_AND_SAVE == 4);
+static_assert(LOOPTAP_SPAN_RECORD == 1);
+static_assert(LOOPTAP_INSTANT_RECORD == 2);
+static_assert(LOOPTAP_COUNTER_RECORD == 3);
+static_assert(LOOPTAP_METRIC_RECORD == 4);
+static_assert(LOOPTAP_RECORD_WARMUP == 1);
+static_assert(LOOPTAP_RECORD_STEP == 2);
+static_assert(LOOPTAP_RECORD_CLIPPED == 4);
+static_assert(LOOPTAP_RECORD_OVERLAPPING == 8);
+static_assert(LOOPTAP_RECORD_OPERATOR == 16);
+static_assert(LOOPTAP_LOG_DEBUG == 10);
+static_assert(LOOPTAP_LOG_INFO == 20);
+static_assert(LOOPTAP_LOG_WARNING == 30);
+static_assert(LOOPTAP_LOG_ERROR == 40);
+static_assert(LOOPTAP_LOG_CRITICAL == 50);
+static_assert(LOOPTAP_IF_EXISTS_ERROR == 0);
+static_assert(LOOPTAP_IF_EXISTS_RESUME == 1);
+static_assert(LOOPTAP_IF_EXISTS_OVERWRITE == 2);
+static_assert(LOOPTAP_SCHEDULE == 1);
+static_assert(LOOPTAP_TRACE_HANDLER == 2);
+static_assert(LOOPTAP_CALLBACK == 3);
+static_assert(LOOPTAP_OPTION_NULLABLE == 1);
+static_assert(LOOPTAP_OPTION_LIST == 2);
+static_assert(LOOPTAP_OPTION_MIN == 4);
+static_assert(LOOPTAP_OPTION_MAX == 8);
+static_assert(LOOPTAP_GUARD == 1);

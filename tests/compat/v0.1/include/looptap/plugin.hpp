@@ -1,0 +1,17 @@
+// Write a plugin in C++17 or later. Header-only: link nothing of looptap.
+//
+//   struct SlowSpans : looptap::TraceHandler {
+//     double over_ms = 50;
+//
+//     static void describe(looptap::Spec<SlowSpans>& spec) {
+//       spec.summary("Warns about slow spans.");
+//       spec.option("over_ms", &SlowSpans::over_ms, "Shortest span to report.").min(0);
+//     }
+//     void on_records(const looptap::Records& records) override { ... }
+//   };
+//   LOOPTAP_PLUGIN(SlowSpans, "slow_spans")
+#pragma once
+
+#include <looptap/plugin/export.hpp>  // IWYU pragma: export
+#include <looptap/plugin/kinds.hpp>   // IWYU pragma: export
+#include <looptap/plugin/spec.hpp>    // IWYU pragma: export

@@ -1,0 +1,138 @@
+// The classes that plugins derive from. Any method may throw; the host reports what it says.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <looptap/plugin/host.hpp>
+#include <looptap/plugin/records.hpp>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace looptap {
+
+/// Throw it from check() or start() for an error that points at the option's line in the config.
+class OptionError : public std::runtime_error {
+ public:
+  OptionError(const char* option, const std::string& message)
+      : std::runtime_error(message), option_(option) {}
+  const char* option() const { return option_.what(); }
+
+ private:
+  std::runtime_error option_;  // a string that copies without throwing
+};
+
+namespace detail {
+
+template <class P>
+class Exported;
+
+template <class Body>
+int call_guarded(const looptap_host* host, const Body& body) noexcept {
+  try {
+    body();
+    return 0;
+  } catch (const OptionError& error) {
+    host->set_error(host, error.option(), error.what());
+  } catch (const std::exception& error) {
+    host->set_error(host, nullptr, error.what());
+  } catch (...) {
+    host->set_error(host, nullptr, "it threw something that is no std::exception");
+  }
+  return 1;
+}
+
+class Plugin {
+ public:
+  Plugin() = default;
+  Plugin(const Plugin&) = delete;
+  Plugin& operator=(const Plugin&) = delete;
+  virtual ~Plugin() = default;
+
+  /// The options are set: throw if they do not fit together. Touch nothing, since
+  /// `looptap validate` calls this too.
+  virtual void check() {}
+  /// Before training. An exception here ends the program's start-up.
+  virtual void start() {}
+  /// Once, at the end of the run.
+  virtual void close() {}
+
+ protected:
+  Host host() const { return Host(host_); }
+
+ private:
+  template <class P>
+  friend class Exported;
+  const looptap_host* host_ = nullptr;
+};
+
+class RecordConsumer {
+ public:
+  virtual void on_window_open(const Window& /*window*/) {}
+  virtual void on_records(const Records& records) = 0;
+  virtual void on_window_close(const Window& /*window*/) {}
+
+ protected:
+  ~RecordConsumer() = default;
+};
+
+}  // namespace detail
+
+/// Chooses the steps to record. Runs on the loop's thread, once a step: keep it quick.
+class Schedule : public detail::Plugin {
+ public:
+  virtual Action action(const Position& position) = 0;
+};
+
+/// Consumes records on a background thread of its own, one call at a time.
+class TraceHandler : public detail::Plugin, public detail::RecordConsumer {};
+
+/// Reacts to events, on the loop's thread.
+class Callback : public detail::Plugin {
+ protected:
+  /// Call this in start(). "*" stands for every event.
+  void on(const std::string& event, std::function<void(const Event&)> handler) {
+    const looptap_host* abi = host().abi();
+    subscriptions_.push_back({abi, std::move(handler)});
+    if (abi->subscribe(abi, event.c_str(), &deliver, &subscriptions_.back()) != 0) {
+      throw std::logic_error("on() works only inside start()");
+    }
+  }
+
+ private:
+  struct Subscription {
+    const looptap_host* host;
+    std::function<void(const Event&)> handler;
+  };
+
+  static int deliver(void* user, const looptap_event* event) {
+    const auto& subscription = *static_cast<Subscription*>(user);
+    return detail::call_guarded(subscription.host, [&] { subscription.handler(Event(*event)); });
+  }
+
+  std::list<Subscription> subscriptions_;  // the host holds their addresses
+};
+
+/// A callback that adds records to the profiler's windows: see LOOPTAP_TRACE_SOURCE in abi.h.
+/// Its events and its handler methods run on different threads.
+class TraceSource : public Callback, public detail::RecordConsumer {
+ public:
+  void on_records(const Records& /*records*/) override {}
+
+ protected:
+  /// The time on the open window's clock. For event handlers.
+  std::int64_t now_ns() const { return table().now_ns(host().abi()); }
+  /// For on_window_close.
+  void add_records(const looptap_record* data, std::size_t count) const {
+    const looptap_records records{sizeof(looptap_records), sizeof(looptap_record), data, count};
+    table().add_records(host().abi(), &records);
+  }
+
+ private:
+  const looptap_trace_source& table() const {
+    const looptap_host* abi = host().abi();
+    return *static_cast<const looptap_trace_source*>(abi->extension(abi, LOOPTAP_TRACE_SOURCE));
+  }
+};
+
+}  // namespace looptap

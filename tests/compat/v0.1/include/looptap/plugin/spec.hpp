@@ -1,0 +1,113 @@
+// A plugin's description of itself: the one source of its validation, schema, help and docs.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <list>
+#include <looptap/plugin/kinds.hpp>
+#include <looptap/plugin/option_types.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace looptap {
+
+class OptionSpec {
+ public:
+  OptionSpec& min(double lowest) {
+    option_.flags |= LOOPTAP_OPTION_MIN;
+    option_.min = lowest;
+    return *this;
+  }
+  OptionSpec& max(double highest) {
+    option_.flags |= LOOPTAP_OPTION_MAX;
+    option_.max = highest;
+    return *this;
+  }
+  /// The only values that a string option may take.
+  OptionSpec& choices(std::vector<std::string> allowed) {
+    choices_ = std::move(allowed);
+    return *this;
+  }
+  /// The config must give it; the member's initial value is then unused.
+  OptionSpec& required() {
+    required_ = true;
+    return *this;
+  }
+
+ private:
+  template <class P>
+  friend class Spec;
+  template <class P>
+  friend class detail::Exported;
+
+  const looptap_option* finish() {
+    option_.size = sizeof(option_);
+    option_.name = name_.c_str();
+    option_.help = help_.c_str();
+    option_.default_yaml = required_ ? nullptr : default_yaml_.c_str();
+    for (const std::string& choice : choices_) choice_pointers_.push_back(choice.c_str());
+    choice_pointers_.push_back(nullptr);
+    option_.choices = choices_.empty() ? nullptr : choice_pointers_.data();
+    return &option_;
+  }
+
+  looptap_option option_{};
+  std::string name_;
+  std::string help_;
+  std::string default_yaml_;
+  bool required_ = false;
+  std::vector<std::string> choices_;
+  std::vector<const char*> choice_pointers_;
+  std::function<void(detail::Plugin&, const looptap_value&)> assign_;
+};
+
+template <class P>
+class Spec {
+ public:
+  /// One sentence on what the plugin does.
+  void summary(std::string text) { summary_ = std::move(text); }
+
+  /// Makes a member an option. Its initial value is the default.
+  template <class T, class Owner>
+  OptionSpec& option(std::string name, T Owner::* member, std::string help) {
+    using Type = detail::OptionType<T>;
+    using Element = typename Type::Element;
+    OptionSpec& spec = options_.emplace_back();
+    spec.name_ = std::move(name);
+    spec.help_ = std::move(help);
+    spec.default_yaml_ = Type::yaml(defaults_->*member);
+    spec.option_.type = Type::type;
+    spec.option_.flags = Type::flags;
+    spec.assign_ = [member](detail::Plugin& plugin, const looptap_value& value) {
+      static_cast<P&>(plugin).*member = Type::read(value);
+    };
+    if constexpr (Type::type == LOOPTAP_INT) {  // so that no value wraps around
+      using Limits = std::numeric_limits<Element>;
+      if (Limits::digits < 63 || !Limits::is_signed) spec.min(static_cast<double>(Limits::min()));
+      if (Limits::digits < 63) spec.max(static_cast<double>(Limits::max()));
+    }
+    return spec;
+  }
+
+  /// The plugin is refused at start-up by a host without this extension.
+  void needs(std::string extension) { extensions_.push_back(std::move(extension)); }
+
+  /// For a callback whose exceptions should reach the loop, rather than switch it off.
+  void guard() {
+    static_assert(std::is_base_of_v<Callback, P>, "only a callback can be a guard");
+    flags_ |= LOOPTAP_GUARD;
+  }
+
+ private:
+  friend class detail::Exported<P>;
+  Spec() = default;
+
+  const P* defaults_ = nullptr;
+  std::string summary_;
+  std::list<OptionSpec> options_;
+  std::vector<std::string> extensions_;
+  std::uint32_t flags_ = 0;
+};
+
+}  // namespace looptap

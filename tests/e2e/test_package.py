@@ -1,0 +1,93 @@
+"""Users' own CMake projects, with the checkout that looptap came from gone."""
+
+import shutil
+
+from consumer import (
+    FIND_PACKAGE,
+    UNOPTIMISED,
+    copy_checkout,
+    fetch_content,
+    make_project,
+    profile_own_loop,
+)
+from harness import BUILD, Trace
+
+
+def test_the_archive_works_from_a_path_with_a_space(box):
+    checkout = copy_checkout(box)
+    box.run(
+        "cmake", "-S", checkout, "-B", checkout / "b", "-DLOOPTAP_BUILD_TESTS=OFF", *UNOPTIMISED
+    )
+    box.run("cmake", "--build", checkout / "b", "--target", "package")
+    (archive,) = (checkout / "b").glob("looptap-*.tar.gz")
+    shutil.unpack_archive(archive, box / "my tools", filter="data")
+    shutil.rmtree(checkout)
+
+    (prefix,) = (box / "my tools").iterdir()
+    profile_own_loop(box, FIND_PACKAGE, f"-Dlooptap_ROOT={prefix}")
+    assert str(prefix) in box.run(prefix / "bin/looptap", "plugins", "torch_prof").stdout
+
+
+def test_fetch_content_from_a_git_url(box):
+    profile_own_loop(box, fetch_content(box))
+
+
+OWN_LIBRARIES = """
+#include <fmt/format.h>
+
+#include <looptap/looptap.hpp>
+
+// Stands for another version of yaml-cpp: looptap's calls must not end up here.
+namespace YAML {
+struct Parser {
+  explicit Parser(std::istream&);
+};
+Parser::Parser(std::istream&) { std::abort(); }
+}
+
+int main() {
+  looptap::Run run("profile.yaml");
+  const auto step = run.step();
+  const auto span = run.span(fmt::format("span {}", 1));
+}
+"""
+
+
+def test_an_installed_core_serves_a_host_with_its_own_yaml_cpp_and_fmt_and_no_libtorch(box):
+    box.run("cmake", "--install", BUILD, "--prefix", box / "prefix")
+    lines = f"""{FIND_PACKAGE}
+find_package(fmt REQUIRED)
+link_libraries(fmt::fmt -rdynamic)"""
+    flags = [f"-Dlooptap_ROOT={box / 'prefix'}", "-DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON"]
+    program = make_project(box, lines, OWN_LIBRARIES, "looptap::core", *flags)
+    box.write("profile.yaml", "run_name: r\nprofiler: {prof_schedule: always}")
+    box.run(program)
+    assert Trace(box / "r/traces/node0.json").find("span 1")
+    assert "torch" not in box.run("readelf", "-d", program).stdout.split("RPATH")[0]
+    assert (
+        "and not other.yaml"
+        in box.run(program, LOOPTAP_CONFIG="other.yaml", LOOPTAP_SET="run_name=s").stderr
+    )
+
+
+def test_find_package_says_when_libtorch_is_another(box):
+    box.write("torch/TorchConfig.cmake", "set(Torch_VERSION 1.0.0)")
+    box.write(
+        "p/CMakeLists.txt",
+        """cmake_minimum_required(VERSION 3.24)
+project(p NONE)
+find_package(looptap REQUIRED COMPONENTS torch)""",
+    )
+    flags = [f"-Dlooptap_ROOT={BUILD}", f"-DTorch_DIR={box / 'torch'}"]
+    error = box.run("cmake", "-S", "p", "-B", "b", *flags, status=1).stderr
+    assert "this project uses 1.0.0" in " ".join(error.split())
+
+
+def test_the_core_builds_alone_with_the_systems_compiler(box):
+    compiler = "/usr/bin/g++" if shutil.which("/usr/bin/g++") else "c++"
+    flags = ["-DLOOPTAP_WITH_TORCH=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON", *UNOPTIMISED]
+    flags += [f"-DCMAKE_CXX_COMPILER={compiler}"]
+    box.run("cmake", "-S", copy_checkout(box), "-B", "b", *flags)
+    box.run("cmake", "--build", "b", "--target", "scripted_loop")
+    box.train("profiler: {torch_prof_with_flops: false}", program=[box / "b/bin/scripted_loop"])
+    assert box.merged().steps() == [0, 1, 2, 3, 4]

@@ -1,0 +1,17 @@
+# Programs that we did not write, which check our output. Composer needs an older PyTorch than
+# the main environment has, so they live apart from it.
+name: looptap-interop
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pytorch=2.7.0=cpu*
+  - torchvision
+  - pytest
+  - viztracer=0.17.1 # bundles the Perfetto UI and its engine
+  - pip
+  - pip:
+      - mosaicml==0.32.1
+      - holistictraceanalysis==0.5.0
+      - playwright

@@ -1,0 +1,133 @@
+"""A pytest plugin with what the end-to-end tests share: running programs and reading traces."""
+
+import gzip
+import json
+import os
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("LOOPTAP_BUILD_DIR", ROOT / "build"))
+INCLUDE = ROOT / "core/include"
+DEMO = ROOT / "configs/demo.yaml"
+TEST_PLUGINS = BUILD / "tests/plugins"
+EXAMPLE_PLUGINS = BUILD / "examples/plugins"
+
+
+class Trace:
+    """Fails unless the file is strict UTF-8 JSON whose spans nest strictly on each thread."""
+
+    def __init__(self, path):
+        raw = path.read_bytes()
+        text = (gzip.decompress(raw) if path.suffix == ".gz" else raw).decode("utf-8")
+        self.whole = json.loads(text, parse_constant=pytest.fail)
+        self.events = self.whole["traceEvents"]
+        open_until = defaultdict(list)
+        for span in sorted(self.of_phase("X"), key=lambda e: (e["ts"], -e["dur"])):
+            ends = open_until[span["pid"], span["tid"]]
+            while ends and ends[-1] <= begin_ns(span):
+                ends.pop()
+            assert not ends or end_ns(span) <= ends[-1], f"{span} sticks out, in {path}"
+            ends.append(end_ns(span))
+
+    def of_phase(self, phase):
+        return [event for event in self.events if event["ph"] == phase]
+
+    def find(self, name, phase="X"):
+        found = [event for event in self.of_phase(phase) if event["name"] == name]
+        return sorted(found, key=lambda event: event.get("ts", 0))
+
+    def steps(self):
+        return [span["args"]["batch"] for span in self.find("event/batch")]
+
+    def warmup_steps(self):
+        return [s["args"]["batch"] for s in self.find("event/batch") if s["args"].get("warmup")]
+
+    def series(self, counter, name):
+        return [event["args"][name] for event in self.find(counter, "C")]
+
+
+def begin_ns(event):
+    return round(event["ts"] * 1000)
+
+
+def end_ns(event):
+    return begin_ns(event) + round(event.get("dur", 0) * 1000)
+
+
+class Sandbox:
+    """A working directory, with no LOOPTAP_ variable from outside."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("LOOPTAP_")}
+        self.env["PATH"] = f"{BUILD / 'bin'}:{self.env['PATH']}"
+        self.env["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP's threads spin
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def run(self, *command, status=0, timeout=900, **env):
+        result = subprocess.run(
+            [str(word) for word in command],
+            cwd=self.folder,
+            env=self.env | {name: str(value) for name, value in env.items()},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout,
+        )
+        assert result.returncode == status, result.stdout[-3000:] + result.stderr[-6000:]
+        return result
+
+    def looptap(self, command, config, *arguments, **options):
+        """`config` is the text of c.yaml, or a dict for it."""
+        self.write("c.yaml", json.dumps(config) if isinstance(config, dict) else config)
+        return self.run("looptap", command, "c.yaml", *arguments, **options)
+
+    def resolve(self, config, *arguments, **env):
+        return json.loads(self.looptap("validate", config, "--json", *arguments, **env).stdout)
+
+    def errors(self, config, *arguments, **env):
+        result = self.looptap("validate", config, *arguments, status=2, **env)
+        assert result.stdout == ""
+        return result.stderr
+
+    def train(self, config, *settings, program=("scripted_loop",), **options):
+        """Runs a program under a config, as the run "r", with the test plugins on the path."""
+        flags = [word for setting in ("run_name=r", *settings) for word in ("--set", setting)]
+        options.setdefault("LOOPTAP_PLUGIN_PATH", f"{TEST_PLUGINS}:{EXAMPLE_PLUGINS}")
+        return self.looptap("run", config, *flags, "--", *program, **options)
+
+    def files(self, folder="r/traces"):
+        root = self.folder / folder
+        return sorted(str(p.relative_to(root)) for p in root.rglob("*") if p.is_file())
+
+    def merged(self, run="r"):
+        return Trace(self.folder / run / "traces/node0.json")
+
+    def windows(self, folder="r/traces"):
+        """The steps in each window's file."""
+        return {path.name: Trace(path).steps() for path in (self / folder).glob("ep*.json")}
+
+
+def profiler(schedule="cyclic", handlers=("json",), **variables):
+    block = {"prof_schedule": schedule, "prof_trace_handlers": handlers, "sys_prof_cpu": False}
+    return {"profiler": block, "variables": variables}
+
+
+EACH_STEP = {"cyclic": {"warmup": 0, "active": 1, "repeat": 0}}
+
+
+@pytest.fixture
+def box(tmp_path):
+    return Sandbox(tmp_path)

@@ -1,0 +1,129 @@
+// A loop without LibTorch whose shape the config's `variables` set, for the end-to-end tests.
+#include <netinet/in.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <looptap/looptap.hpp>
+#include <thread>
+
+namespace {
+
+constexpr std::size_t mib = 1 << 20;
+
+void send_over_loopback(std::size_t bytes) {
+  const int socket = ::socket(AF_INET, SOCK_DGRAM, 0);
+  sockaddr_in self{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  auto* address = reinterpret_cast<sockaddr*>(&self);
+  socklen_t size = sizeof(self);
+  if (bind(socket, address, size) != 0 || getsockname(socket, address, &size) != 0) {
+    throw std::runtime_error("cannot bind to loopback");
+  }
+  std::string packet(32768, 'x');
+  for (std::size_t sent = 0; sent < bytes; sent += packet.size()) {
+    sendto(socket, packet.data(), packet.size(), 0, address, size);
+    recv(socket, packet.data(), packet.size(), 0);
+  }
+  close(socket);
+}
+
+/// 256 MiB of memory that stays, 32 MiB to disk, 16 MiB over loopback, and 0.3 s of CPU.
+void make_load(const looptap::Run& run) {
+  static const std::vector<char> memory(256 * mib, 1);
+  std::FILE* file = std::fopen((run.folder() / "load").c_str(), "wb");
+  if (file == nullptr) throw std::runtime_error("cannot write the load");
+  std::fwrite(memory.data(), mib, 32, file);
+  std::fflush(file);
+  fsync(fileno(file));
+  std::fclose(file);
+  send_over_loopback(16 * mib);
+  for (const std::clock_t until = std::clock() + (CLOCKS_PER_SEC * 3 / 10); std::clock() < until;) {
+  }
+}
+
+void print_peak_memory() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  std::printf("peak_kib %ld\n", usage.ru_maxrss);
+}
+
+class Script {
+ public:
+  void play() {
+    if (const auto at = config_.variable<std::int64_t>("resume_at", 0); at > 0) {
+      const std::int64_t length = epochs_ > 0 ? batches_ : at + 1;
+      run_.resume({.epoch = at / length, .batch = at, .batch_in_epoch = at % length});
+    }
+    if (epochs_ == 0) {
+      for (std::int64_t i = 0; i < batches_ && !run_.should_stop(); ++i) step();
+    }
+    while (run_.position().epoch < epochs_ && !run_.should_stop()) {
+      const auto epoch = run_.epoch(config_.variable("known_length", true) ? batches_ : 0);
+      while (run_.position().batch_in_epoch < batches_ && !run_.should_stop()) step();
+    }
+    std::printf("finished %ld steps\n", run_.position().batch);
+    if (config_.has_variable("touch"))
+      std::ofstream(config_.variable<std::string>("touch")).put('x');
+    run_.close();
+  }
+
+ private:
+  void step() {
+    const std::int64_t batch = run_.position().batch;
+    auto step = run_.step();
+    step.count(4, 40);
+    for (int i = 0; i < spans_; ++i) {
+      LOOPTAP_SPAN(run_, "work");
+      const auto inner = run_.span(name_, "category");
+      if (sleep_ms_ > 0) std::this_thread::sleep_for(std::chrono::milliseconds(sleep_ms_));
+    }
+    run_.log("loss", 1 / static_cast<double>(batch + 1));
+    if (memory_every_ > 0 && (batch + 1) % memory_every_ == 0) print_peak_memory();
+    if (batch == special_step_) do_special(config_.variable<std::string>("special"));
+  }
+
+  void do_special(const std::string& what) {
+    if (what == "load") make_load(run_);
+    for (int i = 0; what == "many_names" && i < 140'000; ++i) run_.span(std::to_string(i)).end();
+    if (what == "oddities") {
+      run_.marker("overlaps").start();
+      run_.counter("not a number", std::nan(""));
+      run_.instant("byte \xFF");
+    }
+    if (what == "exit") std::exit(7);
+    if (what == "throw") throw std::runtime_error("the step threw");
+    if (what != "fork") return;
+    std::fflush(stdout);
+    if (const pid_t child = fork(); child != 0)
+      waitpid(child, nullptr, 0);  // both go on to the end
+  }
+
+  looptap::Run run_ = looptap::Run::from_env();
+  const looptap::Config& config_ = run_.config();
+  std::int64_t epochs_ = config_.variable("epochs", 0);
+  std::int64_t batches_ = config_.variable("batches", 8);
+  int spans_ = config_.variable("spans", 1);
+  int sleep_ms_ = config_.variable("sleep_ms", 0);
+  int memory_every_ = config_.variable("memory_every", 0);
+  std::int64_t special_step_ = config_.variable("special_step", -1);
+  std::string name_ = config_.variable("name", "inner");
+};
+
+}  // namespace
+
+int main() {
+  try {
+    Script().play();
+  } catch (const looptap::ConfigError& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+  return 0;
+}

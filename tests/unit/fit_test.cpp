@@ -1,0 +1,77 @@
+#include "profilers/torch_prof/fit.hpp"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "formats/record_store.hpp"
+
+namespace {
+
+struct Timed {
+  std::vector<looptap_record> spans;
+  std::vector<looptap_record> operators;
+};
+
+/// Fills [begin, end] with a random tree of spans and operators, on one clock.
+void grow(Timed& all, std::int64_t begin, std::int64_t end, std::mt19937& random) {
+  const auto up_to = [&](std::int64_t most) { return static_cast<std::int64_t>(random() % most); };
+  while (end - begin > 400) {
+    looptap_record record{};
+    record.kind = LOOPTAP_SPAN_RECORD;
+    record.begin_ns = begin + 10 + up_to(100);
+    record.duration_ns = 20 + up_to(end - record.begin_ns - 40);
+    (up_to(3) == 0 ? all.spans : all.operators).push_back(record);
+    begin = record.begin_ns + record.duration_ns;
+    grow(all, record.begin_ns, begin, random);
+  }
+}
+
+/// Returns how far the operators' edges moved, in all.
+std::int64_t fit(Timed& all) {
+  const std::vector<looptap_record> before = all.operators;
+  std::vector<looptap_record*> operators;
+  operators.reserve(before.size());
+  for (looptap_record& op : all.operators) operators.push_back(&op);
+  looptap::plugins::fit_operators(operators, all.spans, [](auto&, auto) {});
+  std::int64_t moved = 0;
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    moved += std::abs(before[i].begin_ns - all.operators[i].begin_ns) +
+             std::abs(before[i].duration_ns - all.operators[i].duration_ns);
+  }
+  return moved;
+}
+
+int count_partial_overlaps(const Timed& all) {
+  std::vector<looptap_record> records = all.spans;
+  records.insert(records.end(), all.operators.begin(), all.operators.end());
+  int overlaps = 0;
+  for (const looptap_record& a : records) {
+    overlaps += static_cast<int>(std::ranges::count_if(records, [&](const looptap_record& b) {
+      const std::int64_t end = a.begin_ns + a.duration_ns;
+      return a.begin_ns < b.begin_ns && b.begin_ns < end && end < b.begin_ns + b.duration_ns;
+    }));
+  }
+  return overlaps;
+}
+
+TEST_CASE("operators on a skewed clock are made to nest, and on a true one are left alone") {
+  int overlaps_before = 0;
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    Timed all;
+    grow(all, 10'000, 50'000, random);
+    CHECK(fit(all) == 0);
+
+    const auto skew = static_cast<std::int64_t>(random() % 3000) - 1500;
+    for (looptap_record& op : all.operators) op.begin_ns += skew;
+    overlaps_before += count_partial_overlaps(all);
+    fit(all);
+    CHECK(count_partial_overlaps(all) == 0);
+  }
+  CHECK(overlaps_before > 100);
+}
+
+}  // namespace

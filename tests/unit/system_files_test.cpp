@@ -1,0 +1,98 @@
+// Units and container limits, from files that the test writes. test_counters.py uses the real ones.
+#include <fstream>
+
+#include "profilers/sys_prof/cgroup.hpp"
+#include "profilers/sys_prof/proc.hpp"
+#include "support/sandbox.hpp"
+
+namespace test {
+namespace {
+
+using looptap::plugins::Counters;
+
+void put(const Sandbox& root, const std::string& name, const std::string& text) {
+  std::filesystem::create_directories((root.folder() / name).parent_path());
+  std::ofstream(root.folder() / name) << text;
+}
+
+Json by_name(const Counters& counters) {
+  Json all = Json::object();
+  for (const auto& counter : counters) {
+    const looptap::Args series(counter.series.data(), counter.series.size());
+    for (const looptap_arg& arg : series)
+      all[counter.name][arg.name] = series.number(arg.name).value_or(-1);
+  }
+  return all;
+}
+
+Json limits(const Sandbox& root) {
+  const looptap::plugins::Cgroup cgroup(root.folder());
+  Counters counters;
+  cgroup.read_cpu(counters);
+  cgroup.read_memory(counters);
+  return by_name(counters);
+}
+
+TEST_CASE("a container's limits") {
+  const Sandbox root;
+  Json expected{{"container/cpu", {{"limit_cores", 1.5}, {"throttled_seconds", 2}}},
+                {"container/memory", {{"limit_gb", 4}, {"used_gb", 1}}}};
+  SUBCASE("cgroup v2, with the limits on a parent") {
+    put(root, "proc/self/cgroup", "0::/job/task\n");
+    put(root, "sys/fs/cgroup/job/task/memory.max", "max\n");
+    put(root, "sys/fs/cgroup/job/task/cpu.max", "400000 100000\n");
+    put(root, "sys/fs/cgroup/job/cpu.max", "150000 100000\n");
+    put(root, "sys/fs/cgroup/job/cpu.stat", "nr_throttled 9\nthrottled_usec 2000000\n");
+    put(root, "sys/fs/cgroup/job/memory.max", "4294967296\n");
+    put(root, "sys/fs/cgroup/job/memory.current", "1073741824\n");
+  }
+  SUBCASE("cgroup v1, with the container's group mounted at the top") {
+    put(root, "proc/self/cgroup", "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n");
+    put(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "150000\n");
+    put(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+    put(root, "sys/fs/cgroup/cpu,cpuacct/cpu.stat", "throttled_time 2000000000\n");
+    put(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "4294967296\n");
+    put(root, "sys/fs/cgroup/memory/memory.usage_in_bytes", "1073741824\n");
+  }
+  SUBCASE("no limit") {
+    put(root, "proc/self/cgroup", "4:memory:/\n1:cpu:/\n");
+    put(root, "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+    put(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+    expected = Json::object();
+  }
+  CHECK(limits(root) == expected);
+}
+
+TEST_CASE("/proc's figures come out in the units that their names say") {
+  const Sandbox root;
+  put(root, "proc/meminfo",
+      "MemTotal: 8388608 kB\nMemFree: 1 kB\nMemAvailable: 6291456 kB\n"
+      "SwapTotal: 2097152 kB\nSwapFree: 1572864 kB\n");
+  put(root, "proc/diskstats",
+      " 8 0 sda 10 0 100 7 20 0 200 9 0 11 0\n 7 0 loop0 0 0 0 0 0 0 0 0 0 0 0\n");
+  put(root, "proc/net/dev",
+      "Inter-| Receive\n face |bytes\n  eth0:2048 1 0 0 0 0 0 0 4096 1 0 0\n");
+  put(root, "proc/stat", "cpu  100 0 100 700 100 0 0 0 0 0\n");
+  looptap::plugins::Proc proc(root.folder());
+  Counters counters;
+  proc.read_cpu(counters);
+  put(root, "proc/stat", "cpu  120 0 105 770 105 0 0 0 0 0\n");
+  proc.read_cpu(counters);
+  proc.read_memory(counters);
+  proc.read_disks(counters);
+  proc.read_network(counters);
+
+  Json got = by_name(counters);
+  CHECK(got["cpu"]["cpu_percent"] == 25);
+  CHECK(got["memory/virtual"] == Json{{"used_gb", 2}, {"available_gb", 6}});
+  CHECK(got["memory/swap"] == Json{{"used_gb", 0.5}, {"free_gb", 1.5}});
+  CHECK(got["disk/sda/read_bytes"]["read_bytes"] == 51200);
+  CHECK(got["disk/sda/write_count"]["write_count"] == 20);
+  CHECK(got["disk/sda/busy_time"]["busy_time"] == 11);
+  CHECK_FALSE(got.contains("disk/loop0/read_bytes"));
+  CHECK(got["network/eth0/kb_recv"]["kb_recv"] == 2);
+  CHECK(got["network/eth0/kb_sent"]["kb_sent"] == 4);
+}
+
+}  // namespace
+}  // namespace test
