@@ -27,7 +27,8 @@ dependencies:
   - jsonschema
   - pyyaml
   # Lint
-  - clang-tools
+  - clang-tools=22
+  - clang=22 # has the built-in headers that clang-tidy needs
   - ruff
   - mypy
   - shellcheck

@@ -32,6 +32,30 @@ bool starts_with_key(std::string_view text) {
   return end != 0 && end != text.npos && text[end] == '=';
 }
 
+/// The index of the quote that closes the one at `open`, or the size of the text.
+std::size_t closing_quote(std::string_view text, std::size_t open) {
+  std::size_t i = open + 1;
+  while (i < text.size() && text[i] != text[open])
+    i += text[open] == '"' && text[i] == '\\' ? 2 : 1;
+  return std::min(i, text.size());
+}
+
+/// `text` neither starts nor ends with a separator.
+std::size_t first_assignment_length(std::string_view text) {
+  int depth = 0;
+  for (std::size_t i = 1; i < text.size(); ++i) {
+    const char c = text[i];
+    if ((c == '"' || c == '\'') && (depth > 0 || text[i - 1] == '=')) i = closing_quote(text, i);
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
+    if (depth <= 0 && separators.find(c) != separators.npos &&
+        starts_with_key(text.substr(text.find_first_not_of(separators, i)))) {
+      return i;
+    }
+  }
+  return text.size();
+}
+
 }  // namespace
 
 std::optional<Node> parse_assignment(const std::string& assignment, const std::string& flag,
@@ -58,37 +82,14 @@ std::optional<Node> parse_assignment(const std::string& assignment, const std::s
 }
 
 std::vector<std::string> split_assignments(std::string_view text) {
-  std::vector<std::string> assignments(1);
-  int depth = 0;
-  char quote = 0;
-  for (std::size_t i = text.find_first_not_of(separators); i < text.size(); ++i) {
-    const char c = text[i];
-    std::string& current = assignments.back();
-    if (quote == '"' && c == '\\' && i + 1 < text.size()) {
-      current += text.substr(i++, 2);
-      continue;
-    }
-    if (quote != 0) {
-      if (c == quote) quote = 0;
-    } else if ((c == '"' || c == '\'') && (depth > 0 || current.ends_with('='))) {
-      quote = c;
-    } else if (c == '[' || c == '{') {
-      ++depth;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    } else if (depth <= 0 && separators.find(c) != separators.npos) {
-      const std::size_t next = text.find_first_not_of(separators, i);
-      if (next == text.npos) break;
-      if (starts_with_key(text.substr(next))) {
-        assignments.emplace_back();
-        depth = 0;
-        i = next - 1;
-        continue;
-      }
-    }
-    current += c;
+  std::vector<std::string> assignments;
+  text = text.substr(0, text.find_last_not_of(separators) + 1);
+  while (!text.empty()) {
+    text.remove_prefix(text.find_first_not_of(separators));
+    const std::size_t length = first_assignment_length(text);
+    assignments.emplace_back(text.substr(0, length));
+    text.remove_prefix(length);
   }
-  if (assignments.back().empty()) assignments.pop_back();
   return assignments;
 }
 

@@ -54,6 +54,15 @@ SourceText::SourceText(std::string bytes, const std::string& source) : line_star
     text_ += bytes[i] == '\r' ? '\n' : bytes[i];
     if (text_.back() == '\n') line_starts_.push_back(text_.size());
   }
+
+  // This spoils the key, but the parser would trip only on some later line.
+  for (int index = 0; index < std::ssize(line_starts_); ++index) {
+    const std::size_t colon = line(index).find_first_of(":#\"'");
+    if (colon != std::string::npos && line(index).substr(colon).starts_with(":\u00A0")) {
+      throw ConfigError(source + ":" + std::to_string(index + 1) + ":" + std::to_string(colon + 2) +
+                        ": " + invisible_advice);
+    }
+  }
 }
 
 std::string_view SourceText::line(int index) const {
@@ -74,6 +83,7 @@ std::string SourceText::syntax_hint(int index) const {
     if (std::string problem = indentation_problem(at); !problem.empty()) return problem;
   }
   const std::string_view text = line(index);
+  if (text.starts_with("```")) return "remove the ``` lines, which belong to Markdown";
   if (has_invisible(text)) return invisible_advice;
   if (text.find("${") != text.npos) return "inside {...} or [...], put \"${...}\" in quotes";
   if (text.find("}/") != text.npos || text.find("}.") != text.npos ||

@@ -35,7 +35,7 @@ std::string load_error(const fs::path& file, const std::exception& error) {
 
 }  // namespace
 
-fs::path library_folder() {
+const fs::path& library_folder() noexcept {
   static const fs::path folder = find_library_folder();
   return folder;
 }

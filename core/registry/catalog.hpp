@@ -35,6 +35,6 @@ class Catalog {
 };
 
 /// The `lib` folder of the installation or build tree that this code runs from.
-std::filesystem::path library_folder();
+const std::filesystem::path& library_folder() noexcept;
 
 }  // namespace looptap::registry

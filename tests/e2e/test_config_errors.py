@@ -65,6 +65,8 @@ CASES = [
     ('run_name: "a\nprofiler: {}\n', "2:13", "never closed"),
     ("profiler:\n\tsys_prof_cpu: no\n", "2:", "indented with a tab"),
     ("profiler:\n\u00a0\u00a0sys_prof_cpu: no\n", "2:1", "no-break space"),
+    ("run_name:\u00a0a\n\nprofiler:\n", "1:10", "no-break space"),
+    ("```yaml\nprofiler:\n```\n", "1:1", "belong to Markdown"),
     ("run_name: \u201cfirst\u201d\n", "1:11", "curly quotes"),
     ("run_name: caf\u00e9\n".encode("latin-1"), "1:11", "save the file as UTF-8"),
     ("variables: &a {b: *a}\n", "1:19", "contains it"),

@@ -31,4 +31,6 @@ def test_the_official_wheel(box):
     folder = ROOT / f".dev/torch-{WHEEL}"
     if not folder.exists():
         box.run(sys.executable, "-m", "pip", "install", "--target", folder, f"torch=={WHEEL}")
+    # Or the linker takes the toolkit's NCCL, which may be older than the wheel's.
+    box.env["LDFLAGS"] = f"-Wl,-rpath-link,{folder / 'nvidia/nccl/lib'}"
     check_against(box, folder / "torch", WHEEL)
