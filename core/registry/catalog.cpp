@@ -108,6 +108,7 @@ const Plugin* Catalog::find(Kind kind, const std::string& name, const config::Or
 
 std::string Catalog::explain_missing(Kind kind, const std::string& name) const {
   std::vector<std::string> names;
+  names.reserve(files_.size());
   for (const File& file : files_) names.push_back(plugin_name_of(file.path));
   const std::optional<std::string> close = formats::nearest(name, names);
   std::string message =

@@ -55,6 +55,7 @@ void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& chec
                    Diagnostics& diagnostics) {
   const Node as_written = profiler;
   std::vector<config::FlatPlugin> flat;
+  flat.reserve(config::flat_plugins.size());
   config::BlockContext context{"'profiler'", {"prof_schedule", "prof_trace_handlers"}};
   for (const std::string_view name : config::flat_plugins) {
     flat.push_back(config::take_flat_plugin(profiler, name));

@@ -19,7 +19,7 @@ at::Device choose_device(const std::string& name) {
     throw Error("'" + name + "' is no device; use auto, cpu, cuda or cuda:N");
   }
   const auto gpus = static_cast<int>(torch::cuda::device_count());
-  if (device.is_cuda() && std::max<int>(device.index(), 0) >= gpus) {
+  if (device.is_cuda() && (gpus == 0 || device.index() >= gpus)) {
     throw Error("the device '" + name + "' is not there: LibTorch sees " + std::to_string(gpus) +
                 " GPUs; use auto or cpu");
   }

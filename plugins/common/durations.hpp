@@ -14,7 +14,7 @@ class Durations {
   void add(std::int64_t ns) {
     // Buckets are at most 1/128 wide, and stand for the mean of what they hold.
     const auto bits = static_cast<std::uint64_t>(std::max<std::int64_t>(ns, 0));
-    const int dropped = std::max(0, static_cast<int>(std::bit_width(bits)) - 8);
+    const int dropped = std::max(0, 56 - std::countl_zero(bits));
     Bucket& bucket = buckets_[bits >> dropped << dropped];
     ++bucket.count;
     bucket.sum += static_cast<double>(ns);

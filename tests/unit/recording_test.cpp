@@ -13,7 +13,7 @@ using looptap::Phase;
 using looptap::Run;
 using namespace std::chrono_literals;
 
-const std::string window_each_step = "{cyclic: {warmup: 0, active: 1, repeat: 0}}";
+const char* const window_each_step = "{cyclic: {warmup: 0, active: 1, repeat: 0}}";
 
 TEST_CASE("any name, and a counter that is no number, give strict JSON") {
   const Sandbox sandbox;

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace looptap {
@@ -58,7 +59,7 @@ class LOOPTAP_API Config {
   /// The same, but `fallback` stands in for an entry that is missing or null.
   template <class T>
   T variable(std::string_view path, T fallback) const {
-    return has_variable(path) ? variable<T>(path) : fallback;
+    return has_variable(path) ? variable<T>(path) : std::move(fallback);
   }
   std::string variable(std::string_view path, const char* fallback) const {
     return variable<std::string>(path, fallback);
