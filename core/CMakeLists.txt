@@ -36,10 +36,12 @@ set_target_properties(looptap_core PROPERTIES
   OUTPUT_NAME looptap SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(LOOPTAP_WITH_TORCH)
-  file(GLOB sources CONFIGURE_DEPENDS torch/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS torch/*.cpp torch/interpose/*.cpp)
   add_library(looptap_torch STATIC ${sources})
   add_library(looptap::torch ALIAS looptap_torch)
-  target_link_libraries(looptap_torch PUBLIC looptap::core torch)
+  target_link_libraries(looptap_torch PUBLIC looptap::core torch PRIVATE ${CMAKE_DL_LIBS})
+  # at::RecordFunction has a member that only a debug build of LibTorch has.
+  target_compile_definitions(looptap_torch PRIVATE NDEBUG)
 endif()
 
 if(TARGET CLI11::CLI11)

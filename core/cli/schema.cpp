@@ -165,7 +165,7 @@ void schema(const ConfigArgs& config) {
   definitions["inherits"] = {{"description", "Files to start from, relative to this one."},
                              {"type", {"string", "array", "null"}},
                              {"items", of_type("string")}};
-  definitions["profiler"] = block({registry::enabled_option()});
+  definitions["profiler"] = block(registry::profiler_options());
   definitions["profiler"]["properties"].update(profiler_keys(plugins));
   const auto [schedules, schedule_name] = by_name(plugins, Kind::schedule);
   definitions["schedule"] = any_of({with_one_key(schedules), schedule_name, of_type("null")});

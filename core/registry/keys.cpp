@@ -8,12 +8,27 @@ using config::Node;
 using config::Option;
 using config::Type;
 
+namespace {
+
 const Option& enabled_option() {
   static const Option option{.name = "enabled",
                              .type = Type::boolean,
                              .help = "false switches this off, and keeps its settings.",
                              .fallback = Node::plain("true")};
   return option;
+}
+
+}  // namespace
+
+const std::vector<Option>& profiler_options() {
+  static const std::vector<Option> options{
+      enabled_option(),
+      {.name = "module_spans",
+       .type = Type::boolean,
+       .help = "Time each module of a watched model, forward and backward.",
+       .fallback = Node::plain("true")},
+  };
+  return options;
 }
 
 const std::vector<Option>& top_level_options() {

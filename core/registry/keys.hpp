@@ -12,7 +12,9 @@ const std::vector<config::Option>& top_level_options();
 /// The top-level keys that hold blocks or are used up before the checks.
 const std::vector<std::string>& top_level_blocks();
 
-const config::Option& enabled_option();
+/// The keys of `profiler:` that hold a value and belong to no plugin.
+const std::vector<config::Option>& profiler_options();
+
 /// A plugin's own options, then those that every plugin of its kind takes, `schedule` apart.
 std::vector<config::Option> all_options(const Plugin& plugin);
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "config/composer.hpp"
 #include "config/document.hpp"
 #include "config/inherits.hpp"
@@ -60,12 +62,14 @@ void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& chec
   for (const std::string_view name : config::flat_plugins) {
     flat.push_back(config::take_flat_plugin(profiler, name));
   }
-  const std::size_t known_keys = profiler.find("enabled") != nullptr ? 3 : 2;
+  const std::size_t known_keys = context.other_keys.size() +
+                                 std::ranges::count_if(profiler_options(), [&](const auto& option) {
+                                   return profiler.find(option.name) != nullptr;
+                                 });
   if (profiler.children.size() > known_keys) {  // only a slip is worth loading them for
     for (const auto& plugin : flat) checker.list_flat_keys(plugin, context.other_keys);
   }
-  Node resolved =
-      config::check_block(profiler, std::span(&enabled_option(), 1), context, diagnostics);
+  Node resolved = config::check_block(profiler, profiler_options(), context, diagnostics);
   if (!profiler.is_map()) return;
 
   const bool on = run_is_on && as_bool(resolved, "enabled");
@@ -81,6 +85,7 @@ void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& chec
     if (auto entry = checker.check_flat(plugin, resolved))
       plan.sources.push_back(std::move(*entry));
   }
+  plan.module_spans = on && as_bool(resolved, "module_spans");
   plan.resolved.set("profiler", std::move(resolved));
   if (!on) {
     plan.schedule.reset();

@@ -37,6 +37,7 @@ struct Plan {
   std::vector<Entry> handlers;
   std::vector<Entry> sources;  // the profiler's own callbacks
   std::vector<Entry> callbacks;
+  bool module_spans = false;
 
   config::Node resolved;  // with defaults filled in; it loads as the same plan
   std::vector<std::string> warnings;

@@ -12,7 +12,9 @@ namespace looptap::runtime {
 
 struct Hub {
   explicit Hub(const registry::Plan& plan)
-      : identity(plan, clock.start_ns()), bus(*recorder, position) {}
+      : identity(plan, clock.start_ns()),
+        bus(*recorder, position),
+        module_spans(plan.module_spans && !plan.is_idle()) {}
 
   void log_metric(std::string_view name, double value);
   void request_stop(std::string_view who, std::string_view reason);
@@ -22,6 +24,7 @@ struct Hub {
   std::shared_ptr<record::Recorder> recorder = std::make_shared<record::Recorder>();
   Position position;
   EventBus bus;
+  bool module_spans;
   std::unique_ptr<detail::Watched> watched;
   std::atomic<bool> stop_requested{false};
 };

@@ -273,6 +273,7 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       },
       [&] {
         windows_.end_step(position_, tick);
+        if (hub_.watched) hub_.watched->end_step();
         restart_gap();
       });
 }

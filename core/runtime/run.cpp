@@ -124,6 +124,8 @@ std::unique_ptr<detail::Watched>& detail::watched_by(Run& run) {
   return run.session_->hub().watched;
 }
 
+bool detail::wants_module_spans(const Run& run) { return run.session_->hub().module_spans; }
+
 std::string Run::name() const { return session_->hub().identity.info().name; }
 
 std::filesystem::path Run::folder() const { return session_->hub().identity.info().folder; }

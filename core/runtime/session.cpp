@@ -113,6 +113,7 @@ Listener& Session::add_listener(std::string name, bool is_guard) {
 void Session::close(Outcome outcome) {
   if (inert_ || std::exchange(closed_, true)) return;
   loop_.close(outcome);
+  hub_->module_spans = false;
   hub_->recorder->set_sink(nullptr);
 
   const auto deadline = std::chrono::steady_clock::now() +
@@ -124,6 +125,9 @@ void Session::close(Outcome outcome) {
   hub_->bus.drain();
   hub_->bus.mute();
 
+  if (const std::string note = hub_->watched ? hub_->watched->close() : ""; !note.empty()) {
+    registry::log(LOOPTAP_LOG_INFO, note);
+  }
   report_losses();
   hub_->bus.raise_deferred();
 }

@@ -4,6 +4,8 @@
 #include <looptap/torch/watch.hpp>
 #include <unordered_set>
 
+#include "module_spans.hpp"
+
 namespace looptap {
 namespace {
 
@@ -20,6 +22,39 @@ class WatchList final : public detail::Watched {
   void add(const std::string& name, std::function<Parameters()> list) {
     if (!name.empty()) std::erase_if(items_, [&](const Item& item) { return item.name == name; });
     items_.push_back({name, std::move(list)});
+  }
+
+  void time_modules(const Run& run, torch::nn::Module& model, const std::string& name) {
+    if (std::ranges::any_of(spans_, [&](const auto& s) { return s->tree().find(&model); })) return;
+    try {
+      spans_.push_back(std::make_shared<hooks::ModuleSpans>(run, model, name));
+    } catch (const Error& error) {
+      throw Error(error.what() + std::string("; or set profiler.module_spans: false"));
+    }
+    const auto added = spans_.back();
+    // A part that was watched before its whole would be timed twice, and a dead model for nothing.
+    std::erase_if(spans_, [&](const auto& other) {
+      const torch::nn::Module* root = other->tree().root();
+      const bool is_needless =
+          other != added && (added->tree().find(root) || !other->tree().find(root));
+      if (is_needless) other->detach();
+      return is_needless;
+    });
+    added->attach();
+  }
+
+  void end_step() override {
+    for (const auto& spans : spans_) spans->end_step();
+  }
+
+  std::string close() override {
+    std::string note;
+    for (const auto& spans : std::exchange(spans_, {})) {
+      spans->detach();
+      const std::string report = spans->report();
+      note += (note.empty() || report.empty() ? "" : "\n") + report;
+    }
+    return note;
   }
 
   void visit_parameters(looptap_tensor_fn visit, void* user) const override {
@@ -39,6 +74,7 @@ class WatchList final : public detail::Watched {
     std::function<Parameters()> list;
   };
   std::vector<Item> items_;
+  std::vector<std::shared_ptr<hooks::ModuleSpans>> spans_;
 };
 
 }  // namespace
@@ -47,6 +83,7 @@ class WatchList final : public detail::Watched {
 // hold on to tensors, and not to an object that may be gone by then.
 
 void watch(Run& run, torch::nn::Module& module, const std::string& name) {
+  if (detail::wants_module_spans(run)) WatchList::of(run).time_modules(run, module, name);
   WatchList::of(run).add(
       name, [alive = module.weak_from_this(), at_first = module.named_parameters().pairs()] {
         const std::shared_ptr<torch::nn::Module> current = alive.lock();

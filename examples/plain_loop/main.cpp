@@ -16,7 +16,10 @@ struct Net : torch::nn::Module {
   torch::nn::Linear hidden = register_module("hidden", torch::nn::Linear(1, 64));
   torch::nn::Linear output = register_module("output", torch::nn::Linear(64, 1));
 
-  torch::Tensor forward(const torch::Tensor& x) { return output(hidden(x).tanh()); }
+  torch::Tensor forward(const torch::Tensor& x) {
+    LOOPTAP_FORWARD(x);  // looptap: built-in modules are timed without it
+    return output(hidden(x).tanh());
+  }
 };
 
 void train() {
@@ -25,7 +28,7 @@ void train() {
   torch::optim::Adam optimizer(model->parameters(), 1e-2);
 
   auto run = looptap::Run::from_env();  // looptap
-  looptap::watch(run, *model);          // looptap: lets plugins reach the parameters
+  looptap::watch(run, *model);          // looptap: times each module
 
   const int steps = run.config().variable("steps", 300);
   for (int i = 0; i < steps && !run.should_stop(); ++i) {

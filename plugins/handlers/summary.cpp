@@ -27,11 +27,15 @@ std::string count_of(std::int64_t count, const char* noun) {
 
 struct Summary : looptap::TraceHandler {
   std::int64_t rows = 20;
+  std::int64_t module_rows = 15;
   std::int64_t operator_rows = 10;
 
   static void describe(looptap::Spec<Summary>& spec) {
     spec.summary("Prints a table of where step time went, when the run ends.");
     spec.option("rows", &Summary::rows, "How many spans to list, by total time.").min(0);
+    spec.option("module_rows", &Summary::module_rows,
+                "How many modules' spans to list, by total time.")
+        .min(0);
     spec.option("operator_rows", &Summary::operator_rows,
                 "How many operators to list, by self time, if any were recorded.")
         .min(0);
@@ -46,7 +50,7 @@ struct Summary : looptap::TraceHandler {
   void on_records(const looptap::Records& records) override {
     for (const looptap::Record record : records) {
       if (!record.is_span() || record.is_warmup() || record.is_clipped()) continue;
-      Table& table = record.is_operator() ? operators_ : spans_;
+      Table& table = table_for(record);
       auto row = table.find(record.name());
       if (row == table.end()) row = table.try_emplace(std::string(record.name())).first;
       row->second.durations.add(record.duration_ns());
@@ -76,11 +80,17 @@ struct Summary : looptap::TraceHandler {
         fmt::format("{} in {}, {} in all", count_of(steps_, "active step"),
                     count_of(windows_, "window"), show_time(static_cast<double>(recorded_ns_)));
     if (dropped_ > 0) text += fmt::format("; {} left out", count_of(dropped_, "dropped record"));
-    text += show("span", spans_, rows, false) + show("operator", operators_, operator_rows, true);
+    text += show("span", spans_, rows, false) + show("module", modules_, module_rows, false) +
+            show("operator", operators_, operator_rows, true);
     host().info(text + "\n");
   }
 
  private:
+  Table& table_for(const looptap::Record& record) {
+    if (record.is_operator()) return operators_;
+    return record.category() == "module" ? modules_ : spans_;
+  }
+
   std::string show(const char* heading, const Table& table, std::int64_t limit,
                    bool by_self) const {
     const auto weight = [&](const Row& row) {
@@ -114,6 +124,7 @@ struct Summary : looptap::TraceHandler {
   }
 
   Table spans_;
+  Table modules_;
   Table operators_;
   std::int64_t loop_thread_ = 0;
   std::int64_t first_ns_ = 0;

@@ -173,12 +173,12 @@ def test_summary_agrees_with_numpy_on_the_trace_and_leaves_warm_up_out(box):
 
 
 def test_summary_limits_its_rows_and_prints_names_harmlessly(box):
-    limits = {"summary": {"rows": 1, "operator_rows": 2}}
+    limits = {"summary": {"rows": 1, "module_rows": 3, "operator_rows": 2}}
     settings = ["profiler.torch_prof_enabled=true"]
     rows = summary_rows(
         box.train(profiler(handlers=[limits]), *settings, program=["plain_loop"]).stderr
     )
-    assert len(rows) == 3
+    assert len(rows) == 6
     assert sum(name.startswith(("event/", "callback/")) for name in rows) == 1
     printed = box.train(profiler(handlers=["summary"], name="\x1b[2Jx")).stderr
     assert "\\x1B[2Jx" in summary_rows(printed)

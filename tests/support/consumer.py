@@ -1,5 +1,6 @@
 """A user's CMake project that brings looptap in."""
 
+import re
 import shutil
 
 from harness import ROOT, Trace
@@ -42,6 +43,18 @@ target_link_libraries(mine PRIVATE {target})""",
     return box / "project/build/mine"
 
 
+def check_every_forward_is_interposed(box, program):
+    def forwards(path):
+        symbols = box.run("nm", "-DC", "--defined-only", path).stdout
+        found = re.findall(r" (torch::nn::[^ ]*Impl(?:<.*>)?::(?:forward|_check_input_dim).*)", symbols)
+        return {symbol for symbol in found if "::forward_helper(" not in symbol}  # a private one
+
+    library = re.search(r"libtorch_cpu.so => (.*) \(", box.run("ldd", program).stdout)[1]
+    theirs = forwards(library)
+    assert len(theirs) > 120
+    assert theirs - forwards(program) == set()
+
+
 def profile_own_loop(box, lines, *flags):
     source = (ROOT / "examples/plain_loop/main.cpp").read_text()
     program = make_project(box, lines, source, "looptap::torch", *flags)
@@ -52,3 +65,5 @@ def profile_own_loop(box, lines, *flags):
     assert trace.steps() == [0, 1, 2, 3, 4]
     assert [op["args"]["flops"] for op in trace.find("aten::addmm")] == [2 * 128 * 64] * 8
     assert trace.find("memory/torch/cpu", "C")
+    assert len(trace.find("backward/hidden (Linear)")) == 5
+    check_every_forward_is_interposed(box, program)

@@ -10,12 +10,14 @@ struct Unruly : looptap::TraceHandler {
   std::string throw_in;
   std::optional<std::string> wait_for_file;
   int sleep_ms = 0;
+  bool quiet = false;
 
   static void describe(looptap::Spec<Unruly>& spec) {
     spec.summary("Misbehaves.");
     spec.option("throw_in", &Unruly::throw_in, "The method that throws.");
     spec.option("wait_for_file", &Unruly::wait_for_file, "Hangs until this file exists.");
     spec.option("sleep_ms", &Unruly::sleep_ms, "Sleeps this long for each batch of records.");
+    spec.option("quiet", &Unruly::quiet, "Says nothing at the end.");
   }
 
   void start() override { maybe_throw("start"); }
@@ -37,6 +39,7 @@ struct Unruly : looptap::TraceHandler {
   }
   void close() override {
     maybe_throw("close");
+    if (quiet) return;
     host().info("windows=" + std::to_string(windows_) + " metrics=" + std::to_string(metrics_) +
                 " others=" + std::to_string(others_) + " dropped=" + std::to_string(dropped_));
   }

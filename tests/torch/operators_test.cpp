@@ -40,7 +40,8 @@ TEST_CASE("each torch_prof option adds its own detail and no other, to both kind
       CHECK(args.value("flops", 0) == (option == "with_flops" ? 2 * 10 * 6 * 16 : 0));
       CHECK(args.value("Call stack", "") ==
             (option == "with_stack"
-                 ? "event/fit;event/epoch;event/batch;event/train_batch;event/forward"
+                 ? "event/fit;event/epoch;event/batch;event/train_batch;event/forward;"
+                   "forward/Sequential;forward/0 (Linear)"
                  : ""));
     }
     CHECK(operator_file(sandbox).find("[memory]", "i").empty() == (option != "profile_memory"));
@@ -113,7 +114,8 @@ TEST_CASE("nothing is left installed in LibTorch after a window") {
     expected.clear();
   }
   Problem problem;
-  looptap::Run run(sandbox.tracing(schedule, {"profiler.torch_prof_profile_memory=true"}));
+  looptap::Run run(sandbox.tracing(
+      schedule, {"profiler.torch_prof_profile_memory=true", "profiler.module_spans=false"}));
   std::vector<std::int64_t> observed;
   run.on("before_forward", [&](const looptap::Event& event) {
     if (at::hasCallbacks() || c10::memoryProfilingEnabled())

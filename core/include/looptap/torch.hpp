@@ -3,5 +3,6 @@
 
 #include <looptap/looptap.hpp>        // IWYU pragma: export
 #include <looptap/torch/batches.hpp>  // IWYU pragma: export
+#include <looptap/torch/hooks.hpp>    // IWYU pragma: export
 #include <looptap/torch/trainer.hpp>  // IWYU pragma: export
 #include <looptap/torch/watch.hpp>    // IWYU pragma: export

@@ -6,6 +6,7 @@
 
 #include <looptap/run/error.hpp>
 #include <memory>
+#include <string>
 
 namespace looptap {
 class Run;
@@ -21,8 +22,13 @@ class LOOPTAP_API Watched {
  public:
   virtual ~Watched() = default;
   virtual void visit_parameters(looptap_tensor_fn visit, void* user) const = 0;
+  /// When the next step's action is known.
+  virtual void end_step() = 0;
+  /// Returns what the user should know, or "".
+  virtual std::string close() = 0;
 };
 
 LOOPTAP_API std::unique_ptr<Watched>& watched_by(Run& run);
+LOOPTAP_API bool wants_module_spans(const Run& run);
 
 }  // namespace looptap::detail

@@ -102,6 +102,7 @@ class LOOPTAP_API Run {
  private:
   friend Span detail::span_at(const Run& run, detail::SpanSite& site) noexcept;
   friend std::unique_ptr<detail::Watched>& detail::watched_by(Run& run);
+  friend bool detail::wants_module_spans(const Run& run);
   void* begin_span(std::string_view name, std::string_view category) const noexcept;
   void* begin_span(detail::SpanSite& site) const noexcept;
   Span span_at(detail::SpanSite& site) const noexcept {

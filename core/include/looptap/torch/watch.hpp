@@ -22,7 +22,7 @@ inline const bool libtorch_is_declared = declare_libtorch(LOOPTAP_LIBTORCH);
 
 // Each lets plugins reach the parameters of its argument, which must last until the run's last
 // step. `name` goes before the parameters' names; watching something else under a name that is not
-// empty replaces the first.
+// empty replaces the first. A module also gets spans for its parts, forward and backward.
 void watch(Run& run, torch::nn::Module& module, const std::string& name = {});
 void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name = {});
 void watch(Run& run, const at::Tensor& tensor, const std::string& name);

@@ -1,0 +1,122 @@
+// How a module's forward reports to the hooks. Only IndexedTensor and Tensors are for direct use.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace torch::nn {
+class Module;
+}
+
+namespace looptap {
+
+struct IndexedTensor {
+  /// Empty for a lone output. Otherwise its place among the tuples, lists and maps: "1.0".
+  std::string index;
+  at::Tensor tensor;
+};
+/// Undefined tensors and other values are left out, and the rest keep their places.
+using Tensors = std::vector<IndexedTensor>;
+
+namespace hooks {
+class Attachment;
+}
+
+namespace detail {
+
+template <class T>
+void flatten(const T& value, const std::string& index, Tensors& out) {
+  const auto part = [&](const auto& item, const std::string& place) {
+    flatten(item, index.empty() ? place : index + "." + place, out);
+  };
+  if constexpr (std::is_same_v<T, at::Tensor>) {
+    if (value.defined()) out.push_back({index, value});
+  } else if constexpr (requires { value.has_value(), *value; }) {
+    if (value.has_value()) flatten(*value, index, out);
+  } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    int place = 0;
+    std::apply([&](const auto&... items) { (part(items, std::to_string(place++)), ...); }, value);
+  } else if constexpr (requires { std::string(value.begin()->first), value.begin()->second; }) {
+    for (const auto& [key, item] : value) part(item, std::string(key));
+  } else if constexpr (requires { value.batch_sizes(), value.data(); }) {  // a PackedSequence
+    part(value.data(), "0");
+  } else if constexpr (requires { value.output, value.loss; }) {  // AdaptiveLogSoftmaxWithLoss's
+    flatten(std::tie(value.output, value.loss), index, out);
+  } else if constexpr (requires {
+                         requires std::is_class_v<typename T::value_type>;
+                         value.begin();
+                       }) {
+    int place = 0;
+    for (const typename T::value_type& item : value) part(item, std::to_string(place++));
+  }
+}
+
+/// How many sets of hooks the process has. While it is 0, a forward pays for nothing but this load.
+extern std::atomic<int> hook_count;
+
+/// One call of a module. If it is destroyed before leave(), the call has failed.
+class ObservedCall {
+ public:
+  /// A built-in forward of the module in hand is its subclass calling it, and no call of its own.
+  ObservedCall(const torch::nn::Module& module, bool is_built_in);
+  ObservedCall(const ObservedCall&) = delete;
+  ObservedCall& operator=(const ObservedCall&) = delete;
+  ~ObservedCall();
+
+  bool is_wanted() const { return !attachments_.empty(); }
+  bool needs_tensors() const;
+  void enter(const Tensors& inputs);
+  void leave(const Tensors& outputs);
+
+ private:
+  const torch::nn::Module* module_;
+  std::vector<std::shared_ptr<hooks::Attachment>> attachments_;
+  std::size_t entered_ = 0;
+};
+
+template <bool is_built_in = true, class Body, class... Args>
+decltype(auto) observe(const torch::nn::Module& module, const Body& body, const Args&... args) {
+  ObservedCall call(module, is_built_in);
+  if (!call.is_wanted()) return body();
+  Tensors tensors;
+  if (call.needs_tensors()) flatten(std::tie(args...), "", tensors);
+  call.enter(tensors);
+  tensors.clear();
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    call.leave(tensors);
+  } else {
+    decltype(auto) result = body();
+    if (call.needs_tensors()) flatten(result, "", tensors);
+    call.leave(tensors);
+    return result;
+  }
+}
+
+/// The module whose forward LOOPTAP_FORWARD is calling again on this thread.
+inline constinit thread_local const torch::nn::Module* reentering = nullptr;
+
+inline bool should_reenter(const torch::nn::Module& module) {
+  if (reentering != &module) return hook_count.load(std::memory_order_relaxed) != 0;
+  reentering = nullptr;
+  return false;
+}
+
+template <class Body, class... Args>
+decltype(auto) reenter(const torch::nn::Module& module, const Body& body, const Args&... args) {
+  const auto marked = [&]() -> decltype(auto) {
+    reentering = &module;
+    return body();
+  };
+  return observe<false>(module, marked, args...);
+}
+
+}  // namespace detail
+}  // namespace looptap

@@ -1,0 +1,45 @@
+#include "signature.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <looptap/run/error.hpp>
+#include <string>
+
+namespace looptap::hooks {
+namespace {
+
+/// The names of all the symbols of a loaded library, each ending in NUL.
+std::string_view symbol_names(void* library) {
+  const link_map* map = nullptr;
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0)
+    return {};
+  ElfW(Addr) names = 0;
+  std::size_t size = 0;
+  for (const ElfW(Dyn)* entry = map->l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_STRTAB) names = entry->d_un.d_ptr;
+    if (entry->d_tag == DT_STRSZ) size = entry->d_un.d_val;
+  }
+  if (names < map->l_addr) names += map->l_addr;        // not every loader relocates it
+  return {reinterpret_cast<const char*>(names), size};  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace
+
+// The symbol is found by the start of its mangled name, so that its parameters need not be spelt.
+// Asking the loader for the name of our own function would fail in a program that hides symbols,
+// and such a program must still be able to train.
+void* find_in_libtorch(const std::type_info& owner, std::string_view method) {
+  static void* const library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  std::string start = std::string("_Z") + owner.name();
+  start.insert(start.size() - 1, std::to_string(method.size()) + std::string(method));
+
+  const std::string_view names = symbol_names(library);
+  for (auto at = names.find(start); at != names.npos; at = names.find(start, at + 1)) {
+    if (void* definition = dlsym(library, &names[at])) return definition;
+  }
+  throw Error("libtorch_cpu.so has no " + start +
+              "; build looptap against this program's LibTorch");
+}
+
+}  // namespace looptap::hooks

@@ -1,0 +1,66 @@
+// Lets an interposer take its types from LibTorch's declaration, whichever release that is from.
+#pragma once
+
+#include <string_view>
+#include <tuple>
+#include <typeinfo>
+
+namespace looptap::hooks {
+
+template <class Pointer>
+struct Signature;
+
+template <class R, class... Args>
+struct Signature<R (*)(Args...)> {
+  using Result = R;
+  using Params = std::tuple<Args...>;
+  using Plain = R (*)(Args...);
+};
+
+/// In the Itanium C++ ABI, a member function is a plain one with `this` in front.
+template <class R, class Class, class... Args>
+struct Signature<R (Class::*)(Args...)> : Signature<R (*)(Args...)> {
+  using Plain = R (*)(Class*, Args...);
+};
+
+template <auto function>
+using ResultOf = typename Signature<decltype(function)>::Result;
+template <auto function, std::size_t index>
+using ParamOf = std::tuple_element_t<index, typename Signature<decltype(function)>::Params>;
+
+/// LibTorch's own definition of a method that has no overloads. Throws Error if there is none.
+void* find_in_libtorch(const std::type_info& owner, std::string_view method);
+
+/// The same, looked up once, for `function`, which takes its place.
+template <auto function, class Owner>
+auto original(std::string_view method) {
+  using Plain = typename Signature<decltype(function)>::Plain;
+  static const auto found = reinterpret_cast<Plain>(find_in_libtorch(typeid(Owner), method));
+  return found;
+}
+
+}  // namespace looptap::hooks
+
+// LOOPTAP_PARAMS_2(f) declares two parameters of f's types, and LOOPTAP_ARGS_2 passes them on.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define LOOPTAP_PARAM(f, i) ::looptap::hooks::ParamOf<f, i> a##i
+#define LOOPTAP_ARG(i) ::std::forward<decltype(a##i)>(a##i)
+#define LOOPTAP_PARAMS_1(f) LOOPTAP_PARAM(f, 0)
+#define LOOPTAP_PARAMS_2(f) LOOPTAP_PARAMS_1(f), LOOPTAP_PARAM(f, 1)
+#define LOOPTAP_PARAMS_3(f) LOOPTAP_PARAMS_2(f), LOOPTAP_PARAM(f, 2)
+#define LOOPTAP_PARAMS_4(f) LOOPTAP_PARAMS_3(f), LOOPTAP_PARAM(f, 3)
+#define LOOPTAP_PARAMS_5(f) LOOPTAP_PARAMS_4(f), LOOPTAP_PARAM(f, 4)
+#define LOOPTAP_PARAMS_6(f) LOOPTAP_PARAMS_5(f), LOOPTAP_PARAM(f, 5)
+#define LOOPTAP_PARAMS_7(f) LOOPTAP_PARAMS_6(f), LOOPTAP_PARAM(f, 6)
+#define LOOPTAP_PARAMS_8(f) LOOPTAP_PARAMS_7(f), LOOPTAP_PARAM(f, 7)
+#define LOOPTAP_PARAMS_9(f) LOOPTAP_PARAMS_8(f), LOOPTAP_PARAM(f, 8)
+#define LOOPTAP_ARGS_1 LOOPTAP_ARG(0)
+#define LOOPTAP_ARGS_2 LOOPTAP_ARGS_1, LOOPTAP_ARG(1)
+#define LOOPTAP_ARGS_3 LOOPTAP_ARGS_2, LOOPTAP_ARG(2)
+#define LOOPTAP_ARGS_4 LOOPTAP_ARGS_3, LOOPTAP_ARG(3)
+#define LOOPTAP_ARGS_5 LOOPTAP_ARGS_4, LOOPTAP_ARG(4)
+#define LOOPTAP_ARGS_6 LOOPTAP_ARGS_5, LOOPTAP_ARG(5)
+#define LOOPTAP_ARGS_7 LOOPTAP_ARGS_6, LOOPTAP_ARG(6)
+#define LOOPTAP_ARGS_8 LOOPTAP_ARGS_7, LOOPTAP_ARG(7)
+#define LOOPTAP_ARGS_9 LOOPTAP_ARGS_8, LOOPTAP_ARG(8)
+// NOLINTEND(bugprone-macro-parentheses)
