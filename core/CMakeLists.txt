@@ -40,8 +40,6 @@ if(LOOPTAP_WITH_TORCH)
   add_library(looptap_torch STATIC ${sources})
   add_library(looptap::torch ALIAS looptap_torch)
   target_link_libraries(looptap_torch PUBLIC looptap::core torch PRIVATE ${CMAKE_DL_LIBS})
-  # at::RecordFunction has a member that only a debug build of LibTorch has.
-  target_compile_definitions(looptap_torch PRIVATE NDEBUG)
 endif()
 
 if(TARGET CLI11::CLI11)

@@ -74,8 +74,7 @@ std::vector<std::shared_ptr<Attachment>> Attachment::wanting(const torch::nn::Mo
     const ModuleNode* node = attachment->is_listening() ? attachment->tree_.find(module) : nullptr;
     if (node == nullptr) continue;
     const Stack* stack = is_built_in ? attachment->find_stack() : nullptr;
-    if (stack == nullptr || stack->empty() || stack->back().node != node)
-      found.push_back(attachment);
+    if (stack == nullptr || stack->back().node != node) found.push_back(attachment);
   }
   return found;
 }
@@ -83,7 +82,7 @@ std::vector<std::shared_ptr<Attachment>> Attachment::wanting(const torch::nn::Mo
 Attachment::Stack* Attachment::find_stack() {
   const std::scoped_lock lock(mutex_);
   const auto found = stacks_.find(std::this_thread::get_id());
-  return found != stacks_.end() ? &found->second : nullptr;
+  return found != stacks_.end() && !found->second.empty() ? &found->second : nullptr;
 }
 
 Attachment::Stack& Attachment::make_stack() {
@@ -92,15 +91,16 @@ Attachment::Stack& Attachment::make_stack() {
 }
 
 void Attachment::release_if_empty(const Stack& stack) {
+  constexpr std::size_t threads_to_remember = 64;
   if (!stack.empty()) return;
   const std::scoped_lock lock(mutex_);
-  stacks_.erase(std::this_thread::get_id());
+  if (stacks_.size() > threads_to_remember) stacks_.erase(std::this_thread::get_id());
 }
 
 void Attachment::push(Stack& stack, const ModuleNode& node, const Tensors& inputs,
                       bool is_inferred) {
-  stack.push_back({&node, needs_tensors() ? inputs : Tensors(), is_inferred});
-  on_enter(stack.back());
+  stack.push_back({&node, needs_inputs() ? inputs : Tensors(), is_inferred});
+  on_enter(stack.back(), stack.size() > 1 ? &stack[stack.size() - 2] : nullptr);
 }
 
 void Attachment::infer_sequentials(Stack& stack, const ModuleNode& node, const Tensors& inputs) {
@@ -134,22 +134,23 @@ void Attachment::leave(const Tensors& outputs) {
   std::vector<Frame> finished;
   // The last child of a Sequential ends the Sequential's call too.
   for (bool more = true; more;) {
-    Frame& frame = finished.emplace_back(std::move(stack.back()));
+    const ModuleNode* node = stack.back().node;
+    node->has_fired.store(true, std::memory_order_relaxed);
+    on_leave(stack.back(), outputs);
+    if (node->is_chosen && needs_inputs()) finished.push_back(std::move(stack.back()));
     stack.pop_back();
-    frame.node->has_fired = true;
-    on_leave(frame);
     if (stack.empty()) break;
     Frame& caller = stack.back();
     const auto& children = caller.node->sequence;
     const auto child = std::find(children.begin() + static_cast<std::ptrdiff_t>(caller.next_child),
-                                 children.end(), frame.node);
+                                 children.end(), node);
     if (child != children.end()) caller.next_child = child - children.begin() + 1;
     more = caller.is_inferred && caller.next_child == children.size();
   }
   release_if_empty(stack);
   // Only now, since a hook may throw or call modules itself.
   for (const Frame& frame : finished) {
-    if (frame.node->is_chosen) on_call({frame.node->path, frame.node->type, frame.inputs, outputs});
+    on_call({frame.node->path, frame.node->type, frame.inputs, outputs});
   }
 }
 

@@ -10,6 +10,8 @@
 
 namespace looptap::hooks {
 
+struct TimedCall;
+
 struct Frame {
   const ModuleNode* node = nullptr;
   Tensors inputs{};
@@ -18,7 +20,7 @@ struct Frame {
 
   // For ModuleSpans.
   Span span{};
-  std::uint64_t first_autograd_node = 0;
+  std::shared_ptr<const TimedCall> timed{};
 };
 
 class Attachment : public std::enable_shared_from_this<Attachment> {
@@ -35,7 +37,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   static std::vector<std::shared_ptr<Attachment>> wanting(const torch::nn::Module* module,
                                                           bool is_built_in);
 
-  virtual bool needs_tensors() const { return false; }
+  virtual bool needs_inputs() const { return false; }
   void enter(const torch::nn::Module* module, const Tensors& inputs);
   void leave(const Tensors& outputs);
   /// In place of leave(), when the call has thrown.
@@ -50,14 +52,14 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
 
  protected:
   virtual bool is_listening() const { return true; }
-  virtual void on_enter(Frame& /*frame*/) {}
-  /// Called for every module; on_call only for those that the filter chose.
-  virtual void on_leave(Frame& /*frame*/) {}
+  virtual void on_enter(Frame& /*frame*/, const Frame* /*caller*/) {}
+  virtual void on_leave(Frame& /*frame*/, const Tensors& /*outputs*/) {}
+  /// If it needs inputs, for the modules that the filter chose.
   virtual void on_call(const ModuleCall& /*call*/) {}
 
  private:
   using Stack = std::vector<Frame>;
-  /// The calling thread's, which only that thread touches.
+  /// The calling thread's, which only that thread touches. Null while it is empty.
   Stack* find_stack();
   Stack& make_stack();
   void release_if_empty(const Stack& stack);

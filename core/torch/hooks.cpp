@@ -14,7 +14,7 @@ class UserHooks final : public Attachment {
   UserHooks(torch::nn::Module& model, ForwardHook hook, const ModuleFilter& filter)
       : Attachment(model, filter), hook_(std::move(hook)) {}
 
-  bool needs_tensors() const override { return true; }
+  bool needs_inputs() const override { return true; }
 
  private:
   void on_call(const ModuleCall& call) override { hook_(call); }
@@ -56,7 +56,8 @@ std::vector<std::string> HookHandle::never_fired() const {
 at::Tensor tap(const std::string& name, at::Tensor tensor) {
   if (detail::hook_count.load(std::memory_order_relaxed) == 0) return tensor;
   auto attachments = Attachment::all();
-  std::erase_if(attachments, [](const auto& each) { return !each->needs_tensors(); });
+  std::erase_if(attachments,
+                [](const auto& each) { return !dynamic_cast<UserHooks*>(each.get()); });
   // Inside one model, it is no business of the others' hooks.
   const bool is_inside = std::ranges::any_of(attachments, &Attachment::is_in_a_call);
   for (const auto& attachment : attachments) {
@@ -74,8 +75,8 @@ ObservedCall::~ObservedCall() {
   while (entered_ > 0) attachments_[--entered_]->fail();
 }
 
-bool ObservedCall::needs_tensors() const {
-  return std::ranges::any_of(attachments_, &Attachment::needs_tensors);
+bool ObservedCall::needs_inputs() const {
+  return std::ranges::any_of(attachments_, &Attachment::needs_inputs);
 }
 
 void ObservedCall::enter(const Tensors& inputs) {

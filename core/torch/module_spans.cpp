@@ -1,107 +1,135 @@
+// Backward spans hang on two hooks for each call. A RecordFunction callback would be simpler, but
+// makes LibTorch rebuild its callback tables at every node, which costs several times as much.
 #include "module_spans.hpp"
 
 #include <ATen/SequenceNumber.h>
-#include <ATen/record_function.h>
 #include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
 
 namespace looptap::hooks {
+namespace {
 
-/// LibTorch's callback before each autograd node. It is installed only while there is a use for it.
-class ModuleSpans::BackwardWatcher {
+namespace autograd = torch::autograd;
+
+struct CallHook {
+  std::weak_ptr<ModuleSpans> spans;
+  std::shared_ptr<const TimedCall> call;
+};
+
+struct BeginsSpan final : autograd::FunctionPreHook, CallHook {
+  explicit BeginsSpan(CallHook hook) : CallHook(std::move(hook)) {}
+  autograd::variable_list operator()(const autograd::variable_list& gradients) override {
+    if (const auto alive = spans.lock()) alive->begin_backward(call);
+    return gradients;
+  }
+};
+
+struct EndsSpan final : autograd::FunctionPostHook, CallHook {
+  explicit EndsSpan(CallHook hook) : CallHook(std::move(hook)) {}
+  autograd::variable_list operator()(const autograd::variable_list& results,
+                                     const autograd::variable_list& /*gradients*/) override {
+    if (const auto alive = spans.lock()) alive->end_backward(*call);
+    return results;
+  }
+};
+
+/// The autograd nodes that one call made.
+class OwnNodes {
  public:
-  static void acquire() {
-    const std::scoped_lock lock(mutex);
-    if (users++ > 0) return;
-    handle = at::addGlobalCallback(
-        at::RecordFunctionCallback(before_node).scopes({at::RecordScope::BACKWARD_FUNCTION}));
+  explicit OwnNodes(std::uint64_t first)
+      : first_(first), seen_(at::sequence_number::peek() - first) {}
+
+  /// False if it is not one of them, or has been added.
+  bool add(autograd::Node* node) {
+    const std::uint64_t place = node != nullptr ? node->sequence_nr() - first_ : seen_.size();
+    if (place >= seen_.size() || seen_[place]) return false;
+    seen_[place] = true;
+    found_.push_back(node);
+    return true;
   }
 
-  static void release() {
-    const std::scoped_lock lock(mutex);
-    if (--users == 0) at::removeCallback(handle);
+  /// Of all that those added lead to, the one that runs last; or null.
+  autograd::Node* find_last_to_run() {
+    for (std::size_t i = 0; i < found_.size(); ++i) {  // it grows meanwhile
+      for (const autograd::Edge& edge : found_[i]->next_edges()) add(edge.function.get());
+    }
+    const auto last =
+        std::ranges::min_element(found_, {}, [](auto* node) { return node->sequence_nr(); });
+    return last != found_.end() ? *last : nullptr;
   }
 
  private:
-  static std::unique_ptr<at::ObserverContext> before_node(const at::RecordFunction& node) {
-    if (node.seqNr() < 0) return nullptr;  // AccumulateGrad, which stays in the span before it
-    for (const auto& attachment : Attachment::all()) {
-      const auto spans = std::dynamic_pointer_cast<ModuleSpans>(attachment);
-      if (!spans || !spans->on_autograd_node(node.forwardThreadId(), node.seqNr())) continue;
-      try {
-        torch::autograd::Engine::get_default_engine().queue_callback([weak = std::weak_ptr(spans)] {
-          if (const auto alive = weak.lock()) alive->end_backward();
-        });
-      } catch (const c10::Error&) {  // the node was called by hand, outside any backward pass
-        spans->end_backward();
-      }
-    }
-    return nullptr;
-  }
-
-  static inline std::mutex mutex;
-  static inline int users = 0;
-  static inline at::CallbackHandle handle = 0;
+  std::uint64_t first_;
+  std::vector<bool> seen_;
+  std::vector<autograd::Node*> found_;
 };
+
+}  // namespace
 
 ModuleSpans::ModuleSpans(const Run& run, torch::nn::Module& model, const std::string& model_name)
     : Attachment(model, {}), run_(run) {
   for (const ModuleNode& node : tree().nodes()) {
     const std::string path =
         model_name + (model_name.empty() || node.path.empty() ? "" : ".") + node.path;
-    const std::string label = path.empty() ? node.type : path + " (" + node.type + ")";
-    names_.push_back({label, "forward/" + label, "backward/" + label});
+    names_.emplace_back(path.empty() ? node.type : path + " (" + node.type + ")");
   }
 }
 
-ModuleSpans::~ModuleSpans() {
-  if (is_watching_backward_) BackwardWatcher::release();
-}
-
-void ModuleSpans::on_enter(Frame& frame) {
-  frame.first_autograd_node = at::sequence_number::peek();
+void ModuleSpans::on_enter(Frame& frame, const Frame* caller) {
+  frame.timed = std::make_shared<const TimedCall>(TimedCall{
+      frame.node, caller != nullptr ? caller->timed : nullptr, at::sequence_number::peek()});
   if (frame.is_inferred && !frame.node->is_observable()) return;  // the span might never end
-  frame.span = run_.span(names_[frame.node->index].forward, "module");
+  frame.span = detail::span_at(run_, names_[frame.node->index].forward_site);
 }
 
-void ModuleSpans::on_leave(Frame& frame) {
-  constexpr std::size_t max_calls = 1 << 20;  // in case the step never ends
+void ModuleSpans::on_leave(Frame& frame, const Tensors& outputs) {
   frame.span.end();
-  const Call call{frame.first_autograd_node, at::sequence_number::peek(), frame.node};
-  if (call.first == call.end) return;
-  const std::scoped_lock lock(mutex_);
-  if (++call_count_ <= max_calls) calls_[at::RecordFunction::currentThreadId()].push_back(call);
-  if (!std::exchange(is_watching_backward_, true)) BackwardWatcher::acquire();
+  if (at::sequence_number::peek() == frame.timed->first_autograd_node) return;
+  const CallHook hook{weak_self(), frame.timed};
+  OwnNodes nodes(frame.timed->first_autograd_node);
+  for (const IndexedTensor& output : outputs) {
+    autograd::Node* node = output.tensor.grad_fn().get();
+    if (nodes.add(node)) node->add_pre_hook(std::make_unique<BeginsSpan>(hook));
+  }
+  if (autograd::Node* last = nodes.find_last_to_run()) {
+    last->add_post_hook(std::make_unique<EndsSpan>(hook));
+  }
 }
 
-bool ModuleSpans::on_autograd_node(std::uint64_t forward_thread, std::uint64_t number) {
-  const std::scoped_lock lock(mutex_);
-  const auto holds_node = [&](const Call& call) {
-    return call.first <= number && number < call.end;
-  };
+void ModuleSpans::open_with_callers(std::vector<OpenCall>& open,
+                                    const std::shared_ptr<const TimedCall>& call) {
+  if (call == nullptr || std::ranges::find(open, call, &OpenCall::call) != open.end()) {
+    // Those inside it are over, though the node that would have said so did not run.
+    while (!open.empty() && open.back().call != call) open.pop_back();
+    return;
+  }
+  open_with_callers(open, call->caller);
+  open.push_back({call, detail::span_at(run_, names_[call->node->index].backward_site)});
+}
+
+void ModuleSpans::begin_backward(const std::shared_ptr<const TimedCall>& call) {
+  std::unique_lock lock(mutex_);
+  const bool is_first = open_.empty();
   std::vector<OpenCall>& open = open_[std::this_thread::get_id()];
-  while (!open.empty() && !holds_node(open.back().call)) open.pop_back();
-  const bool was_idle = open.empty();
-
-  // The calls around the node end after it, innermost first, up to the one that is open already.
-  const std::vector<Call>& calls = calls_[forward_thread];
-  std::vector<Call> entered;
-  for (auto call = std::ranges::upper_bound(calls, number, {}, &Call::end); call != calls.end();
-       ++call) {
-    if (!holds_node(*call)) continue;
-    if (!was_idle && call->node == open.back().call.node && call->end == open.back().call.end)
-      break;
-    entered.push_back(*call);
-    if (call->node->parent == nullptr) break;
-  }
-  for (auto call = entered.rbegin(); call != entered.rend(); ++call) {
-    open.push_back({*call, run_.span(names_[call->node->index].backward, "module")});
-  }
-  return was_idle && !open.empty();
+  if (std::ranges::find(open, call, &OpenCall::call) == open.end()) open_with_callers(open, call);
+  lock.unlock();
+  if (!is_first) return;
+  autograd::Engine::get_default_engine().queue_callback([weak = weak_self()] {
+    if (const auto alive = weak.lock()) alive->end_all_backward();
+  });
 }
 
-void ModuleSpans::end_backward() {
+void ModuleSpans::end_backward(const TimedCall& call) {
+  const std::scoped_lock lock(mutex_);
+  const auto mine = open_.find(std::this_thread::get_id());
+  if (mine == open_.end()) return;
+  const auto is_it = [&](const OpenCall& each) { return each.call.get() == &call; };
+  while (std::ranges::any_of(mine->second, is_it)) mine->second.pop_back();
+}
+
+void ModuleSpans::end_all_backward() {
   const std::scoped_lock lock(mutex_);
   for (auto& [thread, open] : open_) {
     while (!open.empty()) open.pop_back();
@@ -111,12 +139,7 @@ void ModuleSpans::end_backward() {
 
 void ModuleSpans::end_step() {
   drop_inferred_calls();
-  end_backward();  // a backward pass that threw has not done so
-  const std::scoped_lock lock(mutex_);
-  calls_.clear();
-  call_count_ = 0;
-  if (!run_.is_recording() && std::exchange(is_watching_backward_, false))
-    BackwardWatcher::release();
+  end_all_backward();  // a backward pass that threw has not done so
 }
 
 std::string ModuleSpans::report() const {

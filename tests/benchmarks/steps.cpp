@@ -1,5 +1,6 @@
 // What looptap adds to a step of a small MLP: 784-128-10, batch 64, SGD, one thread.
 #include <dlfcn.h>
+#include <malloc.h>
 #include <torch/nn/functional/loss.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -15,7 +16,7 @@ namespace {
 
 namespace nn = torch::nn;
 
-constexpr int steps_per_round = 10;
+constexpr int steps_per_round = 20;
 
 /// LibTorch's own definition, which a program without looptap would call.
 template <class Function>
@@ -51,6 +52,14 @@ struct Mlp {
   }
 };
 
+/// The first steps of a round pay for whatever ran before them, and are left out.
+double time_warm(const std::function<void()>& step) {
+  for (int i = 0; i < 5; ++i) step();
+  const double start = bench::thread_ns();
+  for (int i = 0; i < steps_per_round; ++i) step();
+  return bench::thread_ns() - start;
+}
+
 void compare_around_kineto(Mlp& mlp, const std::filesystem::path& folder) {
   const auto median_step = [&] {
     std::vector<double> times(500);
@@ -62,7 +71,7 @@ void compare_around_kineto(Mlp& mlp, const std::filesystem::path& folder) {
   const double second = median_step();
   {
     looptap::Run run(
-        looptap::Config::parse("profiler: {prof_trace_handlers: [], torch_prof_profile_memory: on, "
+        looptap::Config::parse("profiler: {prof_trace_handlers: [], torch_prof_record_shapes: on, "
                                "torch_prof_num_traces_to_keep: 0}",
                                {.set = {"output_dir=" + folder.string()}}));
     for (int i = 0; i < 5; ++i) {
@@ -76,31 +85,28 @@ void compare_around_kineto(Mlp& mlp, const std::filesystem::path& folder) {
 
 void compare(const std::filesystem::path& folder) {
   torch::set_num_threads(1);
+  // Or whether glibc returns the gradients' memory at each step depends on the heap's layout.
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
   Mlp mlp;  // one for all cases, since where its weights lie in memory matters more than hooks do
-  const auto repeat = [&](at::Tensor (Mlp::*forward)()) {
-    return [&mlp, forward] {
-      for (int i = 0; i < steps_per_round; ++i) mlp.update((mlp.*forward)());
-    };
-  };
+  const auto direct = [&] { return time_warm([&] { mlp.update(mlp.forward_unhooked()); }); };
+  const auto linked = [&] { return time_warm([&] { mlp.update(mlp.forward()); }); };
   // A run for each round, so that no hook is attached during the other cases.
   const looptap::Config config = bench::recording_config("always", folder);
-  const auto with_module_spans = [&] {
+  const auto recording = [&](bool watched) {
     looptap::Run run(config);
-    looptap::watch(run, *mlp.model);
-    run.step().end();
-    const double start = bench::thread_ns();
-    for (int i = 0; i < steps_per_round; ++i) {
+    if (watched) looptap::watch(run, *mlp.model);
+    return time_warm([&] {
       const auto step = run.step();
       mlp.update(mlp.forward());
-    }
-    return bench::thread_ns() - start;
+    });
   };
-  bench::compare(
-      {{"MLP step, calling LibTorch directly", 0, bench::timed(repeat(&Mlp::forward_unhooked))},
-       {"the same again, to show the noise", 0, bench::timed(repeat(&Mlp::forward_unhooked))},
-       {"hooks linked but off", 1.005, bench::timed(repeat(&Mlp::forward))},
-       {"recording, with module spans", 1.03, with_module_spans}},
-      steps_per_round);
+  bench::compare({{"MLP step, calling LibTorch directly", 0, direct},
+                  {"the same again, to show the noise", 0, direct},
+                  {"hooks linked but off", 1.005, linked},
+                  {"recording", 0, [&] { return recording(false); }},
+                  {"recording, with module spans", 1.03, [&] { return recording(true); }}},
+                 steps_per_round);
   compare_around_kineto(mlp, folder);
 }
 

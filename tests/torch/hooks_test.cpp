@@ -224,7 +224,6 @@ TEST_CASE("module spans hold each module's own operators, forward and backward")
     const auto step = run.step();
     looptap::backward(run, model->forward(torch::randn({2, 4})).exp().sum());
   }
-  CHECK_FALSE(at::hasCallbacks());
   run.close();
 
   const Trace trace = sandbox.merged();

@@ -114,8 +114,7 @@ TEST_CASE("nothing is left installed in LibTorch after a window") {
     expected.clear();
   }
   Problem problem;
-  looptap::Run run(sandbox.tracing(
-      schedule, {"profiler.torch_prof_profile_memory=true", "profiler.module_spans=false"}));
+  looptap::Run run(sandbox.tracing(schedule, {"profiler.torch_prof_profile_memory=true"}));
   std::vector<std::int64_t> observed;
   run.on("before_forward", [&](const looptap::Event& event) {
     if (at::hasCallbacks() || c10::memoryProfilingEnabled())

@@ -71,7 +71,7 @@ class ObservedCall {
   ~ObservedCall();
 
   bool is_wanted() const { return !attachments_.empty(); }
-  bool needs_tensors() const;
+  bool needs_inputs() const;
   void enter(const Tensors& inputs);
   void leave(const Tensors& outputs);
 
@@ -86,7 +86,7 @@ decltype(auto) observe(const torch::nn::Module& module, const Body& body, const 
   ObservedCall call(module, is_built_in);
   if (!call.is_wanted()) return body();
   Tensors tensors;
-  if (call.needs_tensors()) flatten(std::tie(args...), "", tensors);
+  if (call.needs_inputs()) flatten(std::tie(args...), "", tensors);
   call.enter(tensors);
   tensors.clear();
   if constexpr (std::is_void_v<decltype(body())>) {
@@ -94,7 +94,7 @@ decltype(auto) observe(const torch::nn::Module& module, const Body& body, const 
     call.leave(tensors);
   } else {
     decltype(auto) result = body();
-    if (call.needs_tensors()) flatten(result, "", tensors);
+    flatten(result, "", tensors);
     call.leave(tensors);
     return result;
   }
