@@ -13,13 +13,16 @@ extern const bool use_cycle_counter;
 
 Tick steady_ticks() noexcept;
 
-inline Tick now() noexcept {
+/// Only if use_cycle_counter.
+inline Tick cycles() noexcept {
 #ifdef __x86_64__
-  if (use_cycle_counter) [[likely]]
-    return __builtin_ia32_rdtsc();
+  return __builtin_ia32_rdtsc();
+#else
+  return 0;
 #endif
-  return steady_ticks();
 }
+
+inline Tick now() noexcept { return use_cycle_counter ? cycles() : steady_ticks(); }
 
 /// A straight line from ticks to Unix time.
 struct TickMap {

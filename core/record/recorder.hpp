@@ -46,11 +46,19 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   ThreadBuffer& buffer() noexcept {
     return current.recorder == id_ ? *current.buffer : find_buffer();
   }
-  static void end(OpenSpan& span) noexcept {
-    if (span.owner == current.buffer) [[likely]] {
-      span.owner->end(span);
+  /// Null where that would take a call; then use buffer().begin().
+  [[gnu::always_inline]] OpenSpan* begin_quickly(const Label* label) const noexcept {
+    if (current.recorder != id_ || !use_cycle_counter || !current.buffer->has_free_slot()) {
+      return nullptr;
+    }
+    return current.buffer->begin_in_free_slot(label, all_actions, cycles());
+  }
+  [[gnu::always_inline]] static void end(OpenSpan& span) noexcept {
+    if (span.owner == current.buffer && use_cycle_counter && span.owner->can_end_quickly(span))
+        [[likely]] {
+      span.owner->end_quickly(span, cycles());
     } else {
-      end(span, 0, {});
+      end_slowly(span);
     }
   }
   static void end(OpenSpan& span, std::uint8_t flags, std::span<const looptap_arg> args,
@@ -75,6 +83,7 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   };
   class ThreadBuffers;
 
+  [[gnu::noinline]] static void end_slowly(OpenSpan& span) noexcept { end(span, 0, {}); }
   ThreadBuffer& find_buffer() noexcept;
   ThreadBuffer& adopt_thread();
   void retire(ThreadBuffer& buffer);

@@ -45,7 +45,8 @@ void ThreadBuffer::write_span(Raw raw, std::span<const looptap_arg> args) noexce
 void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
                               std::span<const looptap_arg> args) noexcept {
   const bool nested = (span.notes & OpenSpan::detached) == 0 && make_innermost(span);
-  Raw raw = finished(span, tick);
+  Raw raw{};
+  fill(raw, span, tick);
   raw.tag.flags |= flags | (nested ? 0 : LOOPTAP_RECORD_OVERLAPPING);
   write_span(raw, args);
   unlink(span);

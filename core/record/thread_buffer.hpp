@@ -53,8 +53,14 @@ class ThreadBuffer {
 
   /// Null if too many spans are open.
   OpenSpan* begin(const Label* label, std::uint8_t actions = all_actions) noexcept {
-    if (free_ == nullptr && !reclaim_slots()) [[unlikely]]
-      return nullptr;
+    return has_free_slot() || reclaim_slots() ? begin_in_free_slot(label, actions, now()) : nullptr;
+  }
+
+  // The usual case of each end of a span. They call nothing, so their callers save no registers.
+
+  bool has_free_slot() const noexcept { return free_ != nullptr; }
+  [[gnu::always_inline]] OpenSpan* begin_in_free_slot(const Label* label, std::uint8_t actions,
+                                                      Tick tick) noexcept {
     OpenSpan* span = free_;
     free_ = span->link;
     const auto depth = static_cast<std::uint8_t>(top_->tag.load(relaxed).depth + 1);
@@ -64,21 +70,19 @@ class ThreadBuffer {
     span->label.store(label, std::memory_order_release);
     span->batch.store(batch_.load(relaxed), std::memory_order_release);
     span->tag.store({LOOPTAP_SPAN_RECORD, 0, actions, depth}, std::memory_order_release);
-    span->begin.store(now(), std::memory_order_release);
+    span->begin.store(tick, std::memory_order_release);
     return span;
   }
 
-  void end(OpenSpan& span) noexcept {
-    const Tick tick = now();
-    if (&span != top_ || span.notes != 0 || next_ == limit_) [[unlikely]] {
-      end_slowly(span, tick, 0, {});
-      return;
-    }
-    const Raw raw = finished(span, tick);
-    *next_ = raw;
-    published_.store(++next_, std::memory_order_release);
+  bool can_end_quickly(const OpenSpan& span) const noexcept {
+    return &span == top_ && span.notes == 0 && next_ != limit_;
+  }
+  [[gnu::always_inline]] void end_quickly(OpenSpan& span, Tick tick) noexcept {
+    Raw* const raw = next_++;
+    fill(*raw, span, tick);
+    published_.store(raw + 1, std::memory_order_release);
     top_ = span.link;
-    top_->children += tick - raw.begin;
+    top_->children += tick - raw->begin;
     release(span);
   }
 
@@ -102,13 +106,13 @@ class ThreadBuffer {
   friend class Recorder;
   static constexpr std::memory_order relaxed = std::memory_order_relaxed;
 
-  static Raw finished(const OpenSpan& span, Tick end) noexcept {
-    return {span.begin.load(relaxed),
-            end,
-            span.children,
-            span.label.load(relaxed),
-            span.batch.load(relaxed),
-            span.tag.load(relaxed)};
+  [[gnu::always_inline]] static void fill(Raw& raw, const OpenSpan& span, Tick end) noexcept {
+    raw.begin = span.begin.load(relaxed);
+    raw.end = end;
+    raw.children = span.children;
+    raw.label = span.label.load(relaxed);
+    raw.batch = span.batch.load(relaxed);
+    raw.tag = span.tag.load(relaxed);
   }
   void release(OpenSpan& span) noexcept {
     span.begin.store(0, std::memory_order_release);

@@ -137,6 +137,11 @@ std::optional<Entry> EntryChecker::check_flat(const config::FlatPlugin& flat, No
       Node values = config::check_block(body, plugin->options,
                                         {"'profiler'", {prefix + "enabled"}, prefix}, diagnostics_);
       warn_of_idle_options(flat, *plugin, values, diagnostics_);
+    } else {
+      diagnostics_.warning(
+          body.origin,
+          fmt::format("the {}* keys have no effect, since this looptap has no working {}.so",
+                      prefix, body.key));
     }
   }
   std::optional<Entry> entry = check_entry(body, Kind::callback, prefix);

@@ -18,6 +18,11 @@ Config load_named_file(const std::filesystem::path& file, const ConfigOptions& o
   return Config::load(file, options);
 }
 
+[[gnu::noinline]] void* begin_slowly(record::Recorder& recorder, detail::SpanSite& site) noexcept {
+  if (site.label == nullptr) site.label = record::intern(site.name, site.category);
+  return recorder.buffer().begin(static_cast<const record::Label*>(site.label.load()));
+}
+
 }  // namespace
 
 Run::Run() : Run(Config()) {}
@@ -67,12 +72,12 @@ void Run::on(std::string_view event, std::function<void(const Event&)> handler,
 void Run::close() { session_->close(runtime::Outcome::finished); }
 
 void* Run::begin_span(detail::SpanSite& site) const noexcept {
-  const void* label = site.label.load(std::memory_order_acquire);
-  if (label == nullptr) [[unlikely]] {
-    label = record::intern(site.name, site.category);
-    site.label.store(label, std::memory_order_release);
+  const auto* label = static_cast<const record::Label*>(site.label.load(std::memory_order_acquire));
+  if (label != nullptr) [[likely]] {
+    if (record::OpenSpan* span = recorder_->begin_quickly(label)) [[likely]]
+      return span;
   }
-  return recorder_->buffer().begin(static_cast<const record::Label*>(label));
+  return begin_slowly(*recorder_, site);
 }
 
 void* Run::begin_span(std::string_view name, std::string_view category) const noexcept {

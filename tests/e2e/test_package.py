@@ -89,5 +89,6 @@ def test_the_core_builds_alone_with_the_systems_compiler(box):
     flags += [f"-DCMAKE_CXX_COMPILER={compiler}"]
     box.run("cmake", "-S", copy_checkout(box), "-B", "b", *flags)
     box.run("cmake", "--build", "b", "--target", "scripted_loop")
-    box.train("profiler: {torch_prof_with_flops: false}", program=[box / "b/bin/scripted_loop"])
+    result = box.train("torch_prof_with_flops: false", program=[box / "b/bin/scripted_loop"])
+    assert "no working torch_prof.so" in result.stderr
     assert box.merged().steps() == [0, 1, 2, 3, 4]

@@ -51,6 +51,8 @@ void flatten(const T& value, const std::string& index, Tensors& out) {
     flatten(std::tie(value.output, value.loss), index, out);
   } else if constexpr (requires {
                          requires std::is_class_v<typename T::value_type>;
+                         requires !std::is_same_v<typename T::value_type, T>;  // as in a JSON value
+
                          value.begin();
                        }) {
     int place = 0;
