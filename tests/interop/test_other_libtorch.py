@@ -1,4 +1,4 @@
-"""A user's project builds looptap against their own LibTorch, with the system's compiler."""
+"""A user's project builds looptap with their own LibTorch and their own compiler."""
 
 import re
 import shutil
@@ -34,3 +34,8 @@ def test_the_official_wheel(box):
     # Or the linker takes the toolkit's NCCL, which may be older than the wheel's.
     box.env["LDFLAGS"] = f"-Wl,-rpath-link,{folder / 'nvidia/nccl/lib'}"
     check_against(box, folder / "torch", WHEEL)
+
+
+def test_built_with_clang(box):
+    compiler = f"-DCMAKE_CXX_COMPILER={ROOT / '.dev/env/bin/clang'};--driver-mode=g++"
+    profile_own_loop(box, fetch_content(box), compiler)

@@ -46,7 +46,9 @@ target_link_libraries(mine PRIVATE {target})""",
 def check_every_forward_is_interposed(box, program):
     def forwards(path):
         symbols = box.run("nm", "-DC", "--defined-only", path).stdout
-        found = re.findall(r" (torch::nn::[^ ]*Impl(?:<.*>)?::(?:forward|_check_input_dim).*)", symbols)
+        found = re.findall(
+            r" (torch::nn::[^ ]*Impl(?:<.*>)?::(?:forward|_check_input_dim).*)", symbols
+        )
         return {symbol for symbol in found if "::forward_helper(" not in symbol}  # a private one
 
     library = re.search(r"libtorch_cpu.so => (.*) \(", box.run("ldd", program).stdout)[1]
