@@ -18,10 +18,10 @@ at::Device choose_device(const std::string& name) {
   } catch (const c10::Error&) {
     throw Error("'" + name + "' is no device; use auto, cpu, cuda or cuda:N");
   }
-  const auto gpus = static_cast<int>(torch::cuda::device_count());
+  const auto gpus = static_cast<at::DeviceIndex>(torch::cuda::device_count());
   if (device.is_cuda() && (gpus == 0 || device.index() >= gpus)) {
-    throw Error("the device '" + name + "' is not there: LibTorch sees " + std::to_string(gpus) +
-                " GPUs; use auto or cpu");
+    throw Error("the device '" + name + "' is not there: LibTorch sees " +
+                std::to_string(torch::cuda::device_count()) + " GPUs; use auto or cpu");
   }
   return device;
 }

@@ -60,15 +60,16 @@ double time_warm(const std::function<void()>& step) {
   return bench::thread_ns() - start;
 }
 
+/// Before and after cannot be interleaved, so it takes the figure that noise affects least.
 void compare_around_kineto(Mlp& mlp, const std::filesystem::path& folder) {
-  const auto median_step = [&] {
+  const auto fastest_step = [&] {
     std::vector<double> times(500);
     for (double& time : times) time = bench::timed([&] { mlp.update(mlp.forward()); })();
-    return bench::median(times);
+    return std::ranges::min(times);
   };
-  median_step();
-  const double first = median_step();
-  const double second = median_step();
+  fastest_step();
+  const double first = fastest_step();
+  const double second = fastest_step();
   {
     looptap::Run run(
         looptap::Config::parse("profiler: {prof_trace_handlers: [], torch_prof_record_shapes: on, "
@@ -79,8 +80,8 @@ void compare_around_kineto(Mlp& mlp, const std::filesystem::path& folder) {
       mlp.update(mlp.forward());
     }
   }
-  std::printf("\n500 steps after a window of operators, to 500 before it: %.3f (noise: %.3f)\n",
-              median_step() / second, second / first);
+  std::printf("\nFastest of 500 steps, after a window of operators to before: %.3f (noise: %.3f)\n",
+              fastest_step() / second, second / first);
 }
 
 void compare(const std::filesystem::path& folder) {

@@ -1,7 +1,7 @@
 // BatchNorm's and InstanceNorm's forwards are inlined into their callers. But each first calls a
 // virtual check, which tells us the module, and then one operator, which we take for the call.
-#include <ATen/ops/batch_norm_ops.h>
-#include <ATen/ops/instance_norm_ops.h>
+#include <ATen/ops/batch_norm.h>
+#include <ATen/ops/instance_norm.h>
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/instancenorm.h>
 
