@@ -17,6 +17,9 @@ dependencies:
   - nlohmann_json
   - cli11
   - zlib
+  - libzip
+  - libcurl
+  - openssl
   # Test
   - doctest
   - python=3.13
@@ -26,6 +29,7 @@ dependencies:
   - pytest-xdist
   - jsonschema
   - pyyaml
+  - cryptography
   # Lint
   - clang-tools=22
   - clang=22 # has the built-in headers that clang-tidy needs

@@ -20,6 +20,7 @@ foreach(name plugin core torch cli)
 endforeach()
 install(DIRECTORY core/include/looptap DESTINATION include)
 install(DIRECTORY schemas configs DESTINATION share/looptap)
+install(FILES core/python/looptap_dump.py DESTINATION share/looptap/python)
 
 configure_file(cmake/looptap-config.cmake.in ${package_folder}/looptap-config.cmake @ONLY)
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/${package_folder}/looptap-config-version.cmake

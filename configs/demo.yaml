@@ -3,12 +3,13 @@
 #   ./dev demo profiler.prof_schedule.cyclic.active=10
 #   LOOPTAP_EXPERIMENT=deep ./dev demo
 output_dir: runs              # each run gets a new folder in here
+seed: 17
 
 variables:                    # read by examples/fashion_mnist
   epochs: 3
   batch_size: 64
   lr: 3e-3
-  seed: 17
+  stop_at_step: null          # then go on with: run_name=NAME if_exists=resume
   grad_accum: 1
   device: auto
   data_dir: null              # a folder with the full IDX files; null for the shipped slice
@@ -19,6 +20,15 @@ profiler:
   prof_trace_handlers:
     - json: {}                # traces for https://ui.perfetto.dev
     - summary: {}             # a table when the run ends
+
+debugging:
+  forward_hooks:
+    - nan: {raise_exception: true}
+
+callbacks:
+  - run_record: {}
+  - tensorboard: {}
+  - checkpoint: {every: 50, every_epochs: 1, best_metric: eval/accuracy, best_mode: max}
 
 experiments:
   deep:                       # every system counter, and operators in all detail
@@ -34,4 +44,4 @@ experiments:
     profiler:
       prof_schedule: always
   quiet:
-    profiler: {enabled: false}
+    enabled: false

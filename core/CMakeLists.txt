@@ -11,7 +11,13 @@ add_library(looptap_formats STATIC ${sources})
 set_source_files_properties(formats/trace_reader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(looptap_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(looptap_formats PUBLIC
-  looptap::plugin fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  looptap::plugin fmt::fmt-header-only nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads
+  ${CMAKE_DL_LIBS})
+
+# The debugging tools. Their plugins link them, and looptap::torch finds them in the library.
+file(GLOB sources CONFIGURE_DEPENDS debug/*.cpp)
+add_library(looptap_debug STATIC ${sources})
+target_link_libraries(looptap_debug PUBLIC looptap_formats)
 
 # Compiled once, for the library, the command and the unit tests.
 add_library(looptap_internals OBJECT)
@@ -24,11 +30,12 @@ endforeach()
 target_link_libraries(looptap_internals
   PUBLIC looptap_formats Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE ${LOOPTAP_YAML} Boost::headers)
-target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS)
+target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS
+  PUBLIC LOOPTAP_VERSION="${PROJECT_VERSION}")
 
 add_library(looptap_core SHARED)
 add_library(looptap::core ALIAS looptap_core)
-target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_internals)
+target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_internals $<LINK_LIBRARY:WHOLE_ARCHIVE,looptap_debug>)
 target_compile_features(looptap_core PUBLIC cxx_std_20)
 target_link_options(looptap_core PRIVATE LINKER:--no-undefined)
 looptap_limit_exports(looptap_core ${PROJECT_SOURCE_DIR}/cmake/core.map)
@@ -36,14 +43,22 @@ set_target_properties(looptap_core PROPERTIES
   OUTPUT_NAME looptap SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(LOOPTAP_WITH_TORCH)
-  file(GLOB sources CONFIGURE_DEPENDS torch/*.cpp torch/interpose/*.cpp)
-  add_library(looptap_torch STATIC ${sources})
+  add_library(looptap_torch STATIC)
+  # Two units, one for each core of a small machine. Each pays for LibTorch's headers.
+  set_target_properties(looptap_torch PROPERTIES UNITY_BUILD_MODE GROUP)
+  file(GLOB hooks CONFIGURE_DEPENDS torch/hooks/*.cpp torch/interpose/*.cpp)
+  file(GLOB tools CONFIGURE_DEPENDS torch/*.cpp torch/tensors/*.cpp torch/state/*.cpp)
+  foreach(group hooks tools)
+    target_sources(looptap_torch PRIVATE ${${group}})
+    set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  target_include_directories(looptap_torch PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   add_library(looptap::torch ALIAS looptap_torch)
   target_link_libraries(looptap_torch PUBLIC looptap::core torch PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
-if(TARGET CLI11::CLI11)
+if(TARGET CLI11::CLI11 AND LOOPTAP_ZIP_INCLUDE AND LOOPTAP_ZIP_LIBRARY)
   add_subdirectory(cli)
 else()
-  message(STATUS "looptap: CLI11 was not found, so the `looptap` command is left out")
+  message(STATUS "looptap: CLI11 or libzip was not found, so the `looptap` command is left out")
 endif()

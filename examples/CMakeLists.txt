@@ -10,7 +10,10 @@ if(LOOPTAP_WITH_TORCH)
   add_executable(plain_loop plain_loop/main.cpp)
   target_link_libraries(plain_loop PRIVATE looptap::torch)
 
-  find_package(ZLIB REQUIRED)
+  add_executable(port port/port.cpp)
+  target_link_libraries(port PRIVATE looptap::torch)
+  target_compile_options(port PRIVATE -O0)
+
   add_executable(fashion_mnist fashion_mnist/main.cpp fashion_mnist/idx.cpp)
   target_link_libraries(fashion_mnist PRIVATE looptap::torch ZLIB::ZLIB)
   target_compile_definitions(fashion_mnist PRIVATE

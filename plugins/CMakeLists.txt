@@ -11,6 +11,8 @@ function(add_built_in name)
   looptap_add_plugin(${name} ${LOOPTAP_PLUGIN_FOLDER} ${arg_SOURCES})
   target_link_libraries(looptap_plugin_${name} PRIVATE ${arg_LINK})
   target_link_options(looptap_plugin_${name} PRIVATE LINKER:--no-undefined)
+  # So that it finds its libraries in a program that has not loaded them first.
+  set_target_properties(looptap_plugin_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   add_dependencies(looptap_core looptap_plugin_${name})
   if(LOOPTAP_INSTALL)
     install(TARGETS looptap_plugin_${name} LIBRARY DESTINATION ${LOOPTAP_PLUGIN_FOLDER})
@@ -27,14 +29,32 @@ file(GLOB sources CONFIGURE_DEPENDS profilers/sys_prof/*.cpp)
 add_built_in(sys_prof SOURCES ${sources}
   LINK looptap_plugins_common Threads::Threads ${CMAKE_DL_LIBS})
 
-if(LOOPTAP_WITH_TORCH AND TARGET ZLIB::ZLIB)
+foreach(name nan print_forward dump)
+  add_built_in(${name} SOURCES debug/${name}.cpp LINK looptap_plugins_common looptap_debug)
+endforeach()
+
+foreach(name checkpoint run_record tensorboard)
+  file(GLOB sources CONFIGURE_DEPENDS tracking/${name}/*.cpp)
+  add_built_in(${name} SOURCES ${sources} LINK looptap_plugins_common Boost::headers)
+endforeach()
+
+add_built_in(sheet SOURCES tracking/sheet/sheet.cpp tracking/sheet/csv_sheet.cpp
+  LINK looptap_plugins_common)
+if(TARGET CURL::libcurl AND TARGET OpenSSL::Crypto)
+  add_library(looptap_net STATIC net/http.cpp)
+  target_link_libraries(looptap_net PUBLIC looptap_plugins_common CURL::libcurl OpenSSL::Crypto)
+  target_compile_definitions(looptap_net PUBLIC LOOPTAP_WITH_NETWORK)
+  target_sources(looptap_plugin_sheet PRIVATE tracking/sheet/google_api.cpp
+    tracking/sheet/google_sheet.cpp tracking/sheet/service_account.cpp)
+  target_link_libraries(looptap_plugin_sheet PRIVATE looptap_net)
+else()
+  message(STATUS "looptap: Google Sheets is left out, since it needs libcurl and OpenSSL")
+endif()
+
+if(LOOPTAP_WITH_TORCH)
   file(GLOB sources CONFIGURE_DEPENDS profilers/torch_prof/*.cpp)
   # LibTorch first: the folder with fmt's headers may hold another LibTorch's too.
-  add_built_in(torch_prof SOURCES ${sources} LINK torch looptap_plugins_common ZLIB::ZLIB)
+  add_built_in(torch_prof SOURCES ${sources} LINK torch looptap_plugins_common)
   # LibTorch's profiler headers have members that only a debug build of it has.
   target_compile_definitions(looptap_plugin_torch_prof PRIVATE NDEBUG)
-  # So that `looptap validate` can load it, where no program has loaded LibTorch first.
-  set_target_properties(looptap_plugin_torch_prof PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-else()
-  message(STATUS "looptap: the operator profile is left out, since it needs LibTorch and zlib")
 endif()

@@ -21,6 +21,25 @@ struct ScheduleArgs {
   double step_seconds = 1;
 };
 
+struct DiffArgs {
+  std::string a;
+  std::string b;
+  double rtol = 1e-4;
+  double atol = 1e-5;
+  bool strict = false;
+};
+
+struct InspectArgs {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::string device = "cpu";
+  std::int64_t iterations = 10;
+  std::int64_t warmup = 5;
+  std::int64_t min_depth = 0;
+  std::int64_t max_depth = 5;
+  bool forward_only = false;
+};
+
 void validate(const ConfigArgs& config, bool json);
 void schedule(const ConfigArgs& config, const ScheduleArgs& args, bool json);
 /// `config.file` may be empty.
@@ -31,5 +50,8 @@ void new_plugin(const std::string& folder, const std::string& kind);
 /// False if a handler failed.
 bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
             const std::string& output_dir);
+/// False if they differ.
+bool diff(const DiffArgs& args, bool json);
+[[noreturn]] void inspect(const InspectArgs& args, bool json);
 
 }  // namespace looptap::cli

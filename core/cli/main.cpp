@@ -14,6 +14,8 @@ constexpr int wrong_usage = 2;
 struct Arguments {
   cli::ConfigArgs config;
   cli::ScheduleArgs schedule;
+  cli::DiffArgs diff;
+  cli::InspectArgs inspect;
   std::string name;
   std::string kind = "trace_handler";
   std::string output;
@@ -96,13 +98,47 @@ void add_plugin_commands(CLI::App& app, Arguments& args) {
       [&] { args.status = cli::replay(args.config, args.rest, args.output) ? 0 : failure; });
 }
 
+void add_debugging_commands(CLI::App& app, Arguments& args) {
+  CLI::App& diff = *app.add_subcommand("diff", "Name the first module at which two dumps diverge");
+  diff.option_defaults()->always_capture_default();
+  diff.add_option("DUMPS_A", args.diff.a, "A folder of dumps, or one")
+      ->required()
+      ->check(CLI::ExistingPath);
+  diff.add_option("DUMPS_B", args.diff.b, "Likewise")->required()->check(CLI::ExistingPath);
+  diff.add_option("--rtol", args.diff.rtol, "Values agree if |a - b| <= atol + rtol * |b|")
+      ->check(CLI::NonNegativeNumber);
+  diff.add_option("--atol", args.diff.atol, "See --rtol")->check(CLI::NonNegativeNumber);
+  diff.add_flag("--strict", args.diff.strict, "A key or step that only one has is a difference");
+  diff.add_flag("--json", args.json, "Print JSON");
+  diff.callback([&] { args.status = cli::diff(args.diff, args.json) ? 0 : failure; });
+
+  CLI::App& inspect = *app.add_subcommand("inspect", "Time each module of a TorchScript model");
+  cli::InspectArgs& given = args.inspect;
+  inspect.add_option("MODEL", given.model, "A .pt file")->required()->check(CLI::ExistingFile);
+  inspect.add_option("--input", given.inputs, "One argument of forward; may be repeated")
+      ->type_name("64x1x28x28[:DTYPE]")
+      ->allow_extra_args(false)
+      ->required();
+  inspect.option_defaults()->always_capture_default();
+  inspect.add_option("--device", given.device, "Where to run it");
+  inspect.add_option("--iterations", given.iterations, "Timed iterations");
+  inspect.add_option("--warmup", given.warmup, "Iterations before those");
+  inspect.add_option("--min-depth", given.min_depth, "The model is at 0, and its children at 1");
+  inspect.add_option("--max-depth", given.max_depth,
+                     "Deeper modules count as part of their parents");
+  inspect.add_flag("--forward-only", given.forward_only, "With gradients off");
+  inspect.add_flag("--json", args.json, "Print JSON");
+  inspect.callback([&] { cli::inspect(args.inspect, args.json); });
+}
+
 int run_command(int argc, char** argv) {
-  CLI::App app("Profiling for training loops in C++.", "looptap");
+  CLI::App app("Profiling, debugging and tracking for training loops in C++.", "looptap");
   app.set_version_flag("--version", LOOPTAP_VERSION);
   app.require_subcommand(0, 1);
   Arguments args;
   add_config_commands(app, args);
   add_plugin_commands(app, args);
+  add_debugging_commands(app, args);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,7 +1,3 @@
-#include <unistd.h>
-
-#include <cstring>
-
 #include "cli/shared.hpp"
 #include "config/assignments.hpp"
 #include "config/document.hpp"
@@ -21,12 +17,7 @@ void run(const ConfigArgs& config, const std::vector<std::string>& command) {
   setenv("LOOPTAP_SET", assignments.c_str(), 1);
   if (!options.experiment.empty()) setenv("LOOPTAP_EXPERIMENT", options.experiment.c_str(), 1);
 
-  // The program takes this process over, so its output, signals and exit status are its own.
-  std::vector<std::string> words = command;
-  std::vector<char*> argv(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
-  execvp(argv.front(), argv.data());
-  throw ConfigError("cannot run " + command.front() + ": " + std::strerror(errno));
+  become(command);
 }
 
 }  // namespace looptap::cli

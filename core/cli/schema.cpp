@@ -36,6 +36,7 @@ std::vector<Json> scalar_forms(const Option& option) {
     case Type::boolean:
       return {of_type("boolean"), link_to("switch")};
     case Type::integer:
+    case Type::seed:
       return {number_in_range("integer", option),
               text_like(sign + "[0-9][0-9_]*([.]0*|([.][0-9]+)?[eE][+]?[0-9]+)?$")};
     case Type::number:
@@ -136,7 +137,10 @@ Json config_schema(const Plugins& plugins) {
       {"description", "Free-form: for ${variables.name}, and for the program."},
       {"type", {"object", "null"}}};
   properties["profiler"] = any_of({link_to("profiler")});
-  properties["callbacks"] = plugin_list(plugins, Kind::callback);
+  Json debugging = block(registry::debugging_options());
+  debugging["properties"]["forward_hooks"] = link_to("callbacks");
+  properties["debugging"] = any_of({debugging});
+  properties["callbacks"] = link_to("callbacks");
   properties["experiments"] = {{"description", "Overlays, chosen by name."},
                                {"type", {"object", "null"}},
                                {"properties", {{"inherits", link_to("inherits")}}},
@@ -170,6 +174,7 @@ void schema(const ConfigArgs& config) {
   const auto [schedules, schedule_name] = by_name(plugins, Kind::schedule);
   definitions["schedule"] = any_of({with_one_key(schedules), schedule_name, of_type("null")});
   definitions["trace_handlers"] = plugin_list(plugins, Kind::trace_handler);
+  definitions["callbacks"] = plugin_list(plugins, Kind::callback);
   for (const registry::Plugin* plugin : plugins) {
     if (!config::is_flat_plugin(plugin->name)) {
       definitions[definition_name(*plugin)] = plugin_schema(*plugin);

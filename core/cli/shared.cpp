@@ -1,5 +1,8 @@
 #include "cli/shared.hpp"
 
+#include <unistd.h>
+
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "config/scalars.hpp"
@@ -13,6 +16,7 @@ Json to_json(const config::Node& node) {
   if (node.is_scalar()) {
     if (node.quoted) return node.text;
     if (const auto whole = config::parse_int(node.text)) return *whole;
+    if (const auto large = config::parse_unsigned(node.text)) return *large;
     if (const auto number = config::parse_float(node.text)) return *number;
     if (const auto flag = config::parse_bool(node.text)) return *flag;
     return node.text;
@@ -55,6 +59,13 @@ std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
   }
   diagnostics.throw_if_failed();
   return instance;
+}
+
+void become(std::vector<std::string> command) {
+  std::vector<char*> argv(command.size() + 1);
+  for (std::size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
+  execvp(argv.front(), argv.data());
+  throw ConfigError("cannot run " + command.front() + ": " + std::strerror(errno));
 }
 
 }  // namespace looptap::cli

@@ -24,4 +24,7 @@ std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config)
 std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
                                                 const looptap_run_info& run);
 
+/// The program takes this process over, so its output, signals and exit status are its own.
+[[noreturn]] void become(std::vector<std::string> command);
+
 }  // namespace looptap::cli

@@ -32,6 +32,8 @@ std::optional<Node> convert(const Node& given, const Option& option) {
       return in_range(parse_float(given.text), option, given.origin);
     case Type::bytes:
       return in_range(parse_bytes(given.text), option, given.origin);
+    case Type::seed:
+      return in_range(parse_unsigned(given.text), option, given.origin);
     case Type::text:
       break;
   }
@@ -68,6 +70,7 @@ std::string element_expectation(const Option& option) {
     case Type::boolean:
       return "true or false";
     case Type::integer:
+    case Type::seed:
       return "a whole number" + range_words(option);
     case Type::number:
       return "a number" + range_words(option);

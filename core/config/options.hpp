@@ -12,7 +12,7 @@
 
 namespace looptap::config {
 
-enum class Type : std::uint8_t { boolean, integer, number, text, bytes };
+enum class Type : std::uint8_t { boolean, integer, number, text, bytes, seed };
 
 struct Option {
   std::string name;

@@ -3,13 +3,23 @@
 namespace looptap::config {
 namespace {
 
-enum class Place : std::uint8_t { root, experiments, profiler, plugins, plugin, schedule, other };
+enum class Place : std::uint8_t {
+  root,
+  experiments,
+  profiler,
+  debugging,
+  plugins,
+  plugin,
+  schedule,
+  other
+};
 
 Place place_of(const Node& child, Place parent) {
   const std::string& key = child.key;
   switch (parent) {
     case Place::root:
       if (key == "profiler") return Place::profiler;
+      if (key == "debugging") return Place::debugging;
       if (key == "experiments") return Place::experiments;
       return key == "callbacks" ? Place::plugins : Place::other;
     case Place::experiments:
@@ -17,6 +27,8 @@ Place place_of(const Node& child, Place parent) {
     case Place::profiler:
       if (key == "prof_schedule") return Place::schedule;
       return key == "prof_trace_handlers" ? Place::plugins : Place::other;
+    case Place::debugging:
+      return key == "forward_hooks" ? Place::plugins : Place::other;
     case Place::plugins:
       return Place::plugin;
     case Place::plugin:

@@ -51,6 +51,11 @@ std::optional<std::int64_t> parse_int(std::string_view text) {
   return static_cast<std::int64_t>(*value);
 }
 
+std::optional<std::uint64_t> parse_unsigned(std::string_view text) {
+  const std::optional<std::int64_t> small = parse_int(text);
+  return small >= 0 ? std::optional<std::uint64_t>(small) : parse_whole<std::uint64_t>(text);
+}
+
 std::optional<bool> parse_bool(std::string_view text) {
   const std::string word = formats::lower(formats::trim(text));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;

@@ -9,6 +9,8 @@ namespace looptap::config {
 
 /// Decimal only. Takes 0010, 1_000 and 1e3; nothing that would be rounded or wrapped.
 std::optional<std::int64_t> parse_int(std::string_view text);
+/// The same, over the range of a seed.
+std::optional<std::uint64_t> parse_unsigned(std::string_view text);
 /// Finite numbers only.
 std::optional<double> parse_float(std::string_view text);
 /// true, yes, on, 1 and their opposites, in any case.

@@ -1,6 +1,7 @@
 #include "formats/atomic_file.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -34,6 +35,7 @@ AtomicFile::AtomicFile(const fs::path& folder) {
     descriptor_ = ::open(temporary_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0 && errno != EEXIST) fail("cannot write in", folder);
   }
+  ::flock(descriptor_, LOCK_EX | LOCK_NB);  // which tells remove_abandoned that it is in use
 }
 
 AtomicFile::~AtomicFile() {
@@ -70,6 +72,28 @@ void AtomicFile::publish(const fs::path& path) {
   make_folder(path.parent_path());
   if (::rename(temporary_.c_str(), path.c_str()) != 0) fail("cannot write", path);
   published_ = true;
+}
+
+void AtomicFile::publish_durably(const fs::path& path) {
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("cannot write", path);
+  publish(path);
+  const int folder = ::open(fs::absolute(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+  if (folder < 0) return;
+  ::fsync(folder);  // not every file system can
+  ::close(folder);
+}
+
+void AtomicFile::remove_abandoned(const fs::path& folder) {
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, missing)) {
+    if (!entry.path().filename().string().starts_with(".looptap-")) continue;
+    const int file = ::open(entry.path().c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (file < 0) continue;
+    // An empty one may be about to be locked.
+    if (::lseek(file, 0, SEEK_END) > 0 && ::flock(file, LOCK_EX | LOCK_NB) == 0)
+      ::unlink(entry.path().c_str());
+    ::close(file);
+  }
 }
 
 void write_atomically(const fs::path& path, std::string_view bytes) {

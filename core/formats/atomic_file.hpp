@@ -3,13 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <looptap/run/error.hpp>
 #include <string_view>
 
 namespace looptap::formats {
 
 /// Writes to a hidden file in a folder, until publish() renames it. Failures throw
 /// std::system_error, with the path.
-class AtomicFile {
+class LOOPTAP_API AtomicFile {
  public:
   /// Makes the folder if need be.
   explicit AtomicFile(const std::filesystem::path& folder);
@@ -27,6 +28,11 @@ class AtomicFile {
 
   /// Replaces any file at `path`.
   void publish(const std::filesystem::path& path);
+  /// The same, and it would survive a power cut.
+  void publish_durably(const std::filesystem::path& path);
+
+  /// Removes the hidden files that killed processes have left in a folder.
+  static void remove_abandoned(const std::filesystem::path& folder);
 
  private:
   std::filesystem::path temporary_;

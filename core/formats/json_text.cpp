@@ -69,4 +69,31 @@ void append_microseconds(std::string& out, std::int64_t nanoseconds) {
   out += {'.', digit(100), digit(10), digit(1)};
 }
 
+void append_json_value(std::string& out, const looptap_value& value) {
+  switch (value.type) {
+    case LOOPTAP_BOOL:
+      out += value.integer != 0 ? "true" : "false";
+      break;
+    case LOOPTAP_INT:
+      append_json_int(out, value.integer);
+      break;
+    case LOOPTAP_FLOAT:
+      append_json_float(out, value.number);
+      break;
+    case LOOPTAP_TEXT:
+      append_json_string(out, value.text);
+      break;
+    case LOOPTAP_LIST:
+      out += '[';
+      for (std::uint32_t i = 0; i < value.count; ++i) {
+        if (i > 0) out += ',';
+        append_json_value(out, value.items[i]);
+      }
+      out += ']';
+      break;
+    default:
+      out += "null";
+  }
+}
+
 }  // namespace looptap::formats

@@ -14,33 +14,6 @@ void int_field(std::string& out, std::string_view prefix, std::int64_t value) {
   append_json_int(out, value);
 }
 
-void append_value(std::string& out, const looptap_value& value) {
-  switch (value.type) {
-    case LOOPTAP_BOOL:
-      out += value.integer != 0 ? "true" : "false";
-      break;
-    case LOOPTAP_INT:
-      append_json_int(out, value.integer);
-      break;
-    case LOOPTAP_FLOAT:
-      append_json_float(out, value.number);
-      break;
-    case LOOPTAP_TEXT:
-      append_json_string(out, value.text);
-      break;
-    case LOOPTAP_LIST:
-      out += '[';
-      for (std::uint32_t i = 0; i < value.count; ++i) {
-        if (i > 0) out += ',';
-        append_value(out, value.items[i]);
-      }
-      out += ']';
-      break;
-    default:
-      out += "null";
-  }
-}
-
 void close_with_args(std::string& out, const looptap_record& record) {
   bool first = true;
   const auto key = [&](std::string_view name) {
@@ -51,7 +24,7 @@ void close_with_args(std::string& out, const looptap_record& record) {
   };
   for (const looptap_arg& arg : std::span(record.args, record.arg_count)) {
     key(arg.name);
-    append_value(out, arg.value);
+    append_json_value(out, arg.value);
   }
   const auto flag = [&](std::string_view name, std::uint32_t bits) {
     if ((record.flags & bits) != bits) return;

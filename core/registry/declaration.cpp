@@ -45,7 +45,8 @@ config::Type read_type(const looptap_option& declared) {
     case LOOPTAP_BOOL:
       return config::Type::boolean;
     case LOOPTAP_INT:
-      return config::Type::integer;
+      return (declared.flags & LOOPTAP_OPTION_BYTES) != 0 ? config::Type::bytes
+                                                          : config::Type::integer;
     case LOOPTAP_FLOAT:
       return config::Type::number;
     case LOOPTAP_TEXT:

@@ -69,15 +69,17 @@ std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std:
   return off ? std::nullopt : std::optional(std::move(entry));
 }
 
+bool EntryChecker::require(const std::string& extension, const config::Origin& origin,
+                           const std::string& what) {
+  if (depends_on_program(extension) && purpose_ != Purpose::run) return true;
+  const std::string problem = extension_problem(extension);
+  if (!problem.empty()) diagnostics_.error(origin, fmt::format("cannot use {}: {}", what, problem));
+  return problem.empty();
+}
+
 void EntryChecker::check_against_host(const Entry& entry) {
-  const bool will_run = purpose_ == Purpose::run;
   for (const std::string& id : entry.plugin->extensions) {
-    if (depends_on_program(id) && !will_run) continue;
-    if (const std::string problem = extension_problem(id); !problem.empty()) {
-      diagnostics_.error(entry.origin,
-                         fmt::format("cannot use {}: {}", entry.plugin->file.string(), problem));
-      return;
-    }
+    if (!require(id, entry.origin, entry.plugin->file.string())) return;
   }
   Instance::create(entry, diagnostics_);  // for the checks that only the plugin can make
 }

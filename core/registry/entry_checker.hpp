@@ -21,6 +21,9 @@ class EntryChecker {
   /// Adds the plugin's resolved keys to `profiler`.
   std::optional<Entry> check_flat(const config::FlatPlugin& flat, config::Node& profiler);
 
+  /// Reports that `what` cannot be used, if it is to run in a process without this extension.
+  bool require(const std::string& extension, const config::Origin& origin, const std::string& what);
+
   /// Appends the keys that check_flat would take.
   void list_flat_keys(const config::FlatPlugin& flat, std::vector<std::string>& keys) const;
 

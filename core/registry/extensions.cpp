@@ -4,24 +4,24 @@
 #include <looptap/abi.h>
 
 #include <atomic>
-#include <looptap/run/libtorch.hpp>
+
+#include "link/torch_link.hpp"
 
 namespace looptap {
 namespace {
 
-constinit std::atomic<const char*> program_libtorch{nullptr};
+constinit std::atomic<const link::LibTorch*> declared_libtorch{nullptr};
 
 std::string_view libtorch_version(std::string_view id) { return id.substr(id.find('/') + 1); }
 
 }  // namespace
 
-bool detail::declare_libtorch(const char* extension_id) noexcept {
-  program_libtorch = extension_id;
-  return true;
-}
+void link::declare(const LibTorch& libtorch) noexcept { declared_libtorch = &libtorch; }
+
+const link::LibTorch* link::program_libtorch() { return declared_libtorch; }
 
 bool registry::depends_on_program(const std::string& id) {
-  return id.starts_with(LOOPTAP_LIBTORCH_PREFIX);
+  return id.starts_with(LOOPTAP_LIBTORCH_PREFIX) || id == LOOPTAP_TENSORS || id == LOOPTAP_STATE;
 }
 
 std::string registry::extension_problem(const std::string& id) {
@@ -30,14 +30,15 @@ std::string registry::extension_problem(const std::string& id) {
     return fmt::format("it needs the extension '{}', which this looptap lacks; upgrade looptap",
                        id);
   }
-  const char* ours = program_libtorch;
-  if (ours == nullptr) {
+  const bool takes_any = !id.starts_with(LOOPTAP_LIBTORCH_PREFIX);
+  if (link::program_libtorch() == nullptr) {
     return fmt::format(
-        "it needs LibTorch {}, and this program declares none; include <looptap/torch.hpp> and "
+        "it needs LibTorch{}, and this program declares none; include <looptap/torch.hpp> and "
         "link looptap::torch",
-        libtorch_version(id));
+        takes_any ? "" : fmt::format(" {}", libtorch_version(id)));
   }
-  if (id == ours) return "";
+  const char* ours = link::program_libtorch()->extension_id;
+  if (takes_any || id == ours) return "";
   return fmt::format(
       "it was built against LibTorch {}, and this program uses LibTorch {}; rebuild it against the "
       "program's",

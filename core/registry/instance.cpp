@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "config/scalars.hpp"
-#include "registry/log.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -41,7 +40,10 @@ Instance::Instance(Entry entry) : entry_(std::move(entry)) {
     last_failure = new Failure{option != nullptr ? option : "", message != nullptr ? message : ""};
   };
   host_.log = [](const looptap_host* host, std::uint32_t level, const char* message) {
-    log(level, instance_of(host).entry_.label + ": " + message);
+    instance_of(host).log->write(level, instance_of(host).entry_.label + ": " + message);
+  };
+  host_.set_log_level = [](const looptap_host* host, std::uint32_t level) {
+    instance_of(host).log->set_level(level);
   };
   host_.subscribe = [](const looptap_host*, const char*, looptap_event_fn, void*) { return 1; };
   do_nothing(host_.extension);

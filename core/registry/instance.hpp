@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "config/diagnostics.hpp"
+#include "registry/log.hpp"
 #include "registry/plan.hpp"
 
 namespace looptap::registry {
@@ -37,6 +38,8 @@ class Instance {
   const Entry& entry() const { return entry_; }
   const looptap_descriptor& functions() const { return entry_.plugin->descriptor; }
   HostTable& host() { return host_; }
+  /// Its run's, once it has one.
+  std::shared_ptr<Log> log = std::make_shared<Log>();
 
   /// Calls a function of the descriptor, which may be null, on this instance.
   template <class... Params, class... Args>

@@ -1,6 +1,7 @@
 #include "registry/keys.hpp"
 
 #include "config/composer.hpp"
+#include "registry/log.hpp"
 
 namespace looptap::registry {
 
@@ -31,6 +32,17 @@ const std::vector<Option>& profiler_options() {
   return options;
 }
 
+const std::vector<Option>& debugging_options() {
+  static const std::vector<Option> options{
+      enabled_option(),
+      {.name = "enable_determinism",
+       .type = Type::boolean,
+       .help = "Make LibTorch choose deterministic algorithms, until the run is closed.",
+       .fallback = Node::plain("false")},
+  };
+  return options;
+}
+
 const std::vector<Option>& top_level_options() {
   static const std::vector<Option> options{
       enabled_option(),
@@ -39,8 +51,24 @@ const std::vector<Option>& top_level_options() {
        .fallback = Node{},
        .nullable = true},
       {.name = "output_dir",
-       .help = "Holds the run folder. Relative folders in other options resolve under it.",
-       .fallback = Node::string(".")},
+       .help = "Holds the run folder. Relative folders in other options resolve under it. If null, "
+               "no file is written.",
+       .fallback = Node::string("."),
+       .nullable = true},
+      {.name = "description",
+       .help = "What the run is for, in its record and its row of a sheet.",
+       .fallback = Node{},
+       .nullable = true},
+      {.name = "seed",
+       .type = Type::seed,
+       .help = "Seeds LibTorch when the run is made. If null, its seed is left as it is.",
+       .fallback = Node{},
+       .nullable = true,
+       .min = 0},
+      {.name = "log_level",
+       .help = "Messages below this level are dropped.",
+       .fallback = Node::string("info"),
+       .choices = {log_level_names.begin(), log_level_names.end()}},
       {.name = "if_exists",
        .help = "On finding an earlier run's files: refuse to start, carry on beside them, or "
                "replace them.",
@@ -61,8 +89,8 @@ const std::vector<Option>& top_level_options() {
 }
 
 const std::vector<std::string>& top_level_blocks() {
-  static const std::vector<std::string> blocks{"variables", "profiler", "callbacks", "experiments",
-                                               "inherits"};
+  static const std::vector<std::string> blocks{"variables", "profiler",    "debugging",
+                                               "callbacks", "experiments", "inherits"};
   return blocks;
 }
 
@@ -75,6 +103,17 @@ std::vector<Option> all_options(const Plugin& plugin) {
     options.back().fallback = Node{};
     options.back().nullable = true;
   }
+  if (plugin.kind == Kind::schedule) return options;
+  Node first_rank = Node::of(Node::Kind::list);
+  first_rank.children.push_back(Node::plain("0"));
+  options.push_back(
+      {.name = "ranks",
+       .type = Type::integer,
+       .help = "The ranks that run it; null for all.",
+       .fallback = (plugin.descriptor.flags & LOOPTAP_FIRST_RANK_ONLY) != 0 ? first_rank : Node{},
+       .nullable = true,
+       .list = true,
+       .min = 0});
   if (plugin.kind != Kind::trace_handler) return options;
   options.push_back(
       {.name = "queue_size",

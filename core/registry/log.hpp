@@ -1,14 +1,51 @@
-// What looptap and its plugins tell the user. It all goes to standard error, which leaves standard
-// output to the program.
+// What looptap, its plugins and the program tell the user. It all goes to standard error, which
+// leaves standard output to the program.
 #pragma once
 
 #include <looptap/abi.h>
 
-#include <cstdint>
-#include <string_view>
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "formats/append_file.hpp"
 
 namespace looptap::registry {
 
+/// In the order of the LOOPTAP_LOG_ levels, which are 10 apart.
+inline constexpr std::array<std::string_view, 5> log_level_names = {"debug", "info", "warning",
+                                                                    "error", "critical"};
+
+/// Any thread may use it.
+class Log {
+ public:
+  /// With a `rank` other than 0, only warnings and worse reach standard error.
+  explicit Log(std::uint32_t level = LOOPTAP_LOG_INFO, std::int64_t rank = 0)
+      : level_(level), rank_(rank) {}
+
+  void set_level(std::uint32_t level) { level_ = level; }
+  /// The file also gets what was written before. Without one, that is forgotten.
+  void keep_in(const std::optional<std::filesystem::path>& file);
+  /// In a forked child, where a thread that no longer exists may hold the lock.
+  void leave_file() { has_left_file_ = true; }
+
+  void write(std::uint32_t level, std::string_view message, bool is_from_program = false);
+
+ private:
+  void append(const std::string& lines);
+
+  std::atomic<std::uint32_t> level_;
+  const std::int64_t rank_;
+  std::atomic<bool> has_left_file_{false};
+  std::mutex mutex_;
+  std::optional<std::string> early_{std::in_place};
+  std::optional<formats::AppendFile> file_;
+  bool has_failed_ = false;
+};
+
+/// For what belongs to no run.
 void log(std::uint32_t level, std::string_view message);
 
 }  // namespace looptap::registry

@@ -7,8 +7,10 @@
 #include "config/composer.hpp"
 #include "config/document.hpp"
 #include "config/inherits.hpp"
+#include "config/scalars.hpp"
 #include "registry/entry_checker.hpp"
 #include "registry/keys.hpp"
+#include "registry/log.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -34,9 +36,13 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
     }
     plan.run_name = name.text;
   }
-  if (const std::string& folder = values.find("output_dir")->text; !folder.empty()) {
-    plan.output_dir = folder;
-  }
+  const Node& output_dir = *values.find("output_dir");
+  plan.output_dir = output_dir.is_null() ? "/dev/null" : output_dir.text;
+  plan.has_files = !output_dir.is_null() && as_bool(values, "enabled");
+  plan.description = values.find("description")->text;
+  plan.seed = config::parse_unsigned(values.find("seed")->text);
+  const auto* level = std::ranges::find(log_level_names, values.find("log_level")->text);
+  plan.log_level = 10 * static_cast<std::uint32_t>(1 + (level - log_level_names.begin()));
   plan.if_exists = read_if_exists(values.find("if_exists")->text);
   plan.close_timeout = decltype(plan.close_timeout)(as_float(values, "close_timeout_seconds"));
   for (Node& folder : values.find("plugin_paths")->children) {
@@ -62,11 +68,12 @@ void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& chec
   for (const std::string_view name : config::flat_plugins) {
     flat.push_back(config::take_flat_plugin(profiler, name));
   }
-  const std::size_t known_keys = context.other_keys.size() +
-                                 std::ranges::count_if(profiler_options(), [&](const auto& option) {
-                                   return profiler.find(option.name) != nullptr;
-                                 });
-  if (profiler.children.size() > known_keys) {  // only a slip is worth loading them for
+  const auto is_unknown = [&](const Node& child) {
+    return std::ranges::count(context.other_keys, child.key) == 0 &&
+           std::ranges::count(profiler_options(), child.key, &config::Option::name) == 0;
+  };
+  if (std::ranges::any_of(profiler.children,
+                          is_unknown)) {  // only a slip is worth loading them for
     for (const auto& plugin : flat) checker.list_flat_keys(plugin, context.other_keys);
   }
   Node resolved = config::check_block(profiler, profiler_options(), context, diagnostics);
@@ -94,6 +101,28 @@ void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& chec
   }
 }
 
+void read_callbacks(Node& list, bool on, Plan& plan, EntryChecker& checker) {
+  if (!on && !checker.checks_what_is_off()) return;
+  std::vector<Entry> entries = checker.check_list(list, Kind::callback);
+  if (on) std::ranges::move(entries, std::back_inserter(plan.callbacks));
+}
+
+void read_debugging(const Node& debugging, bool run_is_on, Plan& plan, EntryChecker& checker,
+                    Diagnostics& diagnostics) {
+  Node& resolved = plan.resolved.set(
+      "debugging", config::check_block(debugging, debugging_options(),
+                                       {"'debugging'", {"forward_hooks"}}, diagnostics));
+  const bool on = run_is_on && as_bool(resolved, "enabled");
+  plan.enable_determinism = on && as_bool(resolved, "enable_determinism");
+  if (plan.enable_determinism) {
+    checker.require(LOOPTAP_TENSORS, resolved.find("enable_determinism")->origin,
+                    "'enable_determinism'");
+  }
+  if (const Node* hooks = debugging.find("forward_hooks")) {
+    read_callbacks(resolved.set("forward_hooks", *hooks), on, plan, checker);
+  }
+}
+
 Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics) {
   Plan plan;
   read_top_level(config, plan, diagnostics);
@@ -103,17 +132,27 @@ Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics)
   if (const Node* profiler = config.find("profiler")) {
     read_profiler(*profiler, on, plan, checker, diagnostics);
   }
-  if (const Node* given = config.find("callbacks")) {
-    Node& callbacks = plan.resolved.set("callbacks", *given);
-    if (on || checker.checks_what_is_off()) {
-      plan.callbacks = checker.check_list(callbacks, Kind::callback);
-    }
-    if (!on) plan.callbacks.clear();
+  if (const Node* debugging = config.find("debugging")) {
+    read_debugging(*debugging, on, plan, checker, diagnostics);
+  }
+  if (const Node* callbacks = config.find("callbacks")) {
+    read_callbacks(plan.resolved.set("callbacks", *callbacks), on, plan, checker);
+  }
+  for (auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks}) {
+    std::erase_if(*entries, [&](const Entry& entry) {
+      return entry.plugin->writes_files() && !plan.has_files;
+    });
   }
   return plan;
 }
 
 }  // namespace
+
+bool Entry::runs_on(std::int64_t rank) const {
+  const Node* ranks = values.find("ranks");
+  return ranks == nullptr || ranks->is_null() ||
+         std::ranges::count(ranks->children, std::to_string(rank), &Node::text) > 0;
+}
 
 Plan make_plan(Node root, const ConfigOptions& options, Purpose purpose) {
   Diagnostics diagnostics;

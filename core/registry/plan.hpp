@@ -22,6 +22,7 @@ struct Entry {
   config::Node values;                    // a canonical value for each option, the host's too
   std::shared_ptr<const Entry> schedule;  // its own, if it has one
 
+  bool runs_on(std::int64_t rank) const;
   /// "trace handler 'json+2'"
   std::string title() const { return kind_words(plugin->kind) + " '" + label + "'"; }
 };
@@ -29,15 +30,20 @@ struct Entry {
 struct Plan {
   std::optional<std::string> run_name;
   std::filesystem::path output_dir = ".";
+  bool has_files = false;  // without a config, or with `output_dir: null`, nothing is written
+  std::string description;
+  std::optional<std::uint64_t> seed;
+  std::uint32_t log_level = LOOPTAP_LOG_INFO;
   std::uint32_t if_exists = LOOPTAP_IF_EXISTS_ERROR;
   std::vector<std::filesystem::path> plugin_paths;
   std::chrono::duration<double> close_timeout{60};
 
   std::optional<Entry> schedule;  // the profiler's
   std::vector<Entry> handlers;
-  std::vector<Entry> sources;  // the profiler's own callbacks
-  std::vector<Entry> callbacks;
+  std::vector<Entry> sources;    // the profiler's own callbacks
+  std::vector<Entry> callbacks;  // the debugging hooks first
   bool module_spans = false;
+  bool enable_determinism = false;
 
   config::Node resolved;  // with defaults filled in; it loads as the same plan
   std::vector<std::string> warnings;

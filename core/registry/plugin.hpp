@@ -35,6 +35,7 @@ struct Plugin {
   bool is_trace_source() const;
   /// Whether it can have a `schedule` of its own.
   bool takes_schedule() const { return kind != Kind::schedule && !is_trace_source(); }
+  bool writes_files() const { return (descriptor.flags & LOOPTAP_WRITES_FILES) != 0; }
   bool is_guard() const { return (descriptor.flags & LOOPTAP_GUARD) != 0; }
 };
 

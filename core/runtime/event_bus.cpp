@@ -6,16 +6,28 @@
 #include <looptap/run/error.hpp>
 
 #include "formats/record_store.hpp"
-#include "registry/log.hpp"
 
 namespace looptap::runtime {
 namespace {
 
 bool spans_steps(std::string_view event) {
-  constexpr std::array<std::string_view, 14> events = {
-      "init",          "before_load",          "after_load",  "fit_start",   "fit_end",
-      "epoch_start",   "iteration_start",      "epoch_end",   "artifact",    "epoch_checkpoint",
-      "iteration_end", "iteration_checkpoint", "window_open", "window_close"};
+  constexpr std::array<std::string_view, 17> events = {"before_loop",
+                                                       "description",
+                                                       "checkpoint_request",
+                                                       "init",
+                                                       "before_load",
+                                                       "after_load",
+                                                       "fit_start",
+                                                       "fit_end",
+                                                       "epoch_start",
+                                                       "iteration_start",
+                                                       "epoch_end",
+                                                       "artifact",
+                                                       "epoch_checkpoint",
+                                                       "iteration_end",
+                                                       "iteration_checkpoint",
+                                                       "window_open",
+                                                       "window_close"};
   return std::ranges::find(events, event) != events.end();
 }
 
@@ -38,8 +50,11 @@ std::string describe_current_exception() {
 
 }  // namespace
 
-EventBus::EventBus(record::Recorder& recorder, const Position& position)
-    : recorder_(recorder), position_(position), loop_thread_(std::this_thread::get_id()) {}
+EventBus::EventBus(record::Recorder& recorder, const Position& position, registry::Log& log)
+    : recorder_(recorder),
+      position_(position),
+      log_(log),
+      loop_thread_(std::this_thread::get_id()) {}
 
 void EventBus::subscribe(Listener& listener, std::string_view event, Handler handler) {
   const Subscription subscription{&listener, std::make_shared<const Handler>(std::move(handler))};
@@ -94,7 +109,7 @@ void EventBus::call(const Subscription& subscription, const looptap_event& event
       listener.failure =
           fmt::format("callback '{}' failed at {} of step {} and was switched off: {}",
                       listener.name, event.name, position_.batch, describe_current_exception());
-      registry::log(LOOPTAP_LOG_ERROR, listener.failure);
+      log_.write(LOOPTAP_LOG_ERROR, listener.failure);
     }
   }
   --depth_;

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "record/recorder.hpp"
+#include "registry/log.hpp"
 
 namespace looptap::runtime {
 
@@ -51,7 +52,7 @@ class EventBus {
     std::deque<Subscription> subscriptions{};
   };
 
-  EventBus(record::Recorder& recorder, const Position& position);
+  EventBus(record::Recorder& recorder, const Position& position, registry::Log& log);
 
   // ---- On the loop's thread ----
 
@@ -94,18 +95,22 @@ class EventBus {
   void publish(std::string_view event, ArgSpan args);
   /// Runs `action` once the "artifact" events that were published so far have been delivered.
   void after_artifacts(std::function<void()> action);
+  /// Runs `letter` at the next drain(), where what it throws is deferred.
+  void post(std::function<void()> letter, bool may_drop);
   std::int64_t dropped_events() const { return dropped_; }
   /// For good: after closing, and in a forked child.
   void mute() { muted_ = true; }
+  bool is_muted() const { return muted_.load(std::memory_order_relaxed); }
+  registry::Log& log() const { return log_; }
 
  private:
   void deliver(Topic& topic, ArgSpan args, const std::uint8_t* schedule);
   void call(const Subscription& subscription, const looptap_event& event);
   void deliver_mail();
-  void post(std::function<void()> letter, bool may_drop);
 
   record::Recorder& recorder_;
   const Position& position_;
+  registry::Log& log_;
   std::deque<Listener> listeners_;
   std::map<std::string, Topic, std::less<>> topics_;
   std::vector<Subscription> wildcards_;

@@ -1,11 +1,8 @@
 #include "runtime/handler_worker.hpp"
 
 #include <fmt/format.h>
-#include <pthread.h>
 
-#include <csignal>
-
-#include "registry/log.hpp"
+#include "formats/background_thread.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -20,21 +17,6 @@ std::shared_ptr<HandlerQueue> make_queue(const registry::Entry& entry) {
   }
   return std::make_shared<HandlerQueue>(as_int(entry.values, "queue_size"),
                                         entry.values.find("when_full")->text == "block");
-}
-
-void become_background_thread(const std::string& label) {
-  is_worker = true;
-  pthread_setname_np(pthread_self(), ("lt:" + label).substr(0, 15).c_str());
-  // A thread of this class does not take the CPU from the one that wakes it.
-  const sched_param priority{};
-  pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
-  // The program's signals are for its own threads. Faults stay with their cause.
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGPROF}) {
-    sigdelset(&signals, fault);
-  }
-  pthread_sigmask(SIG_SETMASK, &signals, nullptr);
 }
 
 }  // namespace
@@ -56,7 +38,8 @@ void HandlerWorker::start() {
 }
 
 void HandlerWorker::run() {
-  become_background_thread(instance_->entry().label);
+  is_worker = true;
+  formats::become_background_thread(instance_->entry().label);
   while (std::optional<Message> message = queue_->pop()) {
     std::visit([this](auto& content) { this->handle(content); }, *message);
   }
@@ -92,7 +75,7 @@ void HandlerWorker::check(const std::optional<registry::Failure>& failure) {
   if (!failure || !failure_.empty()) return;
   failure_ = fmt::format("{} failed in or after the window from step {} and was switched off: {}",
                          instance_->entry().title(), first_batch_, failure->message);
-  registry::log(LOOPTAP_LOG_ERROR, failure_);
+  instance_->log->write(LOOPTAP_LOG_ERROR, failure_);
   queue_->switch_off();
 }
 

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "registry/extensions.hpp"
-#include "registry/log.hpp"
 #include "runtime/handler_worker.hpp"
+#include "runtime/state_functions.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -13,9 +13,6 @@ using HostPointer = const looptap_host*;
 
 const registry::HostTable& table_of(HostPointer host) {
   return *static_cast<const registry::HostTable*>(host);
-}
-PluginContext& context_of(HostPointer host) {
-  return *static_cast<PluginContext*>(table_of(host).context.get());
 }
 Hub& hub_of(HostPointer host) { return *context_of(host).hub; }
 record::Recorder& recorder_of(HostPointer host) { return *hub_of(host).recorder; }
@@ -58,10 +55,10 @@ void announce_file(HostPointer host, const char* path, const char* artifact_name
 }
 
 void remove_file(HostPointer host, const char* path) {
-  hub_of(host).bus.after_artifacts([file = std::string(path)] {
+  hub_of(host).bus.after_artifacts([file = std::string(path), log = hub_of(host).log] {
     std::error_code error;
     std::filesystem::remove(file, error);
-    if (error) registry::log(LOOPTAP_LOG_WARNING, "cannot remove " + file + ": " + error.message());
+    if (error) log->write(LOOPTAP_LOG_WARNING, "cannot remove " + file + ": " + error.message());
   });
 }
 
@@ -74,7 +71,43 @@ void add_records(HostPointer host, const looptap_records* records) {
 }
 
 void visit_parameters(HostPointer host, looptap_tensor_fn visit, void* user) {
-  if (const auto& watched = hub_of(host).watched) watched->visit_parameters(visit, user);
+  for (const looptap_parameter& each : hub_of(host).tensors.watched().parameters()) {
+    visit(user, each.name, each.value);
+  }
+}
+
+int hook_tensors(HostPointer host, std::uint32_t moments, const char* filter_option,
+                 looptap_tensor_event_fn function, void* user) {
+  Listener* listener = context_of(host).listener;
+  const registry::Entry& entry = table_of(host).instance->entry();
+  const config::Node* filter =
+      filter_option != nullptr ? entry.values.find(filter_option) : nullptr;
+  if (listener == nullptr ||
+      (filter_option != nullptr && (filter == nullptr || filter->is_scalar()))) {
+    return 1;
+  }
+  auto hook = std::make_shared<link::TensorHook>();
+  hook->moments = moments;
+  if (filter != nullptr) {
+    for (const config::Node& pattern : filter->children) hook->patterns.push_back(pattern.text);
+    hook->where = filter->origin.str() + ": '" + filter_option + "' of " + entry.title();
+  }
+  hub_of(host).tensors.add(*listener, std::move(hook), function, user);
+  return 0;
+}
+
+const looptap_tensors* tensors_table() {
+  static const looptap_tensors table = [] {
+    looptap_tensors whole = *link::program_libtorch()->tensors;
+    whole.hook = hook_tensors;
+    whole.parameters = [](HostPointer host, std::size_t* count) {
+      const auto all = hub_of(host).tensors.watched().parameters();
+      *count = all.size();
+      return all.data();
+    };
+    return whole;
+  }();
+  return &table;
 }
 
 const void* extension(HostPointer host, const char* id) {
@@ -83,7 +116,10 @@ const void* extension(HostPointer host, const char* id) {
       add_records};
   static constexpr looptap_libtorch libtorch{sizeof(looptap_libtorch), visit_parameters};
   if (registry::depends_on_program(id)) {
-    return registry::extension_problem(id).empty() ? &libtorch : nullptr;
+    if (!registry::extension_problem(id).empty()) return nullptr;
+    if (std::string_view(id) == LOOPTAP_TENSORS) return tensors_table();
+    if (std::string_view(id) == LOOPTAP_STATE) return state_table();
+    return &libtorch;
   }
   const bool is_source = context_of(host).lane != nullptr;
   return is_source && std::string_view(id) == LOOPTAP_TRACE_SOURCE ? &trace_source : nullptr;
@@ -112,8 +148,13 @@ void connect_recorder(looptap_host& table) {
 
 }  // namespace
 
+PluginContext& context_of(HostPointer host) {
+  return *static_cast<PluginContext*>(table_of(host).context.get());
+}
+
 PluginContext& connect(registry::Instance& instance, std::shared_ptr<Hub> hub) {
   registry::HostTable& table = instance.host();
+  instance.log = hub->log;
   table.run = &hub->identity.info();
   table.context = std::make_shared<PluginContext>(PluginContext{std::move(hub)});
   table.extension = extension;

@@ -16,6 +16,8 @@ struct PluginContext {
   std::vector<std::shared_ptr<HandlerQueue>> handlers{};
 };
 
+PluginContext& context_of(const looptap_host* host);
+
 /// Gives a plugin the run. The instance keeps the context alive.
 PluginContext& connect(registry::Instance& instance, std::shared_ptr<Hub> hub);
 

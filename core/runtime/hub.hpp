@@ -2,30 +2,41 @@
 // each plugin shares in owning them.
 #pragma once
 
-#include <looptap/run/libtorch.hpp>
-
 #include "record/recorder.hpp"
 #include "runtime/event_bus.hpp"
 #include "runtime/identity.hpp"
+#include "runtime/journal.hpp"
+#include "runtime/tensor_hooks.hpp"
 
 namespace looptap::runtime {
+
+class Loop;
 
 struct Hub {
   explicit Hub(const registry::Plan& plan)
       : identity(plan, clock.start_ns()),
-        bus(*recorder, position),
-        module_spans(plan.module_spans && !plan.is_idle()) {}
+        log(std::make_shared<registry::Log>(plan.log_level, identity.info().rank)),
+        bus(*recorder, position, *log),
+        is_idle(plan.is_idle()),
+        module_spans(plan.module_spans && !is_idle) {}
 
   void log_metric(std::string_view name, double value);
   void request_stop(std::string_view who, std::string_view reason);
 
   record::Clock clock;
   Identity identity;
+  std::shared_ptr<registry::Log> log;
   std::shared_ptr<record::Recorder> recorder = std::make_shared<record::Recorder>();
   Position position;
   EventBus bus;
+  bool is_idle;
   bool module_spans;
-  std::unique_ptr<detail::Watched> watched;
+  TensorHooks tensors{bus};
+  std::unique_ptr<Journal> journal;  // if the run has a folder
+  Loop* loop = nullptr;              // until the run closes
+  bool is_closing = false;
+  /// The step that is running, or else the last one that ended.
+  std::atomic<std::int64_t> metric_step{0};
   std::atomic<bool> stop_requested{false};
 };
 

@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <array>
-#include <ctime>
+#include <cstring>
 #include <random>
 
 #include "config/document.hpp"
 #include "config/scalars.hpp"
+#include "formats/local_time.hpp"
+#include "link/torch_link.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -26,18 +27,16 @@ std::int64_t from_launcher(const char* variable, std::int64_t lowest) {
 }  // namespace
 
 std::string unique_name(std::int64_t time_ns) {
-  const std::time_t seconds = time_ns / 1'000'000'000;
-  std::tm local{};
-  localtime_r(&seconds, &local);
-  std::array<char, 32> time{};
-  std::strftime(time.data(), time.size(), "%Y%m%d-%H%M%S", &local);
-  return fmt::format("{}-{:06x}", time.data(), std::random_device()() & 0xFFFFFF);
+  return fmt::format("{}-{:06x}", formats::local_time(time_ns, "%Y%m%d-%H%M%S"),
+                     std::random_device()() & 0xFFFFFF);
 }
 
 Identity::Identity(const registry::Plan& plan, std::int64_t start_ns)
     : name_(plan.run_name ? *plan.run_name : unique_name(start_ns)),
       output_dir_(std::filesystem::absolute(plan.output_dir).lexically_normal().string()),
-      folder_((std::filesystem::path(output_dir_) / name_).string()) {
+      folder_((std::filesystem::path(output_dir_) / name_).string()),
+      description_(plan.description),
+      seed_is_given_(plan.seed.has_value()) {
   info_.size = sizeof(info_);
   info_.if_exists = plan.if_exists;
   info_.name = name_.c_str();
@@ -45,6 +44,15 @@ Identity::Identity(const registry::Plan& plan, std::int64_t start_ns)
   info_.folder = folder_.c_str();
   info_.start_ns = start_ns;
   info_.world_size = info_.local_world_size = 1;
+  info_.has_files = plan.has_files ? 1 : 0;
+  info_.has_seed = seed_is_given_ ? 1 : 0;
+  info_.seed = plan.seed.value_or(0);
+  info_.description = description_.c_str();
+  info_.version = LOOPTAP_VERSION;
+  const link::LibTorch* libtorch = link::program_libtorch();
+  info_.libtorch_version =
+      libtorch != nullptr ? libtorch->extension_id + std::strlen(LOOPTAP_LIBTORCH_PREFIX) : "";
+  note_seed();
   if (plan.is_idle()) return;
 
   info_.rank = from_launcher("RANK", 0);
@@ -56,6 +64,17 @@ Identity::Identity(const registry::Plan& plan, std::int64_t start_ns)
     throw ConfigError(plan.resolved.origin.str() +
                       ": with several ranks, set 'run_name' so that they share one run folder");
   }
+}
+
+void Identity::apply_seed() const {
+  if (seed_is_given_ && link::program_libtorch() != nullptr)
+    link::program_libtorch()->set_seed(info_.seed);
+}
+
+void Identity::note_seed() {
+  if (seed_is_given_ || link::program_libtorch() == nullptr) return;
+  info_.has_seed = 1;
+  info_.seed = link::program_libtorch()->seed();
 }
 
 }  // namespace looptap::runtime

@@ -19,11 +19,21 @@ class Identity {
   ~Identity() = default;
 
   const looptap_run_info& info() const { return info_; }
+  /// Applies the config's seed, if it has one.
+  void apply_seed() const;
+  /// Without one in the config, it takes LibTorch's.
+  void note_seed();
+  /// ".rank1", or "" for rank 0: what sets apart the names of the files that each rank keeps.
+  std::string file_suffix() const {
+    return info_.rank == 0 ? "" : ".rank" + std::to_string(info_.rank);
+  }
 
  private:
   std::string name_;
   std::string output_dir_;
   std::string folder_;
+  std::string description_;
+  bool seed_is_given_;
   looptap_run_info info_{};
 };
 

@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include "registry/log.hpp"
-
 namespace looptap::runtime {
 
 void Lane::add_handler(std::shared_ptr<HandlerQueue> queue) {
@@ -29,7 +27,7 @@ std::uint8_t Lane::ask(const Position& position) {
   failure_ = fmt::format("{} failed at step {} and was switched off: {}",
                          schedule_->entry().title(), position.batch,
                          failure ? failure->message : fmt::format("{} is no action", action));
-  registry::log(LOOPTAP_LOG_ERROR, failure_);
+  schedule_->log->write(LOOPTAP_LOG_ERROR, failure_);
   return LOOPTAP_SKIP;
 }
 

@@ -51,6 +51,12 @@ void Loop::take_over(const char* call) {
   require_open(call);
 }
 
+void Loop::become_ready() {
+  if (!hub_.bus.on_loop_thread() || closed_ || is_ready_.exchange(true)) return;
+  hub_.identity.note_seed();
+  emit(&hub_.bus.topic("before_loop"));
+}
+
 Loop::Frame* Loop::find(const Stage& stage) {
   const auto found = std::find_if(frames_.rbegin(), frames_.rend(),
                                   [&](const Frame& frame) { return frame.stage == &stage; });
@@ -82,6 +88,7 @@ Loop::Id Loop::begin_fit() {
 
 Loop::Id Loop::begin_epoch(std::int64_t length) {
   take_over("epoch()");
+  make_ready();
   if (length < 0) throw Error("an epoch's length cannot be negative; pass 0 if it is unknown");
   if (in_step_ || mode() != Mode::train || find(stages_.epoch) != nullptr) {
     throw Error("an epoch cannot begin inside an epoch, a step or an evaluation");
@@ -98,16 +105,21 @@ Loop::Id Loop::begin_epoch(std::int64_t length) {
 
 Loop::Id Loop::begin_step() {
   take_over("step()");
+  make_ready();
   hub_.bus.drain();
   hub_.bus.raise_deferred();
+  hub_.tensors.check_patterns();
   if (mode() != Mode::train) return begin_evaluation_step();
   if (in_step_) throw Error("a step cannot begin inside a step; end the first one's scope");
 
   const Stage& data = stages_.of(Phase::data);
   gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(data.span) : std::nullopt;
-  if (previous_edge_ == 0) previous_edge_ = record::now();
+  step_begin_ = record::now();
+  if (previous_edge_ == 0) previous_edge_ = step_begin_;
+  hub_.metric_step.store(position_.batch, std::memory_order_relaxed);
   begin_implicit_fit();
   windows_.begin_step(position_);
+  hub_.tensors.begin_step(true);
   if (!marks_data_) {
     emit(data.before);
     emit(data.after);
@@ -122,6 +134,7 @@ Loop::Id Loop::begin_evaluation_step() {
   const Stage& stage = stages_.step(now);
   const std::int64_t index =
       find(stages_.of(now == Mode::eval ? Phase::eval : Phase::predict))->batches++;
+  hub_.tensors.begin_step(in_step_);
   emit(stage.before);
   const Id id = push(stage, now);
   frames_.back().batches = index;
@@ -136,6 +149,7 @@ const record::Label* Loop::foreign_phase(Phase phase) const {
 
 Loop::Id Loop::begin_phase(Phase phase) {
   take_over("phase()");
+  if (phase != Phase::load) make_ready();
   if (phase == Phase::fit) return begin_fit();
   if (phase == Phase::data && mode() == Mode::train) {
     marks_data_ = true;
@@ -169,11 +183,38 @@ void Loop::count(Id step, std::int64_t samples, std::int64_t tokens) {
   frame->tokens += tokens;
 }
 
-void Loop::resume(const Position& position) {
-  take_over("resume()");
+void Loop::require_between_epochs(const char* call) {
+  take_over(call);
   if (in_step_ || find(stages_.epoch) != nullptr) {
-    throw Error("resume() cannot be called inside an epoch or a step");
+    throw Error(fmt::format("{} cannot be called inside an epoch or a step", call));
   }
+}
+
+void Loop::restore(const std::function<link::Resumed()>& load) {
+  require_between_epochs("restore_checkpoint()");
+  const Id scope = begin_phase(Phase::load);
+  try {
+    const link::Resumed resumed = load();
+    if (!resumed.note.empty()) hub_.log->write(LOOPTAP_LOG_WARNING, resumed.note);
+    resume(resumed.position);
+  } catch (...) {
+    end(scope, Outcome::unfinished);
+    throw;
+  }
+  end(scope, Outcome::finished);
+}
+
+void Loop::between_steps(Hook action) {
+  require_open("save_checkpoint()");
+  if (in_step_) {
+    after_step_.push_back(std::move(action));
+  } else {
+    action();
+  }
+}
+
+void Loop::resume(const Position& position) {
+  require_between_epochs("resume()");
   if (std::min({position.epoch, position.batch, position.batch_in_epoch}) < 0) {
     throw Error("resume() was given a negative position");
   }
@@ -186,6 +227,7 @@ void Loop::resume(const Position& position) {
   target.epoch_length = 0;
   target.first_batch = target.batch;
   position_ = target;
+  hub_.metric_step = std::max<std::int64_t>(target.batch - 1, 0);
   is_mid_epoch_ = target.batch_in_epoch > 0;
   windows_.cross(Edge::next_step, position_);
   forget_gap();
@@ -249,6 +291,7 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
     if (gap_ && !marks_data_) recorder_.buffer().write_gap(*gap_);
   }
   in_step_.store(false, std::memory_order_relaxed);
+  hub_.tensors.end_step();
 
   ++position_.batch;
   ++position_.batch_in_epoch;
@@ -260,20 +303,25 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       static_cast<double>(tick - std::min(previous_edge_, tick)) * seconds_per_tick_;
   position_.epoch_wct += position_.batch_wct;
   position_.total_wct += position_.batch_wct;
+  if (hub_.journal && !hub_.bus.is_muted()) {
+    const record::Tick between = step_begin_ - std::min(previous_edge_, step_begin_);
+    hub_.journal->add_step(position_, static_cast<double>(between) * seconds_per_tick_);
+  }
   previous_edge_ = tick;
 
   finally(
       [&] {
+        const std::vector<Hook> actions = std::exchange(after_step_, {});
         hub_.bus.drain();
         if (outcome == Outcome::finished) {
           emit_closing_events(*frame.stage, before_checkpoint);
+          for (const Hook& action : actions) action();
         } else {
           emit(stages_.step_aborted);
         }
       },
       [&] {
         windows_.end_step(position_, tick);
-        if (hub_.watched) hub_.watched->end_step();
         restart_gap();
       });
 }

@@ -33,7 +33,15 @@ class Loop {
     hub_.bus.deferring([&] { end(id, outcome); });
   }
 
+  /// The first time, lets the plugins resume the run.
+  void make_ready() {
+    if (!is_ready_.load(std::memory_order_relaxed)) become_ready();
+  }
   void resume(const Position& position);
+  /// `load` restores the state, and says where to resume.
+  void restore(const std::function<link::Resumed()>& load);
+  /// Now; or inside a step, once it has ended well.
+  void between_steps(Hook action);
   /// Ends every scope and window. Errors are deferred.
   void close(Outcome outcome) noexcept;
   /// Throws Error after close().
@@ -53,6 +61,8 @@ class Loop {
   Mode mode() const { return frames_.empty() ? Mode::train : frames_.back().mode; }
   Frame* find(const Stage& stage);
   void take_over(const char* call);
+  void become_ready();
+  void require_between_epochs(const char* call);
   void emit(EventBus::Topic* topic) {
     if (topic != nullptr) hub_.bus.emit(*topic);
   }
@@ -83,6 +93,9 @@ class Loop {
   bool marks_data_ = false;
   bool is_mid_epoch_ = false;  // the next epoch scope carries on with an epoch that has started
   bool closed_ = false;
+  std::atomic<bool> is_ready_{false};
+  std::vector<Hook> after_step_;
+  record::Tick step_begin_ = 0;
   record::Tick previous_edge_ = 0;  // where the running step's time began; 0 if between stretches
   bool has_gap_ = false;            // the time since then may become a span
   std::optional<record::Raw> gap_;  // the one before the running step

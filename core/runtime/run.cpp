@@ -57,7 +57,24 @@ Scope Run::phase(Phase phase) {
   return {loop, loop.begin_phase(phase)};
 }
 
-const Position& Run::position() const { return session_->hub().position; }
+const Position& Run::position() const {
+  session_->loop().make_ready();
+  return session_->hub().position;
+}
+
+std::optional<std::uint64_t> Run::seed() const {
+  runtime::Identity& identity = session_->hub().identity;
+  identity.note_seed();
+  return identity.info().has_seed != 0 ? std::optional(identity.info().seed) : std::nullopt;
+}
+
+Logger Run::logger() const { return Logger(*session_->hub().log); }
+
+void Logger::set_level(LogLevel level) const { log_->set_level(static_cast<std::uint32_t>(level)); }
+
+void Logger::write(LogLevel level, std::string_view message) const {
+  log_->write(static_cast<std::uint32_t>(level), message, true);
+}
 
 void Run::resume(const Position& position) { session_->loop().resume(position); }
 
@@ -125,14 +142,30 @@ void Run::request_stop(std::string_view reason) {
   session_->hub().request_stop("the program", reason);
 }
 
-std::unique_ptr<detail::Watched>& detail::watched_by(Run& run) {
-  return run.session_->hub().watched;
+link::Watched& link::Access::watched(Run& run) { return run.session_->hub().tensors.watched(); }
+
+bool link::Access::wants_module_spans(const Run& run) { return run.session_->hub().module_spans; }
+
+bool link::Access::is_idle(const Run& run) { return run.session_->hub().is_idle; }
+
+void link::Access::between_steps(Run& run, std::function<void()> action) {
+  run.session_->loop().between_steps(std::move(action));
 }
 
-bool detail::wants_module_spans(const Run& run) { return run.session_->hub().module_spans; }
+void link::Access::restore(Run& run, const std::function<Resumed()>& load) {
+  run.session_->loop().restore(load);
+}
+
+void link::print_error(std::string_view message) { registry::log(LOOPTAP_LOG_ERROR, message); }
 
 std::string Run::name() const { return session_->hub().identity.info().name; }
 
 std::filesystem::path Run::folder() const { return session_->hub().identity.info().folder; }
+
+std::int64_t Run::rank() const { return session_->hub().identity.info().rank; }
+
+std::int64_t Run::local_rank() const { return session_->hub().identity.info().local_rank; }
+
+std::int64_t Run::world_size() const { return session_->hub().identity.info().world_size; }
 
 }  // namespace looptap

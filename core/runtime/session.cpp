@@ -6,7 +6,6 @@
 
 #include "config/yaml_writer.hpp"
 #include "formats/atomic_file.hpp"
-#include "registry/log.hpp"
 #include "runtime/host_functions.hpp"
 #include "runtime/process_hooks.hpp"
 
@@ -35,10 +34,19 @@ Session::Session(const registry::Plan& plan)
       loop_(*hub_, *windows_),
       markers_(*hub_->recorder),
       close_timeout_(plan.close_timeout) {
-  for (const std::string& warning : plan.warnings) registry::log(LOOPTAP_LOG_WARNING, warning);
-  start_plugins(plan);
+  for (const std::string& warning : plan.warnings) hub_->log->write(LOOPTAP_LOG_WARNING, warning);
+  if (plan.enable_determinism) determinism_ = link::program_libtorch()->enable_determinism();
+  hub_->identity.apply_seed();
+  hub_->loop = &loop_;
   const looptap_run_info& run = hub_->identity.info();
-  if (!plan.is_idle() && run.rank == 0) save_resolved_config(plan, run);
+  const bool has_folder = plan.has_files && !plan.is_idle();
+  const std::filesystem::path folder = run.folder;
+  const std::string suffix = hub_->identity.file_suffix();
+  if (has_folder)
+    hub_->journal = std::make_unique<Journal>(folder, suffix, hub_->clock, *hub_->log);
+  start_plugins(plan);
+  if (has_folder && run.rank == 0) save_resolved_config(plan, run);
+  hub_->log->keep_in(has_folder ? std::optional(folder / ("log" + suffix + ".txt")) : std::nullopt);
 
   hub_->recorder->set_sink(windows_);
   for (const auto& worker : workers_) worker->start();
@@ -65,6 +73,7 @@ void Session::start_plugins(const registry::Plan& plan) {
   // Handlers come before sources, which add records to them.
   for (const auto* entries : {&plan.handlers, &plan.callbacks, &plan.sources}) {
     for (const Entry& entry : *entries) {
+      if (!entry.runs_on(hub_->identity.info().rank)) continue;
       start_plugin(entry, entry.schedule ? &lane_for(entry, diagnostics) : &profiler, diagnostics);
     }
   }
@@ -112,8 +121,10 @@ Listener& Session::add_listener(std::string name, bool is_guard) {
 
 void Session::close(Outcome outcome) {
   if (inert_ || std::exchange(closed_, true)) return;
+  hub_->is_closing = true;
   loop_.close(outcome);
   hub_->module_spans = false;
+  const std::string note_on_modules = hub_->tensors.close();
   hub_->recorder->set_sink(nullptr);
 
   const auto deadline = std::chrono::steady_clock::now() +
@@ -124,10 +135,9 @@ void Session::close(Outcome outcome) {
   for (const auto& instance : on_loop_thread_) close_on_this_thread(*instance);
   hub_->bus.drain();
   hub_->bus.mute();
+  determinism_.reset();
 
-  if (const std::string note = hub_->watched ? hub_->watched->close() : ""; !note.empty()) {
-    registry::log(LOOPTAP_LOG_INFO, note);
-  }
+  if (!note_on_modules.empty()) hub_->log->write(LOOPTAP_LOG_INFO, note_on_modules);
   report_losses();
   hub_->bus.raise_deferred();
 }
@@ -139,7 +149,7 @@ void Session::close_on_this_thread(Instance& instance) {
   if (instance.entry().plugin->is_guard()) {
     hub_->bus.deferring([&] { throw Error(message); });
   } else {
-    registry::log(LOOPTAP_LOG_ERROR, message);
+    hub_->log->write(LOOPTAP_LOG_ERROR, message);
   }
 }
 
@@ -147,9 +157,9 @@ void Session::close_quietly(Outcome outcome) noexcept {
   try {
     close(outcome);
   } catch (const std::exception& error) {
-    registry::log(LOOPTAP_LOG_ERROR, error.what());
+    hub_->log->write(LOOPTAP_LOG_ERROR, error.what());
   } catch (...) {
-    registry::log(LOOPTAP_LOG_ERROR, "a guard threw something that is no std::exception");
+    hub_->log->write(LOOPTAP_LOG_ERROR, "a guard threw something that is no std::exception");
   }
 }
 
@@ -159,6 +169,7 @@ void Session::report_losses() const {
   for (const Lane& lane : windows_->lanes()) add(lane.failure());
   for (const auto& worker : workers_) add(worker->report());
   for (const Listener& listener : hub_->bus.listeners()) add(listener.failure);
+  if (hub_->journal) add(hub_->journal->close());
   if (const std::int64_t spans = hub_->recorder->drops(); spans > 0) {
     add(fmt::format("{} spans were dropped, since a thread may have only {} open at once", spans,
                     record::max_open_spans));
@@ -167,12 +178,15 @@ void Session::report_losses() const {
     add(fmt::format("{} events from other threads were dropped while they waited for a step to end",
                     events));
   }
-  if (!report.empty()) registry::log(LOOPTAP_LOG_WARNING, "this run's record has gaps:" + report);
+  if (!report.empty())
+    hub_->log->write(LOOPTAP_LOG_WARNING, "this run's record has gaps:" + report);
 }
 
 void Session::become_inert() {
   inert_ = true;
   hub_->bus.mute();
+  hub_->tensors.switch_off();
+  hub_->log->leave_file();
   windows_->abandon();
   hub_->recorder->detach_after_fork();
 }

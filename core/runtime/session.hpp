@@ -46,6 +46,7 @@ class Session {
   std::chrono::duration<double> close_timeout_;
   std::vector<std::shared_ptr<HandlerWorker>> workers_;
   std::vector<std::shared_ptr<registry::Instance>> on_loop_thread_;  // callbacks and schedules
+  std::shared_ptr<void> determinism_;
   int exceptions_ = std::uncaught_exceptions();
   bool closed_ = false;
   bool inert_ = false;

@@ -1,3 +1,4 @@
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <torch/cuda.h>
 #include <torch/nn/module.h>
@@ -5,13 +6,20 @@
 
 #include <looptap/torch/trainer.hpp>
 
-#include "progress_bar.hpp"
+#include "torch/progress_bar.hpp"
 
 namespace looptap {
 namespace {
 
-at::Device choose_device(const std::string& name) {
-  if (name == "auto") return torch::cuda::is_available() ? at::kCUDA : at::kCPU;
+at::Device choose_device(const Run& run, const std::string& name) {
+  if (name == "auto") {
+    const auto gpus = static_cast<std::int64_t>(torch::cuda::device_count());
+    if (gpus == 0) return at::kCPU;
+    if (run.world_size() > 1)
+      return {at::kCUDA, static_cast<at::DeviceIndex>(run.local_rank() % gpus)};
+    const at::Device idlest(auto_device());
+    return idlest.is_cuda() ? idlest : at::kCUDA;  // NVML may be missing
+  }
   at::Device device = at::kCPU;
   try {
     device = at::Device(name);
@@ -66,12 +74,14 @@ Trainer::Trainer(Run& run, torch::nn::Module& module, Forward forward,
       optimizer_(optimizer),
       loss_(std::move(loss)),
       options_(std::move(options)),
-      device_(choose_device(options_.device)) {
+      device_(choose_device(run, options_.device)) {
   if (options_.grad_accum < 1) throw Error("grad_accum must be at least 1");
   module.to(device_);
   watch(run, module);
   watch(run, optimizer);
 }
+
+Trainer::~Trainer() { unwatch(run_, optimizer_); }
 
 void Trainer::fit(const Batches& data, const FitOptions& options) {
   if (!options.epochs && !options.steps) throw Error("fit() needs a number of epochs or of steps");

@@ -42,16 +42,14 @@ torch::Tensor accuracy(const torch::Tensor& logits, const torch::Tensor& labels)
 }
 
 void train(const looptap::Config& config) {
-  const auto seed = config.variable<std::uint64_t>("seed", 17);
   const std::string folder = config.variable("data_dir", SHIPPED_DATA);
   const looptap::Batch train_set = load_split(folder, "train");
   const looptap::Batch test_set = load_split(folder, "t10k");
 
-  torch::manual_seed(seed);
+  looptap::Run run(config);  // first, since it applies the config's seed
   nn::Sequential model = make_model();
   torch::optim::Adam optimizer(model->parameters(), config.variable("lr", 3e-3));
 
-  looptap::Run run(config);
   run.on("metric",
          [&run](const looptap::Event& event) {
            if (event.args().text("name") != "eval/accuracy") return;
@@ -66,8 +64,9 @@ void train(const looptap::Config& config) {
                             .grad_accum = config.variable("grad_accum", 1),
                             .metrics = {{"accuracy", accuracy}}});
   trainer.fit(looptap::tensor_batches(train_set.input, train_set.target,
-                                      config.variable("batch_size", 64), seed),
+                                      config.variable("batch_size", 64), run.seed()),
               {.epochs = config.variable("epochs", 3),
+               .steps = config.variable("stop_at_step", std::numeric_limits<std::int64_t>::max()),
                .eval = looptap::tensor_batches(test_set.input, test_set.target, 250)});
   run.close();
 }

@@ -18,6 +18,7 @@ struct Csv : looptap::TraceHandler {
   std::string folder = "csv";
 
   static void describe(looptap::Spec<Csv>& spec) {
+    spec.writes_files();
     spec.summary("Writes the spans of each window as a CSV file.");
     spec.option("folder", &Csv::folder, "Where the files go, inside the run folder.");
   }

@@ -14,15 +14,6 @@ namespace fs = std::filesystem;
 using formats::NameTemplate;
 using formats::Placeholders;
 
-Placeholders run_placeholders(const RunInfo& run) {
-  return {{"run_name", std::string(run.name != nullptr ? run.name : "run")},
-          {"rank", run.rank},
-          {"local_rank", run.local_rank},
-          {"node_rank", run.node_rank},
-          {"world_size", run.world_size},
-          {"local_world_size", run.local_world_size}};
-}
-
 Placeholders with_position(Placeholders values, const Position& at) {
   values.insert({{"epoch", at.epoch},
                  {"batch", at.batch},
@@ -39,11 +30,7 @@ Placeholders with_position(Placeholders values, const Position& at) {
 
 NameTemplate parse(const char* option, const std::string& text, bool per_window) {
   const Placeholders run = run_placeholders({});
-  try {
-    return {text, per_window ? with_position(run, {}) : run};
-  } catch (const std::invalid_argument& error) {
-    throw OptionError(option, error.what());
-  }
+  return parse_name(option, text, per_window ? with_position(run, {}) : run);
 }
 
 /// The templates that this plugin's instances are writing to.
@@ -62,7 +49,7 @@ Claims& claims() {
 OutputFiles::OutputFiles(const TraceFileOptions& options, Naming naming, Host host)
     : host_(host),
       naming_(naming),
-      folder_template_(parse("folder", options.folder, false)),
+      folder_template_("folder", options.folder),
       filename_(parse(naming.filename_option, options.filename, naming.per_window)),
       overwrite_(options.overwrite),
       keep_(naming.per_window ? options.num_traces_to_keep : -1) {
@@ -77,10 +64,8 @@ OutputFiles::OutputFiles(const TraceFileOptions& options, Naming naming, Host ho
 }
 
 bool OutputFiles::differs_by_rank() const {
-  const auto uses = [&](const char* name) {
-    return folder_template_.uses(name) || filename_.uses(name);
-  };
-  return uses("rank") || uses("local_rank");
+  return folder_template_.differs_by_rank() || filename_.uses("rank") ||
+         filename_.uses("local_rank");
 }
 
 void OutputFiles::start() {
@@ -89,7 +74,7 @@ void OutputFiles::start() {
     throw OptionError(naming_.filename_option, "with several ranks, it needs {rank} in it");
   }
   run_values_ = run_placeholders(run);
-  folder_ = (fs::path(run.output_dir) / folder_template_.fill(run_values_)).lexically_normal();
+  folder_ = folder_template_.in(run);
   {
     std::string claim = folder_ / filename_.fill(with_position(run_values_, {}));
     const std::scoped_lock lock(claims().mutex);
@@ -103,10 +88,7 @@ void OutputFiles::start() {
   overwrite_ = overwrite_ || run.if_exists == LOOPTAP_IF_EXISTS_OVERWRITE;
   find_earlier_files();
   if (!earlier_.empty() && !overwrite_ && run.if_exists == LOOPTAP_IF_EXISTS_ERROR) {
-    throw std::runtime_error(
-        fmt::format("{} is from an earlier run; choose another 'run_name', or set 'if_exists' to "
-                    "resume or overwrite",
-                    earlier_.front().string()));
+    refuse_earlier_run(earlier_.front());
   }
   const formats::AtomicFile proof_of_access(folder_);
 }

@@ -7,6 +7,7 @@
 #include <looptap/plugin.hpp>
 #include <optional>
 
+#include "common/run_path.hpp"
 #include "formats/atomic_file.hpp"
 #include "formats/name_template.hpp"
 #include "formats/trace_writer.hpp"
@@ -23,6 +24,7 @@ struct TraceFileOptions {
 
   template <class P>
   static void describe_files(Spec<P>& spec) {
+    spec.writes_files();
     spec.option("folder", &P::folder, "Where the files go, under output_dir.");
     spec.option("filename", &P::filename, "The name of each window's file.");
     spec.option("artifact_name", &P::artifact_name,
@@ -66,7 +68,7 @@ class OutputFiles {
 
   Host host_;
   Naming naming_;
-  formats::NameTemplate folder_template_;
+  RunPath folder_template_;
   formats::NameTemplate filename_;
   std::optional<formats::NameTemplate> artifact_name_;
   bool overwrite_;

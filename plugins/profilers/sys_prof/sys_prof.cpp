@@ -7,14 +7,28 @@
 #include <mutex>
 #include <thread>
 
+#include "formats/nvml.hpp"
 #include "profilers/sys_prof/cgroup.hpp"
-#include "profilers/sys_prof/nvml.hpp"
 #include "profilers/sys_prof/proc.hpp"
 
 namespace {
 
 using namespace looptap::plugins;
+using looptap::formats::Nvml;
 using Clock = std::chrono::steady_clock;
+
+void read_gpus(const Nvml& nvml, Counters& out) {
+  for (const auto& [index, utilization, memory] : nvml.read()) {
+    const std::string prefix = "gpu/" + std::to_string(index);
+    if (utilization)
+      out.push_back({prefix + "/utilization", "gpu", {{"gpu_percent", *utilization}}});
+    if (!memory) continue;
+    out.push_back({prefix + "/memory",
+                   "gpu",
+                   {{"used_gb", static_cast<double>(memory->used) / gib},
+                    {"free_gb", static_cast<double>(memory->free) / gib}}});
+  }
+}
 
 struct SysProf : looptap::TraceSource {
   bool cpu = true;
@@ -86,7 +100,7 @@ struct SysProf : looptap::TraceSource {
     }
     if (disk) proc_.read_disks(latest_);
     if (net) proc_.read_network(latest_);
-    if (nvml_) nvml_->read(latest_);
+    if (nvml_) read_gpus(*nvml_, latest_);
     constexpr int rest_per_sample = 20;
     fresh_until_ = start + std::min<Clock::duration>((Clock::now() - start) * rest_per_sample,
                                                      std::chrono::milliseconds(50));

@@ -29,6 +29,11 @@ class OptionSpec {
     choices_ = std::move(allowed);
     return *this;
   }
+  /// Makes a whole number a size, which the config may give as `512MiB`.
+  OptionSpec& bytes() {
+    option_.flags |= LOOPTAP_OPTION_BYTES;
+    return *this;
+  }
   /// The config must give it; the member's initial value is then unused.
   OptionSpec& required() {
     required_ = true;
@@ -98,6 +103,11 @@ class Spec {
     static_assert(std::is_base_of_v<Callback, P>, "only a callback can be a guard");
     flags_ |= LOOPTAP_GUARD;
   }
+
+  /// A run with `output_dir: null` leaves the plugin out.
+  void writes_files() { flags_ |= LOOPTAP_WRITES_FILES; }
+  /// Of several ranks, only rank 0 runs it, unless the config gives it `ranks`.
+  void first_rank_only() { flags_ |= LOOPTAP_FIRST_RANK_ONLY; }
 
  private:
   friend class detail::Exported<P>;

@@ -38,6 +38,9 @@ class LOOPTAP_API Config {
   static Config parse(std::string_view yaml, const ConfigOptions& options = {});
   /// The file that LOOPTAP_CONFIG names, or an empty config if it is not set.
   static Config from_env();
+  /// What Run::save_config wrote in that run folder, or any JSON object, as its variables.
+  static Config restore(const std::filesystem::path& folder,
+                        const std::string& name = "config.json");
 
   /// The entry of `variables:` at a dotted path, as a bool, a number or a std::string.
   /// Throws ConfigError, with the file and line, if it is missing or is no T.

@@ -7,12 +7,14 @@
 #include <initializer_list>
 #include <looptap/event.hpp>
 #include <looptap/run/config.hpp>
-#include <looptap/run/libtorch.hpp>
+#include <looptap/run/logger.hpp>
 #include <looptap/run/scopes.hpp>
 #include <looptap/run/span.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace looptap {
 
@@ -23,6 +25,9 @@ class Recorder;
 }
 namespace runtime {
 class Session;
+}
+namespace link {
+class Access;
 }
 namespace detail {
 inline Span span_at(const Run& run, SpanSite& site) noexcept;
@@ -60,7 +65,10 @@ class LOOPTAP_API Run {
   /// On another thread, a phase of a step or an evaluation is a span without events.
   Scope phase(Phase phase);
 
+  /// The first call of this or of the three above lets a plugin resume, so watch things before.
   const Position& position() const;
+  /// The config's seed, which the run has applied; or else the one that LibTorch is using.
+  std::optional<std::uint64_t> seed() const;
   /// Continues from a saved position. Call it outside any epoch or step.
   void resume(const Position& position);
 
@@ -89,6 +97,12 @@ class LOOPTAP_API Run {
   /// An event of your own. From another thread, it arrives at the next edge of a step.
   void emit(std::string_view event, std::initializer_list<Arg> args = {});
 
+  Logger logger() const;
+  /// Replaces the config's `description`, for the run's record and its row in a sheet.
+  void describe(const std::string& description) { emit("description", {{"text", description}}); }
+  /// Writes settings of your own as JSON in the run folder, for Config::restore. Throws Error.
+  void save_config(const std::vector<Arg>& values, const std::string& name = "config.json") const;
+
   bool is_recording() const noexcept { return gate_->load(std::memory_order_relaxed) != 0; }
   /// Whether a plugin, or request_stop, has asked the loop to end.
   bool should_stop() const noexcept;
@@ -96,13 +110,15 @@ class LOOPTAP_API Run {
 
   const Config& config() const { return config_; }
   std::string name() const;
-  /// `output_dir/run_name`, as an absolute path.
+  /// `output_dir/run_name`, as an absolute path. With `output_dir: null`, it is under /dev/null.
   std::filesystem::path folder() const;
+  std::int64_t rank() const;
+  std::int64_t local_rank() const;
+  std::int64_t world_size() const;
 
  private:
   friend Span detail::span_at(const Run& run, detail::SpanSite& site) noexcept;
-  friend std::unique_ptr<detail::Watched>& detail::watched_by(Run& run);
-  friend bool detail::wants_module_spans(const Run& run);
+  friend class link::Access;
   void* begin_span(std::string_view name, std::string_view category) const noexcept;
   void* begin_span(detail::SpanSite& site) const noexcept;
   Span span_at(detail::SpanSite& site) const noexcept {

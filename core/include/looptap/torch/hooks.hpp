@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <looptap/torch/model.hpp>
 #include <looptap/torch/observe.hpp>
 #include <memory>
 #include <string>
@@ -12,34 +13,31 @@
 namespace looptap {
 
 namespace hooks {
-class Attachment;
+class UserHooks;
 }
 
 /// One finished call of a module, or one tap. Valid during the hook only.
 class ModuleCall {
  public:
-  /// As in `named_modules()`: empty for the model itself.
-  const std::string& path() const { return *path_; }
-  /// The class, without its namespace or `Impl`: "Linear". For a tap, "tap".
-  const std::string& type() const { return *type_; }
+  const std::string& path() const { return info_->path; }
+  const std::string& type() const { return info_->type; }
+  /// Null for a TorchScript module or a tap.
+  const torch::nn::Module* module() const { return info_->module; }
   /// The tensors among the arguments, indexed by position. An in-place module has changed them.
   const Tensors& inputs() const { return *inputs_; }
   const Tensors& outputs() const { return *outputs_; }
 
  private:
-  friend class hooks::Attachment;
-  ModuleCall(const std::string& path, const std::string& type, const Tensors& inputs,
-             const Tensors& outputs)
-      : path_(&path), type_(&type), inputs_(&inputs), outputs_(&outputs) {}
+  friend class hooks::UserHooks;
+  ModuleCall(const ModuleInfo& info, const Tensors& inputs, const Tensors& outputs)
+      : info_(&info), inputs_(&inputs), outputs_(&outputs) {}
 
-  const std::string* path_;
-  const std::string* type_;
+  const ModuleInfo* info_;
   const Tensors* inputs_;
   const Tensors* outputs_;
 };
 
 using ForwardHook = std::function<void(const ModuleCall&)>;
-using ModuleFilter = std::function<bool(const std::string& path, const torch::nn::Module&)>;
 
 /// Removes its hooks when it is destroyed.
 class [[nodiscard]] HookHandle {
@@ -55,7 +53,7 @@ class [[nodiscard]] HookHandle {
   std::vector<std::string> never_fired() const;
 
  private:
-  friend HookHandle register_forward_hooks(torch::nn::Module&, ForwardHook, const ModuleFilter&);
+  friend class hooks::Attachment;
   explicit HookHandle(std::shared_ptr<hooks::Attachment> attachment)
       : attachment_(std::move(attachment)) {}
 
@@ -65,8 +63,7 @@ class [[nodiscard]] HookHandle {
 /// Calls `hook` after each forward of the model and of the modules in it that pass `filter`, on the
 /// thread that ran the forward. What it throws comes out of that forward. Throws Error if the
 /// filter passes nothing, or if the program is linked in a way that hides modules.
-HookHandle register_forward_hooks(torch::nn::Module& model, ForwardHook hook,
-                                  const ModuleFilter& filter = {});
+HookHandle register_forward_hooks(Model model, ForwardHook hook, const ModuleFilter& filter = {});
 
 /// Shows the hooks any tensor, and returns it. Inside a module its path is "module's path.name".
 at::Tensor tap(const std::string& name, at::Tensor tensor);

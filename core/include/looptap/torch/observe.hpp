@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
 
 #include <atomic>
 #include <memory>
@@ -11,6 +12,9 @@
 #include <tuple>
 #include <vector>
 
+namespace c10 {
+struct IValue;
+}
 namespace torch::nn {
 class Module;
 }
@@ -27,9 +31,12 @@ using Tensors = std::vector<IndexedTensor>;
 
 namespace hooks {
 class Attachment;
-}
+struct ModuleNode;
+}  // namespace hooks
 
 namespace detail {
+
+void flatten_value(const c10::IValue& value, const std::string& index, Tensors& out);
 
 template <class T>
 void flatten(const T& value, const std::string& index, Tensors& out) {
@@ -38,6 +45,8 @@ void flatten(const T& value, const std::string& index, Tensors& out) {
   };
   if constexpr (std::is_same_v<T, at::Tensor>) {
     if (value.defined()) out.push_back({index, value});
+  } else if constexpr (std::is_same_v<T, c10::IValue>) {
+    flatten_value(value, index, out);
   } else if constexpr (requires { value.has_value(), *value; }) {
     if (value.has_value()) flatten(*value, index, out);
   } else if constexpr (requires { std::tuple_size<T>::value; }) {
@@ -67,25 +76,29 @@ extern std::atomic<int> hook_count;
 class ObservedCall {
  public:
   /// A built-in forward of the module in hand is its subclass calling it, and no call of its own.
-  ObservedCall(const torch::nn::Module& module, bool is_built_in);
+  ObservedCall(const void* module, bool is_built_in);
   ObservedCall(const ObservedCall&) = delete;
   ObservedCall& operator=(const ObservedCall&) = delete;
   ~ObservedCall();
 
-  bool is_wanted() const { return !attachments_.empty(); }
-  bool needs_inputs() const;
+  bool is_wanted() const { return !observers_.empty(); }
+  bool needs_inputs() const { return needs_inputs_; }
   void enter(const Tensors& inputs);
   void leave(const Tensors& outputs);
 
  private:
-  const torch::nn::Module* module_;
-  std::vector<std::shared_ptr<hooks::Attachment>> attachments_;
+  struct Observer {
+    std::shared_ptr<hooks::Attachment> attachment;
+    const hooks::ModuleNode* node;
+  };
+  c10::SmallVector<Observer, 3> observers_;
   std::size_t entered_ = 0;
+  bool needs_inputs_ = false;
 };
 
 template <bool is_built_in = true, class Body, class... Args>
 decltype(auto) observe(const torch::nn::Module& module, const Body& body, const Args&... args) {
-  ObservedCall call(module, is_built_in);
+  ObservedCall call(&module, is_built_in);
   if (!call.is_wanted()) return body();
   Tensors tensors;
   if (call.needs_inputs()) flatten(std::tie(args...), "", tensors);

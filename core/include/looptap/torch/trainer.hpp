@@ -12,7 +12,7 @@ namespace looptap {
 using Criterion = std::function<at::Tensor(const at::Tensor& output, const at::Tensor& target)>;
 
 struct TrainerOptions {
-  /// "cpu", "cuda", "cuda:1" and so on; "auto" is CUDA where there is a GPU.
+  /// "cpu", "cuda", "cuda:1" and so on; "auto" is auto_device(), or for several ranks a GPU each.
   std::string device = "auto";
   /// Splits each batch into this many microbatches, and accumulates their gradients.
   std::int64_t grad_accum = 1;
@@ -52,6 +52,10 @@ class Trainer {
               return model->forward(input);
             },
             optimizer, std::move(loss), std::move(options)) {}
+
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+  ~Trainer();
 
   /// Logs "loss" at each step. Returns early if the run is asked to stop.
   void fit(const Batches& data, const FitOptions& options);

@@ -5,11 +5,9 @@
 
 #include <looptap/looptap.hpp>
 #include <looptap/torch/build.hpp>
+#include <looptap/torch/model.hpp>
 #include <string>
 
-namespace torch::nn {
-class Module;
-}
 namespace torch::optim {
 class Optimizer;
 }
@@ -17,19 +15,29 @@ class Optimizer;
 namespace looptap {
 
 namespace detail {
-inline const bool libtorch_is_declared = declare_libtorch(LOOPTAP_LIBTORCH);
-}
+/// Tells the core, which links no LibTorch, about the program's.
+bool declare_libtorch() noexcept;
+inline const bool libtorch_is_declared = declare_libtorch();
+}  // namespace detail
 
-// Each lets plugins reach the parameters of its argument, which must last until the run's last
-// step. `name` goes before the parameters' names; watching something else under a name that is not
-// empty replaces the first. A module also gets spans for its parts, forward and backward.
-void watch(Run& run, torch::nn::Module& module, const std::string& name = {});
+// Each lets plugins reach the parameters of its argument, as they are now: watch it again after
+// adding some. `name` goes before their names, and watching something else of the same kind under
+// a name that is not empty replaces the first.
+
+/// A model also gets spans for its modules, and the config's debugging hooks.
+void watch(Run& run, Model model, const std::string& name = {});
+/// The run keeps a reference. If steps go on after the optimizer is gone, unwatch it first.
 void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name = {});
 void watch(Run& run, const at::Tensor& tensor, const std::string& name);
+
+void unwatch(Run& run, const torch::optim::Optimizer& optimizer) noexcept;
 
 /// `loss.backward(...)` as the backward phase. What a guard throws comes out of here, before the
 /// optimizer can use the gradients.
 void backward(Run& run, const at::Tensor& loss, const at::Tensor& gradient = {},
               std::optional<bool> retain_graph = std::nullopt, bool create_graph = false);
+
+/// Shows trackers a tensor's values, as Run::log does a number.
+void log_histogram(Run& run, const std::string& name, const at::Tensor& values);
 
 }  // namespace looptap

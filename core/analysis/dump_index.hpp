@@ -1,0 +1,34 @@
+// Where each capture of a dump lies, without its values.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace looptap::analysis {
+
+struct DumpIndex {
+  struct Row {
+    std::int64_t step;
+    std::int64_t order;
+    std::int64_t repeat = 0;  // counts the rows of one key in one step
+  };
+  struct Array {
+    std::size_t file;
+    std::string member;
+    std::string key;
+    /// The key without the model's own name, which differs between a port and its original.
+    std::string neutral_key;
+    std::vector<Row> rows{};
+  };
+
+  std::vector<std::filesystem::path> files;
+  std::vector<Array> arrays;
+};
+
+/// `path` is a folder of dumps, or one of them. In a file without our manifest, each row is a step.
+/// Throws std::runtime_error, with the path.
+DumpIndex index_dumps(const std::filesystem::path& path);
+
+}  // namespace looptap::analysis

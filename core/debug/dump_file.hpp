@@ -1,0 +1,51 @@
+// The captures that go into one dumps_{i}.npz. docs/formats.md describes the file.
+#pragma once
+
+#include <looptap/abi.h>
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace looptap::debug {
+
+inline constexpr int dump_format_version = 1;
+inline constexpr const char* dump_manifest_key = "__manifest__";
+
+class DumpFile {
+ public:
+  struct Capture {
+    std::int64_t step;
+    std::int64_t order;  // among all the captures of its step
+    std::unique_ptr<char[]> bytes;
+  };
+
+  void add(const std::string& key, const looptap_tensor_info& info, Capture capture);
+  /// The name that stands for the model itself in keys.
+  void set_root(std::string_view root) { root_ = root; }
+  bool empty() const { return arrays_.empty(); }
+  /// Of memory, bookkeeping included.
+  std::size_t bytes() const { return bytes_; }
+  void write(const std::filesystem::path& path) const;
+
+ private:
+  struct Array {
+    std::string key;
+    std::string member;  // the key, with "@n" for its nth other shape or type
+    std::string_view dtype;
+    std::string_view host_dtype;
+    std::vector<std::int64_t> shape;
+    std::size_t row_bytes;
+    std::vector<Capture> rows{};
+  };
+  std::string manifest() const;
+
+  std::vector<Array> arrays_;
+  std::multimap<std::string, std::size_t> by_key_;
+  std::string root_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace looptap::debug

@@ -1,0 +1,118 @@
+#include "debug/dumper.hpp"
+
+#include <span>
+#include <utility>
+
+#include "debug/module_names.hpp"
+#include "formats/atomic_file.hpp"
+#include "formats/background_thread.hpp"
+#include "formats/numbered_files.hpp"
+#include "formats/text.hpp"
+
+namespace looptap::debug {
+
+Dumper::Dumper(const looptap_tensors& table, DumperOptions options)
+    : table_(table), options_(std::move(options)) {
+  auto earlier = formats::numbered_files(options_.folder, "dumps_", ".npz");
+  if (!earlier.empty() && options_.if_exists == LOOPTAP_IF_EXISTS_ERROR) {
+    throw Error(earlier.begin()->second.string() +
+                " is from an earlier run; choose another folder, or set overwrite");
+  }
+  if (options_.if_exists == LOOPTAP_IF_EXISTS_OVERWRITE) {
+    to_remove_ = std::move(earlier);
+  } else if (!earlier.empty()) {
+    next_number_ = earlier.rbegin()->first + 1;
+  }
+  const formats::AtomicFile proof_of_access(options_.folder);
+}
+
+Dumper::~Dumper() = default;
+
+void Dumper::begin_step(std::int64_t step, std::string prefix) {
+  const std::scoped_lock lock(mutex_);
+  step_ = step;
+  prefix_ = std::move(prefix);
+  order_ = 0;
+  if (writer_.valid() && writer_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+    wait_for_writer();
+  }
+}
+
+void Dumper::see(const looptap_tensor_event& event) {
+  const std::scoped_lock lock(mutex_);
+  if (!step_) return;
+  const bool is_root = *event.path == '\0';
+  std::string stem = formats::printable(is_root ? event.type : event.path);
+  if (is_root) file_.set_root(stem);
+  if (event.call > 0) stem += ".call" + std::to_string(event.call);
+  stem = prefix_ + stem + (event.moment == LOOPTAP_ON_OUTPUTS ? ".fwd" : ".bwd");
+  for (const looptap_named_tensor& each : std::span(event.tensors, event.tensor_count)) {
+    capture(join_path(stem, formats::printable(each.name)), each.tensor);
+  }
+}
+
+void Dumper::capture(const std::string& key, const looptap_tensor* tensor) {
+  const looptap_tensor_info info = TensorRef(table_, tensor).info();
+  const auto is_over = [&] {
+    return std::cmp_greater(bytes_being_written_ + file_.bytes() + info.host_bytes,
+                            options_.max_memory);
+  };
+  if (is_over()) wait_for_writer();
+  if (is_over()) {  // this step goes on in the next file
+    start_writing();
+    wait_for_writer();
+  }
+  auto bytes = std::make_unique_for_overwrite<char[]>(info.host_bytes);
+  throw_if_failed(table_.copy_to_host(tensor, 0, bytes.get()));
+  file_.add(key, info, {step_.value_or(0), order_++, std::move(bytes)});
+}
+
+void Dumper::end_step() {
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(step_, std::nullopt)) return;
+  ++steps_in_file_;
+  // At half, so that one file can fill while the one before is written.
+  const bool is_full = options_.buffer_steps
+                           ? steps_in_file_ >= *options_.buffer_steps
+                           : std::cmp_greater_equal(2 * file_.bytes(), options_.max_memory);
+  if (is_full) start_writing();
+}
+
+void Dumper::end_file() {
+  const std::scoped_lock lock(mutex_);
+  start_writing();
+}
+
+void Dumper::flush() {
+  const std::scoped_lock lock(mutex_);
+  start_writing();
+  wait_for_writer();
+}
+
+void Dumper::start_writing() {
+  steps_in_file_ = 0;
+  if (file_.empty()) return;
+  wait_for_writer();
+  bytes_being_written_ = file_.bytes();
+  writer_ = std::async(std::launch::async, [this, file = std::exchange(file_, {})]() mutable {
+    formats::become_background_thread("dump");
+    write(std::exchange(file, {}));
+  });
+}
+
+void Dumper::wait_for_writer() {
+  bytes_being_written_ = 0;
+  if (writer_.valid()) writer_.get();
+}
+
+void Dumper::write(const DumpFile& file) {
+  const auto path = options_.folder / ("dumps_" + std::to_string(next_number_++) + ".npz");
+  file.write(path);
+  for (const auto& [number, earlier] : std::exchange(to_remove_, {})) {
+    if (earlier != path) std::filesystem::remove(earlier);
+  }
+  ++files_written_;
+  if (options_.on_written) options_.on_written(path);
+}
+
+}  // namespace looptap::debug

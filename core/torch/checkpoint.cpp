@@ -1,0 +1,56 @@
+#include <looptap/torch/checkpoint.hpp>
+
+#include "formats/checkpoint_files.hpp"
+#include "torch/state/run_state.hpp"
+
+namespace looptap {
+
+void watch_state(Run& run, const std::string& name, std::function<c10::IValue()> save,
+                 std::function<void(const c10::IValue&)> restore) {
+  WatchList::of(run).add({name, std::move(save), std::move(restore)});
+}
+
+void request_checkpoint(Run& run, bool is_best) {
+  run.emit("checkpoint_request", {{"is_best", is_best}});
+}
+
+void save_checkpoint(Run& run, const std::filesystem::path& file) {
+  link::Access::between_steps(run, [&run, file = std::filesystem::absolute(file)] {
+    WatchList::of(run).save(file, run.position(), run.rank(), {});
+  });
+}
+
+c10::IValue restore_checkpoint(Run& run, const std::filesystem::path& file) {
+  c10::IValue dict;
+  link::Access::restore(run, [&] {
+    state::Restored restored =
+        state::restore_run_state(WatchList::of(run), file, run.rank(), false);
+    dict = std::move(restored.dict);
+    return link::Resumed{restored.position, restored.note};
+  });
+  return dict;
+}
+
+std::optional<std::filesystem::path> latest_checkpoint(const std::filesystem::path& folder) {
+  const auto files = formats::checkpoints_in(folder);
+  return files.empty() ? std::nullopt : std::optional(files.rbegin()->second);
+}
+
+std::optional<std::filesystem::path> best_checkpoint(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / formats::best_checkpoint_name;
+  return std::filesystem::exists(file) ? std::optional(file) : std::nullopt;
+}
+
+c10::IValue read_checkpoint(const std::filesystem::path& file) { return state::read_pt(file); }
+
+void load_state_dict(Model model, const std::filesystem::path& file) {
+  c10::IValue saved = state::read_pt(file);
+  for (const char* key : {"model", "state_dict", "model_state_dict"}) {
+    if (const c10::IValue inner = state::entry_of(saved, key); inner.isGenericDict()) saved = inner;
+  }
+  state::Restoration restoration;
+  restoration.plan_tensors(saved, state::state_tensors(hooks::ModuleTree(model, false)), "");
+  restoration.apply(file);
+}
+
+}  // namespace looptap

@@ -1,0 +1,57 @@
+#include <looptap/torch/hooks.hpp>
+
+#include "debug/module_names.hpp"
+#include "torch/hooks/attachment.hpp"
+
+namespace looptap {
+
+class hooks::UserHooks final : public Attachment {
+ public:
+  UserHooks(Model model, ForwardHook hook, const ModuleFilter& filter)
+      : Attachment(std::make_shared<ModuleTree>(model), filter, true), hook_(std::move(hook)) {}
+
+ private:
+  void on_call(const Frame& frame, const Tensors& outputs) override {
+    hook_({*frame.node, frame.inputs, outputs});
+  }
+  void on_tap(const ModuleNode* around, const std::string& name,
+              const at::Tensor& tensor) override {
+    const ModuleNode& module = around != nullptr ? *around : tree().nodes().front();
+    if (is_chosen(module))
+      hook_({{debug::join_path(module.path, name), "tap"}, {}, {{"", tensor}}});
+  }
+
+  ForwardHook hook_;
+};
+
+HookHandle register_forward_hooks(Model model, ForwardHook hook, const ModuleFilter& filter) {
+  return std::make_shared<hooks::UserHooks>(model, std::move(hook), filter)->attach_for_user();
+}
+
+HookHandle& HookHandle::operator=(HookHandle&& other) noexcept {
+  if (this != &other) {
+    remove();
+    attachment_ = std::move(other.attachment_);
+  }
+  return *this;
+}
+
+void HookHandle::remove() noexcept {
+  if (attachment_) attachment_->detach();
+}
+
+std::vector<std::string> HookHandle::never_fired() const {
+  std::vector<std::string> paths;
+  if (!attachment_) return paths;
+  for (const hooks::ModuleNode* node : attachment_->never_fired()) paths.push_back(node->path);
+  return paths;
+}
+
+at::Tensor tap(const std::string& name, at::Tensor tensor) {
+  if (detail::hook_count.load(std::memory_order_relaxed) != 0 && tensor.defined()) {
+    hooks::Attachment::tap(name, tensor);
+  }
+  return tensor;
+}
+
+}  // namespace looptap

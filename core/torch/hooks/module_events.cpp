@@ -1,0 +1,151 @@
+#include "torch/hooks/module_events.hpp"
+
+#include <torch/csrc/autograd/engine.h>
+
+#include "debug/module_names.hpp"
+#include "torch/hooks/gradient_hooks.hpp"
+#include "torch/tensors/tensor_table.hpp"
+
+namespace looptap::hooks {
+namespace {
+
+using Named = c10::SmallVector<looptap_named_tensor, 4>;
+
+Named named(const Tensors& tensors) {
+  Named all;
+  for (const auto& [index, tensor] : tensors) all.push_back({index.c_str(), to_handle(tensor)});
+  return all;
+}
+
+void deliver(const link::TensorHook& hook, std::uint32_t moment, const CallName& call,
+             c10::ArrayRef<looptap_named_tensor> tensors,
+             c10::ArrayRef<looptap_named_tensor> inputs) {
+  hook.deliver({sizeof(looptap_tensor_event), moment, call.path, call.type, call.caller, call.index,
+                tensors.data(), tensors.size(), inputs.data(), inputs.size()});
+}
+
+}  // namespace
+
+void send(const link::TensorHook& hook, std::uint32_t moment, const CallName& call,
+          const char* name, const at::Tensor* tensor) {
+  if (!hook.wants(moment) || (tensor != nullptr && !tensor->defined())) return;
+  Named one;
+  if (tensor != nullptr) one.push_back({name, to_handle(*tensor)});
+  deliver(hook, moment, call, one, {});
+}
+
+ModuleEvents::ModuleEvents(std::shared_ptr<const ModuleTree> tree, const std::string& model_name,
+                           std::shared_ptr<const link::TensorHook> hook, const ModuleFilter& filter,
+                           bool takes_outer_taps)
+    : Attachment(std::move(tree), filter, true),
+      hook_(std::move(hook)),
+      takes_outer_taps_(takes_outer_taps) {
+  for (const ModuleNode& node : this->tree().nodes()) {
+    Site& site = sites_.emplace_back();
+    site.path = debug::join_path(model_name, node.path);
+    site.label = debug::module_label(site.path, node.type);
+    site.passed_filter = is_chosen(node);
+    if (!is_chosen(node) || (hook_->moments & LOOPTAP_ON_PARAMETER_GRADIENT) == 0) continue;
+    for (const IndexedTensor& parameter : node.parameters) {
+      parameters_.push_back({&node, &parameter, std::nullopt});
+    }
+  }
+  if ((hook_->moments & LOOPTAP_WITHOUT_SEQUENTIALS) != 0) leave_out_sequentials();
+}
+
+void ModuleEvents::leave_out_sequentials() {
+  const auto passed = [&](const ModuleNode& node) { return sites_[node.index].passed_filter; };
+  for (const ModuleNode& node : tree().nodes()) {
+    if (node.sequence.empty()) continue;
+    if (passed(*node.sequence.front()) && passed(*node.sequence.back())) {
+      chosen_[node.index] = 0;
+    }
+  }
+}
+
+void ModuleEvents::detach() noexcept {
+  Attachment::detach();
+  for (HookedParameter& each : parameters_) {
+    if (each.position) each.parameter->tensor.remove_hook(*each.position);
+  }
+  parameters_.clear();
+}
+
+void ModuleEvents::begin_step() {
+  if (!is_listening()) return;
+  drop_inferred_calls();
+  for (Site& site : sites_) site.calls.store(0, std::memory_order_relaxed);
+  hook_parameters();
+  const std::scoped_lock lock(taps_mutex_);
+  tap_calls_.clear();
+}
+
+/// At each step, since a frozen parameter takes no hook, and may be thawed.
+void ModuleEvents::hook_parameters() {
+  for (auto& [owner, parameter, position] : parameters_) {
+    if (position || !parameter->tensor.requires_grad()) continue;
+    const CallName call{sites_[owner->index].path.c_str(), owner->type.c_str()};
+    position = parameter->tensor.register_hook(
+        [weak = weak_from_this(), call,
+         name = parameter->index.c_str()](const at::Tensor& gradient) {
+          if (const auto alive = weak.lock()) {
+            send(static_cast<ModuleEvents&>(*alive).hook(), LOOPTAP_ON_PARAMETER_GRADIENT, call,
+                 name, &gradient);
+          }
+        });
+  }
+}
+
+CallName ModuleEvents::name_of(const Frame& frame) const {
+  return {sites_[frame.node->index].path.c_str(), frame.node->type.c_str(),
+          frame.caller != nullptr ? sites_[frame.caller->index].label.c_str() : nullptr,
+          frame.call};
+}
+
+void ModuleEvents::send_all(std::uint32_t moment, const CallName& call, const Tensors& tensors,
+                            const Tensors& inputs) const {
+  if (hook_->wants(moment)) deliver(*hook_, moment, call, named(tensors), named(inputs));
+}
+
+void ModuleEvents::on_enter(Frame& frame, const Frame* /*outer*/) {
+  if (!is_chosen(*frame.node)) return;
+  frame.call = sites_[frame.node->index].calls.fetch_add(1, std::memory_order_relaxed);
+  if (hook_->wants(LOOPTAP_ON_INPUT_GRADIENT)) note_input_edges(frame);
+  send_all(LOOPTAP_ON_INPUTS, name_of(frame), frame.inputs);
+}
+
+void ModuleEvents::on_call(const Frame& frame, const Tensors& outputs) {
+  const CallName call = name_of(frame);
+  send_all(LOOPTAP_ON_OUTPUTS, call, outputs, frame.inputs);
+  hook_gradients(*this, call, frame, outputs);
+}
+
+void ModuleEvents::on_tap(const ModuleNode* around, const std::string& name,
+                          const at::Tensor& tensor) {
+  const bool is_wanted = around != nullptr
+                             ? sites_[around->index].passed_filter
+                             : takes_outer_taps_ && debug::passes(hook_->patterns, {name, "tap"});
+  if (!is_wanted) return;
+  const Site* site = around != nullptr ? &sites_[around->index] : nullptr;
+  const auto path = std::make_shared<const std::string>(
+      site != nullptr ? debug::join_path(site->path, name) : name);
+  std::unique_lock lock(taps_mutex_);
+  const CallName call{path->c_str(), "tap", site != nullptr ? site->label.c_str() : nullptr,
+                      tap_calls_[*path]++, path};
+  lock.unlock();
+  send(*hook_, LOOPTAP_ON_OUTPUTS, call, "", &tensor);
+  hook_tap_gradient(*this, call, tensor);
+}
+
+void ModuleEvents::note_backward_pass() {
+  if (!hook_->wants(LOOPTAP_ON_BACKWARD_END)) return;
+  const int pass = torch::autograd::get_current_graph_task_id();
+  if (backward_pass_.exchange(pass, std::memory_order_relaxed) == pass) return;
+  torch::autograd::Engine::get_default_engine().queue_callback([weak = weak_from_this()] {
+    if (const auto alive = weak.lock()) {
+      send(static_cast<ModuleEvents&>(*alive).hook(), LOOPTAP_ON_BACKWARD_END, {});
+    }
+  });
+}
+
+}  // namespace looptap::hooks

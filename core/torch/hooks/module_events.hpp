@@ -1,0 +1,71 @@
+// Shows a TensorHook the tensors that pass through a model's modules.
+#pragma once
+
+#include "link/torch_link.hpp"
+#include "torch/hooks/attachment.hpp"
+
+namespace looptap::hooks {
+
+/// Which call an event is about. It borrows from the ModuleEvents that made it.
+struct CallName {
+  const char* path = "";
+  const char* type = "";
+  const char* caller = nullptr;
+  std::int64_t index = 0;
+  std::shared_ptr<const std::string> tap_path{};  // what `path` points into, for a tap
+};
+
+/// Delivers an event with one tensor, or with none if that is null.
+void send(const link::TensorHook& hook, std::uint32_t moment, const CallName& call,
+          const char* name = "", const at::Tensor* tensor = nullptr);
+
+class ModuleEvents final : public Attachment {
+ public:
+  /// Of those that share a hook, one `takes_outer_taps`: the ones outside all modules.
+  ModuleEvents(std::shared_ptr<const ModuleTree> tree, const std::string& model_name,
+               std::shared_ptr<const link::TensorHook> hook, const ModuleFilter& filter,
+               bool takes_outer_taps);
+
+  void detach() noexcept override;
+  /// Calls count from 0 again.
+  void begin_step();
+
+  const link::TensorHook& hook() const { return *hook_; }
+  /// From autograd's hooks.
+  void note_backward_pass();
+
+ private:
+  struct Site {
+    std::string path;
+    std::string label;
+    bool passed_filter = false;
+    std::atomic<std::int64_t> calls{0};
+  };
+  struct HookedParameter {
+    const ModuleNode* owner;
+    const IndexedTensor* parameter;
+    std::optional<unsigned> position;  // among its hooks
+  };
+
+  bool is_listening() const override { return hook_->is_on.load(std::memory_order_relaxed); }
+  void on_enter(Frame& frame, const Frame* outer) override;
+  void on_call(const Frame& frame, const Tensors& outputs) override;
+  void on_tap(const ModuleNode* around, const std::string& name, const at::Tensor& tensor) override;
+
+  CallName name_of(const Frame& frame) const;
+  void send_all(std::uint32_t moment, const CallName& call, const Tensors& tensors,
+                const Tensors& inputs = {}) const;
+  void leave_out_sequentials();
+  void hook_parameters();
+
+  std::shared_ptr<const link::TensorHook> hook_;
+  const bool takes_outer_taps_;
+  std::deque<Site> sites_;
+  std::vector<HookedParameter> parameters_;
+  std::atomic<int> backward_pass_{-1};
+
+  std::mutex taps_mutex_;
+  std::map<std::string, std::int64_t> tap_calls_;
+};
+
+}  // namespace looptap::hooks

@@ -1,0 +1,20 @@
+#include "torch/hooks/module_spans.hpp"
+
+#include "debug/module_names.hpp"
+
+namespace looptap::hooks {
+
+ModuleSpans::ModuleSpans(const Run& run, std::shared_ptr<const ModuleTree> tree,
+                         const std::string& model_name)
+    : ModuleTimer(std::move(tree), {}, false), run_(run) {
+  for (const ModuleNode& node : this->tree().nodes()) {
+    names_.emplace_back(debug::module_label(debug::join_path(model_name, node.path), node.type));
+  }
+}
+
+Timing ModuleSpans::start(const TimedCall& call, bool is_backward) {
+  Names& names = names_[call.node->index];
+  return {detail::span_at(run_, is_backward ? names.backward_site : names.forward_site)};
+}
+
+}  // namespace looptap::hooks

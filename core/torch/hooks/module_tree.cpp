@@ -1,0 +1,112 @@
+#include "torch/hooks/module_tree.hpp"
+
+#include <torch/csrc/jit/api/module.h>
+#include <torch/nn/module.h>
+#include <torch/nn/modules/container/sequential.h>
+
+#include "debug/module_names.hpp"
+#include "torch/hooks/script_taps.hpp"
+
+namespace looptap::hooks {
+namespace {
+
+std::string short_type(std::string name) {
+  name.resize(std::min(name.size(), name.find('<')));
+  name.erase(0, name.rfind(':') + 1);
+  if (name.size() > 4 && name.ends_with("Impl")) name.resize(name.size() - 4);
+  return name;
+}
+
+template <class Items>
+Tensors defined_tensors(const Items& items) {
+  Tensors tensors;
+  for (const auto& [name, tensor] : items) {
+    if (tensor.defined()) tensors.push_back({name, tensor});
+  }
+  return tensors;
+}
+
+ModelState state_of(const torch::nn::Module& module) {
+  return {defined_tensors(module.named_parameters().pairs()),
+          defined_tensors(module.named_buffers().pairs())};
+}
+
+void add_child(ModuleNode& node, const ModuleNode& child) {
+  ++node.children;
+  node.descendants.insert(&child);
+  node.descendants.insert(child.descendants.begin(), child.descendants.end());
+}
+
+}  // namespace
+
+ModuleTree::ModuleTree(Model model, bool hooked) {
+  if (torch::nn::Module* eager = model.eager_) {
+    root_ = eager;
+    add(*eager, "", nullptr);
+    read_state_ = [alive = eager->weak_from_this(), at_first = state_of(*eager)] {
+      const std::shared_ptr<torch::nn::Module> current = alive.lock();
+      return current ? state_of(*current) : at_first;
+    };
+    return;
+  }
+  torch::jit::Module& script = *model.script_;
+  if (hooked) add_script_taps(script);
+  root_ = script._ivalue().get();
+  add(script, "", nullptr);
+  read_state_ = [script] {
+    return ModelState{defined_tensors(script.named_parameters()),
+                      defined_tensors(script.named_buffers())};
+  };
+}
+
+ModuleNode& ModuleTree::add_node(const void* address, ModuleInfo info, const ModuleNode* parent) {
+  ModuleNode& node = nodes_.emplace_back();
+  static_cast<ModuleInfo&>(node) = std::move(info);
+  node.index = nodes_.size() - 1;
+  node.parent = parent;
+  node.depth = parent != nullptr ? parent->depth + 1 : 0;
+  by_address_[address] = {&node, std::nullopt};
+  return node;
+}
+
+const ModuleNode& ModuleTree::add(torch::nn::Module& module, const std::string& path,
+                                  const ModuleNode* parent) {
+  if (const ModuleNode* known = find(&module)) return *known;
+  ModuleNode& node = add_node(&module, {path, short_type(module.name()), &module}, parent);
+  node.parameters = defined_tensors(module.named_parameters(false).pairs());
+  node.always_reports = module.name().starts_with("torch::nn::");
+  node.has_forward =
+      !node.always_reports || !(node.type.ends_with("List") || node.type.ends_with("Dict"));
+  if (!module.weak_from_this().expired()) by_address_[&module].owner = module.weak_from_this();
+
+  const bool is_sequential = module.as<torch::nn::Sequential>() != nullptr;
+  for (const auto& item : module.named_children()) {
+    const ModuleNode& child = add(*item.value(), debug::join_path(path, item.key()), &node);
+    if (is_sequential) node.sequence.push_back(&child);
+    add_child(node, child);
+  }
+  return node;
+}
+
+const ModuleNode& ModuleTree::add(const torch::jit::Module& module, const std::string& path,
+                                  const ModuleNode* parent) {
+  const void* address = module._ivalue().get();
+  if (const ModuleNode* known = find(address)) return *known;
+  const std::string type = module.type()->name().value_or("Module").name();
+  ModuleNode& node = add_node(address, {path, type}, parent);
+  node.parameters = defined_tensors(module.named_parameters(false));
+  node.has_forward = node.always_reports = !forward_graphs(module).empty();
+  for (const auto& [name, child] : module.named_children()) {
+    add_child(node, add(child, debug::join_path(path, name), &node));
+  }
+  return node;
+}
+
+const ModuleNode* ModuleTree::find(const void* module) const {
+  const auto found = by_address_.find(module);
+  if (found == by_address_.end()) return nullptr;
+  const Entry& entry = found->second;
+  return entry.owner && entry.owner->expired() ? nullptr : entry.node;
+}
+
+}  // namespace looptap::hooks

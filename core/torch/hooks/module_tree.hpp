@@ -1,0 +1,76 @@
+// A model's modules, as they were when hooks were attached.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <looptap/torch/model.hpp>
+#include <looptap/torch/observe.hpp>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace looptap::hooks {
+
+struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
+  std::size_t index = 0;
+  const ModuleNode* parent = nullptr;
+  std::int64_t depth = 0;
+  std::int64_t children = 0;
+  Tensors parameters;  // its own, by name
+  bool always_reports = false;
+  bool has_forward = true;
+  mutable std::atomic<bool> has_fired{false};
+
+  // For a Sequential, whose forward is inlined into its callers and so must be inferred.
+  std::vector<const ModuleNode*> sequence;
+  std::unordered_set<const ModuleNode*> descendants;
+
+  /// Whether a call of this module starts with a call of `other`, or is one.
+  bool begins_with(const ModuleNode& other) const {
+    return this == &other || (!sequence.empty() && sequence.front()->begins_with(other));
+  }
+  /// Whether the end of a call is sure to be seen.
+  bool is_observable() const {
+    return sequence.empty() ? always_reports || has_fired : sequence.back()->is_observable();
+  }
+};
+
+/// A model's tensors, under every path that leads to them.
+struct ModelState {
+  Tensors parameters;
+  Tensors buffers;
+};
+
+class ModuleTree {
+ public:
+  /// With no modules.
+  ModuleTree() = default;
+  /// A TorchScript model is rebound to a clone with taps, unless it will never be `hooked`.
+  explicit ModuleTree(Model model, bool hooked = true);
+
+  /// By the address of a torch::nn module, or of a TorchScript module's object.
+  const ModuleNode* find(const void* module) const;
+  const void* root() const { return root_; }
+  const std::deque<ModuleNode>& nodes() const { return nodes_; }
+  bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }
+  /// As it is now; or as it was, for a model that is on the stack or gone.
+  ModelState state() const { return read_state_(); }
+
+ private:
+  struct Entry {
+    ModuleNode* node;
+    /// Tells a module from a later one at its address. A module on the stack has none.
+    std::optional<std::weak_ptr<torch::nn::Module>> owner;
+  };
+  ModuleNode& add_node(const void* address, ModuleInfo info, const ModuleNode* parent);
+  const ModuleNode& add(torch::nn::Module& module, const std::string& path,
+                        const ModuleNode* parent);
+  const ModuleNode& add(const torch::jit::Module& module, const std::string& path,
+                        const ModuleNode* parent);
+
+  const void* root_ = nullptr;
+  std::deque<ModuleNode> nodes_;
+  std::unordered_map<const void*, Entry> by_address_;
+  std::function<ModelState()> read_state_;
+};
+
+}  // namespace looptap::hooks

@@ -1,0 +1,69 @@
+#include "torch/state/restoration.hpp"
+
+#include <looptap/run/error.hpp>
+#include <unordered_set>
+
+#include "debug/module_names.hpp"
+
+namespace looptap::state {
+
+Dict dict_of(const Tensors& tensors) {
+  Dict dict = make_dict();
+  for (const auto& [name, tensor] : tensors) dict.insert(name, tensor);
+  return dict;
+}
+
+c10::IValue entry_of(const c10::IValue& dict, const c10::IValue& key) {
+  if (!dict.isGenericDict()) return {};
+  const Dict entries = dict.toGenericDict();
+  const auto found = entries.find(key);
+  return found != entries.end() ? found->value() : c10::IValue();
+}
+
+bool Restoration::fits(const c10::IValue& saved, const at::Tensor& ours, const std::string& what) {
+  if (!saved.isTensor()) {
+    refuse("the file lacks " + what);
+  } else if (saved.toTensor().sizes() != ours.sizes()) {
+    refuse(c10::str(what, " has the shape ", saved.toTensor().sizes(), " in the file, and ",
+                    ours.sizes(), " here"));
+  } else {
+    return true;
+  }
+  return false;
+}
+
+void Restoration::plan_tensors(const c10::IValue& saved, const Tensors& ours,
+                               const std::string& owner) {
+  const auto what = [&](const std::string& name) {
+    return "the tensor '" + debug::join_path(owner, name) + "'";
+  };
+  std::unordered_set<std::string> names;
+  for (const auto& [name, tensor] : ours) {
+    names.insert(name);
+    const c10::IValue value = entry_of(saved, name);
+    if (fits(value, tensor, what(name)))
+      plan([tensor = tensor, value] { tensor.copy_(value.toTensor()); });
+  }
+  if (!saved.isGenericDict()) return;
+  for (const auto& entry : saved.toGenericDict()) {
+    const std::string name =
+        entry.key().isString() ? entry.key().toStringRef() : c10::str(entry.key());
+    if (!names.contains(name)) refuse("the file has " + what(name) + ", and the program has not");
+  }
+}
+
+void Restoration::apply(const std::filesystem::path& file) const {
+  constexpr std::size_t most = 12;
+  if (!problems_.empty()) {
+    std::string text = file.string() + " does not fit this program, and nothing was changed:";
+    for (std::size_t i = 0; i < std::min(most, problems_.size()); ++i)
+      text += "\n  " + problems_[i];
+    throw Error(problems_.size() > most
+                    ? c10::str(text, "\n  and ", problems_.size() - most, " more")
+                    : text);
+  }
+  const at::NoGradGuard no_grad;
+  for (const auto& change : changes_) change();
+}
+
+}  // namespace looptap::state

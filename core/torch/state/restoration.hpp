@@ -1,0 +1,32 @@
+// Restoring in two passes, so that a checkpoint which does not fit changes nothing.
+#pragma once
+
+#include <looptap/torch/observe.hpp>
+
+#include "torch/state/pt_file.hpp"
+
+namespace looptap::state {
+
+/// By name, as in a state dict.
+Dict dict_of(const Tensors& tensors);
+/// The entry of a dict, or None if there is no such entry or it is no dict.
+c10::IValue entry_of(const c10::IValue& dict, const c10::IValue& key);
+
+class Restoration {
+ public:
+  void refuse(std::string problem) { problems_.push_back(std::move(problem)); }
+  void plan(std::function<void()> change) { changes_.push_back(std::move(change)); }
+  /// Refuses unless `saved` is a tensor of the same shape. `what` is as in "tensor 'fc.weight'".
+  bool fits(const c10::IValue& saved, const at::Tensor& ours, const std::string& what);
+  /// Copies a state dict into the tensors. Each must be in it, and it may hold no others.
+  void plan_tensors(const c10::IValue& saved, const Tensors& ours, const std::string& owner);
+
+  /// Makes the changes, or throws an Error that lists the problems.
+  void apply(const std::filesystem::path& file) const;
+
+ private:
+  std::vector<std::string> problems_;
+  std::vector<std::function<void()>> changes_;
+};
+
+}  // namespace looptap::state

@@ -1,0 +1,22 @@
+// The functions of looptap_tensors that take no host. A handle is the address of an at::Tensor.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <looptap/abi.h>
+
+namespace looptap {
+
+inline const looptap_tensor* to_handle(const at::Tensor& tensor) {
+  return reinterpret_cast<const looptap_tensor*>(&tensor);
+}
+
+inline const at::Tensor& from_handle(const looptap_tensor* handle) {
+  return *reinterpret_cast<const at::Tensor*>(handle);
+}
+
+const looptap_tensors& tensor_table();
+
+/// As in Python: "float32".
+const char* dtype_name(at::ScalarType type);
+
+}  // namespace looptap

@@ -1,0 +1,52 @@
+// One connection's worth of HTTP, on libcurl.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace looptap::plugins {
+
+struct HttpRequest {
+  std::string method;
+  std::string url;
+  std::vector<std::string> headers{};
+  std::string_view body{};
+  /// For AWS's signature: "aws:amz:REGION:s3", and "KEY_ID:SECRET".
+  std::string signature_scope{};
+  std::string credentials{};
+};
+
+struct HttpReply {
+  long status = 0;  // 0 if none came, and then the body says why
+  std::string body{};
+  std::map<std::string, std::string> headers{};  // by their names in lower case
+
+  bool is_ok() const { return status / 100 == 2; }
+  bool is_worth_a_retry() const {
+    return status == 0 || status == 408 || status == 429 || status >= 500;
+  }
+};
+
+class HttpClient {
+ public:
+  /// A request ends early once `should_give_up` is true. It is asked about once a second.
+  explicit HttpClient(std::function<bool()> should_give_up);
+
+  HttpReply send(const HttpRequest& request);
+
+ private:
+  std::function<bool()> should_give_up_;
+  std::unique_ptr<void, void (*)(void*)> handle_;
+};
+
+/// All but letters, digits, "-._~" and those in `keep` become %XX.
+std::string url_encoded(std::string_view text, std::string_view keep = {});
+
+/// 1, 2, 4 and so on up to 32 seconds, and up to one more at random.
+std::chrono::duration<double> back_off(int attempt);
+
+}  // namespace looptap::plugins

@@ -1,0 +1,144 @@
+// Records how a run was made.
+#include <link.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "common/run_path.hpp"
+#include "formats/atomic_file.hpp"
+#include "formats/local_time.hpp"
+#include "tracking/run_record/git_source.hpp"
+
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+using namespace looptap::plugins;
+using namespace looptap::formats;
+
+std::vector<std::string> command_line() {
+  std::vector<std::string> words;
+  std::ifstream file("/proc/self/cmdline", std::ios::binary);
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  return words;
+}
+
+/// Their real names, which have their versions in them.
+std::vector<std::string> loaded_libraries() {
+  std::vector<std::string> files;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t, void* all) noexcept {
+        std::error_code missing;
+        const fs::path file = fs::canonical(library->dlpi_name, missing);
+        if (!missing) static_cast<std::vector<std::string>*>(all)->push_back(file);
+        return 0;
+      },
+      &files);
+  return files;
+}
+
+struct RunRecord : looptap::Callback {
+  bool enable_git_track = false;
+  std::string git_folder = ".";
+  std::int64_t max_file_size = 1 << 20;
+  std::vector<std::string> withhold;
+
+  static void describe(looptap::Spec<RunRecord>& spec) {
+    spec.summary(
+        "Records the seed, command, host, versions, environment and source in environ.json.");
+    spec.writes_files();
+    spec.first_rank_only();
+    spec.option("enable_git_track", &RunRecord::enable_git_track,
+                "Record the commit, and all that differs from it as source.patch.");
+    spec.option("git_folder", &RunRecord::git_folder,
+                "A folder of the checkout, from the working directory.");
+    spec.option("max_file_size", &RunRecord::max_file_size,
+                "Larger untracked files stay out of the patch.")
+        .bytes()
+        .min(0);
+    spec.option("withhold", &RunRecord::withhold, "Globs of more variables to treat as secrets.");
+  }
+
+  void start() override {
+    const looptap::RunInfo& run = host().run();
+    const Secrets secrets(withhold);
+    const fs::path file = fs::path(run.folder) / ("environ" + rank_suffix() + ".json");
+    attempt_ = first_free_number(file);
+    file_ = numbered_name(file, attempt_);
+    utsname machine{};
+    uname(&machine);
+    record_ = {
+        {"format", 1},
+        {"run_name", run.name},
+        {"description", run.description},
+        {"started", local_time(run.start_ns, "%Y-%m-%dT%H:%M:%S%z")},
+        {"seed", nullptr},
+        {"command", secrets.scrub_command(command_line())},
+        {"working_directory", fs::current_path().string()},
+        {"host", machine.nodename},
+        {"system", std::string(machine.sysname) + " " + machine.release + " " + machine.machine},
+        {"world_size", run.world_size},
+        {"versions", {{"looptap", run.version}, {"libtorch", run.libtorch_version}}},
+        {"libraries", loaded_libraries()},
+        {"environment", secrets.environment()},
+        {"variables_withheld", secrets.withheld()}};
+    if (enable_git_track) track_git(secrets);
+    on("init", [this](const looptap::Event&) { write(); });
+    on("before_loop", [this](const looptap::Event&) { write(); });  // the program has seeded by now
+    on("description", [this](const looptap::Event& event) {
+      record_["description"] = event.args().text("text").value_or("");
+      write();
+    });
+  }
+
+ private:
+  std::string rank_suffix() const {
+    return host().run().rank == 0 ? "" : ".rank" + std::to_string(host().run().rank);
+  }
+
+  void track_git(const Secrets& secrets) {
+    GitSource source;
+    try {
+      source = read_git_source({fs::absolute(git_folder), host().run().folder,
+                                static_cast<std::uintmax_t>(max_file_size)},
+                               secrets);
+    } catch (const std::exception& error) {
+      throw looptap::OptionError("enable_git_track",
+                                 error.what() + std::string("; set 'git_folder' to your checkout"));
+    }
+    patch_name_ = numbered_name("source" + rank_suffix() + ".patch", attempt_);
+    record_["git"] = {{"root", source.root},
+                      {"commit", source.commit},
+                      {"branch", source.branch},
+                      {"patch", source.patch.empty() ? Json() : Json(patch_name_)},
+                      {"left_out", source.left_out}};
+    patch_ = std::move(source.patch);
+    if (source.left_out.empty()) return;
+    const auto& [path, reason] = *source.left_out.begin();
+    host().warning("the source's record lacks " + path + ", since " + reason +
+                   (source.left_out.size() > 1 ? "; environ.json lists the others" : ""));
+  }
+
+  void write() {
+    if (host().run().has_seed != 0) record_["seed"] = host().run().seed;
+    if (!patch_.empty()) publish(file_.parent_path() / patch_name_, std::exchange(patch_, ""));
+    publish(file_, record_.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  }
+
+  void publish(const fs::path& file, std::string_view text) const {
+    write_atomically(file, text);
+    announce(host(), file, true);
+  }
+
+  Json record_;
+  fs::path file_;
+  int attempt_ = 0;
+  std::string patch_name_;
+  std::string patch_;
+};
+
+}  // namespace
+
+LOOPTAP_PLUGIN(RunRecord, "run_record")

@@ -1,0 +1,38 @@
+// TensorBoard's event files. Their five small messages are encoded by hand, so that no program has
+// a second protobuf loaded beside LibTorch's.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace looptap::plugins {
+
+struct Histogram {
+  /// Of the finite values, in the buckets that PyTorch uses.
+  explicit Histogram(std::span<const double> values);
+
+  double min = 0;
+  double max = 0;
+  double count = 0;
+  double sum = 0;
+  double sum_of_squares = 0;
+  std::vector<double> right_edges;
+  std::vector<double> counts;
+};
+
+struct EventTime {
+  double unix_seconds;
+  std::int64_t step;
+};
+
+// Each appends one record.
+void append_file_version(std::string& out, EventTime time);
+/// Tells a reader to drop what it has from this step on.
+void append_start(std::string& out, EventTime time);
+void append_scalar(std::string& out, EventTime time, std::string_view tag, double value);
+void append_histogram(std::string& out, EventTime time, std::string_view tag,
+                      const Histogram& histogram);
+
+}  // namespace looptap::plugins
