@@ -5,10 +5,14 @@ looptap_add_plugin(unruly tests/plugins support/unruly_handler.cpp)
 looptap_add_plugin(event_log tests/plugins support/event_log_callback.cpp)
 looptap_add_plugin(late_source tests/plugins support/late_source.cpp)
 
-add_library(stand_in_nvml SHARED support/stand_in_nvml.c)
-set_target_properties(stand_in_nvml PROPERTIES
-  OUTPUT_NAME nvidia-ml SOVERSION 1 C_VISIBILITY_PRESET default
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/nvml)
+function(add_stand_in name library)
+  add_library(stand_in_${name} SHARED support/stand_in_${name}.c)
+  set_target_properties(stand_in_${name} PROPERTIES
+    OUTPUT_NAME ${library} SOVERSION 1 C_VISIBILITY_PRESET default
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${name})
+endfunction()
+add_stand_in(nvml nvidia-ml)
+add_stand_in(cuda cuda)
 
 add_executable(scripted_loop support/scripted_loop.cpp)
 target_link_libraries(scripted_loop PRIVATE looptap::core)
@@ -32,6 +36,11 @@ if(LOOPTAP_WITH_TORCH)
   target_compile_definitions(torch_tests PRIVATE NDEBUG
     EXAMPLE_PLUGINS="${PROJECT_BINARY_DIR}/examples/plugins")
   add_test(NAME torch COMMAND torch_tests)
+
+  file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp)
+  add_executable(scenarios ${sources})
+  target_link_libraries(scenarios PRIVATE looptap::torch)
+  target_compile_options(scenarios PRIVATE -O0)
 
   # One training program, linked in three ways.
   add_library(mixed_training OBJECT support/mixed_training.cpp)

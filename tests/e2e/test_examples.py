@@ -18,7 +18,7 @@ def test_the_demo_learns_and_says_where_its_traces_are(box):
     result = box.run("fashion_mnist", DEMO, "run_name=r")
     assert accuracies(result)[-1] >= 75
     assert re.search(r"^ +12 .*  event/forward$", result.stderr, re.M)
-    paths = re.findall(r"wrote (.*)", result.stderr)
+    paths = re.findall(r"json: wrote (.*)", result.stderr)
     assert sorted(paths) == [
         str(box / "runs/r/traces" / name) for name in box.files("runs/r/traces")
     ]
@@ -57,7 +57,7 @@ def test_the_demo_reads_other_idx_files_and_stops_when_asked(box):
 def test_the_plain_loop_learns_and_its_losses_are_bit_identical_under_every_observer(box):
     alone = box.run("plain_loop").stdout
     assert float(alone.split()[-1]) < 0.01
-    flags = ["--experiment", "deep", "--set", "profiler.prof_schedule=always"]
+    flags = ["--experiment", "deep", "--set", "profiler.prof_schedule=always", "--set", "seed=null"]
     assert box.run("looptap", "run", DEMO, *flags, "--", "plain_loop").stdout == alone
 
 

@@ -164,5 +164,7 @@ def test_nothing_but_our_own_symbols_is_exported(box):
 
 def test_public_headers_include_no_third_party_but_libtorch_in_the_torch_ones():
     for header in INCLUDE.rglob("*.h*"):
-        allowed = {"looptap"} | ({"ATen", "torch"} if "torch" in header.parts[-2:][0] else set())
+        allowed = {"looptap"} | (
+            {"ATen", "c10", "torch"} if "torch" in header.parts[-2:][0] else set()
+        )
         assert set(re.findall(r"#include [<\"](\w+)/", header.read_text())) <= allowed, header

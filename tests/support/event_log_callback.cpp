@@ -21,6 +21,11 @@ struct EventLog : looptap::Callback {
     for (const std::string& event : events) on(event, [this](const auto& got) { print(got); });
     if (!use_host) return;
     on("batch_start", [this](const looptap::Event&) {
+      host().debug("unheard");
+      host().set_level(looptap::LogLevel::debug);
+      host().debug("heard");
+      host().set_level(looptap::LogLevel::info);
+      host().critical("loud");
       const auto span = host().span("plugin span", "mine");
       host().instant("plugin instant");
       host().counter("plugin counter", {{"a", 1}, {"b", 2.5}, {"text", "is skipped"}});

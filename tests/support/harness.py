@@ -4,7 +4,9 @@ import gzip
 import json
 import os
 import subprocess
+import time
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,18 @@ def end_ns(event):
     return begin_ns(event) + round(event.get("dur", 0) * 1000)
 
 
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.005)
+    return result
+
+
+def json_lines(path):
+    return [json.loads(line, parse_constant=pytest.fail) for line in path.read_text().splitlines()]
+
+
 class Sandbox:
     """A working directory, with no LOOPTAP_ variable from outside."""
 
@@ -65,6 +79,7 @@ class Sandbox:
         self.folder = folder
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("LOOPTAP_")}
         self.env["PATH"] = f"{BUILD / 'bin'}:{self.env['PATH']}"
+        self.env["PYTHONPATH"] = str(ROOT / "core/python")
         self.env["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP's threads spin
 
     def __truediv__(self, name):
@@ -107,6 +122,22 @@ class Sandbox:
         flags = [word for setting in ("run_name=r", *settings) for word in ("--set", setting)]
         options.setdefault("LOOPTAP_PLUGIN_PATH", f"{TEST_PLUGINS}:{EXAMPLE_PLUGINS}")
         return self.looptap("run", config, *flags, "--", *program, **options)
+
+    @contextmanager
+    def start(self, config, program=("scripted_loop",), name="r", **env):
+        """The same in the background, with pipes. It is killed if it outlives the block."""
+        file = self.write(f"{name}.yaml", json.dumps({"run_name": name} | config))
+        env = {
+            "LOOPTAP_CONFIG": file,
+            "LOOPTAP_PLUGIN_PATH": f"{TEST_PLUGINS}:{EXAMPLE_PLUGINS}",
+        } | env
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        env = self.env | {key: str(value) for key, value in env.items()}
+        with subprocess.Popen(program, cwd=self.folder, env=env, text=True, **pipes) as job:
+            try:
+                yield job
+            finally:
+                job.kill()
 
     def files(self, folder="r/traces"):
         root = self.folder / folder

@@ -51,6 +51,36 @@ void print_peak_memory() {
   std::printf("peak_kib %ld\n", usage.ru_maxrss);
 }
 
+void talk(looptap::Run& run) {
+  const looptap::Logger logger = run.logger();
+  const auto at_each_level = [&](const std::string& text) {
+    logger.debug(text);
+    logger.info(text);
+    logger.warning(text);
+    logger.error(text);
+    logger.critical(text);
+  };
+  at_each_level("first");
+  logger.set_level(looptap::LogLevel::debug);
+  at_each_level("second\n[forged] line");
+  run.describe("=described, in \"code\"");
+}
+
+void print_devices() {
+  for (const looptap::Gpu& gpu : looptap::gpu_memory_map()) {
+    std::printf("cuda:%d is %d, %ld of %ld GiB, %d%%\n", gpu.index, gpu.nvml_index,
+                gpu.used_bytes >> 30, gpu.total_bytes >> 30, gpu.utilization_percent.value_or(-1));
+  }
+  std::printf("by memory %s, by use %s\n", looptap::auto_device().c_str(),
+              looptap::auto_device(looptap::GpuMetric::utilization).c_str());
+}
+
+void log_many_metrics(looptap::Run& run) {
+  for (int i = 0; i < 30; ++i) run.log("m" + std::to_string(i), i);
+  run.log("-not, a \"number\"", std::nan(""));
+  run.log("step", -HUGE_VAL);
+}
+
 class Script {
  public:
   void play() {
@@ -94,6 +124,9 @@ class Script {
       run_.counter("not a number", std::nan(""));
       run_.instant("byte \xFF");
     }
+    if (what == "talk") talk(run_);
+    if (what == "devices") print_devices();
+    if (what == "metrics") log_many_metrics(run_);
     if (what == "exit") std::exit(7);
     if (what == "throw") throw std::runtime_error("the step threw");
     if (what != "fork") return;

@@ -174,8 +174,8 @@ TEST_CASE("a subclass that calls its base's forward fires once, and a recursive 
 
 TEST_CASE("filters, removal and exceptions") {
   Problem problem;
-  Listener linear(*problem.model, [](const std::string& path, const nn::Module& module) {
-    return module.as<nn::Linear>() != nullptr && path != "0";
+  Listener linear(*problem.model, [](const looptap::ModuleInfo& info) {
+    return info.module->as<nn::Linear>() != nullptr && info.path != "0";
   });
   Listener all(*problem.model);
   CHECK_THROWS(problem.model->forward(torch::randn({2, 99})));
@@ -192,7 +192,7 @@ TEST_CASE("filters, removal and exceptions") {
   problem.model->forward(problem.inputs);
   CHECK(linear.paths == Names{"3"});
   CHECK(all.paths == Names{"0", "1", "2", "3", "", "0", "1", "2", "3", ""});
-  CHECK_THROWS_WITH(Listener(*problem.model, [](auto&, auto&) { return false; }),
+  CHECK_THROWS_WITH(Listener(*problem.model, [](auto&) { return false; }),
                     "the filter passes no module of the model");
 }
 

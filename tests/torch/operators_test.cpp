@@ -70,7 +70,8 @@ TEST_CASE("operators lie inside their own step and phase") {
 TEST_CASE("torch_prof_enabled: false wins over the other options") {
   const Sandbox sandbox;
   train_under(sandbox, {"enabled=false", "record_shapes=true"});
-  CHECK(sandbox.files("r") == Names{"resolved_config.yaml", "traces"});
+  CHECK(std::filesystem::exists(sandbox.folder() / "r/traces"));
+  CHECK(!std::filesystem::exists(sandbox.folder() / "r/torch_traces"));
 }
 
 TEST_CASE("threads that began before the window have their operators on their own tracks") {

@@ -25,9 +25,10 @@ TEST_CASE("a loop that marks only its steps still gets Composer's events in orde
     const auto step = run.step();
   }
   run.close();
-  CHECK(log ==
-        "fit_start epoch_start before_dataloader after_dataloader batch_start batch_end "
-        "batch_checkpoint epoch_end epoch_checkpoint fit_end ");
+  CHECK(
+      log ==
+      "before_loop fit_start epoch_start before_dataloader after_dataloader batch_start batch_end "
+      "batch_checkpoint epoch_end epoch_checkpoint fit_end ");
 }
 
 TEST_CASE("an iteration groups epochs") {
@@ -35,7 +36,7 @@ TEST_CASE("an iteration groups epochs") {
   Run run;
   record_events(run, log);
   run.phase(Phase::iteration).end();
-  CHECK(log == "fit_start iteration_start iteration_end iteration_checkpoint ");
+  CHECK(log == "before_loop fit_start iteration_start iteration_end iteration_checkpoint ");
 }
 
 TEST_CASE("counters advance before batch_end and epoch_end") {
@@ -65,7 +66,8 @@ TEST_CASE("evaluation steps count apart") {
     run.phase(Phase::forward).end();
   }
   CHECK(log ==
-        "eval_standalone_start eval_start eval_batch_start eval_before_forward eval_after_forward "
+        "before_loop eval_standalone_start eval_start eval_batch_start eval_before_forward "
+        "eval_after_forward "
         "eval_batch_end eval_end eval_standalone_end ");
   CHECK(run.position().batch == 0);
 }
@@ -77,7 +79,7 @@ TEST_CASE("resuming in mid-epoch omits epoch_start, and counts past 32 bits") {
   run.resume({.epoch = 2, .batch = 5'000'000'000, .batch_in_epoch = 3});
   const auto epoch = run.epoch();
   run.step().end();
-  CHECK(log.starts_with("before_load after_load fit_start before_dataloader "));
+  CHECK(log.starts_with("before_load after_load before_loop fit_start before_dataloader "));
   CHECK(run.position().batch == 5'000'000'001);
   CHECK(run.position().batch_in_epoch == 4);
 }

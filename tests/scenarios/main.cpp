@@ -1,0 +1,18 @@
+#include "scenario.hpp"
+
+int main(int argc, char** argv) {
+  try {
+    const std::map<std::string, void (*)(looptap::Run&)> scenarios{
+        {"twin", scenario::twin},
+        {"script", scenario::script},
+        {"resumable", scenario::resumable},
+        {"echo_file", scenario::echo_file}};
+    auto run = looptap::Run::from_env();
+    scenarios.at(argc > 1 ? argv[1] : "")(run);
+    run.close();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return dynamic_cast<const looptap::ConfigError*>(&error) != nullptr ? 2 : 1;
+  }
+  return 0;
+}

@@ -1,0 +1,30 @@
+// Programs that train, for the end-to-end tests: `scenarios NAME`, set up by a config's variables.
+#pragma once
+
+#include <torch/nn.h>
+#include <torch/optim.h>
+
+#include <cstdio>
+#include <looptap/torch.hpp>
+
+namespace scenario {
+
+namespace nn = torch::nn;
+
+void twin(looptap::Run& run);
+void script(looptap::Run& run);
+void resumable(looptap::Run& run);
+void echo_file(looptap::Run& run);
+
+template <class Parameters>
+void print_exactly(const Parameters& parameters) {
+  for (const at::Tensor& weights : parameters) {
+    const at::Tensor flat = weights.detach().flatten().to(at::kDouble);
+    for (std::int64_t i = 0; i < std::min<std::int64_t>(flat.numel(), 200); ++i) {
+      std::printf("%a ", flat.data_ptr<double>()[i]);
+    }
+  }
+  std::puts("");
+}
+
+}  // namespace scenario
