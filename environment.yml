@@ -30,6 +30,7 @@ dependencies:
   - jsonschema
   - pyyaml
   - cryptography
+  - strace
   # Lint
   - clang-tools=22
   - clang=22 # has the built-in headers that clang-tidy needs

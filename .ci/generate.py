@@ -11,7 +11,7 @@ INTRODUCTION = """# Options
 Generated from the plugins' own declarations by `./dev lint --fix`. `looptap plugins NAME` prints
 the same for any plugin, yours too. [Configuration](configuration.md) says where each block goes.
 """
-HOST_OPTIONS = ("enabled", "queue_size", "when_full")
+HOST_OPTIONS = ("enabled", "ranks", "queue_size", "when_full")
 
 
 def looptap(*arguments: str) -> str:
@@ -26,13 +26,18 @@ def table(options: list[dict[str, Any]]) -> str:
     return "\n".join(rows) + "\n"
 
 
+def is_its_own(option: dict[str, Any]) -> bool:
+    has_own_ranks = option["name"] == "ranks" and option["default"] is not None
+    return has_own_ranks or option["name"] not in HOST_OPTIONS
+
+
 def options_page(plugins: list[dict[str, Any]]) -> str:
-    handler = next(plugin for plugin in plugins if plugin["kind"] == "trace_handler")
+    handler = next(plugin for plugin in plugins if plugin["name"] == "json")
     sections = [
         INTRODUCTION,
         "## Common options\n",
-        "Every plugin takes `enabled`, and every trace handler the other two. A handler or\n"
-        "callback also takes a `schedule` of its own.\n",
+        "Every plugin takes `enabled`, all but schedules `ranks`, and every trace handler the\n"
+        "other two. A handler, hook or callback also takes a `schedule` of its own.\n",
         table([option for option in handler["options"] if option["name"] in HOST_OPTIONS]),
     ]
     for plugin in plugins:
@@ -41,7 +46,7 @@ def options_page(plugins: list[dict[str, Any]]) -> str:
         sections += [
             f"## `{plugin['name']}`\n",
             f"{kind}. {plugin['summary']}\n",
-            table([option for option in plugin["options"] if option["name"] not in HOST_OPTIONS]),
+            table([option for option in plugin["options"] if is_its_own(option)]),
         ]
     return "\n".join(sections)
 

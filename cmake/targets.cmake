@@ -37,3 +37,15 @@ function(looptap_add_plugin name folder)
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/${folder}>)
 endfunction()
+
+# looptap_embed(OUTPUT FILE...) writes the files as C++ initialisers, {"name", "text"}, to OUTPUT.
+function(looptap_embed output)
+  set(embedded "")
+  foreach(file IN LISTS ARGN)
+    file(READ ${file} text)
+    get_filename_component(name ${file} NAME)
+    string(APPEND embedded "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  file(CONFIGURE OUTPUT ${output} CONTENT "@embedded@" @ONLY)
+endfunction()

@@ -20,6 +20,7 @@ profiler:
   prof_trace_handlers:
     - json: {}                # traces for https://ui.perfetto.dev
     - summary: {}             # a table when the run ends
+    - flight_recorder: {}     # the last steps, if one of them is slow
 
 debugging:
   forward_hooks:
@@ -29,6 +30,7 @@ callbacks:
   - run_record: {}
   - tensorboard: {}
   - checkpoint: {every: 50, every_epochs: 1, best_metric: eval/accuracy, best_mode: max}
+  - report: {}
 
 experiments:
   deep:                       # every system counter, and operators in all detail

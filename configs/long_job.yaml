@@ -13,6 +13,7 @@ profiler:
     - json:
         num_traces_to_keep: ${variables.keep}
         merged_trace_filename: null   # it would grow without end
+    - flight_recorder: {}
     - summary:
         schedule: always      # cheap enough to see every step
   sys_prof_memory: true

@@ -7,8 +7,8 @@ target_compile_features(looptap_plugin INTERFACE cxx_std_17)
 
 file(GLOB sources CONFIGURE_DEPENDS formats/*.cpp)
 add_library(looptap_formats STATIC ${sources})
-# Apart, so that only those who read traces link a JSON parser.
-set_source_files_properties(formats/trace_reader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Apart, so that only those who need one link a JSON parser.
+set_source_files_properties(formats/trace_reader.cpp formats/control_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(looptap_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(looptap_formats PUBLIC
   looptap::plugin fmt::fmt-header-only nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads
@@ -18,6 +18,13 @@ target_link_libraries(looptap_formats PUBLIC
 file(GLOB sources CONFIGURE_DEPENDS debug/*.cpp)
 add_library(looptap_debug STATIC ${sources})
 target_link_libraries(looptap_debug PUBLIC looptap_formats)
+
+file(GLOB page CONFIGURE_DEPENDS analysis/report/page/*)
+looptap_embed(report_page.inc ${page})
+file(GLOB sources CONFIGURE_DEPENDS analysis/*.cpp analysis/report/*.cpp)
+add_library(looptap_analysis STATIC ${sources})
+target_link_libraries(looptap_analysis PUBLIC looptap_formats)
+target_include_directories(looptap_analysis PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # Compiled once, for the library, the command and the unit tests.
 add_library(looptap_internals OBJECT)

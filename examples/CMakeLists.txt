@@ -11,8 +11,18 @@ if(LOOPTAP_WITH_TORCH)
   target_link_libraries(plain_loop PRIVATE looptap::torch)
 
   add_executable(port port/port.cpp)
-  target_link_libraries(port PRIVATE looptap::torch)
-  target_compile_options(port PRIVATE -O0)
+  add_executable(nan_replay nan_replay/main.cpp)
+  add_executable(data_parallel data_parallel/main.cpp)
+  foreach(example port nan_replay data_parallel)
+    target_link_libraries(${example} PRIVATE looptap::torch)
+    target_compile_options(${example} PRIVATE -O0) # LibTorch does the work, and they build sooner
+  endforeach()
+  # Searched last, so only where LibTorch came without Gloo's own headers.
+  target_compile_options(data_parallel PRIVATE -idirafter ${CMAKE_CURRENT_SOURCE_DIR}/data_parallel/stand_ins)
+
+  add_executable(unmodified unmodified/main.cpp)
+  target_link_libraries(unmodified PRIVATE torch)
+  target_compile_options(unmodified PRIVATE -O0)
 
   add_executable(fashion_mnist fashion_mnist/main.cpp fashion_mnist/idx.cpp)
   target_link_libraries(fashion_mnist PRIVATE looptap::torch ZLIB::ZLIB)

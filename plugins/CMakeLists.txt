@@ -29,7 +29,13 @@ file(GLOB sources CONFIGURE_DEPENDS profilers/sys_prof/*.cpp)
 add_built_in(sys_prof SOURCES ${sources}
   LINK looptap_plugins_common Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(name nan print_forward dump)
+file(GLOB sources CONFIGURE_DEPENDS handlers/flight_recorder/*.cpp)
+add_built_in(flight_recorder SOURCES ${sources} LINK looptap_plugins_common)
+add_built_in(report SOURCES tracking/report.cpp LINK looptap_plugins_common looptap_analysis)
+add_built_in(folder SOURCES stores/folder.cpp LINK looptap_plugins_common)
+
+add_built_in(nan SOURCES debug/nan/nan.cpp LINK looptap_plugins_common looptap_debug)
+foreach(name print_forward dump)
   add_built_in(${name} SOURCES debug/${name}.cpp LINK looptap_plugins_common looptap_debug)
 endforeach()
 
@@ -47,8 +53,9 @@ if(TARGET CURL::libcurl AND TARGET OpenSSL::Crypto)
   target_sources(looptap_plugin_sheet PRIVATE tracking/sheet/google_api.cpp
     tracking/sheet/google_sheet.cpp tracking/sheet/service_account.cpp)
   target_link_libraries(looptap_plugin_sheet PRIVATE looptap_net)
+  add_built_in(s3 SOURCES stores/s3/s3.cpp stores/s3/s3_client.cpp LINK looptap_net)
 else()
-  message(STATUS "looptap: Google Sheets is left out, since it needs libcurl and OpenSSL")
+  message(STATUS "looptap: Google Sheets and S3 are left out, since they need libcurl and OpenSSL")
 endif()
 
 if(LOOPTAP_WITH_TORCH)

@@ -3,6 +3,7 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 looptap_add_plugin(unruly tests/plugins support/unruly_handler.cpp)
 looptap_add_plugin(event_log tests/plugins support/event_log_callback.cpp)
+looptap_add_plugin(flaky_store tests/plugins support/flaky_store.cpp)
 looptap_add_plugin(late_source tests/plugins support/late_source.cpp)
 
 function(add_stand_in name library)
@@ -13,6 +14,10 @@ function(add_stand_in name library)
 endfunction()
 add_stand_in(nvml nvidia-ml)
 add_stand_in(cuda cuda)
+
+add_library(faulty_system MODULE support/faulty_system.c)
+set_target_properties(faulty_system PROPERTIES C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_executable(scripted_loop support/scripted_loop.cpp)
 target_link_libraries(scripted_loop PRIVATE looptap::core)

@@ -62,7 +62,7 @@ class WindowBuilder {
       record.begin_ns += base_ns;
       record.thread_name = thread_names_[record.thread].c_str();
     }
-    on_window(window, store_.records());
+    on_window({event.at("pid"), window, store_.records()});
   }
 
  private:

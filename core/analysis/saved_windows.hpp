@@ -9,7 +9,12 @@
 
 namespace looptap::analysis {
 
-using OnWindow = std::function<void(const looptap_window&, std::span<const looptap_record>)>;
+struct SavedWindow {
+  std::int64_t rank;
+  const looptap_window& window;
+  std::span<const looptap_record> records;  // by thread and time, each span before those inside it
+};
+using OnWindow = std::function<void(const SavedWindow&)>;
 
 /// Holds one window in memory at a time. Throws std::runtime_error, with the path.
 void read_windows(const std::filesystem::path& trace, const OnWindow& on_window);

@@ -40,6 +40,15 @@ struct InspectArgs {
   bool forward_only = false;
 };
 
+struct CtlArgs {
+  std::string folder;
+  std::string command;
+  std::int64_t steps = 5;
+  bool operators = false;
+  std::vector<std::string> assignments;
+  double timeout = 300;
+};
+
 void validate(const ConfigArgs& config, bool json);
 void schedule(const ConfigArgs& config, const ScheduleArgs& args, bool json);
 /// `config.file` may be empty.
@@ -50,6 +59,11 @@ void new_plugin(const std::string& folder, const std::string& kind);
 /// False if a handler failed.
 bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
             const std::string& output_dir);
+/// False if a rank is dead.
+bool ctl(const CtlArgs& args, bool json);
+/// Of the last folder; with two, set against the first.
+void report(const std::vector<std::string>& folders, const std::string& output, bool json);
+void merge(const std::vector<std::string>& inputs, const std::string& output);
 /// False if they differ.
 bool diff(const DiffArgs& args, bool json);
 [[noreturn]] void inspect(const InspectArgs& args, bool json);

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/dump_diff.hpp"
+#include "analysis/dumps/dump_diff.hpp"
 #include "cli/shared.hpp"
 #include "formats/text.hpp"
 

@@ -14,6 +14,7 @@ constexpr int wrong_usage = 2;
 struct Arguments {
   cli::ConfigArgs config;
   cli::ScheduleArgs schedule;
+  cli::CtlArgs ctl;
   cli::DiffArgs diff;
   cli::InspectArgs inspect;
   std::string name;
@@ -61,8 +62,8 @@ void add_config_commands(CLI::App& app, Arguments& args) {
   schedule.add_flag("--json", args.json, "Print JSON");
   schedule.callback([&] { cli::schedule(args.config, args.schedule, args.json); });
 
-  CLI::App& run =
-      *app.add_subcommand("run", "Run a program that uses Run::from_env() under a config");
+  CLI::App& run = *app.add_subcommand(
+      "run", "Run a program under a config, whether or not it has heard of looptap");
   add_config_options(run, args.config);
   run.add_option("PROGRAM", args.rest, "After --, the program and its arguments")->required();
   run.callback([&] { cli::run(args.config, args.rest); });
@@ -131,6 +132,51 @@ void add_debugging_commands(CLI::App& app, Arguments& args) {
   inspect.callback([&] { cli::inspect(args.inspect, args.json); });
 }
 
+void add_run_folder_commands(CLI::App& app, Arguments& args) {
+  CLI::App& ctl = *app.add_subcommand("ctl", "Talk to a running job");
+  ctl.add_option("RUN_FOLDER", args.ctl.folder, "Its output_dir/run_name")->required();
+  ctl.add_option("--timeout", args.ctl.timeout, "Seconds to wait for the job to take the request")
+      ->check(CLI::Range(0.0, 1e9))
+      ->capture_default_str();
+  ctl.add_flag("--json", args.json, "Print JSON");
+  ctl.require_subcommand(1)->fallthrough();
+  ctl.add_subcommand("status", "Show its step, rate, metrics, schedule and drops");
+  CLI::App& capture =
+      *ctl.add_subcommand("capture", "Record its next steps, and print the trace's path");
+  capture.add_option("--steps", args.ctl.steps, "How many")
+      ->check(CLI::Range(1, 1'000'000'000))
+      ->capture_default_str();
+  capture.add_flag("--operators", args.ctl.operators, "LibTorch's operators too");
+  ctl.add_subcommand("set", "Change a schedule, or switch a plugin on or off")
+      ->add_option("KEY=VALUE", args.ctl.assignments, "As for --set")
+      ->required();
+  ctl.add_subcommand("flight", "Have its flight_recorder write the last steps");
+  ctl.callback([&] {
+    args.ctl.command = ctl.get_subcommands().front()->get_name();
+    args.status = cli::ctl(args.ctl, args.json) ? 0 : failure;
+  });
+
+  CLI::App& report =
+      *app.add_subcommand("report", "Print a run's findings, and write its HTML report");
+  report
+      .add_option("RUN_FOLDER", args.rest, "With two, what got slower from the first to the second")
+      ->required()
+      ->expected(1, 2)
+      ->check(CLI::ExistingDirectory);
+  report.add_option("-o,--output", args.output,
+                    "By default, report.html or comparison.html in the last folder");
+  report.add_flag("--json", args.json, "Print JSON");
+  report.callback([&] { cli::report(args.rest, args.output, args.json); });
+
+  CLI::App& merge = *app.add_subcommand("merge", "Join the traces of all ranks into one");
+  merge.add_option("RUN_FOLDER", args.rest, "Or any traces, and folders of them")
+      ->required()
+      ->check(CLI::ExistingPath);
+  merge.add_option("-o,--output", args.output, "The file to write; compressed if it ends in .gz")
+      ->required();
+  merge.callback([&] { cli::merge(args.rest, args.output); });
+}
+
 int run_command(int argc, char** argv) {
   CLI::App app("Profiling, debugging and tracking for training loops in C++.", "looptap");
   app.set_version_flag("--version", LOOPTAP_VERSION);
@@ -139,6 +185,7 @@ int run_command(int argc, char** argv) {
   add_config_commands(app, args);
   add_plugin_commands(app, args);
   add_debugging_commands(app, args);
+  add_run_folder_commands(app, args);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

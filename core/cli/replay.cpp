@@ -76,13 +76,13 @@ bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
   std::optional<Replay> replay;
   std::exception_ptr refusal;
   for (const std::string& trace : traces) {
-    analysis::read_windows(trace, [&](const looptap_window& window, auto records) {
+    analysis::read_windows(trace, [&](const analysis::SavedWindow& saved) {
       try {
-        if (!replay && !refusal) replay.emplace(plan, window.begin_ns);
+        if (!replay && !refusal) replay.emplace(plan, saved.window.begin_ns);
       } catch (const ConfigError&) {
         refusal = std::current_exception();  // it is no fault of the trace
       }
-      if (replay) replay->play(window, records);
+      if (replay) replay->play(saved.window, saved.records);
     });
     if (refusal) std::rethrow_exception(refusal);
   }

@@ -1,3 +1,4 @@
+#include "cli/preload.hpp"
 #include "cli/shared.hpp"
 #include "config/assignments.hpp"
 #include "config/document.hpp"
@@ -17,6 +18,7 @@ void run(const ConfigArgs& config, const std::vector<std::string>& command) {
   setenv("LOOPTAP_SET", assignments.c_str(), 1);
   if (!options.experiment.empty()) setenv("LOOPTAP_EXPERIMENT", options.experiment.c_str(), 1);
 
+  preload_if_needed(command.front());
   become(command);
 }
 

@@ -141,6 +141,7 @@ Json config_schema(const Plugins& plugins) {
   debugging["properties"]["forward_hooks"] = link_to("callbacks");
   properties["debugging"] = any_of({debugging});
   properties["callbacks"] = link_to("callbacks");
+  properties["stores"] = plugin_list(plugins, Kind::store);
   properties["experiments"] = {{"description", "Overlays, chosen by name."},
                                {"type", {"object", "null"}},
                                {"properties", {{"inherits", link_to("inherits")}}},

@@ -12,7 +12,7 @@ void validate(const ConfigArgs& config, bool json) {
     return;
   }
   std::string used = plan.schedule ? plan.schedule->label : "";
-  for (const auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks}) {
+  for (const auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks, &plan.stores}) {
     for (const registry::Entry& entry : *entries) used += (used.empty() ? "" : ", ") + entry.label;
   }
   std::printf("%s is valid, and switches on %s\n", config.file.c_str(),

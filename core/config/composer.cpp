@@ -7,6 +7,7 @@
 
 #include "config/overlay.hpp"
 #include "config/scalars.hpp"
+#include "config/yaml_reader.hpp"
 
 namespace looptap::config {
 namespace {
@@ -153,5 +154,29 @@ FlatPlugin take_flat_plugin(Node& profiler, std::string_view name) {
       any_switch(options, {"record_shapes", "profile_memory", "with_stack", "with_flops"});
   return {std::move(options), on, "set torch_prof_enabled: true"};
 }
+
+Node capture_config(const std::string& folder, bool with_operators) {
+  // Only the merged file stays, since the end of an epoch may cut the steps into two windows.
+  Node config = read_yaml(R"(profiler:
+  prof_trace_handlers:
+    json: {num_traces_to_keep: 0, artifact_name: null, merged_trace_filename: "rank{rank}.json", merged_trace_artifact_name: null}
+  sys_prof_cpu: false
+)",
+                          "the capture");
+  std::string literal;
+  for (const char c : folder) literal.append(c == '{' || c == '}' ? 2 : 1, c);
+  Node& profiler = *config.find("profiler");
+  profiler.find("prof_trace_handlers")
+      ->find("json")
+      ->set("folder", Node::string(literal, config.origin));
+  if (with_operators) {
+    profiler.set("torch_prof_record_shapes", Node::plain("true", config.origin));
+    profiler.set("torch_prof_folder", Node::string(literal, config.origin));
+    profiler.set("torch_prof_artifact_name", Node{});
+  }
+  return config;
+}
+
+std::string capture_file_name(std::int64_t rank) { return fmt::format("rank{}.json", rank); }
 
 }  // namespace looptap::config

@@ -50,4 +50,10 @@ struct FlatPlugin {
 /// Moves one of flat_plugins' keys out of the profiler block.
 FlatPlugin take_flat_plugin(Node& profiler, std::string_view name);
 
+inline constexpr const char* flight_recorder_name = "flight_recorder";
+
+/// What `looptap ctl capture` records with. It leaves one trace for each rank in `folder`.
+Node capture_config(const std::string& folder, bool with_operators);
+std::string capture_file_name(std::int64_t rank);
+
 }  // namespace looptap::config

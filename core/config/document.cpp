@@ -72,7 +72,8 @@ Document::Document(Node root, const std::string& section, Diagnostics& diagnosti
 
 std::vector<std::string> Document::experiments() const { return experiments_.keys(); }
 
-Node Document::resolve(const std::string& experiment, const std::vector<std::string>& assignments,
+Node Document::resolve(const std::string& experiment, const std::string& from_variable,
+                       const std::vector<std::string>& assignments,
                        Diagnostics& diagnostics) const {
   Node config = config_;
   if (const Node* chosen = experiments_.find(experiment)) {
@@ -95,7 +96,7 @@ Node Document::resolve(const std::string& experiment, const std::vector<std::str
       apply(config, std::move(*layer), diagnostics);
     }
   };
-  assign(split_assignments(environment("LOOPTAP_SET")), "LOOPTAP_SET");
+  assign(split_assignments(from_variable), "LOOPTAP_SET");
   assign(assignments, "--set");
 
   config = interpolate(config, whole_file_, diagnostics);

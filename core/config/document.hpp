@@ -16,10 +16,10 @@ class Document {
 
   std::vector<std::string> experiments() const;
 
-  /// Later wins: the file, the experiment, LOOPTAP_SET, `assignments`. References are expanded
-  /// last, and `experiments:` is left out.
-  Node resolve(const std::string& experiment, const std::vector<std::string>& assignments,
-               Diagnostics& diagnostics) const;
+  /// Later wins: the file, the experiment, `from_variable` (LOOPTAP_SET), `assignments`. References
+  /// are expanded last, and `experiments:` is left out.
+  Node resolve(const std::string& experiment, const std::string& from_variable,
+               const std::vector<std::string>& assignments, Diagnostics& diagnostics) const;
 
  private:
   Node config_;

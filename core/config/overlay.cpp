@@ -21,7 +21,7 @@ Place place_of(const Node& child, Place parent) {
       if (key == "profiler") return Place::profiler;
       if (key == "debugging") return Place::debugging;
       if (key == "experiments") return Place::experiments;
-      return key == "callbacks" ? Place::plugins : Place::other;
+      return key == "callbacks" || key == "stores" ? Place::plugins : Place::other;
     case Place::experiments:
       return Place::root;
     case Place::profiler:

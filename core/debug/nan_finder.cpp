@@ -36,6 +36,12 @@ void NanFinder::begin_step(std::int64_t step) {
   has_seen_call_ = false;
 }
 
+void NanFinder::begin_again() {
+  const std::scoped_lock lock(mutex_);
+  has_seen_call_ = false;
+  checks_again_ = true;
+}
+
 std::int64_t NanFinder::faulty_steps() const {
   const std::scoped_lock lock(mutex_);
   return faulty_steps_;
@@ -44,7 +50,8 @@ std::int64_t NanFinder::faulty_steps() const {
 std::optional<Fault> NanFinder::see(const looptap_tensor_event& event) {
   const std::scoped_lock lock(mutex_);
   const bool is_first_call = !has_seen_call_ && !options_.is_filtered;
-  if (event.moment == LOOPTAP_ON_OUTPUTS) has_seen_call_ = true;
+  if (event.moment == LOOPTAP_ON_OUTPUTS && std::string_view(event.type) != "tap")
+    has_seen_call_ = true;
   const std::string_view caller =
       event.caller != nullptr && !options_.is_filtered ? event.caller : "";
   for (const looptap_named_tensor& each : std::span(event.tensors, event.tensor_count)) {
@@ -74,7 +81,7 @@ std::optional<Fault> NanFinder::catch_up() {
 }
 
 std::optional<Fault> NanFinder::check(const View& place, const looptap_tensor* tensor) {
-  if (faulty_pass_ == pass_) return std::nullopt;
+  if (faulty_pass_ == pass_ && !checks_again_) return std::nullopt;
   looptap_non_finite counts{};
   looptap_tensor* handle = nullptr;
   throw_if_failed(table_.count_non_finite(tensor, &counts, &handle));
@@ -122,10 +129,10 @@ std::optional<Fault> NanFinder::judge(const View& place, const looptap_non_finit
   if (counts.nan == 0 && (options_.allows_infinity || infinities == 0)) return std::nullopt;
 
   Fault fault = explain(place, counts);
-  fault.is_news = faulty_pass_ != pass_ - 1 &&
+  checks_again_ = false;
+  fault.is_news = faulty_pass_ < pass_ - 1 &&
                   reported_.insert(fault.phase + fault.module + fault.tensor).second;
-  faulty_pass_ = pass_;
-  ++faulty_steps_;
+  if (std::exchange(faulty_pass_, pass_) != pass_) ++faulty_steps_;
   return fault;
 }
 

@@ -39,6 +39,8 @@ class LOOPTAP_API NanFinder {
   NanFinder(const looptap_tensors& table, Options options) : table_(table), options_(options) {}
 
   void begin_step(std::int64_t step);
+  /// After a fault was thrown: the program may catch it, and try again within the step.
+  void begin_again();
   std::optional<Fault> see(const looptap_tensor_event& event);
   std::optional<Fault> see(std::span<const looptap_parameter> parameters, Subject subject);
   /// Looks at what was counted on a GPU, which is the only time that it waits for one.
@@ -80,6 +82,7 @@ class LOOPTAP_API NanFinder {
   std::int64_t faulty_pass_ = -2;
   std::int64_t faulty_steps_ = 0;
   bool has_seen_call_ = false;
+  bool checks_again_ = false;
   std::vector<Pending> pending_;
   std::set<std::string> reported_;
   std::string masked_module_;  // the last whose input held -inf

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
+#include <fstream>
 #include <string>
 #include <system_error>
 
@@ -14,6 +15,8 @@ namespace looptap::formats {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::streamsize copy_block = 1 << 18;
 
 [[noreturn]] void fail(const char* what, const fs::path& path, int error = errno) {
   throw std::system_error(error, std::generic_category(), what + (" " + path.string()));
@@ -53,15 +56,25 @@ void AtomicFile::write(std::string_view bytes) {
   }
 }
 
-void AtomicFile::append(const AtomicFile& other, std::uint64_t begin, std::uint64_t end) {
-  std::string block(std::min<std::uint64_t>(end - begin, 1 << 18), '\0');
+void AtomicFile::append(const fs::path& other) {
+  std::ifstream stream(other, std::ios::binary);
+  if (!stream) fail("cannot read", other);
+  std::string block(copy_block, '\0');
+  while (stream.read(block.data(), copy_block).gcount() > 0)
+    write({block.data(), static_cast<std::size_t>(stream.gcount())});
+  if (stream.bad()) fail("cannot read", other, EIO);
+}
+
+void AtomicFile::read_back(std::uint64_t begin, std::uint64_t end,
+                           const std::function<void(std::string_view)>& use) const {
+  std::string block(std::min<std::uint64_t>(end - begin, copy_block), '\0');
   while (begin < end) {
     const ssize_t got =
-        ::pread(other.descriptor_, block.data(), std::min<std::uint64_t>(end - begin, block.size()),
+        ::pread(descriptor_, block.data(), std::min<std::uint64_t>(end - begin, block.size()),
                 static_cast<off_t>(begin));
     if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) fail("cannot read", other.temporary_, got == 0 ? EIO : errno);
-    write({block.data(), static_cast<std::size_t>(got)});
+    if (got <= 0) fail("cannot read", temporary_, got == 0 ? EIO : errno);
+    use({block.data(), static_cast<std::size_t>(got)});
     begin += static_cast<std::uint64_t>(got);
   }
 }
@@ -70,7 +83,14 @@ void AtomicFile::publish(const fs::path& path) {
   // A network file system may report a full disk only when a descriptor is closed.
   if (::close(::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0)) != 0) fail("cannot write", path);
   make_folder(path.parent_path());
-  if (::rename(temporary_.c_str(), path.c_str()) != 0) fail("cannot write", path);
+  if (::rename(temporary_.c_str(), path.c_str()) != 0) {
+    if (errno != ENOENT) fail("cannot write", path);
+    // Someone has removed the folder, but the bytes are still there to be read.
+    AtomicFile copy(path.parent_path());
+    read_back(0, size_, [&](std::string_view bytes) { copy.write(bytes); });
+    if (::rename(copy.temporary_.c_str(), path.c_str()) != 0) fail("cannot write", path);
+    copy.published_ = true;
+  }
   published_ = true;
 }
 

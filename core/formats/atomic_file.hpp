@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <looptap/run/error.hpp>
 #include <string_view>
 
@@ -20,8 +21,11 @@ class LOOPTAP_API AtomicFile {
   ~AtomicFile();
 
   void write(std::string_view bytes);
-  /// Appends bytes [begin, end) of another file.
-  void append(const AtomicFile& other, std::uint64_t begin, std::uint64_t end);
+  /// Appends all of another file.
+  void append(const std::filesystem::path& other);
+  /// Shows `use` its own bytes [begin, end), a block at a time.
+  void read_back(std::uint64_t begin, std::uint64_t end,
+                 const std::function<void(std::string_view)>& use) const;
   std::uint64_t size() const { return size_; }
   /// For a library that insists on writing or reading by name.
   const std::filesystem::path& temporary_path() const { return temporary_; }

@@ -1,5 +1,7 @@
 #include "formats/text.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -102,6 +104,12 @@ std::string suggest(std::string_view word, const std::vector<std::string>& candi
   std::string list;
   for (const std::string& candidate : candidates) list += (list.empty() ? "" : ", ") + candidate;
   return list.empty() ? "there is nothing to choose from" : "choose from: " + list;
+}
+
+std::string show_time(double ns) {
+  if (ns >= 1e9) return fmt::format("{:.2f} s", ns / 1e9);
+  if (ns >= 1e6) return fmt::format("{:.2f} ms", ns / 1e6);
+  return fmt::format("{:.2f} us", ns / 1e3);
 }
 
 }  // namespace looptap::formats

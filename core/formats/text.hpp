@@ -24,4 +24,7 @@ std::optional<std::string> nearest(std::string_view word,
 /// "did you mean 'x'?", or else the list of candidates.
 std::string suggest(std::string_view word, const std::vector<std::string>& candidates);
 
+/// "1.25 ms"
+std::string show_time(double ns);
+
 }  // namespace looptap::formats

@@ -56,10 +56,26 @@ void TraceWriter::header(std::string& out, std::string_view more_keys) const {
   append_json_string(out, identity_.run_name);
   out += ',';
   out += more_keys;
-  int_field(out,
-            "\n\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":", identity_.pid);
-  int_field(out, R"(,"tid":0,"args":{"name":"Rank )", identity_.rank);
+  out += "\n\"traceEvents\":[";
+  const std::size_t first_event = out.size();
+  name_process(out);
+  out.erase(first_event, 1);  // its comma
+}
+
+void TraceWriter::name_process(std::string& out) const {
+  metadata(out, "process_name", 0);
+  int_field(out, R"("name":"Rank )", identity_.rank);
   out += " training loop process\"}}";
+  if (identity_.world_size > 1) {
+    metadata(out, "looptap_clock", 0);
+    out += identity_.clock_error_ns < 0 ? R"("source":"wall clock, not aligned")"
+                                        : R"("source":"aligned with rank 0")";
+    if (identity_.clock_error_ns >= 0) {
+      int_field(out, ",\"offset_ns\":", identity_.clock_offset_ns);
+      int_field(out, ",\"error_bound_ns\":", identity_.clock_error_ns);
+    }
+    out += "}}";
+  }
   metadata(out, "process_sort_index", 0);
   int_field(out, "\"sort_index\":", identity_.rank);
   out += "}}";

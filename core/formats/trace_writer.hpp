@@ -19,6 +19,8 @@ struct TraceIdentity {
   std::int64_t local_rank = 0;
   std::int64_t node_rank = 0;
   std::int64_t world_size = 1;
+  std::int64_t clock_offset_ns = 0;
+  std::int64_t clock_error_ns = -1;  // as in looptap_run_info
 };
 
 /// Appends the parts of a file to a string: a header, any number of windows, a footer. What lies
@@ -29,6 +31,8 @@ class TraceWriter {
 
   /// `more_keys` is JSON text such as `"a":1,`.
   void header(std::string& out, std::string_view more_keys = {}) const;
+  /// For a rank whose windows go into a file with another's header.
+  void name_process(std::string& out) const;
   void begin_window(std::string& out, const looptap_window& window);
   void record(std::string& out, const looptap_record& record);
   void end_window(std::string& out, const looptap_window& window) const;

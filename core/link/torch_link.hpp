@@ -8,6 +8,7 @@
 #include <functional>
 #include <looptap/run/error.hpp>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -88,6 +89,12 @@ class LOOPTAP_API Access {
   static bool is_idle(const Run& run);
   /// Now; or inside a step, once it has ended well.
   static void between_steps(Run& run, std::function<void()> action);
+  /// As one of looptap's own messages.
+  static void tell(Run& run, std::string_view message);
+  static void discard_step(Run& run);
+  /// Closes it as an exception would have, and throws nothing.
+  static void abandon(Run& run) noexcept;
+  static std::optional<std::int64_t> step_optimizer(const Run& run);
   static void restore(Run& run, const std::function<Resumed()>& load);
 };
 

@@ -44,6 +44,10 @@ class Clock {
   Clock();
 
   std::int64_t start_ns() const { return start_ns_; }
+  void shift(std::int64_t ns) {
+    start_ns_ += ns;
+    steady_to_unix_ns_ += ns;
+  }
   /// A map that is exact at `tick`, which is recent. Its rate gets better as the process ages.
   TickMap map_at(Tick tick) const;
 

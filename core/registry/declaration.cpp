@@ -91,13 +91,23 @@ Plugin read_declaration(const looptap_descriptor* descriptor) {
           fmt::format("it was built for plugin ABI {}, and this looptap has ABI {}; upgrade "
                       "looptap, or rebuild the plugin with this one's headers",
                       declared.abi_version, LOOPTAP_ABI_VERSION));
-  require(declared.kind >= LOOPTAP_SCHEDULE && declared.kind <= LOOPTAP_CALLBACK,
+  require(declared.kind >= LOOPTAP_SCHEDULE && declared.kind <= LOOPTAP_STORE,
           fmt::format("its kind, {}, is not one that looptap knows", declared.kind));
 
   plugin.kind = static_cast<Kind>(declared.kind);
   plugin.name = text_or_empty(declared.name);
   plugin.summary = text_or_empty(declared.summary);
   plugin.extensions = strings(declared.extensions);
+  plugin.schemes = strings(declared.schemes);
+  if (declared.default_schedule != nullptr) {
+    plugin.default_schedule = config::read_yaml(declared.default_schedule,
+                                                "the default schedule of '" + plugin.name + "'");
+    if (plugin.default_schedule.is_scalar())
+      plugin.default_schedule =
+          config::wrap(plugin.default_schedule.text,
+                       config::Node::of(config::Node::Kind::null, plugin.default_schedule.origin));
+  }
+  require(plugin.kind != Kind::store || declared.put != nullptr, "a store needs a put function");
   require(is_identifier(plugin.name),
           fmt::format("its name, '{}', must be letters, digits and _", plugin.name));
   require(declared.create != nullptr, "its descriptor has no create function");

@@ -50,7 +50,7 @@ std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std:
   const Plugin* plugin = catalog_.find(kind, name, body.key_origin, diagnostics_);
   if (plugin == nullptr) return std::nullopt;
 
-  Entry entry{plugin, body.key, prefix, body.key_origin, {}, nullptr};
+  Entry entry{plugin, body.key, prefix, body.key_origin, {}, nullptr, body.key};
   config::BlockContext context{prefix.empty() ? entry.title() : "'profiler'", {}, prefix};
   const bool takes_schedule = plugin->takes_schedule();
   if (takes_schedule) context.other_keys.emplace_back("schedule");
@@ -59,8 +59,11 @@ std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std:
   entry.values = config::check_block(body, all_options(*plugin), context, found);
   diagnostics_.add(found);
   Node resolved = entry.values;
-  if (const Node* given = body.find("schedule"); takes_schedule && given && !given->is_null()) {
-    if (std::optional<Entry> own = check_schedule(resolved.set("schedule", *given))) {
+  const Node& given =
+      body.find("schedule") != nullptr ? *body.find("schedule") : plugin->default_schedule;
+  if (given.is_null() && !plugin->default_schedule.is_null()) resolved.set("schedule", given);
+  if (takes_schedule && !given.is_null()) {
+    if (std::optional<Entry> own = check_schedule(resolved.set("schedule", given))) {
       entry.schedule = std::make_shared<const Entry>(std::move(*own));
     }
   }
@@ -71,7 +74,8 @@ std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std:
 
 bool EntryChecker::require(const std::string& extension, const config::Origin& origin,
                            const std::string& what) {
-  if (depends_on_program(extension) && purpose_ != Purpose::run) return true;
+  if (depends_on_program(extension) && purpose_ != Purpose::run && purpose_ != Purpose::change)
+    return true;
   const std::string problem = extension_problem(extension);
   if (!problem.empty()) diagnostics_.error(origin, fmt::format("cannot use {}: {}", what, problem));
   return problem.empty();
@@ -116,7 +120,10 @@ std::vector<Entry> EntryChecker::check_list(Node& list, Kind kind) {
   }
   Node resolved = Node::of(Node::Kind::list, list.origin);
   for (Node& body : list.children) {
-    if (std::optional<Entry> entry = check_entry(body, kind)) entries.push_back(std::move(*entry));
+    if (std::optional<Entry> entry = check_entry(body, kind)) {
+      entry->key = list.key + "." + body.key;
+      entries.push_back(std::move(*entry));
+    }
     resolved.children.push_back(config::wrap(body.key, body));
   }
   list.assign(std::move(resolved));

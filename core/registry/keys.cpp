@@ -78,9 +78,17 @@ const std::vector<Option>& top_level_options() {
        .help = "Folders to find plugins in, relative to the config file.",
        .fallback = Node::of(Node::Kind::list),
        .list = true},
+      {.name = "step_optimizer",
+       .type = Type::integer,
+       .help = "For an unmodified program: the optimizer whose step ends a step, counting from 0 "
+               "in the order that they are made. If null, the last.",
+       .fallback = Node{},
+       .nullable = true,
+       .min = 0},
       {.name = "close_timeout_seconds",
        .type = Type::number,
-       .help = "How long the end of the run waits for trace handlers before it abandons them.",
+       .help = "How long the end of the run waits for trace handlers, and then for stores, before "
+               "it abandons them.",
        .fallback = Node::plain("60"),
        .min = 0.1,
        .max = 86400},
@@ -89,8 +97,8 @@ const std::vector<Option>& top_level_options() {
 }
 
 const std::vector<std::string>& top_level_blocks() {
-  static const std::vector<std::string> blocks{"variables", "profiler",    "debugging",
-                                               "callbacks", "experiments", "inherits"};
+  static const std::vector<std::string> blocks{"variables", "profiler",    "debugging", "callbacks",
+                                               "stores",    "experiments", "inherits"};
   return blocks;
 }
 

@@ -8,6 +8,7 @@
 #include "config/document.hpp"
 #include "config/inherits.hpp"
 #include "config/scalars.hpp"
+#include "formats/artifact_name.hpp"
 #include "registry/entry_checker.hpp"
 #include "registry/keys.hpp"
 #include "registry/log.hpp"
@@ -39,6 +40,7 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
   const Node& output_dir = *values.find("output_dir");
   plan.output_dir = output_dir.is_null() ? "/dev/null" : output_dir.text;
   plan.has_files = !output_dir.is_null() && as_bool(values, "enabled");
+  plan.step_optimizer = config::parse_int(values.find("step_optimizer")->text);
   plan.description = values.find("description")->text;
   plan.seed = config::parse_unsigned(values.find("seed")->text);
   const auto* level = std::ranges::find(log_level_names, values.find("log_level")->text);
@@ -123,6 +125,32 @@ void read_debugging(const Node& debugging, bool run_is_on, Plan& plan, EntryChec
   }
 }
 
+/// An artifact name such as s3://bucket/key brings in the store of that name, unless one is listed.
+void read_stores(const Node* given, bool on, Plan& plan, EntryChecker& checker) {
+  if (given != nullptr) {
+    Node& listed = plan.resolved.set("stores", *given);
+    if (on || checker.checks_what_is_off()) plan.stores = checker.check_list(listed, Kind::store);
+  }
+  Node implied = Node::of(Node::Kind::map);
+  const auto imply = [&](const Node& option) {
+    const std::string scheme(option.key.ends_with("artifact_name") ? formats::scheme_of(option.text)
+                                                                   : "");
+    const auto takes_it = [&](const Entry& store) {
+      return std::ranges::count(store.plugin->schemes, scheme) > 0;
+    };
+    if (scheme.empty() || std::ranges::any_of(plan.stores, takes_it) ||
+        (given != nullptr && given->find(scheme) != nullptr))
+      return;
+    implied.set(scheme, Node::of(Node::Kind::null, option.origin));
+  };
+  for (const auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks}) {
+    for (const Entry& entry : *entries) std::ranges::for_each(entry.values.children, imply);
+  }
+  for (Entry& store : checker.check_list(implied, Kind::store))
+    plan.stores.emplace_back(std::move(store)).is_implied = true;
+  if (!plan.has_files) plan.stores.clear();
+}
+
 Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics) {
   Plan plan;
   read_top_level(config, plan, diagnostics);
@@ -143,6 +171,7 @@ Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics)
       return entry.plugin->writes_files() && !plan.has_files;
     });
   }
+  read_stores(config.find("stores"), on, plan, checker);
   return plan;
 }
 
@@ -157,14 +186,19 @@ bool Entry::runs_on(std::int64_t rank) const {
 Plan make_plan(Node root, const ConfigOptions& options, Purpose purpose) {
   Diagnostics diagnostics;
   const config::Document document(std::move(root), options.section, diagnostics);
+  const auto variable = [&](const char* name) {
+    return purpose == Purpose::change ? "" : config::environment(name);
+  };
   const std::string chosen =
-      options.experiment.empty() ? config::environment("LOOPTAP_EXPERIMENT") : options.experiment;
+      options.experiment.empty() ? variable("LOOPTAP_EXPERIMENT") : options.experiment;
   Plan plan =
-      check_config(document.resolve(chosen, options.set, diagnostics), purpose, diagnostics);
+      check_config(document.resolve(chosen, variable("LOOPTAP_SET"), options.set, diagnostics),
+                   purpose, diagnostics);
   plan.warnings = diagnostics.warnings();
   if (purpose == Purpose::validate && chosen.empty()) {
     for (const std::string& experiment : document.experiments()) {
-      check_config(document.resolve(experiment, options.set, diagnostics), purpose, diagnostics);
+      check_config(document.resolve(experiment, variable("LOOPTAP_SET"), options.set, diagnostics),
+                   purpose, diagnostics);
     }
   }
   diagnostics.throw_if_failed();

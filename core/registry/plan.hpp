@@ -22,6 +22,9 @@ struct Entry {
   config::Node values;                    // a canonical value for each option, the host's too
   std::shared_ptr<const Entry> schedule;  // its own, if it has one
 
+  std::string key{};        // what tells it from every other entry: "callbacks.json+2"
+  bool is_implied = false;  // a store that only an artifact name has asked for
+
   bool runs_on(std::int64_t rank) const;
   /// "trace handler 'json+2'"
   std::string title() const { return kind_words(plugin->kind) + " '" + label + "'"; }
@@ -42,18 +45,23 @@ struct Plan {
   std::vector<Entry> handlers;
   std::vector<Entry> sources;    // the profiler's own callbacks
   std::vector<Entry> callbacks;  // the debugging hooks first
+  std::vector<Entry> stores;
+  std::optional<std::int64_t> step_optimizer;
   bool module_spans = false;
   bool enable_determinism = false;
 
   config::Node resolved;  // with defaults filled in; it loads as the same plan
   std::vector<std::string> warnings;
 
-  bool is_idle() const { return handlers.empty() && sources.empty() && callbacks.empty(); }
+  bool is_idle() const {
+    return handlers.empty() && sources.empty() && callbacks.empty() && stores.empty();
+  }
 };
 
 enum class Purpose : std::uint8_t {
   run,           // load only what will be used, and check it against this program
-  tool,          // the same, for some other program
+  change,        // the same, in a job that is running, whatever its LOOPTAP_ variables say
+  tool,          // as `run`, but for some other program
   validate,      // that, and also every experiment and all that is switched off
   find_plugins,  // read no further than plugin_paths
 };

@@ -86,6 +86,7 @@ const looptap_descriptor* open(const fs::path& file) {
 
 std::string kind_words(Kind kind) {
   if (kind == Kind::schedule) return "schedule";
+  if (kind == Kind::store) return "store";
   return kind == Kind::trace_handler ? "trace handler" : "callback";
 }
 

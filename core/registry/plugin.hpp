@@ -16,6 +16,7 @@ enum class Kind : std::uint8_t {
   schedule = LOOPTAP_SCHEDULE,
   trace_handler = LOOPTAP_TRACE_HANDLER,
   callback = LOOPTAP_CALLBACK,
+  store = LOOPTAP_STORE,
 };
 
 /// "trace handler"
@@ -30,11 +31,15 @@ struct Plugin {
   std::string summary;
   std::vector<config::Option> options;
   std::vector<std::string> extensions;
+  std::vector<std::string> schemes;
+  config::Node default_schedule;
   looptap_descriptor descriptor{};  // zero past the end of an older plugin's
 
   bool is_trace_source() const;
   /// Whether it can have a `schedule` of its own.
-  bool takes_schedule() const { return kind != Kind::schedule && !is_trace_source(); }
+  bool takes_schedule() const {
+    return kind != Kind::schedule && kind != Kind::store && !is_trace_source();
+  }
   bool writes_files() const { return (descriptor.flags & LOOPTAP_WRITES_FILES) != 0; }
   bool is_guard() const { return (descriptor.flags & LOOPTAP_GUARD) != 0; }
 };

@@ -85,13 +85,25 @@ void EventBus::deliver(Topic& topic, ArgSpan args, const std::uint8_t* schedule)
     const Subscription& subscription = topic.subscriptions[i];
     const Listener& listener = *subscription.listener;
     const bool skipping = listener.only_when_scheduled && *listener.action == LOOPTAP_SKIP;
-    if (!listener.failure.empty() || (skipping && !topic.spans_steps) ||
+    if (listener.is_paused || !listener.failure.empty() || (skipping && !topic.spans_steps) ||
         (schedule != nullptr && schedule != listener.action)) {
       continue;
     }
     call(subscription, {sizeof(looptap_event), *listener.action, topic.name.c_str(), &position_,
                         args.data(), args.size()});
   }
+}
+
+void EventBus::deliver_missed_init() {
+  for (const Subscription& subscription : topic("init").subscriptions) {
+    const Listener& listener = *subscription.listener;
+    if (!listener.awaits_init || listener.is_paused) continue;
+    deferring([&] {
+      call(subscription, {sizeof(looptap_event), *listener.action, "init", &position_, nullptr, 0});
+    });
+  }
+  for (Listener& listener : listeners_)
+    listener.awaits_init = listener.awaits_init && listener.is_paused;
 }
 
 void EventBus::call(const Subscription& subscription, const looptap_event& event) {

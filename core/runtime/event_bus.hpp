@@ -35,7 +35,9 @@ struct Listener {
   /// What its schedule says of this step. The address also tells one schedule from another.
   const std::uint8_t* action = nullptr;
   bool only_when_scheduled = false;
-  std::string failure{};  // not empty once it is switched off
+  bool is_paused = false;
+  bool awaits_init = false;  // it was started after the run
+  std::string failure{};     // not empty once it is switched off
 };
 
 class EventBus {
@@ -65,6 +67,7 @@ class EventBus {
   void emit(Topic& topic, ArgSpan args = {}, const std::uint8_t* schedule = nullptr) {
     if (!topic.subscriptions.empty()) deliver(topic, args, schedule);
   }
+  void deliver_missed_init();
   /// Delivers what other threads have posted.
   void drain() {
     if (has_mail_.load(std::memory_order_relaxed)) deliver_mail();

@@ -27,6 +27,10 @@ Batch metrics_of(const Batch& batch) {
 
 }  // namespace
 
+Recipients::~Recipients() {
+  for (const auto& handler : handlers) handler->source_done(window);
+}
+
 void HandlerQueue::enqueue(Message message) {
   bytes_ += bytes_of(message);
   if (state_ == State::held) {
@@ -173,7 +177,7 @@ void HandlerQueue::wait_until_finished() {
 }
 
 void HandlerQueue::switch_off() {
-  std::deque<Message> lost;  // outlives the lock: its promises lock other queues
+  std::deque<Message> lost;  // outlives the lock: its recipients lock other queues
   const std::scoped_lock lock(mutex_);
   off_ = true;
   lost.swap(ready_);

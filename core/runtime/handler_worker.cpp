@@ -8,7 +8,7 @@ namespace looptap::runtime {
 namespace {
 
 constinit thread_local bool is_worker = false;
-constinit thread_local std::int64_t window_being_closed = -1;
+constinit thread_local const Recipients* window_being_closed = nullptr;
 
 std::shared_ptr<HandlerQueue> make_queue(const registry::Entry& entry) {
   if (entry.plugin->is_trace_source()) {
@@ -26,15 +26,10 @@ HandlerWorker::HandlerWorker(std::shared_ptr<registry::Instance> instance,
     : instance_(std::move(instance)), queue_(make_queue(instance_->entry())), patience_(patience) {}
 
 bool HandlerWorker::is_current_thread() { return is_worker; }
-std::int64_t HandlerWorker::closing_window() { return window_being_closed; }
+const Recipients* HandlerWorker::closing_window() { return window_being_closed; }
 
 void HandlerWorker::start() {
-  std::promise<void> done;
-  done_ = done.get_future();
-  thread_ = std::thread([self = shared_from_this(), done = std::move(done)]() mutable {
-    self->run();
-    done.set_value();
-  });
+  thread_.start(shared_from_this(), [this] { run(); });
 }
 
 void HandlerWorker::run() {
@@ -42,6 +37,9 @@ void HandlerWorker::run() {
   formats::become_background_thread(instance_->entry().label);
   while (std::optional<Message> message = queue_->pop()) {
     std::visit([this](auto& content) { this->handle(content); }, *message);
+    timespec used{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    cpu_seconds_ = static_cast<double>(used.tv_sec) + (static_cast<double>(used.tv_nsec) * 1e-9);
   }
   queue_->wait_until_finished();
   check(instance_->call(instance_->functions().close));
@@ -60,9 +58,9 @@ void HandlerWorker::handle(WindowClose& close) {
   }
   if (queue_->is_off()) return;
   close.window.position = &close.position;
-  window_being_closed = close.window.index;
+  window_being_closed = close.recipients.get();
   check(instance_->call(instance_->functions().on_window_close, &close.window));
-  window_being_closed = -1;
+  window_being_closed = nullptr;
 }
 
 void HandlerWorker::deliver(std::span<const looptap_record> records) {
@@ -80,19 +78,9 @@ void HandlerWorker::check(const std::optional<registry::Failure>& failure) {
 }
 
 void HandlerWorker::join(std::chrono::steady_clock::time_point deadline) {
-  if (!thread_.joinable()) return;
-  if (done_.wait_until(deadline) == std::future_status::ready) {
-    thread_.join();
-    return;
-  }
+  if (thread_.join(deadline)) return;
   abandoned_ = true;
   queue_->switch_off();
-  thread_.detach();
-  // Its destructor must not run while the process exits, should the thread ever come back.
-  static auto* const kept = new std::vector<std::shared_ptr<HandlerWorker>>;
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  kept->push_back(shared_from_this());
 }
 
 std::string HandlerWorker::report() const {

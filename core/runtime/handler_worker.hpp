@@ -1,12 +1,10 @@
 // The background thread of one trace handler or trace source.
 #pragma once
 
-#include <future>
-#include <thread>
-
 #include "registry/instance.hpp"
 #include "runtime/decoder.hpp"
 #include "runtime/handler_queue.hpp"
+#include "runtime/plugin_thread.hpp"
 
 namespace looptap::runtime {
 
@@ -21,13 +19,15 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
   void start();
   /// Waits until it has emptied its finished queue and closed the plugin, or else abandons it.
   void join(std::chrono::steady_clock::time_point deadline);
+  bool is_done() const { return thread_.is_done(); }
+  double cpu_seconds() const { return cpu_seconds_; }
   /// What went wrong or was lost, or "".
   std::string report() const;
 
   /// Whether the caller is one of these threads, which must never wait for room in a queue.
   static bool is_current_thread();
-  /// The index of the window whose on_window_close the calling thread is in, or -1.
-  static std::int64_t closing_window();
+  /// Of the window whose on_window_close the calling trace source is in; else null.
+  static const Recipients* closing_window();
 
  private:
   void run();
@@ -45,8 +45,8 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
   std::int64_t first_batch_ = 0;
   std::string failure_;
 
-  std::thread thread_;
-  std::future<void> done_;
+  PluginThread thread_;
+  std::atomic<double> cpu_seconds_{0};
   bool abandoned_ = false;
 };
 

@@ -55,19 +55,22 @@ void announce_file(HostPointer host, const char* path, const char* artifact_name
 }
 
 void remove_file(HostPointer host, const char* path) {
-  hub_of(host).bus.after_artifacts([file = std::string(path), log = hub_of(host).log] {
-    std::error_code error;
-    std::filesystem::remove(file, error);
-    if (error) log->write(LOOPTAP_LOG_WARNING, "cannot remove " + file + ": " + error.message());
+  Hub& hub = hub_of(host);
+  hub.bus.after_artifacts([&hub, file = std::string(path)] {
+    hub.stores.when_free(file, [file, log = hub.log] {
+      std::error_code error;
+      std::filesystem::remove(file, error);
+      if (error) log->write(LOOPTAP_LOG_WARNING, "cannot remove " + file + ": " + error.message());
+    });
   });
 }
 
-void add_records(HostPointer host, const looptap_records* records) {
-  const std::int64_t window = HandlerWorker::closing_window();
-  if (window < 0 || records->count == 0 || context_of(host).handlers.empty()) return;
+void add_records(HostPointer /*host*/, const looptap_records* records) {
+  const Recipients* recipients = HandlerWorker::closing_window();
+  if (recipients == nullptr || records->count == 0 || recipients->handlers.empty()) return;
   const auto store = std::make_shared<formats::RecordStore>();
   for (std::size_t i = 0; i < records->count; ++i) store->add(*looptap_record_at(records, i));
-  for (const auto& handler : context_of(host).handlers) handler->add(window, store);
+  for (const auto& handler : recipients->handlers) handler->add(recipients->window, store);
 }
 
 void visit_parameters(HostPointer host, looptap_tensor_fn visit, void* user) {
@@ -112,7 +115,10 @@ const looptap_tensors* tensors_table() {
 
 const void* extension(HostPointer host, const char* id) {
   static constexpr looptap_trace_source trace_source{
-      sizeof(looptap_trace_source), [](HostPointer h) { return context_of(h).lane->now_ns(); },
+      sizeof(looptap_trace_source),
+      [](HostPointer h) {
+        return context_of(h).lane != nullptr ? context_of(h).lane->now_ns() : 0;
+      },
       add_records};
   static constexpr looptap_libtorch libtorch{sizeof(looptap_libtorch), visit_parameters};
   if (registry::depends_on_program(id)) {
@@ -121,7 +127,7 @@ const void* extension(HostPointer host, const char* id) {
     if (std::string_view(id) == LOOPTAP_STATE) return state_table();
     return &libtorch;
   }
-  const bool is_source = context_of(host).lane != nullptr;
+  const bool is_source = table_of(host).instance->entry().plugin->is_trace_source();
   return is_source && std::string_view(id) == LOOPTAP_TRACE_SOURCE ? &trace_source : nullptr;
 }
 

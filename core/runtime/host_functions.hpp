@@ -11,9 +11,7 @@ struct PluginContext {
   std::shared_ptr<Hub> hub;
   /// Set only while a callback's start runs.
   Listener* listener = nullptr;
-  // For a trace source.
-  const Lane* lane = nullptr;
-  std::vector<std::shared_ptr<HandlerQueue>> handlers{};
+  const Lane* lane = nullptr;  // for a trace source
 };
 
 PluginContext& context_of(const looptap_host* host);

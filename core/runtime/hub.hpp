@@ -6,6 +6,7 @@
 #include "runtime/event_bus.hpp"
 #include "runtime/identity.hpp"
 #include "runtime/journal.hpp"
+#include "runtime/stores.hpp"
 #include "runtime/tensor_hooks.hpp"
 
 namespace looptap::runtime {
@@ -13,8 +14,8 @@ namespace looptap::runtime {
 class Loop;
 
 struct Hub {
-  explicit Hub(const registry::Plan& plan)
-      : identity(plan, clock.start_ns()),
+  Hub(const registry::Plan& plan, const Cluster& cluster)
+      : identity(plan, clock, cluster),
         log(std::make_shared<registry::Log>(plan.log_level, identity.info().rank)),
         bus(*recorder, position, *log),
         is_idle(plan.is_idle()),
@@ -32,6 +33,10 @@ struct Hub {
   bool is_idle;
   bool module_spans;
   TensorHooks tensors{bus};
+  Stores stores;
+  /// While it is set, the loop calls `serve_request` after each step.
+  std::atomic<bool> has_request{false};
+  std::function<void()> serve_request;
   std::unique_ptr<Journal> journal;  // if the run has a folder
   Loop* loop = nullptr;              // until the run closes
   bool is_closing = false;

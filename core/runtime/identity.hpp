@@ -4,6 +4,7 @@
 #include <string>
 
 #include "registry/plan.hpp"
+#include "runtime/clock_alignment.hpp"
 
 namespace looptap::runtime {
 
@@ -12,13 +13,16 @@ std::string unique_name(std::int64_t time_ns);
 
 class Identity {
  public:
-  /// Takes the rank from torchrun's variables. Throws ConfigError.
+  /// For a tool, which is one rank of one.
   Identity(const registry::Plan& plan, std::int64_t start_ns);
+  /// Agrees on the name with the other ranks, and aligns `clock`. Throws ConfigError.
+  Identity(const registry::Plan& plan, record::Clock& clock, const Cluster& cluster);
   Identity(const Identity&) = delete;
   Identity& operator=(const Identity&) = delete;
   ~Identity() = default;
 
   const looptap_run_info& info() const { return info_; }
+  const Ranks& ranks() const { return ranks_; }
   /// Applies the config's seed, if it has one.
   void apply_seed() const;
   /// Without one in the config, it takes LibTorch's.
@@ -29,11 +33,14 @@ class Identity {
   }
 
  private:
+  void fill(const registry::Plan& plan, std::int64_t start_ns);
+
+  Ranks ranks_;
   std::string name_;
   std::string output_dir_;
   std::string folder_;
   std::string description_;
-  bool seed_is_given_;
+  bool seed_is_given_ = false;
   looptap_run_info info_{};
 };
 

@@ -7,8 +7,21 @@
 
 namespace looptap::runtime {
 
-void Lane::add_handler(std::shared_ptr<HandlerQueue> queue) {
-  queues_.insert(queues_.begin() + static_cast<std::ptrdiff_t>(handler_count_++), std::move(queue));
+void Lane::follow(std::shared_ptr<registry::Instance> schedule, std::int64_t first_step) {
+  schedule_ = std::move(schedule);
+  first_step_ = first_step;
+  failure_.clear();
+}
+
+void Lane::add(std::shared_ptr<HandlerQueue> queue, bool is_source) {
+  queues_.insert(
+      is_source ? queues_.end() : queues_.begin() + static_cast<std::ptrdiff_t>(handler_count_++),
+      std::move(queue));
+}
+
+void Lane::remove(const std::shared_ptr<HandlerQueue>& queue) {
+  handler_count_ -= std::ranges::count(handlers(), queue);
+  std::erase(queues_, queue);
 }
 
 std::uint8_t Lane::wanted() const {
@@ -17,7 +30,12 @@ std::uint8_t Lane::wanted() const {
   return nobody ? std::uint8_t{LOOPTAP_SKIP} : action_;
 }
 
-std::uint8_t Lane::ask(const Position& position) {
+std::uint8_t Lane::ask(Position position) {
+  if (const std::int64_t step = position.batch - first_step_; step >= 0) {
+    if (step < steps_once_)
+      return step + 1 < steps_once_ ? LOOPTAP_ACTIVE : LOOPTAP_ACTIVE_AND_SAVE;
+    position.first_batch = std::max(position.first_batch, first_step_);
+  }
   if (!schedule_ || !failure_.empty()) return LOOPTAP_SKIP;
   std::uint32_t action = LOOPTAP_SKIP;
   const auto failure = schedule_->call(schedule_->functions().action, &position, &action);
@@ -57,6 +75,7 @@ void Lane::plan(Edge edge, const Position& position) {
   opens_ = next_ != LOOPTAP_SKIP && (closes_ || state_ == State::closed);
   if (!closes_) return;
   edge_.window.reason = edge == Edge::end_of_epoch ? "epoch_end" : "schedule";
+  if (edge == Edge::request) edge_.window.reason = "request";
   if (edge == Edge::end_of_run) edge_.window.reason = "run_end";
 }
 
@@ -108,11 +127,9 @@ void Lane::close(const record::Cut& cut, std::int64_t dropped) {
       queue.close({edge_, nullptr}, sources);
       continue;
     }
-    const auto keep_promise = [waiting = std::vector(handlers().begin(), handlers().end()),
-                               index = edge_.window.index](void*) {
-      for (const auto& handler : waiting) handler->source_done(index);
-    };
-    queue.close({edge_, std::shared_ptr<void>(nullptr, keep_promise)}, 0);
+    queue.close({edge_, std::make_shared<const Recipients>(
+                            edge_.window.index, std::vector(handlers().begin(), handlers().end()))},
+                0);
   }
 }
 

@@ -13,15 +13,23 @@ enum class Edge : std::uint8_t {
   last_step,  // the epoch has had all its steps, but has not ended
   end_of_epoch,
   end_of_run,
+  request,  // the lane is about to be changed
 };
 
 class Lane {
  public:
-  /// With no schedule, it skips every step.
-  explicit Lane(std::shared_ptr<registry::Instance> schedule) : schedule_(std::move(schedule)) {}
+  // These four are for while it has no window.
+  /// The schedule sees the run as if it had resumed at `first_step`. With none, it skips every
+  /// step.
+  void follow(std::shared_ptr<registry::Instance> schedule, std::int64_t first_step);
+  void record_once(std::int64_t first_step, std::int64_t steps) {
+    first_step_ = first_step;
+    steps_once_ = steps;
+  }
+  void add(std::shared_ptr<HandlerQueue> queue, bool is_source);
+  void remove(const std::shared_ptr<HandlerQueue>& queue);
 
-  void add_handler(std::shared_ptr<HandlerQueue> queue);
-  void add_source(std::shared_ptr<HandlerQueue> queue) { queues_.push_back(std::move(queue)); }
+  const registry::Instance* schedule() const { return schedule_.get(); }
   const std::vector<std::shared_ptr<HandlerQueue>>& queues() const { return queues_; }
   /// The queues, less those of the sources.
   std::span<const std::shared_ptr<HandlerQueue>> handlers() const {
@@ -49,13 +57,15 @@ class Lane {
  private:
   enum class State : std::uint8_t { closed, awaiting_step, open };
 
-  std::uint8_t ask(const Position& position);
+  std::uint8_t ask(Position position);
   void open(const record::Cut& cut, const record::Clock& clock);
   void close(const record::Cut& cut, std::int64_t dropped);
 
   std::shared_ptr<registry::Instance> schedule_;
   std::vector<std::shared_ptr<HandlerQueue>> queues_;  // handlers first
   std::size_t handler_count_ = 0;
+  std::int64_t first_step_ = 0;
+  std::int64_t steps_once_ = 0;
   std::string failure_;
 
   State state_ = State::closed;

@@ -322,8 +322,22 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       },
       [&] {
         windows_.end_step(position_, tick);
+        if (hub_.has_request.load(std::memory_order_relaxed)) hub_.serve_request();
         restart_gap();
       });
+}
+
+void Loop::discard_step() {
+  while (in_step_ && frames_.back().stage != &stages_.step(Mode::train))
+    end_innermost(Outcome::unfinished, nullptr);
+  if (!in_step_) return;
+  if (record::OpenSpan* span = frames_.back().span)
+    span->label = record::intern("event/after_last_step");
+  end_span(frames_.back().span);
+  frames_.pop_back();
+  in_step_ = false;
+  hub_.tensors.end_step();
+  emit(&hub_.bus.topic("batch_discarded"));
 }
 
 void Loop::end_epoch(const Frame& frame, Outcome outcome, const Hook* before_checkpoint) {

@@ -33,6 +33,9 @@ class Loop {
     hub_.bus.deferring([&] { end(id, outcome); });
   }
 
+  /// For what was taken for the start of a step, and proved not to be one.
+  void discard_step();
+
   /// The first time, lets the plugins resume the run.
   void make_ready() {
     if (!is_ready_.load(std::memory_order_relaxed)) become_ready();

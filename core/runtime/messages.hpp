@@ -21,9 +21,19 @@ struct WindowOpen : WindowEdge {
   std::uint8_t action = LOOPTAP_SKIP;
 };
 
+class HandlerQueue;
+
+/// The handlers that wait for what a trace source adds to one window.
+struct Recipients {
+  std::int64_t window;
+  std::vector<std::shared_ptr<HandlerQueue>> handlers;
+
+  /// Tells them that the source has added all it will.
+  ~Recipients();
+};
+
 struct WindowClose : WindowEdge {
-  /// For a trace source. Letting go of it tells the handlers that the source has added all it will.
-  std::shared_ptr<void> promise;
+  std::shared_ptr<const Recipients> recipients;  // for a trace source
 };
 
 struct ActionChange {

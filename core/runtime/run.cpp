@@ -30,13 +30,13 @@ Run::Run() : Run(Config()) {}
 Run::Run(const std::filesystem::path& config_file, const ConfigOptions& options)
     : Run(load_named_file(config_file, options)) {}
 
-Run::Run(const Config& config)
+Run::Run(const Config& config, const Cluster& cluster)
     : config_(config),
-      session_(std::make_unique<runtime::Session>(*config.plan_)),
+      session_(std::make_unique<runtime::Session>(*config.plan_, cluster)),
       recorder_(session_->hub().recorder.get()),
       gate_(&recorder_->gate()) {}
 
-Run Run::from_env() { return Run(Config::from_env()); }
+Run Run::from_env(const Cluster& cluster) { return Run(Config::from_env(), cluster); }
 
 Run::~Run() {
   // A forked child has the handlers' locks and thread objects, but not their threads.
@@ -156,16 +156,26 @@ void link::Access::restore(Run& run, const std::function<Resumed()>& load) {
   run.session_->loop().restore(load);
 }
 
+void link::Access::tell(Run& run, std::string_view message) {
+  run.session_->hub().log->write(LOOPTAP_LOG_INFO, message);
+}
+
+void link::Access::discard_step(Run& run) { run.session_->loop().discard_step(); }
+
+void link::Access::abandon(Run& run) noexcept {
+  run.session_->close_quietly(runtime::Outcome::unfinished);
+}
+
+std::optional<std::int64_t> link::Access::step_optimizer(const Run& run) {
+  return run.config_.plan_->step_optimizer;
+}
+
 void link::print_error(std::string_view message) { registry::log(LOOPTAP_LOG_ERROR, message); }
 
 std::string Run::name() const { return session_->hub().identity.info().name; }
 
 std::filesystem::path Run::folder() const { return session_->hub().identity.info().folder; }
 
-std::int64_t Run::rank() const { return session_->hub().identity.info().rank; }
-
-std::int64_t Run::local_rank() const { return session_->hub().identity.info().local_rank; }
-
-std::int64_t Run::world_size() const { return session_->hub().identity.info().world_size; }
+const Ranks& Run::ranks() const { return session_->hub().identity.ranks(); }
 
 }  // namespace looptap

@@ -6,14 +6,11 @@
 
 #include "config/yaml_writer.hpp"
 #include "formats/atomic_file.hpp"
-#include "runtime/host_functions.hpp"
+#include "runtime/control.hpp"
 #include "runtime/process_hooks.hpp"
 
 namespace looptap::runtime {
 namespace {
-
-using registry::Entry;
-using registry::Instance;
 
 void save_resolved_config(const registry::Plan& plan, const looptap_run_info& run) {
   const std::filesystem::path path = std::filesystem::path(run.folder) / "resolved_config.yaml";
@@ -28,12 +25,12 @@ void save_resolved_config(const registry::Plan& plan, const looptap_run_info& ru
 
 }  // namespace
 
-Session::Session(const registry::Plan& plan)
-    : hub_(std::make_shared<Hub>(plan)),
+Session::Session(const registry::Plan& plan, const Cluster& cluster)
+    : hub_(std::make_shared<Hub>(plan, cluster)),
       windows_(std::make_shared<Windows>(*hub_->recorder, hub_->clock, hub_->bus)),
       loop_(*hub_, *windows_),
       markers_(*hub_->recorder),
-      close_timeout_(plan.close_timeout) {
+      roster_(hub_, *windows_, plan.close_timeout) {
   for (const std::string& warning : plan.warnings) hub_->log->write(LOOPTAP_LOG_WARNING, warning);
   if (plan.enable_determinism) determinism_ = link::program_libtorch()->enable_determinism();
   hub_->identity.apply_seed();
@@ -42,14 +39,18 @@ Session::Session(const registry::Plan& plan)
   const bool has_folder = plan.has_files && !plan.is_idle();
   const std::filesystem::path folder = run.folder;
   const std::string suffix = hub_->identity.file_suffix();
+  roster_.start(plan);
   if (has_folder)
     hub_->journal = std::make_unique<Journal>(folder, suffix, hub_->clock, *hub_->log);
-  start_plugins(plan);
   if (has_folder && run.rank == 0) save_resolved_config(plan, run);
   hub_->log->keep_in(has_folder ? std::optional(folder / ("log" + suffix + ".txt")) : std::nullopt);
 
   hub_->recorder->set_sink(windows_);
-  for (const auto& worker : workers_) worker->start();
+  roster_.launch();
+  if (has_folder) control_ = std::make_unique<Control>(*hub_, roster_, plan);
+  hub_->serve_request = [this] {
+    if (!inert_ && !closed_) control_->serve();
+  };
   watch_process(*this);
   windows_->cross(Edge::next_step, hub_->position);
   try {
@@ -66,55 +67,6 @@ Session::~Session() {
   unwatch_process(*this);
 }
 
-void Session::start_plugins(const registry::Plan& plan) {
-  config::Diagnostics diagnostics;
-  Lane& profiler = windows_->add_lane(
-      plan.schedule ? start_plugin(*plan.schedule, nullptr, diagnostics) : nullptr);
-  // Handlers come before sources, which add records to them.
-  for (const auto* entries : {&plan.handlers, &plan.callbacks, &plan.sources}) {
-    for (const Entry& entry : *entries) {
-      if (!entry.runs_on(hub_->identity.info().rank)) continue;
-      start_plugin(entry, entry.schedule ? &lane_for(entry, diagnostics) : &profiler, diagnostics);
-    }
-  }
-  diagnostics.throw_if_failed();
-}
-
-Lane& Session::lane_for(const Entry& entry, config::Diagnostics& diagnostics) {
-  return windows_->add_lane(start_plugin(*entry.schedule, nullptr, diagnostics));
-}
-
-std::shared_ptr<Instance> Session::start_plugin(const Entry& entry, Lane* lane,
-                                                config::Diagnostics& diagnostics) {
-  std::shared_ptr<Instance> instance = Instance::create(entry, diagnostics);
-  if (!instance) return nullptr;
-  PluginContext& context = connect(*instance, hub_);
-  const registry::Plugin& plugin = *entry.plugin;
-
-  if (plugin.kind == registry::Kind::callback) {
-    const bool follows_schedule = entry.schedule != nullptr || plugin.is_trace_source();
-    context.listener = &hub_->bus.add_listener(
-        {entry.label, plugin.is_guard(), &lane->action(), follows_schedule});
-  }
-  if (plugin.kind == registry::Kind::trace_handler) {
-    workers_.push_back(std::make_shared<HandlerWorker>(instance, close_timeout_ / 2));
-    lane->add_handler(workers_.back()->queue());
-  } else if (plugin.is_trace_source()) {
-    workers_.push_back(std::make_shared<HandlerWorker>(instance, close_timeout_ / 2));
-    lane->add_source(workers_.back()->queue());
-    context.lane = lane;
-    context.handlers.assign(lane->handlers().begin(), lane->handlers().end());
-  } else {
-    on_loop_thread_.push_back(instance);
-  }
-
-  if (const auto failure = instance->call(instance->functions().start)) {
-    instance->report(*failure, diagnostics);
-  }
-  context.listener = nullptr;
-  return instance;
-}
-
 Listener& Session::add_listener(std::string name, bool is_guard) {
   return hub_->bus.add_listener({std::move(name), is_guard, &windows_->profiler_lane().action()});
 }
@@ -127,30 +79,18 @@ void Session::close(Outcome outcome) {
   const std::string note_on_modules = hub_->tensors.close();
   hub_->recorder->set_sink(nullptr);
 
-  const auto deadline = std::chrono::steady_clock::now() +
-                        std::chrono::duration_cast<std::chrono::nanoseconds>(close_timeout_);
-  for (const auto& worker : workers_) worker->queue()->finish();
-  for (const auto& worker : workers_) worker->join(deadline);
-  hub_->bus.drain();  // the files that the handlers announced last
-  for (const auto& instance : on_loop_thread_) close_on_this_thread(*instance);
-  hub_->bus.drain();
+  roster_.close_handlers();
+  // Before the callbacks, one of which may report on the run.
+  if (hub_->journal) hub_->journal->flush();
+  if (control_) control_->close();
+  roster_.close_callbacks();
+  roster_.close_stores();
   hub_->bus.mute();
   determinism_.reset();
 
   if (!note_on_modules.empty()) hub_->log->write(LOOPTAP_LOG_INFO, note_on_modules);
   report_losses();
   hub_->bus.raise_deferred();
-}
-
-void Session::close_on_this_thread(Instance& instance) {
-  const auto failure = instance.call(instance.functions().close);
-  if (!failure) return;
-  const std::string message = instance.entry().title() + " failed to close: " + failure->message;
-  if (instance.entry().plugin->is_guard()) {
-    hub_->bus.deferring([&] { throw Error(message); });
-  } else {
-    hub_->log->write(LOOPTAP_LOG_ERROR, message);
-  }
 }
 
 void Session::close_quietly(Outcome outcome) noexcept {
@@ -166,9 +106,7 @@ void Session::close_quietly(Outcome outcome) noexcept {
 void Session::report_losses() const {
   std::string report;
   const auto add = [&](const std::string& line) { report += line.empty() ? "" : "\n  " + line; };
-  for (const Lane& lane : windows_->lanes()) add(lane.failure());
-  for (const auto& worker : workers_) add(worker->report());
-  for (const Listener& listener : hub_->bus.listeners()) add(listener.failure);
+  for (const std::string& line : roster_.reports()) add(line);
   if (hub_->journal) add(hub_->journal->close());
   if (const std::int64_t spans = hub_->recorder->drops(); spans > 0) {
     add(fmt::format("{} spans were dropped, since a thread may have only {} open at once", spans,

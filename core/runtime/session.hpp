@@ -1,16 +1,18 @@
-// All that is behind a Run: starts the plugins of a plan, and closes them.
+// All that is behind a Run: puts its parts together, and closes them in order.
 #pragma once
 
-#include "runtime/handler_worker.hpp"
 #include "runtime/loop.hpp"
 #include "runtime/markers.hpp"
+#include "runtime/roster.hpp"
 
 namespace looptap::runtime {
+
+class Control;
 
 class Session {
  public:
   /// Throws ConfigError.
-  explicit Session(const registry::Plan& plan);
+  Session(const registry::Plan& plan, const Cluster& cluster);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -32,20 +34,14 @@ class Session {
   bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_; }
 
  private:
-  void start_plugins(const registry::Plan& plan);
-  Lane& lane_for(const registry::Entry& entry, config::Diagnostics& diagnostics);
-  std::shared_ptr<registry::Instance> start_plugin(const registry::Entry& entry, Lane* lane,
-                                                   config::Diagnostics& diagnostics);
-  void close_on_this_thread(registry::Instance& instance);
   void report_losses() const;
 
   std::shared_ptr<Hub> hub_;
   std::shared_ptr<Windows> windows_;
   Loop loop_;
   Markers markers_;
-  std::chrono::duration<double> close_timeout_;
-  std::vector<std::shared_ptr<HandlerWorker>> workers_;
-  std::vector<std::shared_ptr<registry::Instance>> on_loop_thread_;  // callbacks and schedules
+  Roster roster_;
+  std::unique_ptr<Control> control_;
   std::shared_ptr<void> determinism_;
   int exceptions_ = std::uncaught_exceptions();
   bool closed_ = false;

@@ -17,7 +17,7 @@ void TensorHooks::add(Listener& listener, std::shared_ptr<link::TensorHook> hook
   Entry& entry = entries_.emplace_back();
   entry.listener = &listener;
   entry.hook = hook;
-  hook->is_on = !listener.only_when_scheduled;
+  hook->is_on = false;
   hook->deliver = [this, &entry, function, user](const looptap_tensor_event& event) {
     const auto failure = registry::Instance::call_plugin(function, user, &event);
     if (failure) fail(entry, event, failure->message);
@@ -51,8 +51,9 @@ void TensorHooks::follow_schedules(bool in_training_step) {
     const Listener& listener = *entry.listener;
     const bool is_due =
         !listener.only_when_scheduled || (in_training_step && *listener.action != LOOPTAP_SKIP);
-    entry.hook->is_on.store(is_due && !entry.is_off && listener.failure.empty(),
-                            std::memory_order_relaxed);
+    entry.hook->is_on.store(
+        is_due && !listener.is_paused && !entry.is_off && listener.failure.empty(),
+        std::memory_order_relaxed);
   }
 }
 

@@ -31,6 +31,8 @@ class TensorHooks {
     watched_->end_step();
   }
 
+  /// Switches each hook on or off, as its callback is.
+  void follow_schedules(bool in_training_step);
   /// For good.
   void switch_off();
   /// Returns what the user should know, or "".
@@ -42,7 +44,6 @@ class TensorHooks {
     std::shared_ptr<link::TensorHook> hook;
     std::atomic<bool> is_off{false};
   };
-  void follow_schedules(bool in_training_step);
   void fail(Entry& entry, const looptap_tensor_event& event, const std::string& reason);
 
   EventBus& bus_;

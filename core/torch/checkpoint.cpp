@@ -16,7 +16,7 @@ void request_checkpoint(Run& run, bool is_best) {
 
 void save_checkpoint(Run& run, const std::filesystem::path& file) {
   link::Access::between_steps(run, [&run, file = std::filesystem::absolute(file)] {
-    WatchList::of(run).save(file, run.position(), run.rank(), {});
+    WatchList::of(run).save(file, run.position(), run.ranks().rank, {});
   });
 }
 
@@ -24,7 +24,7 @@ c10::IValue restore_checkpoint(Run& run, const std::filesystem::path& file) {
   c10::IValue dict;
   link::Access::restore(run, [&] {
     state::Restored restored =
-        state::restore_run_state(WatchList::of(run), file, run.rank(), false);
+        state::restore_run_state(WatchList::of(run), file, run.ranks().rank, false);
     dict = std::move(restored.dict);
     return link::Resumed{restored.position, restored.note};
   });

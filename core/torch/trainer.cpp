@@ -4,6 +4,7 @@
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
 
+#include <looptap/torch/hooks.hpp>
 #include <looptap/torch/trainer.hpp>
 
 #include "torch/progress_bar.hpp"
@@ -15,8 +16,8 @@ at::Device choose_device(const Run& run, const std::string& name) {
   if (name == "auto") {
     const auto gpus = static_cast<std::int64_t>(torch::cuda::device_count());
     if (gpus == 0) return at::kCPU;
-    if (run.world_size() > 1)
-      return {at::kCUDA, static_cast<at::DeviceIndex>(run.local_rank() % gpus)};
+    if (run.ranks().world_size > 1)
+      return {at::kCUDA, static_cast<at::DeviceIndex>(run.ranks().local_rank % gpus)};
     const at::Device idlest(auto_device());
     return idlest.is_cuda() ? idlest : at::kCUDA;  // NVML may be missing
   }
@@ -88,7 +89,7 @@ void Trainer::fit(const Batches& data, const FitOptions& options) {
   if (options.eval_every_steps < 0 || (options.eval_every_steps > 0 && !options.eval)) {
     throw Error("eval_every_steps needs data in `eval`, and cannot be negative");
   }
-  ProgressBar bar(options_.progress_bar);
+  ProgressBar bar(options_.progress_bar && run_.ranks().rank == 0);
   if (!module_.is_training()) module_.train();
   const Position& at = run_.position();
   in_phase(run_, Phase::fit, [&] {
@@ -142,7 +143,8 @@ double Trainer::train_batch(const Batch& batch) {
       };
       state_ = {{cut(batch.input), cut(batch.target)}, {}, {}};
       run_forward();
-      in_phase(run_, Phase::loss, [&] { state_.loss = loss_(state_.output, state_.batch.target); });
+      in_phase(run_, Phase::loss,
+               [&] { state_.loss = loss_(state_.output, tap("target", state_.batch.target)); });
       // By its share of the samples, since microbatches may differ in size.
       const at::Tensor weighted =
           parts > 1 ? state_.loss * (static_cast<double>(end - begin) / static_cast<double>(size))

@@ -34,7 +34,8 @@ bool detail::declare_libtorch() noexcept {
 }
 
 void watch(Run& run, Model model, const std::string& name) {
-  WatchList::of(run).add(run, model, name);
+  WatchList::of(run).add(
+      run, std::make_shared<const hooks::ModuleTree>(model, !link::Access::is_idle(run)), name);
 }
 
 void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name) {

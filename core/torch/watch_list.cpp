@@ -56,8 +56,8 @@ WatchList::~WatchList() {
   detach(outside_);
 }
 
-void WatchList::add(Run& run, Model model, const std::string& name) {
-  const auto tree = std::make_shared<const hooks::ModuleTree>(model, !link::Access::is_idle(run));
+void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
+                    const std::string& name) {
   const auto is_part_of = [&](const WatchedModel& other) {
     return other.tree->root() != tree->root() && other.tree->find(tree->root()) != nullptr;
   };

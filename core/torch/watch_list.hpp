@@ -33,7 +33,7 @@ class WatchList final : public link::Watched {
   static WatchList& of(Run& run) { return static_cast<WatchList&>(link::Access::watched(run)); }
   ~WatchList() override;
 
-  void add(Run& run, Model model, const std::string& name);
+  void add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree, const std::string& name);
   void add(torch::optim::Optimizer& optimizer, const std::string& name);
   void add(const at::Tensor& tensor, const std::string& name);
   void add(WatchedState state);

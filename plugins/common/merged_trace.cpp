@@ -1,33 +1,164 @@
 #include "common/merged_trace.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <utility>
+
+#include "formats/append_file.hpp"
+#include "formats/file_lock.hpp"
+
 namespace looptap::plugins {
+
+/// One rank's sole use of the hidden files.
+class MergedTrace::Turn {
+ public:
+  explicit Turn(MergedTrace& trace) : lock_(trace.stem_.string() + ".lock"), trace_(trace) {
+    if (!lock_.take(std::chrono::seconds(30)))
+      throw std::runtime_error("another rank keeps the merged trace locked");
+    Ledger& ledger = trace.ledger_;
+    std::ifstream stream(ledger_file());
+    if (Ledger read;
+        stream >> read.base_ns >> read.number >> read.size >> read.published_size >> read.dropped) {
+      for (std::pair<std::int64_t, pid_t> rank; stream >> rank.first >> rank.second;)
+        read.ranks.insert(rank);
+      ledger = std::move(read);
+    }
+    std::error_code missing;
+    const std::uintmax_t size = std::filesystem::file_size(events_file(), missing);
+    if (missing || size < ledger.size)
+      ledger.size = ledger.published_size = 0;  // someone has removed the folder
+    if (!missing && size != ledger.size) std::filesystem::resize_file(events_file(), ledger.size);
+  }
+
+  std::filesystem::path events_file() const { return trace_.stem_.string() + ".events"; }
+
+  void commit() const {
+    const Ledger& ledger = trace_.ledger_;
+    std::string text = fmt::format("{} {} {} {} {}", ledger.base_ns, ledger.number, ledger.size,
+                                   ledger.published_size, ledger.dropped);
+    for (const auto& [rank, pid] : ledger.ranks) text += fmt::format(" {} {}", rank, pid);
+    formats::write_atomically(ledger_file(), text);
+  }
+  void remove_all() const {
+    for (const char* extension : {".ledger", ".events", ".lock"})
+      std::filesystem::remove(trace_.stem_.string() + extension);
+  }
+
+ private:
+  std::filesystem::path ledger_file() const { return trace_.stem_.string() + ".ledger"; }
+
+  formats::FileLock lock_;
+  MergedTrace& trace_;
+};
+
+bool MergedTrace::Ledger::has_living_rank() const {
+  return std::ranges::any_of(ranks, [](const auto& rank) {
+    return rank.second > 0 && rank.second != getpid() &&
+           (kill(rank.second, 0) == 0 || errno == EPERM);
+  });
+}
+
+MergedTrace::MergedTrace(OutputFiles& files, Host host)
+    : files_(files),
+      host_(host),
+      sharers_(files.differs_by_rank() ? 1 : host.run().local_world_size),
+      identity_(trace_identity(host.run())) {
+  const std::filesystem::path file = files.single_path();
+  stem_ = file.parent_path() / ("." + file.filename().string());
+  Turn turn(*this);
+  const std::int64_t self = host.run().local_rank;
+  // A ledger that has this rank in it already is an earlier attempt's.
+  const bool joins =
+      !ledger_.ranks.empty() && (!ledger_.ranks.contains(self) || ledger_.has_living_rank());
+  try {
+    files.start(joins);
+  } catch (...) {
+    if (ledger_.ranks.empty()) turn.remove_all();
+    throw;
+  }
+  if (!joins) {
+    std::filesystem::remove(turn.events_file());
+    ledger_ = {identity_.base_ns, files.free_number()};
+  }
+  identity_.base_ns = ledger_.base_ns;
+  ledger_.ranks[self] = getpid();
+  turn.commit();
+}
 
 void MergedTrace::add(const formats::AtomicFile& source, std::uint64_t begin, std::uint64_t end,
                       const Window& window) {
-  body_.append(source, begin, end);
-  dropped_ += window.dropped;
+  Turn turn(*this);
+  formats::AppendFile events(turn.events_file(), false);
+  const auto append = [&](std::string_view bytes) {
+    events.append(bytes);
+    ledger_.size += bytes.size();
+  };
+  const formats::TraceWriter writer(identity_);
+  std::string text;
+  if (ledger_.size == 0) {
+    writer.header(text);
+  } else if (!has_added_) {
+    writer.name_process(text);
+  }
+  append(text);
+  source.read_back(begin, end, append);
+  has_added_ = true;
+  ledger_.dropped += window.dropped;
   position_ = *window.position;
-  window_.position = &position_;
+  turn.commit();
 
   const Clock::time_point start = Clock::now();
-  if (start < next_copy_ && body_.size() < 2 * published_size_) return;
-  formats::AtomicFile copy(files_.folder());
-  copy.append(body_, 0, body_.size());
-  publish(copy);
+  if (start < next_copy_ && ledger_.size < 2 * ledger_.published_size) return;
+  publish(turn, false);
   constexpr int rest_per_copy = 100;  // 1% of this thread's time
   next_copy_ = start + (Clock::now() - start) * rest_per_copy;
 }
 
-void MergedTrace::close() {
-  if (window_.position != nullptr && body_.size() != published_size_) publish(body_);
+void MergedTrace::publish(Turn& turn, bool is_last) {
+  formats::AtomicFile copy(files_.folder());
+  copy.append(turn.events_file());
+  std::string footer;
+  formats::TraceWriter::footer(footer, ledger_.dropped);
+  copy.write(footer);
+  // One announcer at a time, or a store could take an older copy after a newer one.
+  files_.publish_single(copy, position_, ledger_.number,
+                        is_last || host_.run().local_rank == 0 || sharers_ == 1);
+  ledger_.published_size = ledger_.size;
+  turn.commit();
 }
 
-void MergedTrace::publish(formats::AtomicFile& file) {
-  published_size_ = body_.size();
-  std::string footer;
-  formats::TraceWriter::footer(footer, dropped_);
-  file.write(footer);
-  files_.publish(file, window_);
+MergedTrace::~MergedTrace() {
+  try {
+    close();
+  } catch (const std::exception& error) {
+    host_.warning(error.what());
+  }
+}
+
+void MergedTrace::close() {
+  if (std::exchange(is_closed_, true)) return;
+  Turn turn(*this);
+  ledger_.ranks[host_.run().local_rank] = 0;
+  turn.commit();
+  if (ledger_.has_living_rank())
+    return;  // that one will publish; or if it dies, `looptap merge` can
+  if (ledger_.size > 0 && (ledger_.size != ledger_.published_size || sharers_ > 1))
+    publish(turn, true);
+
+  std::vector<std::int64_t> lacking;
+  for (std::int64_t local = 0; local < sharers_ && sharers_ > 1; ++local) {
+    if (!ledger_.ranks.contains(local) || ledger_.ranks[local] != 0) lacking.push_back(local);
+  }
+  if (!lacking.empty() && ledger_.size > 0) {
+    host_.warning(fmt::format(
+        "the merged trace may lack windows of local rank {}, which died or has not started",
+        fmt::join(lacking, ", ")));
+  }
+  if (std::ssize(ledger_.ranks) >= sharers_ || ledger_.size == 0) turn.remove_all();
 }
 
 }  // namespace looptap::plugins

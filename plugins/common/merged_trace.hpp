@@ -1,20 +1,26 @@
-// One trace of all the windows so far.
+// One trace of all the windows so far, from all the ranks of a machine.
 #pragma once
 
 #include <chrono>
+#include <map>
 
 #include "common/output_files.hpp"
 
 namespace looptap::plugins {
 
-/// Windows are appended to a hidden file, and a copy of it is published. Copies are spaced out, so
-/// that their cost stays in proportion to the run however many windows it has.
+/// Each rank appends its windows to one hidden file, and publishes a copy of it. None ever waits
+/// for another: whichever closes last leaves the whole. Copies are spaced out, so that their cost
+/// stays in proportion to the run however many windows it has.
 class MergedTrace {
  public:
-  MergedTrace(OutputFiles& files, std::string_view header) : files_(files), body_(files.folder()) {
-    body_.write(header);
-  }
+  /// Joins the ranks that are writing it, or else starts the files. Throws as OutputFiles::start.
+  MergedTrace(OutputFiles& files, Host host);
+  MergedTrace(const MergedTrace&) = delete;
+  MergedTrace& operator=(const MergedTrace&) = delete;
+  ~MergedTrace();
 
+  /// What its own windows must be written with, for their times to fit the others'.
+  const formats::TraceIdentity& identity() const { return identity_; }
   /// Takes the events in bytes [begin, end) of a window's own file.
   void add(const formats::AtomicFile& source, std::uint64_t begin, std::uint64_t end,
            const Window& window);
@@ -22,14 +28,30 @@ class MergedTrace {
 
  private:
   using Clock = std::chrono::steady_clock;
-  void publish(formats::AtomicFile& file);
+  /// What the ranks share, in a small file beside the events.
+  struct Ledger {
+    std::int64_t base_ns = 0;
+    int number = 0;
+    std::uint64_t size = 0;  // more than that is what a rank was writing when it died
+    std::uint64_t published_size = 0;
+    std::int64_t dropped = 0;
+    std::map<std::int64_t, pid_t> ranks{};  // by local rank; 0 once it has closed
+
+    bool has_living_rank() const;
+  };
+  class Turn;
+
+  void publish(Turn& turn, bool is_last);
 
   OutputFiles& files_;
-  formats::AtomicFile body_;
-  Window window_{};
+  Host host_;
+  std::int64_t sharers_;
+  std::filesystem::path stem_;
+  formats::TraceIdentity identity_;
+  Ledger ledger_;  // as of its last turn
   Position position_;
-  std::int64_t dropped_ = 0;
-  std::uint64_t published_size_ = 0;
+  bool has_added_ = false;
+  bool is_closed_ = false;
   Clock::time_point next_copy_;
 };
 

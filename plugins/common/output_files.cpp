@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "formats/artifact_name.hpp"
+
 namespace looptap::plugins {
 namespace {
 
@@ -60,6 +62,10 @@ OutputFiles::OutputFiles(const TraceFileOptions& options, Naming naming, Host ho
   }
   if (options.artifact_name) {
     artifact_name_ = parse(naming.artifact_option, *options.artifact_name, naming.per_window);
+    const std::string& text = *options.artifact_name;
+    const std::string problem = formats::artifact_name_problem(
+        text.substr(std::min(text.find_first_not_of('/'), text.size())));
+    if (!problem.empty()) throw OptionError(naming.artifact_option, problem);
   }
 }
 
@@ -68,11 +74,37 @@ bool OutputFiles::differs_by_rank() const {
          filename_.uses("local_rank");
 }
 
-void OutputFiles::start() {
+void OutputFiles::check_ranks_differ() const {
   const RunInfo& run = host_.run();
-  if (naming_.per_window && run.world_size > 1 && !differs_by_rank()) {
-    throw OptionError(naming_.filename_option, "with several ranks, it needs {rank} in it");
-  }
+  const auto uses = [&](const char* name) {
+    return folder_template_.uses(name) || filename_.uses(name);
+  };
+  if (run.world_size == 1 || uses("rank") ||
+      (uses("local_rank") && (uses("node_rank") || run.world_size == run.local_world_size)))
+    return;
+  throw OptionError(naming_.filename_option, "with several ranks, it needs {rank} in it");
+}
+
+std::string OutputFiles::set_apart(std::string name, const NameTemplate& from) const {
+  const RunInfo& run = host_.run();
+  if (naming_.per_window || from.uses("rank")) return name;
+  std::string mark;
+  if (run.world_size > run.local_world_size && !from.uses("node_rank"))
+    mark = fmt::format(".node{}", run.node_rank);
+  if (run.local_world_size > 1 && differs_by_rank() && !from.uses("local_rank"))
+    mark = fmt::format(".rank{}", run.rank);
+  return name.insert(formats::extension_start(name), mark);
+}
+
+fs::path OutputFiles::single_path() const {
+  const std::string name = filename_.fill(run_placeholders(host_.run()));
+  const bool has_own_folder = folder_template_.uses("rank") || folder_template_.uses("node_rank");
+  return folder_template_.in(host_.run()) / (has_own_folder ? name : set_apart(name, filename_));
+}
+
+void OutputFiles::start(bool joins) {
+  const RunInfo& run = host_.run();
+  if (naming_.per_window) check_ranks_differ();
   run_values_ = run_placeholders(run);
   folder_ = folder_template_.in(run);
   {
@@ -86,7 +118,7 @@ void OutputFiles::start() {
   }
 
   overwrite_ = overwrite_ || run.if_exists == LOOPTAP_IF_EXISTS_OVERWRITE;
-  find_earlier_files();
+  if (!joins) find_earlier_files();
   if (!earlier_.empty() && !overwrite_ && run.if_exists == LOOPTAP_IF_EXISTS_ERROR) {
     refuse_earlier_run(earlier_.front());
   }
@@ -108,28 +140,37 @@ void OutputFiles::find_earlier_files() {
 }
 
 void OutputFiles::publish(formats::AtomicFile& file, const Window& window) {
-  const Placeholders values = with_position(run_values_, *window.position);
-  fs::path path = folder_ / filename_.fill(values);
-  const bool is_new_file = naming_.per_window || published_ == 0;
-  if (is_new_file && !overwrite_) number_ = formats::first_free_number(path);
-  path = formats::numbered_name(path, number_);
+  const fs::path path = folder_ / filename_.fill(with_position(run_values_, *window.position));
+  const int number = overwrite_ ? 0 : formats::first_free_number(path);
+  publish_as(file, formats::numbered_name(path, number), *window.position, number, true);
+}
+
+void OutputFiles::publish_single(formats::AtomicFile& file, const Position& position, int number,
+                                 bool announces) {
+  publish_as(file, formats::numbered_name(single_path(), number), position, number, announces);
+}
+
+void OutputFiles::publish_as(formats::AtomicFile& file, const fs::path& path,
+                             const Position& position, int number, bool announces) {
   file.publish(path);
 
   // A resumed run continues the earlier one, whose files hold the steps before it.
-  if (published_++ == 0 && overwrite_ && window.position->first_batch == 0) {
+  if (published_++ == 0 && overwrite_ && position.first_batch == 0) {
     for (const fs::path& earlier : earlier_) {
       if (earlier != path) fs::remove(earlier);
     }
   }
-  if (artifact_name_) {
-    std::string name = formats::numbered_name(artifact_name_->fill(values), number_);
+  if (artifact_name_ && announces) {
+    std::string name = formats::numbered_name(
+        set_apart(artifact_name_->fill(with_position(run_values_, position)), *artifact_name_),
+        number);
     name.erase(0, name.find_first_not_of('/'));
     host_.announce_file(path, name, overwrite_ || !naming_.per_window);
   }
 
   constexpr std::size_t paths_to_print = 3;
   std::erase(kept_, path);
-  kept_.push_back(std::move(path));
+  kept_.push_back(path);
   if (kept_.size() > (keep_ < 0 ? paths_to_print : static_cast<std::size_t>(keep_))) {
     if (keep_ >= 0) host_.remove_file(kept_.front());
     kept_.pop_front();
@@ -156,12 +197,15 @@ void OutputFiles::release() {
 formats::TraceIdentity trace_identity(const RunInfo& run) {
   constexpr std::int64_t second = 1'000'000'000;
   return {.run_name = run.name,
-          .base_ns = run.start_ns / second * second,
+          // Another rank may write its times from this base too.
+          .base_ns = ((run.start_ns / second) - (run.world_size > 1 ? 60 : 0)) * second,
           .pid = run.rank,
           .rank = run.rank,
           .local_rank = run.local_rank,
           .node_rank = run.node_rank,
-          .world_size = run.world_size};
+          .world_size = run.world_size,
+          .clock_offset_ns = run.clock_offset_ns,
+          .clock_error_ns = run.clock_error_ns};
 }
 
 }  // namespace looptap::plugins

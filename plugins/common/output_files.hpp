@@ -56,13 +56,25 @@ class OutputFiles {
   /// Whether each rank's files get names of their own.
   bool differs_by_rank() const;
   /// Throws if it may not or cannot write. An earlier run's files stay until the first publish().
-  void start();
+  /// With `joins`, other ranks are writing the same file, and have looked for those.
+  void start(bool joins = false);
   const std::filesystem::path& folder() const { return folder_; }
   void publish(formats::AtomicFile& file, const Window& window);
+  // For a single file.
+  std::filesystem::path single_path() const;
+  /// What sets its name apart from an earlier run's.
+  int free_number() const { return overwrite_ ? 0 : formats::first_free_number(single_path()); }
+  void publish_single(formats::AtomicFile& file, const Position& position, int number,
+                      bool announces);
   /// Tells the user where the files are.
   void close();
 
  private:
+  void check_ranks_differ() const;
+  /// So that machines, or ranks, never replace each other's single file.
+  std::string set_apart(std::string name, const formats::NameTemplate& from) const;
+  void publish_as(formats::AtomicFile& file, const std::filesystem::path& path,
+                  const Position& position, int number, bool announces);
   void find_earlier_files();
   void release();
 
@@ -80,7 +92,6 @@ class OutputFiles {
   std::vector<std::filesystem::path> earlier_;
   std::deque<std::filesystem::path> kept_;
   std::int64_t published_ = 0;
-  int number_ = 0;
 };
 
 formats::TraceIdentity trace_identity(const RunInfo& run);

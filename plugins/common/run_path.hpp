@@ -20,6 +20,7 @@ class RunPath {
   /// Throws OptionError.
   RunPath(const char* option, const std::string& text);
 
+  bool uses(std::string_view placeholder) const { return name_.uses(placeholder); }
   bool differs_by_rank() const { return name_.uses("rank") || name_.uses("local_rank"); }
   std::filesystem::path in(const RunInfo& run) const;
   /// The same, in which each of several ranks gets a folder of its own.

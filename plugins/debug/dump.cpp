@@ -51,7 +51,7 @@ struct Dump : looptap::plugins::ModuleHook {
       training_step_ = event.position().batch;
       dumper_->begin_step(event.position().batch);
     });
-    for (const char* end : {"batch_end", "batch_aborted"}) {
+    for (const char* end : {"batch_end", "batch_aborted", "batch_discarded"}) {
       on(end, [this](const Event&) {
         training_step_.reset();
         dumper_->end_step();

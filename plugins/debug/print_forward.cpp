@@ -12,6 +12,7 @@ struct PrintForward : looptap::plugins::ModuleHook {
 
   static void describe(looptap::Spec<PrintForward>& spec) {
     spec.summary("Prints each module's inputs and outputs on standard output.");
+    spec.first_rank_only();
     describe_filter(spec);
     spec.option("print_shape_only", &PrintForward::print_shape_only, "Leave the values out.");
   }

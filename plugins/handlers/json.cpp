@@ -39,13 +39,10 @@ struct Json : looptap::TraceHandler, TraceFileOptions {
 
   void start() override {
     files_->start();
-    writer_ = std::make_unique<TraceWriter>(trace_identity(host().run()));
+    if (merged_files_) merged_ = std::make_unique<MergedTrace>(*merged_files_, host());
+    writer_ =
+        std::make_unique<TraceWriter>(merged_ ? merged_->identity() : trace_identity(host().run()));
     writer_->header(header_);
-    if (merged_files_ && (host().run().local_rank == 0 || merged_files_->differs_by_rank())) {
-      merged_files_->start();
-    } else {
-      merged_files_.reset();
-    }
   }
 
   void on_window_open(const looptap::Window& window) override {
@@ -87,13 +84,7 @@ struct Json : looptap::TraceHandler, TraceFileOptions {
     TraceWriter::footer(text_, window.dropped);
     flush();
     files_->publish(*file_, window);
-    if (!merged_files_) return;
-
-    // If it throws, its half-written copy is dropped with it, and not published on closing.
-    std::unique_ptr<MergedTrace> merged = std::move(merged_);
-    if (!merged) merged = std::make_unique<MergedTrace>(*merged_files_, header_);
-    merged->add(*file_, header_.size(), events_end, window);
-    merged_ = std::move(merged);
+    if (merged_) merged_->add(*file_, header_.size(), events_end, window);
   }
 
   std::unique_ptr<OutputFiles> files_;

@@ -4,22 +4,18 @@
 #include <limits>
 #include <looptap/plugin.hpp>
 
-#include "common/durations.hpp"
+#include "formats/durations.hpp"
 #include "formats/text.hpp"
 
 namespace {
 
+using looptap::formats::show_time;
+
 struct Row {
-  looptap::plugins::Durations durations;
+  looptap::formats::Durations durations;
   std::int64_t self_ns = 0;
 };
 using Table = std::map<std::string, Row, std::less<>>;
-
-std::string show_time(double ns) {
-  if (ns >= 1e9) return fmt::format("{:.2f} s", ns / 1e9);
-  if (ns >= 1e6) return fmt::format("{:.2f} ms", ns / 1e6);
-  return fmt::format("{:.2f} us", ns / 1e3);
-}
 
 std::string count_of(std::int64_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");

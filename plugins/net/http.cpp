@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <cctype>
-#include <random>
 
 #include "formats/text.hpp"
 
@@ -88,12 +87,6 @@ std::string url_encoded(std::string_view text, std::string_view keep) {
     encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
   }
   return encoded;
-}
-
-std::chrono::duration<double> back_off(int attempt) {
-  std::random_device source;
-  return std::chrono::duration<double>((1 << std::min(attempt, 5)) +
-                                       std::uniform_real_distribution()(source));
 }
 
 }  // namespace looptap::plugins

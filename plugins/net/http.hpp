@@ -1,7 +1,6 @@
 // One connection's worth of HTTP, on libcurl.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -45,8 +44,5 @@ class HttpClient {
 
 /// All but letters, digits, "-._~" and those in `keep` become %XX.
 std::string url_encoded(std::string_view text, std::string_view keep = {});
-
-/// 1, 2, 4 and so on up to 32 seconds, and up to one more at random.
-std::chrono::duration<double> back_off(int attempt);
 
 }  // namespace looptap::plugins

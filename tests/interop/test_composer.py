@@ -58,3 +58,18 @@ def test_a_random_schedule(box, seed):
         theirs[name] = [step for step in steps if name.startswith(f"ep{step // batches}-")]
     assert box.windows() == theirs
     assert theirs
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_merge_reads_composers_traces(box):
+    theirs = composers_windows(box / "composer", {"active": 2, "repeat": 2}, 1, 10)
+    box.run("looptap", "merge", *(box / "composer" / name for name in theirs), "-o", "all.json")
+    merged = json.loads((box / "all.json").read_text())
+    base = merged["baseTimeNanoseconds"] // 1000
+    originals = [e for name in theirs for e in json.loads((box / "composer" / name).read_text())]
+    assert len(merged["traceEvents"]) == len(originals)
+    times = [
+        [e["ts"] for e in events if e["name"] == "step"]
+        for events in (merged["traceEvents"], originals)
+    ]
+    assert sorted(base + time for time in times[0]) == sorted(times[1]) != []

@@ -6,7 +6,12 @@ int main(int argc, char** argv) {
         {"twin", scenario::twin},
         {"script", scenario::script},
         {"resumable", scenario::resumable},
-        {"echo_file", scenario::echo_file}};
+        {"echo_file", scenario::echo_file},
+        {"gan", scenario::gan},
+        {"reinforce", scenario::reinforce},
+        {"raw_tensors", scenario::raw_tensors},
+        {"physics", scenario::physics},
+        {"leaves_early", scenario::leaves_early}};
     auto run = looptap::Run::from_env();
     scenarios.at(argc > 1 ? argv[1] : "")(run);
     run.close();

@@ -2,6 +2,7 @@
 // rate, data from the global generator, and state of its own.
 #include <csignal>
 #include <sstream>
+#include <thread>
 
 #include "scenario.hpp"
 
@@ -25,6 +26,11 @@ void do_what_is_asked(looptap::Run& run, std::int64_t step) {
   if (is_asked("throw_at")) throw std::runtime_error("the step threw");
   if (is_asked("sigterm_at")) std::raise(SIGTERM);
   if (is_asked("kill_at")) std::raise(SIGKILL);
+  if (run.config().has_variable("until_file")) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    if (std::filesystem::exists(run.config().variable<std::string>("until_file")))
+      run.request_stop("asked");
+  }
   if (is_asked("wait_at")) {
     std::puts("waiting");
     std::fflush(stdout);
@@ -36,7 +42,7 @@ void do_what_is_asked(looptap::Run& run, std::int64_t step) {
 
 void resumable(looptap::Run& run) {
   const looptap::Config& config = run.config();
-  if (!config.variable("keep_seed", false)) torch::manual_seed(5 + run.rank());
+  if (!config.variable("keep_seed", false)) torch::manual_seed(5 + run.ranks().rank);
   const std::int64_t width = config.variable("width", 3);
   nn::Sequential model(nn::Conv2d(1, 2, 3), nn::BatchNorm2d(2), nn::ReLU(), nn::Dropout(0.3),
                        nn::Flatten(), nn::Linear(8, width), nn::Linear(width, 1));

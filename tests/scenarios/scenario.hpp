@@ -15,6 +15,11 @@ void twin(looptap::Run& run);
 void script(looptap::Run& run);
 void resumable(looptap::Run& run);
 void echo_file(looptap::Run& run);
+void gan(looptap::Run& run);
+void reinforce(looptap::Run& run);
+void raw_tensors(looptap::Run& run);
+void physics(looptap::Run& run);
+void leaves_early(looptap::Run& run);
 
 template <class Parameters>
 void print_exactly(const Parameters& parameters) {

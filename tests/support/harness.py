@@ -3,7 +3,9 @@
 import gzip
 import json
 import os
+import socket
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ INCLUDE = ROOT / "core/include"
 DEMO = ROOT / "configs/demo.yaml"
 TEST_PLUGINS = BUILD / "tests/plugins"
 EXAMPLE_PLUGINS = BUILD / "examples/plugins"
+FAULTY_SYSTEM = BUILD / "tests/libfaulty_system.so"
 
 
 class Trace:
@@ -139,6 +142,38 @@ class Sandbox:
             finally:
                 job.kill()
 
+    def ctl(self, *arguments, run="r", **options):
+        return self.run("looptap", "ctl", run, *arguments, **options)
+
+    def status(self, run="r"):
+        """Of each rank, once the job has made a step."""
+        wait_for(lambda: any((self / run).glob("control/rank*.json")))
+
+        def after_a_step():
+            ranks = json.loads(self.ctl("status", "--json", run=run).stdout)
+            return ranks[0]["step"] > 0 and len(ranks) == ranks[0]["world_size"] and ranks
+
+        return wait_for(after_a_step)
+
+    def stop(self, job):
+        """Ends a job whose `until_file` is "stop", and gives its output and errors."""
+        self.write("stop", "")
+        output, errors = job.communicate(timeout=120)
+        assert job.returncode == 0, errors
+        return output, errors
+
+    def findings(self, *runs):
+        return json.loads(self.run("looptap", "report", *(runs or ["r"]), "--json").stdout)[
+            "findings"
+        ]
+
+    def peak_megabytes(self, *command):
+        """From a small parent, since a child's peak starts at its parent's."""
+        measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+        return (
+            int(self.run(sys.executable, "-c", measure, *command).stdout.split()[-1]) * 1024 / 1e6
+        )
+
     def files(self, folder="r/traces"):
         root = self.folder / folder
         return sorted(str(p.relative_to(root)) for p in root.rglob("*") if p.is_file())
@@ -156,6 +191,17 @@ def profiler(schedule="cyclic", handlers=("json",), **variables):
     return {"profiler": block, "variables": variables}
 
 
+def as_rank(rank, size):
+    return {"RANK": rank, "WORLD_SIZE": size}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+UNTIL_STOPPED = {"batches": 10**9, "sleep_ms": 2, "until_file": "stop"}
+NEVER = {"cyclic": {"skip_first": 10**9}}
 EACH_STEP = {"cyclic": {"warmup": 0, "active": 1, "repeat": 0}}
 
 

@@ -81,6 +81,10 @@ void log_many_metrics(looptap::Run& run) {
   run.log("step", -HUGE_VAL);
 }
 
+void pause(int milliseconds) {
+  if (milliseconds > 0) std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+}
+
 class Script {
  public:
   void play() {
@@ -104,13 +108,20 @@ class Script {
  private:
   void step() {
     const std::int64_t batch = run_.position().batch;
+    pause(load_ms_);
     auto step = run_.step();
     step.count(4, 40);
     for (int i = 0; i < spans_; ++i) {
       LOOPTAP_SPAN(run_, "work");
       const auto inner = run_.span(name_, "category");
-      if (sleep_ms_ > 0) std::this_thread::sleep_for(std::chrono::milliseconds(sleep_ms_));
+      pause(sleep_ms_ + (slower_every_ > 0 ? static_cast<int>(batch / slower_every_) : 0));
     }
+    if (has_stalls_ && config_.has_variable("stalls.at" + std::to_string(batch))) {
+      LOOPTAP_SPAN(run_, "planted");
+      pause(config_.variable<int>("stalls.at" + std::to_string(batch)));
+    }
+    if (has_passing_threads_) std::thread([&] { run_.span("on a passing thread").end(); }).join();
+    if (!until_file_.empty() && std::filesystem::exists(until_file_)) run_.request_stop("asked");
     run_.log("loss", 1 / static_cast<double>(batch + 1));
     if (memory_every_ > 0 && (batch + 1) % memory_every_ == 0) print_peak_memory();
     if (batch == special_step_) do_special(config_.variable<std::string>("special"));
@@ -127,6 +138,16 @@ class Script {
     if (what == "talk") talk(run_);
     if (what == "devices") print_devices();
     if (what == "metrics") log_many_metrics(run_);
+    if (what == "wait") {
+      std::puts("waiting");
+      std::fflush(stdout);
+      std::getchar();
+    }
+    if (what == "ranks") {
+      const looptap::Ranks& at = run_.ranks();
+      std::printf("%s: %ld of %ld, %ld of %ld on node %ld\n", run_.name().c_str(), at.rank,
+                  at.world_size, at.local_rank, at.local_world_size, at.node_rank);
+    }
     if (what == "exit") std::exit(7);
     if (what == "throw") throw std::runtime_error("the step threw");
     if (what != "fork") return;
@@ -141,6 +162,11 @@ class Script {
   std::int64_t batches_ = config_.variable("batches", 8);
   int spans_ = config_.variable("spans", 1);
   int sleep_ms_ = config_.variable("sleep_ms", 0);
+  int load_ms_ = config_.variable("load_ms", 0);
+  int slower_every_ = config_.variable("slower_every", 0);
+  bool has_stalls_ = config_.has_variable("stalls");
+  bool has_passing_threads_ = config_.variable("passing_threads", false);
+  std::string until_file_ = config_.variable("until_file", "");
   int memory_every_ = config_.variable("memory_every", 0);
   std::int64_t special_step_ = config_.variable("special_step", -1);
   std::string name_ = config_.variable("name", "inner");

@@ -150,8 +150,18 @@ typedef struct looptap_window {
   int64_t warmup_steps;
   int64_t active_steps; /* a window with none is not worth saving */
   int64_t dropped;      /* records that this handler did not get */
-  const char* reason;   /* "schedule", "epoch_end" or "run_end"; more may follow */
+  const char* reason;   /* "schedule", "epoch_end", "run_end" or "request"; more may follow */
 } looptap_window;
+
+/* ---- What stores receive ---- */
+
+typedef struct looptap_artifact {
+  uint32_t size;
+  uint32_t overwrite; /* whether it may replace another file of this name */
+  const char* path;
+  /* A relative path, or a URI of one of the store's schemes. No part of it is "..". */
+  const char* name;
+} looptap_artifact;
 
 /* ---- The host ---- */
 
@@ -190,6 +200,10 @@ typedef struct looptap_run_info {
   const char* description;      /* the config's; a "description" event replaces it */
   const char* version;          /* looptap's */
   const char* libtorch_version; /* empty in a program without it */
+  /* What was added to this rank's clock to make it rank 0's, and the most that it was then off by.
+   * The latter is -1 if the clocks were not aligned. */
+  int64_t clock_offset_ns;
+  int64_t clock_error_ns;
 } looptap_run_info;
 
 typedef struct looptap_host looptap_host;
@@ -404,7 +418,7 @@ typedef struct looptap_state {
 
 /* ---- What a plugin declares ---- */
 
-enum { LOOPTAP_SCHEDULE = 1, LOOPTAP_TRACE_HANDLER = 2, LOOPTAP_CALLBACK = 3 };
+enum { LOOPTAP_SCHEDULE = 1, LOOPTAP_TRACE_HANDLER = 2, LOOPTAP_CALLBACK = 3, LOOPTAP_STORE = 4 };
 
 enum {
   LOOPTAP_OPTION_NULLABLE = 1, /* null, None or "" give a NULL value */
@@ -467,6 +481,16 @@ typedef struct looptap_descriptor {
   int (*on_window_open)(void* instance, const looptap_window* window);
   int (*on_records)(void* instance, const looptap_records* records);
   int (*on_window_close)(void* instance, const looptap_window* window);
+
+  /* NULL; or as YAML, the schedule of its own that it has unless the config says otherwise. */
+  const char* default_schedule;
+
+  /* A store's: the URI schemes that it takes beside plain names. NULL, or ends in NULL. */
+  const char* const* schemes;
+  /* Required of a store. Called on a thread of its own, like its close. After a failure it is
+   * called again later, unless it has set `is_final`. The file is kept from retention until it
+   * succeeds. */
+  int (*put)(void* instance, const looptap_artifact* artifact, int* is_final);
 } looptap_descriptor;
 
 /* The one symbol that a plugin exports. May be called many times, from any thread. */

@@ -12,6 +12,9 @@ namespace looptap {
 constinit std::atomic<int> detail::hook_count{0};
 
 namespace hooks {
+
+constinit std::atomic<void (*)(const torch::nn::Module&)> before_built_in_call{nullptr};
+
 namespace {
 
 struct Attached {
@@ -204,6 +207,10 @@ std::vector<const ModuleNode*> Attachment::never_fired() const {
 namespace detail {
 
 ObservedCall::ObservedCall(const void* module, bool is_built_in) {
+  if (const auto before = hooks::before_built_in_call.load(std::memory_order_relaxed);
+      before != nullptr && is_built_in) {
+    before(*static_cast<const torch::nn::Module*>(module));
+  }
   const std::shared_lock lock(hooks::attached().mutex);
   for (const auto& attachment : hooks::attached().all) {
     if (const hooks::ModuleNode* node = attachment->wanted_node(module, is_built_in)) {

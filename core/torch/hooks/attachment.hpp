@@ -46,6 +46,9 @@ struct Frame {
   c10::SmallVector<InputEdge, 1> input_edges{};
 };
 
+/// If set, it hears of each call of a built-in module before any attachment does.
+extern constinit std::atomic<void (*)(const torch::nn::Module&)> before_built_in_call;
+
 class Attachment : public std::enable_shared_from_this<Attachment> {
  public:
   /// Throws Error if the program is linked in a way that hides modules. One that `sees_tensors` is

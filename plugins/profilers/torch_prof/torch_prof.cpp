@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "common/output_files.hpp"
-#include "profilers/torch_prof/gzip.hpp"
+#include "formats/gzip.hpp"
 #include "profilers/torch_prof/operator_trace.hpp"
 
 namespace {
@@ -155,7 +155,7 @@ struct TorchProf : looptap::TraceSource, TraceFileOptions {
     AtomicFile file(files_->folder());
     const auto identity = trace_identity(host().run());
     if (use_gzip) {
-      GzipWriter gzip(file);
+      looptap::formats::GzipWriter gzip(file);
       trace.write(identity, window, [&](std::string_view text) { gzip.write(text); });
       gzip.finish();
     } else {

@@ -4,13 +4,14 @@
 #include <set>
 #include <sstream>
 
+#include "formats/process.hpp"
 #include "formats/text.hpp"
-#include "tracking/run_record/process.hpp"
 
 namespace looptap::plugins {
 namespace {
 
 namespace fs = std::filesystem;
+using formats::Finished;
 
 class Git {
  public:
@@ -45,7 +46,7 @@ class Git {
     words.insert(words.begin(),
                  {"git", "-C", folder_, "--literal-pathspecs", "-c", "core.splitIndex=false", "-c",
                   "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"});
-    return run_program(std::move(words), variables_, input);
+    return formats::run_program(std::move(words), variables_, input);
   }
   std::string output(std::vector<std::string> words, std::string_view input = {}) const {
     Finished finished = attempt(std::move(words), input);

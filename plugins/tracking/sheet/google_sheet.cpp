@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/back_off.hpp"
 #include "formats/text.hpp"
 
 namespace looptap::plugins {
@@ -57,7 +58,7 @@ void GoogleSheet::update(const Row& row) {
       try_update(row);
       return;
     } catch (const PassingFailure&) {
-      if (attempt == most_retries || !deadline_.sleep(back_off(attempt))) throw;
+      if (attempt == most_retries || !deadline_.sleep(formats::back_off(attempt))) throw;
     } catch (const std::exception&) {
       has_worksheet_ = false;  // someone may have removed it
       throw;

@@ -88,6 +88,21 @@ class Schedule : public detail::Plugin {
 /// Consumes records on a background thread of its own, one call at a time.
 class TraceHandler : public detail::Plugin, public detail::RecordConsumer {};
 
+using Artifact = looptap_artifact;
+
+/// Throw it from Store::put where another try would fail too.
+class Refusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Takes the files that others announce, on a background thread of its own.
+class Store : public detail::Plugin {
+ public:
+  /// Returns once the copy is safe. If it throws, it is called again after a pause.
+  virtual void put(const Artifact& artifact) = 0;
+};
+
 /// Reacts to events, on the loop's thread.
 class Callback : public detail::Plugin {
  protected:

@@ -109,6 +109,11 @@ class Spec {
   /// Of several ranks, only rank 0 runs it, unless the config gives it `ranks`.
   void first_rank_only() { flags_ |= LOOPTAP_FIRST_RANK_ONLY; }
 
+  /// The schedule of its own that it has unless the config says otherwise, as YAML: "always".
+  void default_schedule(std::string yaml) { default_schedule_ = std::move(yaml); }
+  /// For a store that takes artifact names such as "s3://bucket/key".
+  void scheme(std::string name) { schemes_.push_back(std::move(name)); }
+
  private:
   friend class detail::Exported<P>;
   Spec() = default;
@@ -117,6 +122,8 @@ class Spec {
   std::string summary_;
   std::list<OptionSpec> options_;
   std::vector<std::string> extensions_;
+  std::vector<std::string> schemes_;
+  std::string default_schedule_;
   std::uint32_t flags_ = 0;
 };
 

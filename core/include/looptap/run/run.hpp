@@ -6,6 +6,7 @@
 #include <functional>
 #include <initializer_list>
 #include <looptap/event.hpp>
+#include <looptap/run/cluster.hpp>
 #include <looptap/run/config.hpp>
 #include <looptap/run/logger.hpp>
 #include <looptap/run/scopes.hpp>
@@ -47,9 +48,9 @@ class LOOPTAP_API Run {
   Run();
   /// Loads and starts the plugins. Throws ConfigError.
   explicit Run(const std::filesystem::path& config_file, const ConfigOptions& options = {});
-  explicit Run(const Config& config);
+  explicit Run(const Config& config, const Cluster& cluster = {});
   /// Uses the file that LOOPTAP_CONFIG names; without it, the same as Run().
-  static Run from_env();
+  static Run from_env(const Cluster& cluster = {});
 
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -112,9 +113,7 @@ class LOOPTAP_API Run {
   std::string name() const;
   /// `output_dir/run_name`, as an absolute path. With `output_dir: null`, it is under /dev/null.
   std::filesystem::path folder() const;
-  std::int64_t rank() const;
-  std::int64_t local_rank() const;
-  std::int64_t world_size() const;
+  const Ranks& ranks() const;
 
  private:
   friend Span detail::span_at(const Run& run, detail::SpanSite& site) noexcept;

@@ -1,0 +1,50 @@
+"use strict";
+// All of the run's text goes into the page through these, as text nodes and never as markup.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat().filter((child) => child !== null));
+  return node;
+}
+const element = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const shape = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const note = (text) => element("p", { class: "note" }, text);
+const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? element("code", {}, part) : part));
+
+const showCount = (count) => count.toLocaleString("en-US");
+const showNumber = (value) => (Math.abs(value) >= 1e7 || (value && Math.abs(value) < 1e-3) ? value.toExponential(1) : showCount(+value.toPrecision(6)));
+function showTime(ns) {
+  const [unit, name] = [[1e9, "s"], [1e6, "ms"]].find(([size]) => Math.abs(ns) >= size) ?? [1e3, "\u00b5s"];
+  return ns === 0 ? "0" : `${+(ns / unit).toPrecision(3)} ${name}`;
+}
+
+// Light enough for dark text, on either background.
+const palette = ["#f0b35e", "#7fb2f0", "#b9a5ec", "#6fcfa8", "#ee9bb4", "#f08c76", "#cbd16c", "#b4bcc6"];
+
+// `columns` are [heading, how to show a value]. A click on a heading sorts by it.
+function sortableTable(columns, rows, sortedBy) {
+  const mostRows = 500;
+  const body = element("tbody");
+  const headings = columns.map(([title], i) => {
+    const heading = element("th", {}, element("button", {}, title));
+    heading.onclick = () => {
+      const now = heading.getAttribute("aria-sort");
+      sort(i, now ? now === "ascending" : i > 0);
+    };
+    return heading;
+  });
+  function sort(column, descending) {
+    headings.forEach((heading) => heading.removeAttribute("aria-sort"));
+    headings[column].setAttribute("aria-sort", descending ? "descending" : "ascending");
+    const order = (a, b) => (column ? a[column] - b[column] : a[0].localeCompare(b[0], "en", { numeric: true }));
+    rows.sort(descending ? (a, b) => order(b, a) : order);
+    const line = (row) => element("tr", {}, columns.map(([, show], i) => element("td", {}, show(row[i]))));
+    body.replaceChildren(...rows.slice(0, mostRows).map(line));
+  }
+  sort(sortedBy, true);
+  return [
+    element("div", { class: "scroll" }, element("table", {}, element("thead", {}, element("tr", {}, headings)), body)),
+    rows.length > mostRows ? note(`The first ${mostRows} of ${showCount(rows.length)} rows, in this order.`) : null,
+  ];
+}

@@ -1,0 +1,55 @@
+const run = JSON.parse(document.getElementById("data").textContent);
+const main = document.querySelector("main");
+
+function section(id, title, isThere, content) {
+  if (isThere) main.append(element("section", { id }, element("h2", {}, title), content()));
+}
+
+function spanTable(id, title, sortedBy) {
+  const times = ["Total", "Self", "Median", "95th percentile"].map((heading) => [heading, showTime]);
+  section(id, title, run[id].length, () => sortableTable([["Name", String], ["Calls", showCount], ...times], run[id], sortedBy));
+}
+
+function ownCost() {
+  const { events, steps, dropped, callbacks } = run.traced;
+  const total = (key) => run.statuses.reduce((sum, status) => sum + status[key], 0);
+  const lines = [
+    `${showCount(events)} events were read, from ${showCount(steps)} recorded steps.`,
+    steps ? `Callbacks and profilers took ${showTime(callbacks / steps)} of the loop's time in a recorded step, on average.` : null,
+    run.statuses.length ? `Trace handlers took ${showTime(total("handler_cpu_seconds") * 1e9)} of CPU time, in the background.` : null,
+    `${showCount(Math.max(dropped, total("dropped_records")))} records and ${showCount(total("dropped_windows"))} windows were dropped.`,
+  ];
+  return lines.map((line) => line && element("p", {}, line));
+}
+
+document.title = `${run.name}: looptap report`;
+const [status] = run.statuses;
+main.append(
+  element("h1", {}, run.name),
+  note([
+    status ? `${showCount(status.step)} steps` : null,
+    run.typicalStep ? `${showTime(run.typicalStep)} a step` : null,
+    run.statuses.length > 1 ? `${run.statuses.length} ranks` : null,
+    run.changes ? `set against ${run.changes.baseline}` : null,
+  ].filter(Boolean).join(" \u00b7 ")));
+
+section("findings", "Findings", true, () => run.findings.length
+  ? run.findings.map(({ text, advice }) =>
+    element("div", { class: "finding" }, element("p", {}, withCode(text)), advice ? element("p", { class: "note" }, withCode(advice)) : null))
+  : element("p", {}, "Nothing stands out."));
+section("changes", "Self time in a step, before and after", run.changes?.rows.length, () =>
+  sortableTable([["Name", String], ["Before", showTime], ["After", showTime], ["Slower by", showTime]], run.changes.rows, 3));
+section("steps", "Step time", run.stepTimes.whole.length + run.stepTimes.traced.length, () => [
+  chart(run.stepTimes.whole, { dots: run.stepTimes.traced, width: 1040, height: 170, show: showTime, fromZero: true }),
+  note("Over all steps, the line is the mean and the band reaches the slowest. The dots are traced steps."),
+]);
+section("phases", "A median step, by phase", run.phases.ranks.length, () => phaseBars(run.phases));
+section("timeline", "Timeline", run.timeline.excerpts.length, () => timeline(run.timeline, run.phases.ranks.length > 1));
+spanTable("modules", "Modules", 3);
+spanTable("operators", "Operators", 3);
+spanTable("spans", "Spans", 2);
+section("metrics", "Metrics, by step", run.metrics.length, () => curves(run.metrics));
+section("counters", "Counters, by second", run.counters.length, () => curves(run.counters));
+section("nan", "NaN reports", run.nan.length, () => run.nan.map(({ message }) => element("p", {}, message)));
+section("cost", "looptap's own cost", true, ownCost);
+section("config", "Config", run.config, () => element("pre", { class: "scroll" }, run.config));

@@ -1,0 +1,196 @@
+#include "analysis/report/report.hpp"
+
+#include "formats/text.hpp"
+
+namespace looptap::analysis {
+namespace {
+
+using nlohmann::json;
+
+/// Seven digits, which is what keeps the page small.
+double brief(double value) {
+  if (value == 0) return 0;
+  const double scale = std::pow(10, 6 - std::floor(std::log10(std::abs(value))));
+  return std::isfinite(scale) ? std::round(value * scale) / scale : value;
+}
+
+json points_of(const Series& series, double origin = 0) {
+  json points = json::array();
+  for (const Series::Point& at : series.points())
+    points.push_back({at.x - origin, brief(at.sum / at.count), brief(at.min), brief(at.max)});
+  return points;
+}
+
+json curves_of(const std::map<std::string, Series>& all, bool from_first) {
+  double origin = from_first ? HUGE_VAL : 0;
+  for (const auto& [name, series] : all) {
+    if (from_first && !series.points().empty())
+      origin = std::min(origin, series.points().front().x);
+  }
+  json curves = json::array();
+  for (const auto& [name, series] : all) {
+    if (!series.points().empty())
+      curves.push_back({{"name", name}, {"points", points_of(series, origin)}});
+  }
+  return curves;
+}
+
+/// The journal has every step, but in stretches. For a short run, traced steps may say more.
+json step_times(const RunData& run) {
+  Series whole;
+  for (const Stretch& each : run.stretches) {
+    const auto steps = static_cast<double>(each.steps);
+    whole.add({static_cast<double>(each.first_step) + ((steps - 1) / 2), each.seconds * 1e9, steps,
+               each.seconds * 1e9 / steps, each.slowest_seconds * 1e9});
+  }
+  Series traced;
+  for (const TracedStep& step :
+       run.traced.steps.empty() ? std::vector<TracedStep>() : run.traced.steps.begin()->second) {
+    traced.add(static_cast<double>(step.batch), step.total());
+  }
+  return {{"whole", points_of(whole)}, {"traced", points_of(traced)}};
+}
+
+json split_by_phase(const RunData& run) {
+  constexpr std::size_t most_ranks = 256;
+  json ranks = json::array();
+  for (const auto& [rank, steps] : run.traced.steps) {
+    json parts = json::array();
+    for (std::size_t part = 0; part < part_names.size(); ++part) {
+      parts.push_back(
+          median_over(steps, [&](const TracedStep& step) { return step.parts.at(part); }));
+    }
+    if (ranks.size() < most_ranks) ranks.push_back({{"rank", rank}, {"parts", parts}});
+  }
+  return {{"names", part_names}, {"ranks", ranks}};
+}
+
+std::string shortened(const std::string& name) {
+  constexpr std::size_t longest = 200;
+  return name.size() > longest ? name.substr(0, longest) + "..." : name;
+}
+
+json rows_of(const SpanTable& table) {
+  json rows = json::array();
+  for (const auto& [name, row] : table) {
+    if (row.total.count() == 0) continue;
+    rows.push_back({shortened(name), row.total.count(), row.total.total(), row.self.total(),
+                    std::llround(row.total.quantile(0.5)), std::llround(row.total.quantile(0.95))});
+  }
+  return rows;
+}
+
+json timeline_of(const Traced& traced) {
+  std::map<const std::string*, std::size_t> places;
+  json names = json::array();
+  json excerpts = json::array();
+  const auto add = [&](const Excerpt& excerpt) {
+    if (excerpt.spans.empty()) return;
+    const std::int64_t origin =
+        std::ranges::min(excerpt.spans, {}, &Excerpt::Span::begin_ns).begin_ns;
+    std::map<std::pair<std::int64_t, bool>, json> tracks;
+    for (const Excerpt::Span& span : excerpt.spans) {
+      if (places.emplace(span.name, names.size()).second) names.push_back(shortened(*span.name));
+      tracks[{span.thread, span.is_operator}].push_back(
+          {span.begin_ns - origin, span.duration_ns, places[span.name]});
+    }
+    json listed = json::array();
+    for (auto& [track, spans] : tracks) {
+      listed.push_back({{"name", shortened(excerpt.threads.at(track.first)) +
+                                     (track.second ? ": operators" : "")},
+                        {"spans", std::move(spans)}});
+    }
+    excerpts.push_back({{"rank", excerpt.rank},
+                        {"first", excerpt.first_step},
+                        {"last", excerpt.last_step},
+                        {"step", excerpt.step_ns},
+                        {"tracks", std::move(listed)}});
+  };
+  add(traced.first_steps);
+  std::ranges::for_each(traced.slowest_steps, add);
+  return {{"names", std::move(names)}, {"excerpts", std::move(excerpts)}};
+}
+
+json changes_of(const RunData& before, const RunData& after) {
+  json rows = json::array();
+  for (const Change& each : changes_between(before, after)) {
+    rows.push_back({shortened(each.name), brief(each.before_ns), brief(each.after_ns),
+                    brief(each.after_ns - each.before_ns)});
+  }
+  return {{"baseline", before.folder.filename().string()}, {"rows", rows}};
+}
+
+/// So that nothing in it can end the script element that holds it.
+std::string as_script_data(const json& data) {
+  std::string text;
+  for (const char c : data.dump(-1, ' ', false, json::error_handler_t::replace)) {
+    c == '<' ? text.append("\\u003c") : text.append(1, c);
+  }
+  return text;
+}
+
+}  // namespace
+
+Report::Report(const std::filesystem::path& folder,
+               const std::optional<std::filesystem::path>& baseline)
+    : run_(read_run(folder)) {
+  if (baseline) findings_ = find_between(baseline_.emplace(read_run(*baseline)), run_);
+  std::ranges::move(find_in(run_), std::back_inserter(findings_));
+}
+
+std::string Report::text() const {
+  std::string text;
+  for (const Finding& finding : findings_) {
+    text += "- " + finding.text + "\n";
+    if (!finding.advice.empty()) text += "  " + std::string(formats::trim(finding.advice)) + "\n";
+  }
+  if (!text.empty()) return text;
+  const double step = typical_step(run_);
+  return step > 0 ? "Nothing stands out. A step takes " + formats::show_time(step) + ".\n"
+                  : "The run has made no steps.\n";
+}
+
+json Report::findings() const {
+  json all = json::array();
+  for (const Finding& finding : findings_) {
+    json& entry = all.emplace_back(finding.facts);
+    entry.update({{"kind", finding.kind},
+                  {"text", finding.text},
+                  {"advice", formats::trim(finding.advice)}});
+  }
+  return all;
+}
+
+std::string Report::html() const {
+  constexpr std::size_t longest_config = 200'000;
+  static const std::map<std::string, std::string> page{
+#include "report_page.inc"
+  };
+  const Traced& traced = run_.traced;
+  const json data{{"name", run_.folder.filename().string()},
+                  {"findings", findings()},
+                  {"typicalStep", typical_step(run_)},
+                  {"stepTimes", step_times(run_)},
+                  {"phases", split_by_phase(run_)},
+                  {"timeline", timeline_of(traced)},
+                  {"spans", rows_of(traced.spans)},
+                  {"modules", rows_of(traced.modules)},
+                  {"operators", rows_of(traced.operators)},
+                  {"changes", baseline_ ? changes_of(*baseline_, run_) : json()},
+                  {"metrics", curves_of(run_.metrics, false)},
+                  {"counters", curves_of(traced.counters, true)},
+                  {"nan", run_.nan_reports},
+                  {"statuses", run_.statuses},
+                  {"config", run_.config.substr(0, longest_config)},
+                  {"traced",
+                   {{"events", traced.events},
+                    {"steps", traced.active_steps},
+                    {"dropped", traced.dropped},
+                    {"callbacks", traced.callback_ns}}}};
+  return page.at("head.html") + "<style>\n" + page.at("style.css") +
+         "</style>\n<body>\n<main></main>\n" + R"(<script id="data" type="application/json">)" +
+         as_script_data(data) + "</script>\n<script>\n" + page.at("elements.js") +
+         page.at("charts.js") + page.at("timeline.js") + page.at("sections.js") + "</script>\n";
+}
+
+}  // namespace looptap::analysis

@@ -1,0 +1,26 @@
+// A run's report: its findings, and one HTML file that needs nothing else.
+#pragma once
+
+#include <optional>
+
+#include "analysis/report/findings.hpp"
+
+namespace looptap::analysis {
+
+class Report {
+ public:
+  /// With a `baseline`, the findings begin with what has got slower since that run.
+  explicit Report(const std::filesystem::path& folder,
+                  const std::optional<std::filesystem::path>& baseline = std::nullopt);
+
+  std::string text() const;
+  nlohmann::json findings() const;
+  std::string html() const;
+
+ private:
+  RunData run_;
+  std::optional<RunData> baseline_;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace looptap::analysis

@@ -1,0 +1,119 @@
+#include "cli/job.hpp"
+
+#include <fmt/format.h>
+
+#include <looptap/run/error.hpp>
+
+#include "registry/log.hpp"
+#include "runtime/identity.hpp"
+
+namespace looptap::cli {
+namespace {
+
+using Message = nlohmann::json;
+using Steady = std::chrono::steady_clock;
+
+/// Withdraws the request, however its sender leaves.
+class PostedRequest {
+ public:
+  PostedRequest(const formats::ControlFiles& files, const Message& request,
+                std::vector<std::int64_t> ranks)
+      : files_(files), ranks_(std::move(ranks)) {
+    formats::ControlFiles::write(files.request(id), request);
+  }
+  PostedRequest(const PostedRequest&) = delete;
+  PostedRequest& operator=(const PostedRequest&) = delete;
+  ~PostedRequest() {
+    std::error_code ignored;
+    std::filesystem::remove(files_.request(id), ignored);
+    for (const std::int64_t rank : ranks_) std::filesystem::remove(files_.reply(id, rank), ignored);
+  }
+
+  const std::string id = runtime::unique_name(
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
+
+ private:
+  const formats::ControlFiles& files_;
+  std::vector<std::int64_t> ranks_;
+};
+
+}  // namespace
+
+Job::Job(const std::filesystem::path& run_folder, std::chrono::duration<double> patience)
+    : files_(run_folder), patience_(patience) {
+  if (files_.statuses().empty()) {
+    throw ConfigError(run_folder.string() +
+                      " is not the folder of a run that has started; give output_dir/run_name");
+  }
+}
+
+std::vector<std::int64_t> Job::running_ranks() const {
+  std::vector<std::int64_t> ranks;
+  for (const Message& status : files_.statuses()) {
+    if (status.at("state") == "running") ranks.push_back(status.at("rank"));
+  }
+  return ranks;
+}
+
+std::vector<Message> Job::fresh_statuses() {
+  const auto patience = std::exchange(
+      patience_, std::min<std::chrono::duration<double>>(patience_, std::chrono::seconds(5)));
+  try {
+    if (!running_ranks().empty()) ask({{"command", "status"}});
+  } catch (const std::runtime_error& error) {
+    registry::log(LOOPTAP_LOG_WARNING,
+                  std::string(error.what()) + "; this is the status that it last wrote");
+  }
+  patience_ = patience;
+  return files_.statuses();
+}
+
+void Job::wait_for_turn() {
+  turn_.emplace(files_.folder() / "ctl.lock");
+  if (turn_->take({})) return;
+  registry::log(LOOPTAP_LOG_INFO, "waiting for an earlier request to end");
+  if (!turn_->take(patience_))
+    throw std::runtime_error("an earlier request is still running; try again when it has ended");
+}
+
+std::vector<Message> Job::ask(const Message& request) {
+  const std::vector<std::int64_t> ranks = running_ranks();
+  if (ranks.empty()) {
+    throw std::runtime_error(files_.statuses().at(0).at("state") == "dead"
+                                 ? "the job is dead: it left without closing its run"
+                                 : "the job has ended");
+  }
+  const PostedRequest posted(files_, request, ranks);
+  const Steady::time_point sent = Steady::now();
+  std::vector<Message> replies;
+  for (const std::int64_t rank : ranks) {
+    Message reply = await(posted.id, rank, sent);
+    if (reply.contains("error")) {
+      const std::string message = (ranks.size() > 1 ? fmt::format("rank {}: ", rank) : "") +
+                                  reply.at("error").get<std::string>();
+      if (reply.value("is_wrong", false)) throw ConfigError(message);
+      throw std::runtime_error(message);
+    }
+    reply.erase("done");
+    reply["rank"] = rank;
+    replies.push_back(std::move(reply));
+  }
+  return replies;
+}
+
+Message Job::await(const std::string& id, std::int64_t rank, Steady::time_point sent) const {
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    const bool is_alive =
+        formats::FileLock::is_held(files_.lock(rank));  // first: it may answer and then end
+    const std::optional<Message> reply = formats::ControlFiles::read(files_.reply(id, rank));
+    if (reply && reply->at("done")) return *reply;
+    if (!is_alive) return {{"error", "the job ended or died before it had answered"}};
+    if (!reply && Steady::now() > sent + patience_) {
+      return {{"error", fmt::format("the job did not take the request within {:g} s, so it is "
+                                    "withdrawn; requests are taken between steps",
+                                    patience_.count())}};
+    }
+  }
+}
+
+}  // namespace looptap::cli

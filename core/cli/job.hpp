@@ -1,0 +1,33 @@
+// The ranks of a running job, as `looptap ctl` reaches them through their run folder.
+#pragma once
+
+#include <chrono>
+
+#include "formats/control_files.hpp"
+#include "formats/file_lock.hpp"
+
+namespace looptap::cli {
+
+class Job {
+ public:
+  /// `patience` is how long a rank may take to begin on a request. Throws ConfigError.
+  Job(const std::filesystem::path& run_folder, std::chrono::duration<double> patience);
+
+  /// For one who may only read the folder, they are up to a few seconds old.
+  std::vector<nlohmann::json> fresh_statuses();
+  /// Waits until any other `looptap ctl` has had its answer.
+  void wait_for_turn();
+  /// Each rank's answer. Throws ConfigError if the request is wrong, and else if one fails.
+  std::vector<nlohmann::json> ask(const nlohmann::json& request);
+
+ private:
+  nlohmann::json await(const std::string& id, std::int64_t rank,
+                       std::chrono::steady_clock::time_point sent) const;
+  std::vector<std::int64_t> running_ranks() const;
+
+  formats::ControlFiles files_;
+  std::chrono::duration<double> patience_;
+  std::optional<formats::FileLock> turn_;
+};
+
+}  // namespace looptap::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace looptap::cli {
+
+/// If the program uses LibTorch and not looptap, sets the variables that load looptap into it.
+/// Throws ConfigError if its LibTorch cannot be observed in that way.
+void preload_if_needed(const std::string& program);
+
+}  // namespace looptap::cli

@@ -1,0 +1,27 @@
+#include "analysis/report/report.hpp"
+
+#include "cli/shared.hpp"
+#include "formats/atomic_file.hpp"
+#include "registry/log.hpp"
+
+namespace looptap::cli {
+
+void report(const std::vector<std::string>& folders, const std::string& output, bool json) {
+  const std::filesystem::path folder = folders.back();
+  const analysis::Report report(folder, folders.size() > 1
+                                            ? std::optional<std::filesystem::path>(folders.front())
+                                            : std::nullopt);
+  const std::filesystem::path file = std::filesystem::absolute(
+      output.empty() ? folder / (folders.size() > 1 ? "comparison.html" : "report.html")
+                     : std::filesystem::path(output));
+  if (json) {
+    print_json({{"findings", report.findings()}, {"report", file.string()}});
+  } else {
+    std::fputs(report.text().c_str(), stdout);
+  }
+  std::fflush(stdout);
+  formats::write_atomically(file, report.html());
+  registry::log(LOOPTAP_LOG_INFO, "wrote " + file.string());
+}
+
+}  // namespace looptap::cli

@@ -1,0 +1,61 @@
+// Works out the steps of a loop that has never heard of looptap, from its calls of LibTorch.
+#pragma once
+
+#include <looptap/run/run.hpp>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "torch/hooks/module_tree.hpp"
+
+namespace torch::optim {
+class Optimizer;
+}
+
+namespace looptap::preload {
+
+/// A step begins with the first training forward or backward pass, and ends with an optimizer's
+/// step. The first thread to begin one is the loop's, and the calls of others only pass through.
+class UnseenLoop {
+ public:
+  explicit UnseenLoop(const Config& config) : run_(config) {}
+
+  /// The program has asked a module for its parameters, and may be about to optimise them.
+  void see_model(torch::nn::Module& module);
+  void see_parameters(const torch::optim::Optimizer& optimizer, bool is_new,
+                      const std::vector<at::Tensor>& parameters);
+  void before_forward(const torch::nn::Module& module);
+  void backward(const at::Tensor& loss, const std::function<void()>& real);
+  void step(const torch::optim::Optimizer& optimizer, const std::function<void()>& real);
+
+  /// Says what it could not see.
+  void close() noexcept;
+  void abandon() noexcept;
+
+ private:
+  /// False on another thread than the loop's.
+  bool ensure_step();
+  void watch_new();
+  void in_phase(Phase phase, const std::function<void()>& body);
+  bool ends_step(std::int64_t optimizer);
+  std::string summary() const;
+
+  Run run_;
+  std::optional<Step> step_;
+  std::atomic<std::thread::id> loop_thread_;
+  std::atomic<bool> is_closed_{false};
+  int depth_ = 0;  // of backward passes, which may nest
+
+  std::recursive_mutex mutex_;  // watching a model asks it for its parameters
+  /// By their roots. Each was read while it surely lived, which it need not any more.
+  std::map<const void*, std::shared_ptr<const hooks::ModuleTree>> candidates_;
+  std::vector<std::shared_ptr<const hooks::ModuleTree>> models_;
+  std::size_t watched_models_ = 0;
+  Tensors loose_parameters_;
+  std::map<const void*, std::int64_t> optimizers_;
+  std::int64_t optimizers_made_ = 0;
+  std::optional<std::int64_t> stand_in_;  // for a last optimizer that never steps
+  std::int64_t updates_in_step_ = 0;
+};
+
+}  // namespace looptap::preload

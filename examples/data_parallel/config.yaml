@@ -1,0 +1,14 @@
+# yaml-language-server: $schema=../../schemas/config.schema.json
+output_dir: runs
+
+variables:
+  steps: 100
+  slow_rank: null             # to see what `looptap report` makes of a straggler
+  slow_ms: 20
+
+profiler:
+  prof_schedule:
+    cyclic: {skip_first: 10, warmup: 0, active: 20}
+
+callbacks:
+  - checkpoint: {every: 50}

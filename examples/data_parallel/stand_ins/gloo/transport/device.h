@@ -1,0 +1,7 @@
+// Stands in for the header of this name, which LibTorch includes and conda-forge leaves out.
+#pragma once
+
+namespace gloo::transport {
+class Device;
+class UnboundBuffer;
+}  // namespace gloo::transport

@@ -1,0 +1,174 @@
+// Keeps the last steps in memory, and writes them when something happens.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+
+#include "common/run_path.hpp"
+#include "formats/text.hpp"
+#include "handlers/flight_recorder/recordings.hpp"
+
+namespace {
+
+using namespace looptap::plugins;
+using looptap::Record;
+
+constexpr std::size_t steps_in_median = 101;
+constexpr std::size_t steps_before_judging = 10;
+
+struct FlightRecorder : looptap::TraceHandler {
+  std::string folder = "{run_name}/flight";
+  std::int64_t steps = 50;
+  std::int64_t max_memory = 64 << 20;
+  double slow_factor = 4;
+  double min_excess_ms = 20;
+  double cool_down_seconds = 60;
+  std::int64_t max_files = 20;
+
+  static void describe(looptap::Spec<FlightRecorder>& spec) {
+    spec.summary("Writes the last steps after a slow step, a NaN, an exception or a request.");
+    spec.writes_files();
+    spec.default_schedule("{always: {save_every: 0}}");
+    spec.option("folder", &FlightRecorder::folder, "Where the files go, under output_dir.");
+    spec.option("steps", &FlightRecorder::steps,
+                "How many to keep, up to the one that something happens in.")
+        .min(1);
+    spec.option("max_memory", &FlightRecorder::max_memory,
+                "For their records. Past it, fewer are kept.")
+        .bytes()
+        .min(65536);
+    spec.option("slow_factor", &FlightRecorder::slow_factor,
+                "A step is slow at this many times the median of the last 101.")
+        .min(1);
+    spec.option("min_excess_ms", &FlightRecorder::min_excess_ms,
+                "It must also be this much longer than the median.")
+        .min(0);
+    spec.option("cool_down_seconds", &FlightRecorder::cool_down_seconds,
+                "The least time between two files for one reason, unless a step is half again as "
+                "slow as the last.")
+        .min(0)
+        .max(1e9);
+    spec.option("max_files", &FlightRecorder::max_files,
+                "Past this many, a worse incident replaces the mildest.")
+        .min(1);
+  }
+
+  void check() override { path_ = {"folder", folder}; }
+
+  void start() override {
+    recent_ = std::make_unique<RecentSteps>(steps, max_memory);
+    recordings_ = std::make_unique<Recordings>(
+        path_.in(host().run()),
+        Recordings::Limits{std::chrono::duration<double>(cool_down_seconds),
+                           static_cast<std::size_t>(max_files)},
+        host());
+  }
+
+  void on_window_open(const looptap::Window& window) override {
+    window_ = window;
+    if (window.first_batch <= latest_step_) recent_->clear();
+  }
+
+  void on_records(const looptap::Records& records) override {
+    for (const Record record : records) {
+      // An epoch's span would reach far outside the steps that are kept.
+      if (record.is_clipped() || record.name() == "event/epoch" || record.name() == "event/fit")
+        continue;
+      recent_->add(record,
+                   open_.empty() ? record.batch() : std::min(open_.begin()->first, record.batch()));
+      note(record);
+      // The wait for a step's data is recorded after the step, so it is whole once the next has
+      // ended.
+      if (record.is_step()) judge_before(record.batch());
+    }
+  }
+
+  void on_window_close(const looptap::Window& /*window*/) override { judge_before(INT64_MAX); }
+
+  void close() override {
+    if (recordings_->passed_over() == 0) return;
+    host().info(
+        fmt::format("{} more incidents were not written, because of cool_down_seconds or max_files",
+                    recordings_->passed_over()));
+  }
+
+ private:
+  struct OpenStep {
+    std::int64_t ns = 0;
+    bool has_ended = false;
+    std::string reason;
+    std::string message;
+  };
+
+  void note(const Record& record) {
+    const auto blame = [&](const char* reason, const char* what) {
+      OpenStep& step = open_[record.batch()];
+      if (step.reason.empty()) step.reason = reason;
+      step.message += fmt::format(
+          "{}{}", step.message.empty() ? fmt::format("step {} ", record.batch()) : ", and ", what);
+    };
+    if (record.is_instant() && record.name() == "nan" && record.category() == "fault")
+      blame("nan", "made a NaN or an infinity");
+    if (record.is_instant() && record.name() == "flight_recorder")
+      blame("request", "was asked for");
+    if (!record.is_span() || record.thread() != window_.loop_thread) return;
+    if (record.is_step() && record.args().number("aborted"))
+      blame("exception", "was left by an exception or by exit()");
+    // Evaluation may run inside a step, and is no stall.
+    const bool is_evaluation =
+        record.name() == "event/eval_all" || record.name() == "event/predict";
+    if (is_evaluation) evaluation_ = {record.begin_ns(), record.duration_ns()};
+    if (!record.is_step() && record.name() != "event/dataloader") return;
+    OpenStep& step = open_[record.batch()];
+    step.ns +=
+        record.duration_ns() -
+        (record.is_step() && evaluation_.first >= record.begin_ns() ? evaluation_.second : 0);
+    step.has_ended = step.has_ended || record.is_step();
+    if (record.is_step()) latest_step_ = record.batch();
+  }
+
+  void judge_before(std::int64_t step) {
+    for (; !open_.empty() && open_.begin()->first < step; open_.erase(open_.begin())) {
+      const auto& [batch, open] = *open_.begin();
+      recent_->trim(batch);
+      if (!open.reason.empty()) {
+        recordings_->consider({open.reason, open.message, batch}, *recent_, window_);
+      } else if (open.has_ended) {
+        judge_time(batch, static_cast<double>(open.ns));
+      }
+    }
+  }
+
+  void judge_time(std::int64_t batch, double ns) {
+    if (times_.size() >= steps_before_judging && ns > min_excess_ms * 1e6) {
+      std::vector<double> sorted(times_.begin(), times_.end());
+      const auto middle = sorted.begin() + (std::ssize(sorted) / 2);
+      std::ranges::nth_element(sorted, middle);
+      const double median = std::max(*middle, 1.0);
+      if (ns >= std::max(slow_factor * median, median + (min_excess_ms * 1e6))) {
+        using looptap::formats::show_time;
+        recordings_->consider({"slow_step",
+                               fmt::format("step {} took {}, against a median of {}", batch,
+                                           show_time(ns), show_time(median)),
+                               batch, ns / median},
+                              *recent_, window_);
+      }
+    }
+    times_.push_back(ns);
+    if (times_.size() > steps_in_median) times_.pop_front();
+  }
+
+  RunPath path_;
+  std::unique_ptr<RecentSteps> recent_;
+  std::unique_ptr<Recordings> recordings_;
+  looptap::Window window_{};
+  std::map<std::int64_t, OpenStep> open_;  // those that are not judged yet
+  std::deque<double> times_;
+  std::pair<std::int64_t, std::int64_t> evaluation_{};  // the last one's start and length
+  std::int64_t latest_step_ = -1;
+};
+
+}  // namespace
+
+LOOPTAP_PLUGIN(FlightRecorder, "flight_recorder")

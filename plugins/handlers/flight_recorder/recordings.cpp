@@ -1,0 +1,113 @@
+#include "handlers/flight_recorder/recordings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/output_files.hpp"
+#include "formats/json_text.hpp"
+
+namespace looptap::plugins {
+namespace {
+
+/// Where there is no room for all, the rarer reasons win, and then the slower steps.
+double weight_of(const Incident& incident) {
+  return incident.reason == "slow_step" ? incident.ratio : HUGE_VAL;
+}
+
+std::string header_keys(const Incident& incident) {
+  std::string keys = R"("flightRecorder":{"reason":")" + incident.reason + R"(","step":)" +
+                     std::to_string(incident.step) + ",\"message\":";
+  formats::append_json_string(keys, incident.message);
+  return keys + "},";
+}
+
+}  // namespace
+
+Recordings::Recordings(std::filesystem::path folder, Limits limits, Host host)
+    : folder_(std::move(folder)), limits_(limits), host_(host) {
+  const std::string ending = fmt::format("-rank{}.json", host.run().rank);
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, missing)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with("step") || !name.ends_with(ending)) continue;
+    if (host.run().if_exists == LOOPTAP_IF_EXISTS_ERROR) refuse_earlier_run(entry);
+    if (host.run().if_exists == LOOPTAP_IF_EXISTS_OVERWRITE) to_overwrite_.push_back(entry);
+  }
+  const formats::AtomicFile proof_of_access(folder_);
+}
+
+bool Recordings::is_cooling_down(const Incident& incident) const {
+  const auto latest = latest_.find(incident.reason);
+  // A hiccup must not hide the stall that follows it.
+  return latest != latest_.end() && Clock::now() < latest->second.time + limits_.cool_down &&
+         incident.ratio <= 1.5 * latest->second.ratio;
+}
+
+void Recordings::consider(const Incident& incident, const RecentSteps& recent,
+                          const Window& window) {
+  const bool is_asked = incident.reason == "request";
+  const auto mildest = std::ranges::min_element(written_, {}, &Written::weight);
+  const bool is_full = written_.size() >= limits_.most_files;
+  if (!is_asked &&
+      (is_cooling_down(incident) || (is_full && mildest->weight >= weight_of(incident)))) {
+    ++passed_over_;
+    return;
+  }
+  const std::filesystem::path path = write(incident, recent, window);
+  if (is_full) {
+    host_.remove_file(mildest->path);
+    written_.erase(mildest);
+  }
+  written_.push_back({path, weight_of(incident)});
+  latest_[incident.reason] = {Clock::now(), incident.ratio};
+  announce(host_, path, false);
+  host_.warning(incident.message + "; wrote " + path.string());
+  host_.emit("flight_recorded",
+             {{"path", path.string()}, {"reason", incident.reason}, {"step", incident.step}});
+}
+
+std::filesystem::path Recordings::write(const Incident& incident, const RecentSteps& recent,
+                                        const Window& latest) {
+  for (const auto& earlier : std::exchange(to_overwrite_, {})) std::filesystem::remove(earlier);
+  Position end;
+  Window window{sizeof(Window),         0, latest.loop_thread, -1, INT64_MAX, &end, 0, 0, 0, 0,
+                incident.reason.c_str()};
+  formats::AtomicFile file(folder_);
+  formats::TraceWriter writer(trace_identity(host_.run()));
+  std::string text;
+  writer.header(text, header_keys(incident));
+  writer.begin_window(text, window);
+  for (const auto& [batch, step] : recent.steps()) {
+    if (batch > incident.step + 1) break;
+    if (window.first_batch < 0) window.first_batch = batch;
+    window.dropped += step.dropped;
+    for (const looptap_record& raw : step.records.records()) {
+      const Record record(raw);
+      window.begin_ns = std::min(window.begin_ns, record.begin_ns());
+      window.end_ns = std::max(window.end_ns, record.end_ns());
+      writer.record(text, raw);
+      if (!record.is_step()) continue;
+      ++(record.is_warmup() ? window.warmup_steps : window.active_steps);
+      end.batch = batch + 1;
+      end.epoch = static_cast<std::int64_t>(record.args().number("epoch").value_or(0));
+      end.batch_in_epoch =
+          static_cast<std::int64_t>(record.args().number("batch_in_epoch").value_or(0)) + 1;
+    }
+    file.write(std::exchange(text, {}));
+  }
+  writer.end_window(text, window);
+  formats::TraceWriter::footer(text, window.dropped);
+  file.write(text);
+  std::filesystem::path path;
+  for (int n = 0; n == 0 || std::filesystem::exists(path); ++n) {
+    path = folder_ / fmt::format("step{}-{}{}-rank{}.json", incident.step, incident.reason,
+                                 n == 0 ? "" : fmt::format("_{}", n), host_.run().rank);
+  }
+  file.publish(path);
+  return path;
+}
+
+}  // namespace looptap::plugins

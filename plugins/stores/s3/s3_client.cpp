@@ -1,0 +1,159 @@
+#include "stores/s3/s3_client.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <openssl/evp.h>
+
+#include <array>
+#include <fstream>
+#include <looptap/plugin.hpp>
+#include <thread>
+
+#include "formats/back_off.hpp"
+#include "formats/text.hpp"
+
+namespace looptap::plugins {
+namespace {
+
+std::string first_variable(std::initializer_list<const char*> names, const char* fallback = "") {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+  }
+  return fallback;
+}
+
+class Sha256 {
+ public:
+  Sha256() { EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr); }
+  Sha256& add(std::string_view bytes) {
+    EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
+    return *this;
+  }
+  std::string hex() {
+    std::array<unsigned char, 32> digest{};
+    EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
+    return fmt::format("{:02x}", fmt::join(digest, ""));
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+std::string read_up_to(std::istream& file, std::size_t bytes) {
+  std::string block(bytes, '\0');
+  block.resize(file.read(block.data(), static_cast<std::streamsize>(bytes)).gcount());
+  if (file.bad()) throw std::runtime_error("the file cannot be read");
+  return block;
+}
+
+std::string xml_text(const std::string& xml, const std::string& tag) {
+  const std::size_t open = xml.find("<" + tag + ">");
+  const std::size_t begin = open + tag.size() + 2;
+  return open == xml.npos ? "" : xml.substr(begin, xml.find('<', begin) - begin);
+}
+
+/// Finishing an upload may fail inside an answer of 200.
+HttpReply checked(HttpReply reply) {
+  const std::string code = xml_text(reply.body, "Code");
+  if (reply.is_ok() && code.empty()) return reply;
+  if (reply.status == 0) throw std::runtime_error(reply.body);
+  const std::string message = formats::printable(
+      fmt::format("HTTP {} {}: {}", reply.status, code, xml_text(reply.body, "Message")));
+  if (reply.is_ok() || reply.is_worth_a_retry() || code == "RequestTimeout" ||
+      code == "NoSuchUpload")
+    throw std::runtime_error(message);
+  throw Refusal(message);
+}
+
+}  // namespace
+
+S3Account S3Account::from_environment() {
+  S3Account account{first_variable({"AWS_ACCESS_KEY_ID"}),
+                    first_variable({"AWS_SECRET_ACCESS_KEY"}),
+                    first_variable({"AWS_SESSION_TOKEN"}),
+                    first_variable({"AWS_REGION", "AWS_DEFAULT_REGION"}, "us-east-1"),
+                    first_variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"})};
+  if (account.key_id.empty() || account.secret.empty())
+    throw std::runtime_error("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+  account.endpoint.erase(account.endpoint.find_last_not_of('/') + 1);
+  return account;
+}
+
+std::string S3Client::url_of(const std::string& bucket, const std::string& key) const {
+  const std::string path = "/" + url_encoded(key, "/");
+  if (!account_.endpoint.empty()) return account_.endpoint + "/" + url_encoded(bucket) + path;
+  const std::string host = "s3." + account_.region + ".amazonaws.com";
+  // A dot in the name would not match Amazon's certificate.
+  return "https://" +
+         (bucket.find('.') == bucket.npos ? url_encoded(bucket) + "." + host
+                                          : host + "/" + url_encoded(bucket)) +
+         path;
+}
+
+HttpReply S3Client::send(const std::string& method, const std::string& url, std::string_view body,
+                         std::vector<std::string> headers) {
+  headers.insert(headers.end(), {"x-amz-content-sha256: " + Sha256().add(body).hex(),
+                                 "Content-Type: application/octet-stream"});
+  if (!account_.session_token.empty())
+    headers.push_back("x-amz-security-token: " + account_.session_token);
+  return http_.send({method, url, std::move(headers), body, "aws:amz:" + account_.region + ":s3",
+                     account_.key_id + ":" + account_.secret});
+}
+
+void S3Client::upload(const std::filesystem::path& path, const std::string& bucket,
+                      const std::string& key, bool overwrite) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw Refusal("the file cannot be opened");
+  Sha256 whole;
+  std::size_t size = 0;
+  for (std::string block; !(block = read_up_to(file, 1 << 20)).empty(); size += block.size())
+    whole.add(block);
+  file.clear();
+  file.seekg(0);
+  const std::string digest = whole.hex();
+
+  const std::string url = url_of(bucket, key);
+  if (!overwrite) {
+    HttpReply there = send("HEAD", url);
+    if (there.is_worth_a_retry()) checked(there);
+    if (there.is_ok() && there.headers["x-amz-meta-sha256"] == digest)
+      return;  // an earlier try got through
+    if (there.is_ok()) throw Refusal("the object exists, with other contents");
+  }
+  const std::vector<std::string> headers{"x-amz-meta-sha256: " + digest};
+  constexpr std::size_t most_parts = 10'000;
+  if (size <= part_size_) {
+    checked(send("PUT", url, read_up_to(file, size), headers));
+  } else {
+    upload_in_parts(file, url, headers, std::max(part_size_, (size / most_parts) + 1));
+  }
+}
+
+void S3Client::upload_in_parts(std::istream& file, const std::string& url,
+                               const std::vector<std::string>& headers, std::size_t part_size) {
+  constexpr int tries_for_a_part = 3;  // so that a blip does not cost all the parts before it
+  const std::string upload =
+      "uploadId=" +
+      url_encoded(xml_text(checked(send("POST", url + "?uploads=", {}, headers)).body, "UploadId"));
+  try {
+    std::string parts;
+    int number = 1;
+    for (std::string part; !(part = read_up_to(file, part_size)).empty(); ++number) {
+      const std::string target = fmt::format("{}?partNumber={}&{}", url, number, upload);
+      HttpReply reply = send("PUT", target, part);
+      for (int attempt = 0; reply.is_worth_a_retry() && attempt + 1 < tries_for_a_part; ++attempt) {
+        std::this_thread::sleep_for(formats::back_off(attempt));
+        reply = send("PUT", target, part);
+      }
+      parts += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", number,
+                           checked(reply).headers["etag"]);
+    }
+    checked(send("POST", url + "?" + upload,
+                 "<CompleteMultipartUpload>" + parts + "</CompleteMultipartUpload>"));
+  } catch (...) {
+    send("DELETE", url + "?" + upload);  // or the parts would be kept, and charged for
+    throw;
+  }
+}
+
+}  // namespace looptap::plugins

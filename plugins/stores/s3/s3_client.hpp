@@ -1,0 +1,42 @@
+// Uploads to any service that speaks S3's protocol. libcurl signs the requests.
+#pragma once
+
+#include <filesystem>
+
+#include "net/http.hpp"
+
+namespace looptap::plugins {
+
+struct S3Account {
+  /// From the standard AWS_ variables. Throws if there is no key.
+  static S3Account from_environment();
+
+  std::string key_id;
+  std::string secret;
+  std::string session_token;
+  std::string region;
+  std::string endpoint;  // empty for Amazon's own
+};
+
+class S3Client {
+ public:
+  S3Client(S3Account account, std::size_t part_size)
+      : account_(std::move(account)), part_size_(part_size) {}
+
+  /// Throws Refusal where another try would fail too.
+  void upload(const std::filesystem::path& file, const std::string& bucket, const std::string& key,
+              bool overwrite);
+
+ private:
+  HttpReply send(const std::string& method, const std::string& url, std::string_view body = {},
+                 std::vector<std::string> headers = {});
+  void upload_in_parts(std::istream& file, const std::string& url,
+                       const std::vector<std::string>& headers, std::size_t part_size);
+  std::string url_of(const std::string& bucket, const std::string& key) const;
+
+  S3Account account_;
+  std::size_t part_size_;
+  HttpClient http_{[] { return false; }};
+};
+
+}  // namespace looptap::plugins

@@ -1,0 +1,33 @@
+// Preloaded, it gives a program a wrong wall clock or a full disk.
+//   CLOCK_SHIFT    seconds to add to the wall clock
+//   FULL_DISK      if set, writes to regular files fail
+//   FAULTS_WHILE   if set, those two hold only while this file exists
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+static const char* fault(const char* variable) {
+  const char* value = getenv(variable);
+  const char* file = getenv("FAULTS_WHILE");
+  return value != NULL && (file == NULL || access(file, F_OK) == 0) ? value : NULL;
+}
+
+int clock_gettime(clockid_t clock, struct timespec* time) {
+  const int result = (int)syscall(SYS_clock_gettime, clock, time);
+  const char* shift = clock == CLOCK_REALTIME ? fault("CLOCK_SHIFT") : NULL;
+  if (shift != NULL) time->tv_sec += strtol(shift, NULL, 10);
+  return result;
+}
+
+ssize_t write(int file, const void* bytes, size_t count) {
+  struct stat status;
+  if (fault("FULL_DISK") != NULL && fstat(file, &status) == 0 && S_ISREG(status.st_mode)) {
+    errno = ENOSPC;
+    return -1;
+  }
+  return syscall(SYS_write, file, bytes, count);
+}
