@@ -31,6 +31,7 @@ dependencies:
   - pyyaml
   - cryptography
   - strace
+  - compiler-rt=22 # clang's sanitizers and libFuzzer
   # Lint
   - clang-tools=22
   - clang=22 # has the built-in headers that clang-tidy needs

@@ -19,6 +19,10 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2) # a parent project without a build type still gets a cheap recorder
 endif()
 
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize) # whose runtime may be only in the executable
+  set(LOOPTAP_NO_UNDEFINED LINKER:--no-undefined)
+endif()
+
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
 set(LOOPTAP_PLUGIN_FOLDER lib/looptap/plugins)
 

@@ -44,7 +44,7 @@ add_library(looptap_core SHARED)
 add_library(looptap::core ALIAS looptap_core)
 target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_internals $<LINK_LIBRARY:WHOLE_ARCHIVE,looptap_debug>)
 target_compile_features(looptap_core PUBLIC cxx_std_20)
-target_link_options(looptap_core PRIVATE LINKER:--no-undefined)
+target_link_options(looptap_core PRIVATE ${LOOPTAP_NO_UNDEFINED})
 looptap_limit_exports(looptap_core ${PROJECT_SOURCE_DIR}/cmake/core.map)
 set_target_properties(looptap_core PROPERTIES
   OUTPUT_NAME looptap SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

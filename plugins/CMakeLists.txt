@@ -10,7 +10,7 @@ function(add_built_in name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
   looptap_add_plugin(${name} ${LOOPTAP_PLUGIN_FOLDER} ${arg_SOURCES})
   target_link_libraries(looptap_plugin_${name} PRIVATE ${arg_LINK})
-  target_link_options(looptap_plugin_${name} PRIVATE LINKER:--no-undefined)
+  target_link_options(looptap_plugin_${name} PRIVATE ${LOOPTAP_NO_UNDEFINED})
   # So that it finds its libraries in a program that has not loaded them first.
   set_target_properties(looptap_plugin_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   add_dependencies(looptap_core looptap_plugin_${name})

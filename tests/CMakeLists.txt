@@ -68,12 +68,26 @@ endif()
 
 add_custom_target(benchmarks)
 function(add_benchmark name library)
-  add_executable(bench_${name} benchmarks/${name}.cpp)
+  add_executable(bench_${name} EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(bench_${name} PRIVATE ${library})
-  target_compile_definitions(bench_${name} PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
+  target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/core)
+  target_compile_definitions(bench_${name} PRIVATE NDEBUG
+    TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
   add_dependencies(benchmarks bench_${name} looptap_plugin_unruly)
 endfunction()
-add_benchmark(spans looptap::core)
+add_benchmark(spans looptap::core benchmarks/spans.cpp)
+
+# These link only with clang. `./dev sanitize` builds them.
+function(add_fuzzer name)
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL fuzz/entry.cpp fuzz/${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endfunction()
+
 if(LOOPTAP_WITH_TORCH)
-  add_benchmark(steps looptap::torch)
+  file(GLOB sources CONFIGURE_DEPENDS benchmarks/torch/*.cpp)
+  add_benchmark(torch looptap::torch ${sources})
+  add_fuzzer(checkpoint looptap::torch)
+  add_fuzzer(parsers looptap_internals looptap_debug looptap_analysis looptap_dumps)
+  add_dependencies(fuzz_parsers looptap_core) # for the built-in plugins
 endif()

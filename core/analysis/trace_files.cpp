@@ -10,12 +10,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string last_bytes(const fs::path& file) {
-  std::string tail(std::min<std::uintmax_t>(fs::file_size(file), 2048), '\0');
-  std::ifstream(file, std::ios::binary)
-      .seekg(-std::ssize(tail), std::ios::end)
-      .read(tail.data(), std::ssize(tail));
-  return tail;
+/// gzip's own figure wraps at 4 GiB, but such a file is among the largest even packed.
+std::intmax_t unpacked_size(const fs::path& file, std::intmax_t size) {
+  std::uint32_t stated = 0;
+  if (file.extension() == ".gz")
+    std::ifstream(file, std::ios::binary)
+        .seekg(-4, std::ios::end)
+        .read(reinterpret_cast<char*>(&stated), 4);
+  return std::max<std::intmax_t>(size, stated);
 }
 
 bool begins_as_trace(const fs::path& file) {
@@ -35,7 +37,7 @@ std::vector<fs::path> trace_files(const fs::path& folder) {
        fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied)) {
     std::error_code gone;  // a living run removes its old files
     const auto size = static_cast<std::intmax_t>(entry.file_size(gone));
-    if (!gone && begins_as_trace(entry)) sized.emplace_back(-size, entry);
+    if (!gone && begins_as_trace(entry)) sized.emplace_back(-unpacked_size(entry, size), entry);
   }
   std::ranges::sort(sized);
   std::vector<fs::path> files(sized.size());
@@ -47,8 +49,13 @@ bool is_ours(const fs::path& trace) {
   return formats::first_bytes(trace, 1024).find("\"looptapFormatVersion\"") != std::string::npos;
 }
 
+bool is_operator_trace(const fs::path& trace) {
+  const std::string start = formats::first_bytes(trace, 1 << 16);
+  return start.find("\"schemaVersion\"") < start.find("\"traceEvents\"");
+}
+
 bool WindowsSeen::has_last_of(const fs::path& trace) const {
-  const std::string tail = last_bytes(trace);
+  const std::string tail = formats::last_bytes(trace, 2048);
   const std::size_t marker = tail.rfind("\"looptap_window\"");
   if (marker == tail.npos) return false;
   const std::string_view event = std::string_view(tail).substr(marker);

@@ -40,7 +40,7 @@ Source survey(const fs::path& file) {
   const auto base = [&] {
     return integer_after(scanner.surroundings(), "\"baseTimeNanoseconds\"");
   };
-  source.has_own_pids = scanner.surroundings().find("\"schemaVersion\"") != std::string::npos;
+  source.has_own_pids = is_operator_trace(file);
   if (!source.is_ours) {
     std::int64_t first = INT64_MAX;
     // Some releases of torch.profiler put the base after the events.

@@ -148,7 +148,7 @@ void add_run_folder_commands(CLI::App& app, Arguments& args) {
       ->capture_default_str();
   capture.add_flag("--operators", args.ctl.operators, "LibTorch's operators too");
   ctl.add_subcommand("set", "Change a schedule, or switch a plugin on or off")
-      ->add_option("KEY=VALUE", args.ctl.assignments, "As for --set")
+      ->add_option("CHANGE", args.ctl.assignments, "KEY=VALUE, as for --set")
       ->required();
   ctl.add_subcommand("flight", "Have its flight_recorder write the last steps");
   ctl.callback([&] {

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <thread>
 
 #include "formats/background_thread.hpp"
+#include "formats/steady_condition.hpp"
 
 namespace looptap::formats {
 
@@ -18,8 +18,9 @@ class Ticker {
       : thread_([this, label = std::move(label), interval,
                  tick = std::move(tick)](const std::stop_token& stop) {
           become_background_thread(label);
+          const auto waker = wake_.notify_on(stop, mutex_);
           std::unique_lock lock(mutex_);
-          while (wake_.wait_for(lock, stop, interval, [this] { return is_due_; }),
+          while (wake_.wait_for(lock, interval, [&] { return is_due_ || stop.stop_requested(); }),
                  !stop.stop_requested()) {
             is_due_ = false;
             lock.unlock();
@@ -37,7 +38,7 @@ class Ticker {
 
  private:
   std::mutex mutex_;
-  std::condition_variable_any wake_;
+  SteadyCondition wake_;
   bool is_due_ = false;
   std::jthread thread_;
 };

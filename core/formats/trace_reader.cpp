@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
-#include <fstream>
 
+#include "formats/json_limits.hpp"
+#include "formats/trace_scanner.hpp"
 #include "formats/trace_writer.hpp"
 
 namespace looptap::formats {
@@ -62,31 +62,17 @@ void read_args(const json& event, looptap_record& record, RecordStore& store) {
 
 json read_trace(const std::filesystem::path& file,
                 const std::function<void(const json&, std::int64_t)>& on_event) {
-  constexpr int max_depth = 32;
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) throw std::runtime_error(file.string() + ": cannot read it: " + strerror(errno));
-
-  std::string key;
-  std::int64_t base_ns = 0;
-  const auto visit = [&](int depth, json::parse_event_t what, json& parsed) {
-    if (depth > max_depth) throw std::runtime_error("it nests too deeply");
-    if (depth == 1 && what == json::parse_event_t::key) key = parsed;
-    if (depth == 1 && what == json::parse_event_t::value) {
-      if (key == "baseTimeNanoseconds")
-        base_ns = std::clamp<std::int64_t>(parsed, 0, INT64_MAX / 2);
-      if (key == "looptapFormatVersion" && parsed > trace_format_version) {
-        throw std::runtime_error("a newer looptap wrote it");
-      }
-    }
-    if (key != "traceEvents" || depth != 2 || what != json::parse_event_t::object_end) return true;
-    on_event(parsed, base_ns);
-    return false;
-  };
   try {
-    json header = json::parse(stream, visit);
-    if (!header.is_object() || header.erase("traceEvents") == 0) {
+    TraceScanner scanner(file);
+    const std::string before = scanner.surroundings();
+    if (integer_after(before, "\"looptapFormatVersion\"") > trace_format_version)
+      throw std::runtime_error("a newer looptap wrote it");
+    const std::int64_t base_ns = integer_after(before, "\"baseTimeNanoseconds\"").value_or(0);
+    while (const std::optional<ScannedEvent> event = scanner.next())
+      on_event(parse_shallow_json(event->text), base_ns);
+    json header = parse_shallow_json(before + "[]" + scanner.surroundings().substr(before.size()));
+    if (!header.is_object() || header.erase("traceEvents") == 0)
       throw std::runtime_error("it has no \"traceEvents\"");
-    }
     return header;
   } catch (const std::exception& error) {
     throw std::runtime_error(file.string() + ": not a readable trace: " + error.what());

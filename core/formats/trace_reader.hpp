@@ -1,4 +1,4 @@
-// Reads Chrome trace JSON one event at a time.
+// Parses Chrome trace JSON, compressed or not, one event at a time.
 #pragma once
 
 #include <filesystem>

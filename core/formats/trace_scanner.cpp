@@ -143,6 +143,21 @@ std::string first_bytes(const std::filesystem::path& file, std::size_t most) {
   return bytes;
 }
 
+std::string last_bytes(const std::filesystem::path& file, std::size_t most) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream(gzopen(file.c_str(), "rbe"), gzclose);
+  if (!stream) return "";
+  const std::uintmax_t size = std::filesystem::file_size(file);
+  if (gzdirect(stream.get()) != 0 && size > most)
+    gzseek(stream.get(), static_cast<z_off_t>(size - most), SEEK_SET);
+  std::string tail;
+  std::string block(1 << 16, '\0');
+  for (int got = 0; (got = gzread(stream.get(), block.data(), 1 << 16)) > 0;) {
+    tail.append(block, 0, got);
+    tail.erase(0, tail.size() - std::min(tail.size(), most));
+  }
+  return tail;
+}
+
 std::optional<std::int64_t> parse_microseconds(std::string_view number) {
   constexpr std::int64_t limit =
       3'000'000'000'000'000;  // so that a base and a time add up without overflow

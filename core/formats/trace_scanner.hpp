@@ -48,6 +48,7 @@ class TraceScanner {
 
 /// Unpacked. Empty if it cannot be read.
 std::string first_bytes(const std::filesystem::path& file, std::size_t most);
+std::string last_bytes(const std::filesystem::path& file, std::size_t most);
 
 /// Microseconds as nanoseconds, with no detour through a double where that can be helped.
 std::optional<std::int64_t> parse_microseconds(std::string_view number);

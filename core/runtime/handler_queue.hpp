@@ -3,13 +3,13 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
 
 #include "formats/record_store.hpp"
+#include "formats/steady_condition.hpp"
 #include "runtime/messages.hpp"
 
 namespace looptap::runtime {
@@ -82,8 +82,8 @@ class HandlerQueue {
   std::atomic<bool> off_{false};
 
   mutable std::mutex mutex_;
-  std::condition_variable has_work_;
-  std::condition_variable has_room_;
+  formats::SteadyCondition has_work_;
+  formats::SteadyCondition has_room_;
   std::deque<Message> ready_;
   std::vector<Message> held_;
   std::map<std::int64_t, Awaited> awaited_;

@@ -1,9 +1,9 @@
 // The background thread of one store, and the files that wait for it.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 
+#include "formats/steady_condition.hpp"
 #include "registry/instance.hpp"
 #include "runtime/plugin_thread.hpp"
 
@@ -50,7 +50,7 @@ class StoreWorker : public std::enable_shared_from_this<StoreWorker> {
   PluginThread thread_;
 
   mutable std::mutex mutex_;
-  std::condition_variable changed_;
+  formats::SteadyCondition changed_;
   std::deque<Upload> waiting_;  // the first is in hand
   std::vector<std::shared_ptr<HeldFile>> refused_;
   std::string last_failure_;

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
+
+#include "formats/steady_condition.hpp"
 
 namespace looptap::plugins {
 
@@ -29,7 +30,7 @@ class Deadline {
 
  private:
   std::mutex mutex_;
-  std::condition_variable changed_;
+  formats::SteadyCondition changed_;
   Clock::time_point time_ = Clock::time_point::max();
 };
 

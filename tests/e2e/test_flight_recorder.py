@@ -75,12 +75,13 @@ def test_it_fires_on_request(box):
     assert traces[0].steps()[-1] <= reasons[1]["step"] in traces[1].steps()
 
 
+@pytest.mark.unsanitized
 def test_a_nan_is_recorded_reported_and_replayed_in_the_same_module(box):
     config = ROOT / "examples/nan_replay/config.yaml"
     failure = box.run("nan_replay", config, status=1).stderr
     message, step, file = re.search(r"(step (\d+).*) To replay it, restore (.*)", failure).groups()
     assert int(step) > 0
-    assert "'2' (ShiftedLog)" in message
+    assert "output of 2 (ShiftedLog)" in message
     assert Trace(box / f"runs/nan/flight/step{step}-nan-rank0.json").steps()[-1] == int(step)
     first = box.findings("runs/nan")[0]
     assert (first["kind"], first["step"], first["module"]) == ("nan", int(step), "2")

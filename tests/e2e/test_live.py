@@ -23,6 +23,7 @@ def wait_for_step(box, step):
     wait_for(lambda: box.status()[0]["step"] > step)
 
 
+@pytest.mark.unsanitized
 def test_a_capture_a_new_schedule_and_a_bad_request_give_the_right_windows_and_the_same_losses(box):
     ended = {"cyclic": {"warmup": 0, "active": 2}}
     with box.start(profiler(ended, steps=10**9, until_file="stop"), TRAINING) as job:
@@ -32,10 +33,8 @@ def test_a_capture_a_new_schedule_and_a_bad_request_give_the_right_windows_and_t
         assert len(trace.find("forward/0 (Conv2d)")) == 5
         assert not trace.find("aten::conv2d")
 
-        start = change(
-            box,
-            "profiler.prof_schedule={cyclic: {skip_first: 1, warmup: 0, active: 3, wait: 2, repeat: 2}}",
-        )
+        cycle = "{skip_first: 1, warmup: 0, active: 3, wait: 2, repeat: 2}"
+        start = change(box, f"profiler.prof_schedule={{cyclic: {cycle}}}")
         refusal = box.ctl("set", "profiler.prof_schedule.cyclic.actve=4", status=2).stderr
         assert "'active'" in refusal
         assert "active: 3" in box.status()[0]["schedule"]
@@ -79,13 +78,14 @@ def test_a_plugin_is_switched_on_and_off_between_steps(box):
     assert box.merged().steps() == list(range(on, off))
 
 
+@pytest.mark.unsanitized
 def test_a_debugging_hook_is_switched_on_while_training(box):
     hook = {"print_forward": {"enabled": False, "module_filter": ["6"], "print_shape_only": True}}
     config = {
         "debugging": {"forward_hooks": [hook]},
         "variables": {"steps": 10**9, "until_file": "stop"},
     }
-    with box.start(config, TRAINING) as job:
+    with box.start(profiler(NEVER) | config, TRAINING) as job:
         box.status()
         on = change(box, "debugging.forward_hooks.print_forward.enabled=true")
         off = change(box, "debugging.forward_hooks.print_forward.enabled=false")
@@ -170,6 +170,7 @@ def test_another_folder_is_refused(box, folder):
     assert "not the folder of a run" in box.ctl("status", run=folder, status=2).stderr
 
 
+@pytest.mark.unsanitized
 def test_the_loops_thread_makes_no_system_call_to_look_for_requests(box):
     def calls(batches):
         program = ["strace", "-o", "calls", "scripted_loop"]

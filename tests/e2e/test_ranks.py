@@ -1,18 +1,13 @@
 """Several ranks, each a process."""
 
 import contextlib
-import json
-import re
-import subprocess
 import time
 
 import pytest
 import torch
 from harness import (
-    EACH_STEP,
     FAULTY_SYSTEM,
     NEVER,
-    ROOT,
     UNTIL_STOPPED,
     Trace,
     as_rank,

@@ -1,5 +1,7 @@
 """What `looptap report` finds. tests/interop has the page in a browser."""
 
+import json
+
 import pytest
 from harness import DEMO, NEVER, profiler
 
@@ -42,8 +44,9 @@ def test_two_runs_show_what_got_slower(box):
 
 
 def test_a_run_that_gets_slower_is_diagnosed(box):
-    line = '{"first_step":%d,"steps":10,"seconds":%g,"between_seconds":0,"slowest_step":0,"slowest_seconds":0}\n'
-    box.write("r/steps.jsonl", "".join(line % (10 * i, 1 if i < 20 else 2) for i in range(40)))
+    same = {"steps": 10, "between_seconds": 0, "slowest_step": 0, "slowest_seconds": 0}
+    lines = [same | {"first_step": 10 * i, "seconds": 1 + i // 20} for i in range(40)]
+    box.write("r/steps.jsonl", "\n".join(map(json.dumps, lines)))
     assert [(f["kind"], f["ratio"]) for f in box.findings()] == [("slowdown", 2)]
 
 

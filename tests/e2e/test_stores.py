@@ -6,6 +6,7 @@ from harness import EACH_STEP, UNTIL_STOPPED, Trace, profiler, wait_for
 FOLDER = {"stores": [{"folder": {"root": "copies"}}]}
 
 
+@pytest.mark.unsanitized
 def test_traces_dumps_and_checkpoints_are_copied_under_their_artifact_names(box):
     config = profiler() | FOLDER | {"debugging": {"forward_hooks": ["dump"]}}
     box.train(

@@ -1,12 +1,10 @@
 """`looptap run` on programs that have never heard of looptap."""
 
-import os
 import signal
-import subprocess
 
 import numpy as np
 import pytest
-from harness import BUILD, EXAMPLE_PLUGINS, NEVER, Trace, profiler
+from harness import BUILD, NEVER, Trace, profiler
 from unmodified import check_unmodified
 
 
@@ -44,7 +42,7 @@ def test_a_guard_stops_the_program_and_the_failing_step_is_kept(box):
         "debugging": {"forward_hooks": [{"nan": {"raise_exception": True}}]}
     }
     result = box.train(config, program=["unmodified", "cnn", "7"], status=-signal.SIGABRT)
-    assert "'head'" in result.stderr
+    assert "output of head (Linear)" in result.stderr
     assert box.merged().steps() == list(range(8))
 
 
@@ -87,7 +85,8 @@ def build(box, name, source, *flags):
 
 
 def test_a_static_libtorch_is_refused(box):
-    source = "namespace c10 { struct TensorImpl { virtual ~TensorImpl() {} }; } int main() { c10::TensorImpl t; }"
+    source = """namespace c10 { struct TensorImpl { virtual ~TensorImpl() {} }; }
+    int main() { c10::TensorImpl tensor; }"""
     error = box.train(profiler(), program=[build(box, "static", source)], status=2).stderr
     assert "linked statically" in error
 

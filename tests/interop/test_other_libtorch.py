@@ -1,19 +1,31 @@
-"""A user's project builds looptap with their own LibTorch and their own compiler."""
+"""A user's project builds looptap with their own LibTorch."""
 
 import re
 import shutil
 import sys
 
 import pytest
-from consumer import fetch_content, profile_own_loop
+from consumer import SYSTEM_COMPILER, fetch_content, profile_own_loop
 from harness import BUILD, ROOT
+from unmodified import check_unmodified
 
 WHEEL = "2.16.0"
 
 
 def check_against(box, prefix, version):
-    flags = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_CXX_COMPILER=/usr/bin/g++"]
-    profile_own_loop(box, fetch_content(box), *flags, "-DCMAKE_C_COMPILER=/usr/bin/gcc")
+    unmodified = f"""
+add_executable(unmodified {ROOT / "examples/unmodified/main.cpp"})
+find_package(Torch REQUIRED)
+target_link_libraries(unmodified PRIVATE torch)"""
+    profile_own_loop(
+        box, fetch_content(box) + unmodified, f"-DCMAKE_PREFIX_PATH={prefix}", *SYSTEM_COMPILER
+    )
+    build = box / "project/build"
+    box.run("cmake", "--build", build, "--parallel", 2)
+    for kind in ("cnn", "gan"):
+        check_unmodified(box, build / "_deps/looptap-build/bin/looptap", build / "unmodified", kind)
+    refusal = box.train("profiler: {}", program=[build / "unmodified"], status=2).stderr
+    assert f"uses LibTorch {version}" in refusal
 
     box.write("q.yaml", f"plugin_paths: {BUILD / 'examples/plugins'}\ncallbacks: [clip_gradients]")
     refusal = box.run(box / "project/build/mine", LOOPTAP_CONFIG="q.yaml", status=1).stderr
@@ -34,8 +46,3 @@ def test_the_official_wheel(box):
     # Or the linker takes the toolkit's NCCL, which may be older than the wheel's.
     box.env["LDFLAGS"] = f"-Wl,-rpath-link,{folder / 'nvidia/nccl/lib'}"
     check_against(box, folder / "torch", WHEEL)
-
-
-def test_built_with_clang(box):
-    compiler = f"-DCMAKE_CXX_COMPILER={ROOT / '.dev/env/bin/clang'};--driver-mode=g++"
-    profile_own_loop(box, fetch_content(box), compiler)

@@ -1,6 +1,7 @@
 // Loops that look nothing like a tutorial's. Each prints a line a step, whose first number falls as
 // it learns.
 #include <ATen/CPUGeneratorImpl.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include <thread>
 

@@ -19,6 +19,7 @@ INCLUDE = ROOT / "core/include"
 DEMO = ROOT / "configs/demo.yaml"
 TEST_PLUGINS = BUILD / "tests/plugins"
 EXAMPLE_PLUGINS = BUILD / "examples/plugins"
+PEAK_MEMORY = ROOT / "tests/support/peak_memory.py"
 FAULTY_SYSTEM = BUILD / "tests/libfaulty_system.so"
 
 
@@ -168,11 +169,7 @@ class Sandbox:
         ]
 
     def peak_megabytes(self, *command):
-        """From a small parent, since a child's peak starts at its parent's."""
-        measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-        return (
-            int(self.run(sys.executable, "-c", measure, *command).stdout.split()[-1]) * 1024 / 1e6
-        )
+        return int(self.run(sys.executable, PEAK_MEMORY, *command).stdout.split()[-1]) / 1e6
 
     def files(self, folder="r/traces"):
         root = self.folder / folder

@@ -114,7 +114,7 @@ class Script {
     for (int i = 0; i < spans_; ++i) {
       LOOPTAP_SPAN(run_, "work");
       const auto inner = run_.span(name_, "category");
-      pause(sleep_ms_ + (slower_every_ > 0 ? static_cast<int>(batch / slower_every_) : 0));
+      pause(sleep_ms_);
     }
     if (has_stalls_ && config_.has_variable("stalls.at" + std::to_string(batch))) {
       LOOPTAP_SPAN(run_, "planted");
@@ -163,7 +163,6 @@ class Script {
   int spans_ = config_.variable("spans", 1);
   int sleep_ms_ = config_.variable("sleep_ms", 0);
   int load_ms_ = config_.variable("load_ms", 0);
-  int slower_every_ = config_.variable("slower_every", 0);
   bool has_stalls_ = config_.has_variable("stalls");
   bool has_passing_threads_ = config_.variable("passing_threads", false);
   std::string until_file_ = config_.variable("until_file", "");

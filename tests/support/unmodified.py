@@ -11,7 +11,7 @@ SPANS = {
     "cnn": {"forward/features.0 (Conv2d)": 60, "backward/features.1 (BatchNorm2d)": 60},
     "gan": {"event/backward": 180, "event/optimizer_step": 120, "forward/model1.1 (ReLU)": 60},
 }
-SPOILED = {"cnn": "'head'", "gan": "'model1.2'"}
+SPOILED = {"cnn": "output of head (Linear)", "gan": "output of model1.2 (Linear)"}
 
 
 def check_unmodified(box, looptap, program, kind):
@@ -24,11 +24,12 @@ def check_unmodified(box, looptap, program, kind):
     assert "Not seen in this way" in result.stderr
     trace = Trace(box / "r/traces/node0.json")
     assert trace.steps() == list(range(60))
+    last_step = trace.find("event/batch")[-1]
     for name, count in SPANS[kind].items():
-        assert sum(span["args"].get("batch", 0) < 60 for span in trace.find(name)) in (
-            count,
-            count + 1,
-        ), name
+        assert (
+            sum(span["ts"] < last_step["ts"] + last_step["dur"] for span in trace.find(name))
+            == count
+        )
 
     blame = next(line for line in box.run(*under, 7).stderr.splitlines() if "step 7" in line)
     assert SPOILED[kind] in blame

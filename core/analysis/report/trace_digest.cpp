@@ -56,8 +56,8 @@ class Digest {
         steps[raw.batch].step = {.batch = raw.batch, .is_warmup = Record(raw).is_warmup()};
       }
     }
-    if (steps.empty()) return;
     traced_.dropped += window.dropped;
+    if (steps.empty()) return;
     open_.clear();
     for (const looptap_record& raw : records) {
       const Record record(raw);
@@ -198,13 +198,13 @@ Traced digest_traces(const std::filesystem::path& folder) {
   // A step counts in the first file that has it, and these say most about it.
   const auto precedence = [&](const std::filesystem::path& file) {
     const std::string top = file.lexically_relative(folder).begin()->string();
-    return top == "captures" ? 0 : top == "flight" ? 2 : top == "torch_traces" ? 3 : 1;
+    return top == "captures" ? 0 : top == "flight" ? 2 : 1;
   };
   std::ranges::stable_sort(files, {}, precedence);
   WindowsSeen windows;
   for (const std::filesystem::path& file : files) {
     try {
-      if (!is_ours(file) || windows.has_last_of(file)) continue;
+      if (!is_ours(file) || is_operator_trace(file) || windows.has_last_of(file)) continue;
       read_windows(file, [&](const SavedWindow& saved) {
         windows.add(saved.rank, saved.window.begin_ns);
         digest.add(saved.rank, saved.window, saved.records);

@@ -1,13 +1,13 @@
 // Adds the machine's counters to each window: at both its edges, and on a timer between them.
 #include <unistd.h>
 
-#include <condition_variable>
 #include <looptap/plugin.hpp>
 #include <memory>
 #include <mutex>
 #include <thread>
 
 #include "formats/nvml.hpp"
+#include "formats/steady_condition.hpp"
 #include "profilers/sys_prof/cgroup.hpp"
 #include "profilers/sys_prof/proc.hpp"
 
@@ -123,10 +123,12 @@ struct SysProf : looptap::TraceSource {
   void run_timer(const std::stop_token& stop) {
     const looptap_host* abi = host().abi();
     const std::chrono::duration<double> pause(interval);
+    const auto waker = wake_.notify_on(stop, mutex_);
+    const auto is_stopped = [&] { return stop.stop_requested(); };
     std::unique_lock lock(mutex_);
     try {
-      while (wake_.wait(lock, stop, [&] { return window_is_open_; }) && !stop.stop_requested()) {
-        wake_.wait_for(lock, stop, pause, [] { return false; });
+      while (wake_.wait(lock, [&] { return window_is_open_ || is_stopped(); }), !is_stopped()) {
+        wake_.wait_for(lock, pause, is_stopped);
         if (!host().is_recording()) continue;
         for (const Counter& counter : sample()) {
           abi->counter(abi, counter.name.c_str(), counter.category, counter.series.data(),
@@ -146,7 +148,7 @@ struct SysProf : looptap::TraceSource {
   Clock::time_point fresh_until_;
 
   std::mutex mutex_;
-  std::condition_variable_any wake_;
+  looptap::formats::SteadyCondition wake_;
   bool window_is_open_ = false;
   std::string timer_failure_;
   std::jthread timer_;

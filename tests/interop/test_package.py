@@ -1,35 +1,32 @@
-"""Users' own CMake projects, with the checkout that looptap came from gone."""
+"""Users' own CMake projects, which need nothing of the checkout that looptap came from."""
 
+import re
 import shutil
 
 from consumer import (
     FIND_PACKAGE,
-    UNOPTIMISED,
-    copy_checkout,
+    SYSTEM_COMPILER,
     fetch_content,
     make_project,
     profile_own_loop,
 )
-from harness import BUILD, Trace
+from harness import BUILD, ROOT, Trace
+from unmodified import check_unmodified
 
 
 def test_the_archive_works_from_a_path_with_a_space(box):
-    checkout = copy_checkout(box)
-    box.run(
-        "cmake", "-S", checkout, "-B", checkout / "b", "-DLOOPTAP_BUILD_TESTS=OFF", *UNOPTIMISED
-    )
-    box.run("cmake", "--build", checkout / "b", "--target", "package")
-    (archive,) = (checkout / "b").glob("looptap-*.tar.gz")
+    box.run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", "packed")
+    (archive,) = (box / "packed").glob("looptap-*.tar.gz")
     shutil.unpack_archive(archive, box / "my tools", filter="data")
-    shutil.rmtree(checkout)
-
     (prefix,) = (box / "my tools").iterdir()
+    of_the_checkout = re.compile(re.escape(bytes(ROOT)) + rb"/(?!\.dev/env)")
+    assert [
+        p for p in prefix.rglob("*") if p.is_file() and of_the_checkout.search(p.read_bytes())
+    ] == []
+
     profile_own_loop(box, FIND_PACKAGE, f"-Dlooptap_ROOT={prefix}")
     assert str(prefix) in box.run(prefix / "bin/looptap", "plugins", "torch_prof").stdout
-
-
-def test_fetch_content_from_a_git_url(box):
-    profile_own_loop(box, fetch_content(box))
+    check_unmodified(box, prefix / "bin/looptap", BUILD / "bin/unmodified", "cnn")
 
 
 OWN_LIBRARIES = """
@@ -83,12 +80,12 @@ find_package(looptap REQUIRED COMPONENTS torch)""",
     assert "this project uses 1.0.0" in " ".join(error.split())
 
 
-def test_the_core_builds_alone_with_the_systems_compiler(box):
-    compiler = "/usr/bin/g++" if shutil.which("/usr/bin/g++") else "c++"
-    flags = ["-DLOOPTAP_WITH_TORCH=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON", *UNOPTIMISED]
-    flags += [f"-DCMAKE_CXX_COMPILER={compiler}"]
-    box.run("cmake", "-S", copy_checkout(box), "-B", "b", *flags)
-    box.run("cmake", "--build", "b", "--target", "scripted_loop")
-    result = box.train("torch_prof_with_flops: false", program=[box / "b/bin/scripted_loop"])
+def test_fetch_content_builds_the_core_alone_with_the_systems_compiler(box):
+    flags = ["-DLOOPTAP_WITH_TORCH=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON"]
+    source = (ROOT / "tests/support/scripted_loop.cpp").read_text()
+    program = make_project(
+        box, fetch_content(box), source, "looptap::core", *flags, *SYSTEM_COMPILER
+    )
+    result = box.train("torch_prof_with_flops: false", program=[program])
     assert "no working torch_prof.so" in result.stderr
     assert box.merged().steps() == [0, 1, 2, 3, 4]

@@ -1,0 +1,133 @@
+"""The manual's configs load, its commands run, its C++ compiles and its links lead somewhere."""
+
+import contextlib
+import re
+
+import pytest
+from harness import BUILD, INCLUDE, ROOT, free_port, json_lines, profiler
+
+PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [name for name in sorted(PAGES) if blocks(name, "yaml")])
+def test_its_commands_run_and_its_configs_load(box, page):
+    """`./dev` cannot run inside itself, and tests/interop has what install.md says."""
+    (box / "examples").symlink_to(ROOT / "examples")
+    (box / "trainer").symlink_to(
+        BUILD / "bin" / ("unmodified" if page == "start" else "plain_loop")
+    )
+    for config in blocks(page, "yaml"):
+        if named := re.match(r"# (\w+\.yaml)", config):
+            box.write(named[1], config)
+    if page == "plugins":
+        box.train(profiler(), "output_dir=runs", "run_name=first")
+    with contextlib.ExitStack() as stack:
+        if page == "live":
+            endless = ["looptap", "run", "job.yaml", "--", "unhooked_training", "forever"]
+            stack.enter_context(box.start({}, endless))
+            box.status("runs/long")
+        for commands in blocks(page, "sh"):
+            script = re.sub(r"^\./dev (demo|test).*|\./dev exec ", "", commands, flags=re.M)
+            box.run(
+                "bash",
+                "-ec",
+                script,
+                LOOPTAP=BUILD,
+                LOOPTAP_CONFIG="profile.yaml" * (page in ("README", "configuration")),
+                GLOO_SOCKET_IFNAME="lo",
+                PET_MASTER_PORT=free_port(),
+            )
+    for config in blocks(page, "yaml"):
+        box.looptap("validate", config)
+
+
+GIVEN = """
+#include <looptap/torch.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+#include <torch/data.h>
+#include <torch/nn.h>
+#include <torch/optim.h>
+extern looptap::Run run;
+extern looptap::Config config;
+extern c10::intrusive_ptr<c10d::Store> store;
+extern torch::nn::Sequential model;
+extern torch::optim::SGD optimizer;
+extern std::vector<torch::data::Example<>>*loader, *test_loader;
+extern looptap::Criterion criterion, cross_entropy, accuracy, attention;
+extern looptap::Batches test_batches, new_batches;
+extern torch::Tensor x, y, loss, images, labels;
+extern std::int64_t epochs, steps, batches_per_epoch;
+extern double depth, reward, smoothed;
+extern std::string shard;
+"""
+
+
+def test_the_cpp_compiles(box):
+    source = GIVEN
+    for number, code in enumerate(code for page in PAGES for code in blocks(page, "cpp")):
+        if "LOOPTAP_PLUGIN" not in code:
+            around = (
+                "struct M%d : torch::nn::Module {%s};"
+                if "LOOPTAP_FORWARD" in code
+                else "void f%d() {%s}"
+            )
+            source += around % (number, "\n" + re.sub("#include.*", "", code))
+    torch = ROOT / ".dev/env/include/torch/csrc/api/include"
+    box.run(
+        "c++",
+        "-std=c++20",
+        "-fsyntax-only",
+        "-I",
+        INCLUDE,
+        "-I",
+        torch,
+        box.write("all.cpp", source),
+    )
+
+
+def test_the_plugins_work(box):
+    for code in blocks("plugins", "cpp"):
+        name = re.search(r'LOOPTAP_PLUGIN\(\w+, "(\w+)"', code)[1]
+        box.run(
+            "c++",
+            "-std=c++17",
+            "-shared",
+            "-fPIC",
+            "-I",
+            INCLUDE,
+            box.write("p.cpp", code),
+            "-o",
+            f"{name}.so",
+        )
+    config = profiler(handlers=[{"slow_spans": {"over_ms": 0}}], steps=2) | {
+        "callbacks": ["output_norms"]
+    }
+    result = box.train(config, "plugin_paths=.", program=["scenarios", "resumable"])
+    assert "event/batch" in result.stderr
+    assert (
+        next(
+            line["value"]
+            for line in json_lines(box / "r/metrics.jsonl")
+            if line["name"] == "norm/0"
+        )
+        > 0
+    )
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_and_named_tests_exist(page):
+    text = re.sub("```.*?```", "", PAGES[page].read_text(), flags=re.S)
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings
+            ]
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
