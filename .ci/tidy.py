@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # Users and tests build these, against the public headers alone.
-UNBUILT = ("core/cli/templates/*.cpp", "tests/compat/v*/*.cpp")
+UNBUILT = ("core/cli/templates/*.cpp", "tests/compat/v*/plugins.cpp")
 
 
 @dataclass

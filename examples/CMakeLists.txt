@@ -8,12 +8,11 @@ if(LOOPTAP_WITH_TORCH)
   target_link_libraries(looptap_plugin_clip_gradients PRIVATE torch)
 
   add_executable(plain_loop plain_loop/main.cpp)
-  target_link_libraries(plain_loop PRIVATE looptap::torch)
-
+  add_executable(fashion_mnist fashion_mnist/main.cpp fashion_mnist/idx.cpp)
   add_executable(port port/port.cpp)
   add_executable(nan_replay nan_replay/main.cpp)
   add_executable(data_parallel data_parallel/main.cpp)
-  foreach(example port nan_replay data_parallel)
+  foreach(example plain_loop fashion_mnist port nan_replay data_parallel)
     target_link_libraries(${example} PRIVATE looptap::torch)
     target_compile_options(${example} PRIVATE -O0) # LibTorch does the work, and they build sooner
   endforeach()
@@ -24,8 +23,7 @@ if(LOOPTAP_WITH_TORCH)
   target_link_libraries(unmodified PRIVATE torch)
   target_compile_options(unmodified PRIVATE -O0)
 
-  add_executable(fashion_mnist fashion_mnist/main.cpp fashion_mnist/idx.cpp)
-  target_link_libraries(fashion_mnist PRIVATE looptap::torch ZLIB::ZLIB)
+  target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
   target_compile_definitions(fashion_mnist PRIVATE
     SHIPPED_DATA="${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist/data")
 endif()

@@ -25,6 +25,8 @@ target_link_libraries(scripted_loop PRIVATE looptap::core)
 add_library(test_support OBJECT support/main.cpp support/sandbox.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC looptap::core doctest::doctest nlohmann_json::nlohmann_json)
+# With clang, doctest would name cases by their lines, which repeat in a unity build.
+target_compile_definitions(test_support PUBLIC DOCTEST_COUNTER=__COUNTER__)
 target_compile_options(test_support PUBLIC -O0) # a third of the time to compile
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp compat/*.cpp)
@@ -42,7 +44,7 @@ if(LOOPTAP_WITH_TORCH)
     EXAMPLE_PLUGINS="${PROJECT_BINARY_DIR}/examples/plugins")
   add_test(NAME torch COMMAND torch_tests)
 
-  file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp compat/v*/program.cpp)
   add_executable(scenarios ${sources})
   target_link_libraries(scenarios PRIVATE looptap::torch)
   target_compile_options(scenarios PRIVATE -O0)
@@ -61,7 +63,7 @@ if(LOOPTAP_WITH_TORCH)
   endforeach()
   target_link_options(mislinked_training PRIVATE LINKER:--exclude-libs,ALL)
 
-  add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 2 e2e compat
+  add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 3 e2e compat
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(e2e PROPERTIES ENVIRONMENT LOOPTAP_BUILD_DIR=${PROJECT_BINARY_DIR})
 endif()

@@ -16,12 +16,8 @@ struct Masks {
 
 Masks masks_for(const FloatFormat& format) {
   const std::uint64_t sign = std::uint64_t{1} << ((8 * format.bytes) - 1);
-  Masks masks{0, 0};
-  for (std::size_t shift = 0; shift < 64; shift += 8 * format.bytes) {
-    masks.magnitudes |= (sign - 1) << shift;
-    masks.carries |= (sign - format.first_non_finite) << shift;
-  }
-  return masks;
+  const std::uint64_t ones = ~std::uint64_t{0} / ((2 * sign) - 1);  // a 1 in each element
+  return {(sign - 1) * ones, (sign - format.first_non_finite) * ones};
 }
 
 template <class Vector>
@@ -40,7 +36,8 @@ template <class Vector>
     const auto [m, carry] = masks;
     seen |= (((a & m) + carry) | ((b & m) + carry)) | (((c & m) + carry) | ((d & m) + carry));
   };
-  for (; bytes >= block; data += block, bytes -= block) add_block(data);
+  // Backwards: what was written last is still in the cache, and the next reader starts at the front.
+  for (; bytes >= block; bytes -= block) add_block(data + bytes - block);
   if (bytes > 0) {
     std::array<char, block> rest{};
     std::memcpy(rest.data(), data, bytes);

@@ -1,9 +1,8 @@
 #include "formats/npz_writer.hpp"
 
-#include <zlib.h>
-
 #include <initializer_list>
 
+#include "formats/crc32.hpp"
 #include "formats/little_endian.hpp"
 
 namespace looptap::formats {
@@ -33,21 +32,16 @@ std::string npy_header(std::string_view dtype, std::span<const std::int64_t> sha
   return "\x93NUMPY\x01" + pack({{0, 1}, {text.size(), 2}}) + text;
 }
 
-std::uint64_t add_to_crc(std::uint64_t crc, std::string_view bytes) {
-  if (bytes.empty()) return crc;  // zlib starts again at a null pointer
-  return crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
 }  // namespace
 
 void NpzWriter::add(const std::string& key, std::string_view dtype,
                     std::span<const std::int64_t> shape, std::span<const std::string_view> pieces) {
   const std::string name = key + ".npy";
   const std::string header = npy_header(dtype, shape);
-  std::uint64_t crc = add_to_crc(0, header);
+  std::uint32_t crc = add_to_crc32(0, header);
   std::uint64_t size = header.size();
   for (const std::string_view piece : pieces) {
-    crc = add_to_crc(crc, piece);
+    crc = add_to_crc32(crc, piece);
     size += piece.size();
   }
 

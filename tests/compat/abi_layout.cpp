@@ -77,7 +77,13 @@ FIELD(looptap_window, active_steps, 64, 8);
 FIELD(looptap_window, dropped, 72, 8);
 FIELD(looptap_window, reason, 80, 8);
 
-GROWS(looptap_run_info, 80);
+GROWS(looptap_artifact, 24);
+FIELD(looptap_artifact, size, 0, 4);
+FIELD(looptap_artifact, overwrite, 4, 4);
+FIELD(looptap_artifact, path, 8, 8);
+FIELD(looptap_artifact, name, 16, 8);
+
+GROWS(looptap_run_info, 136);
 FIELD(looptap_run_info, size, 0, 4);
 FIELD(looptap_run_info, if_exists, 4, 4);
 FIELD(looptap_run_info, name, 8, 8);
@@ -89,8 +95,16 @@ FIELD(looptap_run_info, local_rank, 48, 8);
 FIELD(looptap_run_info, node_rank, 56, 8);
 FIELD(looptap_run_info, world_size, 64, 8);
 FIELD(looptap_run_info, local_world_size, 72, 8);
+FIELD(looptap_run_info, has_files, 80, 4);
+FIELD(looptap_run_info, has_seed, 84, 4);
+FIELD(looptap_run_info, seed, 88, 8);
+FIELD(looptap_run_info, description, 96, 8);
+FIELD(looptap_run_info, version, 104, 8);
+FIELD(looptap_run_info, libtorch_version, 112, 8);
+FIELD(looptap_run_info, clock_offset_ns, 120, 8);
+FIELD(looptap_run_info, clock_error_ns, 128, 8);
 
-GROWS(looptap_host, 136);
+GROWS(looptap_host, 144);
 FIELD(looptap_host, size, 0, 4);
 FIELD(looptap_host, abi_version, 4, 4);
 FIELD(looptap_host, run, 8, 8);
@@ -109,6 +123,7 @@ FIELD(looptap_host, instant, 104, 8);
 FIELD(looptap_host, counter, 112, 8);
 FIELD(looptap_host, announce_file, 120, 8);
 FIELD(looptap_host, remove_file, 128, 8);
+FIELD(looptap_host, set_log_level, 136, 8);
 
 GROWS(looptap_trace_source, 24);
 FIELD(looptap_trace_source, size, 0, 4);
@@ -118,6 +133,76 @@ FIELD(looptap_trace_source, add_records, 16, 8);
 GROWS(looptap_libtorch, 16);
 FIELD(looptap_libtorch, size, 0, 4);
 FIELD(looptap_libtorch, visit_parameters, 8, 8);
+
+FIXED(looptap_named_tensor, 16);
+FIELD(looptap_named_tensor, name, 0, 8);
+FIELD(looptap_named_tensor, tensor, 8, 8);
+
+FIXED(looptap_parameter, 24);
+FIELD(looptap_parameter, name, 0, 8);
+FIELD(looptap_parameter, value, 8, 8);
+FIELD(looptap_parameter, gradient, 16, 8);
+
+FIXED(looptap_non_finite, 24);
+FIELD(looptap_non_finite, nan, 0, 8);
+FIELD(looptap_non_finite, positive_infinity, 8, 8);
+FIELD(looptap_non_finite, negative_infinity, 16, 8);
+
+FIXED(looptap_statistics, 24);
+FIELD(looptap_statistics, mean, 0, 8);
+FIELD(looptap_statistics, deviation, 8, 8);
+FIELD(looptap_statistics, norm, 16, 8);
+
+GROWS(looptap_tensor_info, 56);
+FIELD(looptap_tensor_info, size, 0, 4);
+FIELD(looptap_tensor_info, requires_grad, 4, 4);
+FIELD(looptap_tensor_info, dtype, 8, 8);
+FIELD(looptap_tensor_info, host_dtype, 16, 8);
+FIELD(looptap_tensor_info, host_bytes, 24, 8);
+FIELD(looptap_tensor_info, elements, 32, 8);
+FIELD(looptap_tensor_info, shape, 40, 8);
+FIELD(looptap_tensor_info, dimensions, 48, 8);
+
+GROWS(looptap_tensor_event, 72);
+FIELD(looptap_tensor_event, size, 0, 4);
+FIELD(looptap_tensor_event, moment, 4, 4);
+FIELD(looptap_tensor_event, path, 8, 8);
+FIELD(looptap_tensor_event, type, 16, 8);
+FIELD(looptap_tensor_event, caller, 24, 8);
+FIELD(looptap_tensor_event, call, 32, 8);
+FIELD(looptap_tensor_event, tensors, 40, 8);
+FIELD(looptap_tensor_event, tensor_count, 48, 8);
+FIELD(looptap_tensor_event, inputs, 56, 8);
+FIELD(looptap_tensor_event, input_count, 64, 8);
+
+GROWS(looptap_tensors, 88);
+FIELD(looptap_tensors, size, 0, 4);
+FIELD(looptap_tensors, hook, 8, 8);
+FIELD(looptap_tensors, parameters, 16, 8);
+FIELD(looptap_tensors, describe, 24, 8);
+FIELD(looptap_tensors, copy_to_host, 32, 8);
+FIELD(looptap_tensors, print, 40, 8);
+FIELD(looptap_tensors, clone, 48, 8);
+FIELD(looptap_tensors, release, 56, 8);
+FIELD(looptap_tensors, statistics, 64, 8);
+FIELD(looptap_tensors, count_non_finite, 72, 8);
+FIELD(looptap_tensors, finish_counts, 80, 8);
+
+GROWS(looptap_save_options, 40);
+FIELD(looptap_save_options, size, 0, 4);
+FIELD(looptap_save_options, for_replay, 4, 4);
+FIELD(looptap_save_options, notes, 8, 8);
+FIELD(looptap_save_options, note_count, 16, 8);
+FIELD(looptap_save_options, inputs, 24, 8);
+FIELD(looptap_save_options, input_count, 32, 8);
+
+GROWS(looptap_state, 48);
+FIELD(looptap_state, size, 0, 4);
+FIELD(looptap_state, check, 8, 8);
+FIELD(looptap_state, save, 16, 8);
+FIELD(looptap_state, restore, 24, 8);
+FIELD(looptap_state, read_note, 32, 8);
+FIELD(looptap_state, mark_generators, 40, 8);
 
 GROWS(looptap_option, 64);
 FIELD(looptap_option, size, 0, 4);
@@ -130,7 +215,7 @@ FIELD(looptap_option, min, 40, 8);
 FIELD(looptap_option, max, 48, 8);
 FIELD(looptap_option, choices, 56, 8);
 
-GROWS(looptap_descriptor, 112);
+GROWS(looptap_descriptor, 136);
 FIELD(looptap_descriptor, size, 0, 4);
 FIELD(looptap_descriptor, abi_version, 4, 4);
 FIELD(looptap_descriptor, kind, 8, 4);
@@ -147,6 +232,9 @@ FIELD(looptap_descriptor, action, 80, 8);
 FIELD(looptap_descriptor, on_window_open, 88, 8);
 FIELD(looptap_descriptor, on_records, 96, 8);
 FIELD(looptap_descriptor, on_window_close, 104, 8);
+FIELD(looptap_descriptor, default_schedule, 112, 8);
+FIELD(looptap_descriptor, schemes, 120, 8);
+FIELD(looptap_descriptor, put, 128, 8);
 
 static_assert(LOOPTAP_NULL == 0);
 static_assert(LOOPTAP_BOOL == 1);
@@ -175,11 +263,24 @@ static_assert(LOOPTAP_LOG_CRITICAL == 50);
 static_assert(LOOPTAP_IF_EXISTS_ERROR == 0);
 static_assert(LOOPTAP_IF_EXISTS_RESUME == 1);
 static_assert(LOOPTAP_IF_EXISTS_OVERWRITE == 2);
+static_assert(LOOPTAP_ON_INPUTS == 1);
+static_assert(LOOPTAP_ON_OUTPUTS == 2);
+static_assert(LOOPTAP_ON_OUTPUT_GRADIENT == 4);
+static_assert(LOOPTAP_ON_INPUT_GRADIENT == 8);
+static_assert(LOOPTAP_ON_PARAMETER_GRADIENT == 16);
+static_assert(LOOPTAP_ON_BACKWARD_END == 32);
+static_assert(LOOPTAP_ON_LOSS == 64);
+static_assert(LOOPTAP_ON_LOGGED_TENSOR == 128);
+static_assert(LOOPTAP_WITHOUT_SEQUENTIALS == 65536);
 static_assert(LOOPTAP_SCHEDULE == 1);
 static_assert(LOOPTAP_TRACE_HANDLER == 2);
 static_assert(LOOPTAP_CALLBACK == 3);
+static_assert(LOOPTAP_STORE == 4);
 static_assert(LOOPTAP_OPTION_NULLABLE == 1);
 static_assert(LOOPTAP_OPTION_LIST == 2);
 static_assert(LOOPTAP_OPTION_MIN == 4);
 static_assert(LOOPTAP_OPTION_MAX == 8);
+static_assert(LOOPTAP_OPTION_BYTES == 16);
 static_assert(LOOPTAP_GUARD == 1);
+static_assert(LOOPTAP_WRITES_FILES == 2);
+static_assert(LOOPTAP_FIRST_RANK_ONLY == 4);

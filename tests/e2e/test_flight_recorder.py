@@ -84,5 +84,5 @@ def test_a_nan_is_recorded_reported_and_replayed_in_the_same_module(box):
     assert "output of 2 (ShiftedLog)" in message
     assert Trace(box / f"runs/nan/flight/step{step}-nan-rank0.json").steps()[-1] == int(step)
     first = box.findings("runs/nan")[0]
-    assert (first["kind"], first["step"], first["module"]) == ("nan", int(step), "2")
+    assert (first["kind"], first["step"], first["module"]) == ("nan", int(step), "2 (ShiftedLog)")
     assert message in box.run("nan_replay", config, file, status=1).stderr

@@ -34,7 +34,7 @@ def test_a_config(box, config, reason):
 
 def test_a_trace_that_unpacks_to_one_endless_event(box):
     start = b'{"looptapFormatVersion":1,"traceEvents":[{"name":"'
-    box.write("r/t.json.gz", gzip.compress(start) + gzip.compress(b"x" * (1 << 24)) * 128)
+    box.write("r/t.json.gz", gzip.compress(start) + gzip.compress(b"x" * (1 << 24)) * 33)
     box.write("r/resolved_config.yaml", "")
     assert "MiB" in box.run(*CAPPED, "merge", "r", "-o", "all.json").stderr
     assert "MiB" in box.run(*CAPPED, "report", "r").stdout

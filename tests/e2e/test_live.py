@@ -89,7 +89,7 @@ def test_a_debugging_hook_is_switched_on_while_training(box):
         box.status()
         on = change(box, "debugging.forward_hooks.print_forward.enabled=true")
         off = change(box, "debugging.forward_hooks.print_forward.enabled=false")
-        assert "".join(box.stop(job)).count("(Linear)") == off - on > 0
+        assert "".join(box.stop(job)).count("Module: Linear") == off - on > 0
 
 
 def test_what_cannot_be_changed_is_refused_whole(box):

@@ -33,7 +33,7 @@ def test_a_gan(observed):
     assert len(trace.find("event/backward")) == 360
     assert len(trace.find("forward/critic.0 (Linear)")) == 360
     assert len(trace.find("backward/generator.0 (Linear)")) == 120
-    assert {"generator.0.weight", "critic.2.bias"} < set(saved["model"])
+    assert set(saved["models"]) == {"generator", "critic"}
     assert set(saved["optimizers"]) == {"generator", "critic"}
 
 

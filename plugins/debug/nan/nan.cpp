@@ -38,8 +38,8 @@ struct Nan : looptap::plugins::ModuleHook {
   }
 
   void start() override {
-    finder_ = std::make_unique<NanFinder>(
-        *tensors(), NanFinder::Options{allow_infinity, !module_filter.empty()});
+    table_ = tensors();
+ finder_ = std::make_unique<NanFinder>(*table_, NanFinder::Options{allow_infinity, !module_filter.empty()});
     if (save_replay && host().run().has_files != 0) {
       replay_ = std::make_unique<ReplayKeeper>(host());
       on_tensors(ReplayKeeper::moments,
@@ -94,7 +94,7 @@ struct Nan : looptap::plugins::ModuleHook {
   }
 
   void check_parameters(Subject subject) {
-    const looptap::Parameters all = parameters();
+    const looptap::Parameters all(table_, host().abi());
     report(finder_->see({all.begin(), all.size()}, subject));
   }
 
@@ -155,6 +155,7 @@ struct Nan : looptap::plugins::ModuleHook {
     }
   }
 
+  const looptap_tensors* table_ = nullptr;
   std::unique_ptr<NanFinder> finder_;
   std::atomic<bool> is_in_backward_phase_{false};
   std::unique_ptr<ReplayKeeper> replay_;

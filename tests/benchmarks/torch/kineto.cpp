@@ -96,19 +96,19 @@ void compare_stalls(Mlp& mlp) {
           {{"Kineto's stop and save", 0, theirs}, {"ours", 0.6, stall_under(mlp, "on")}});
 }
 
-/// Before and after cannot be interleaved, so it takes the figure that noise affects least.
+/// Before and after cannot be interleaved, so each step is set against a matrix product beside it.
 void compare_around_a_window(Mlp& mlp) {
-  const auto fastest_step = [&] {
-    std::vector<double> times(500);
-    for (double& time : times) time = time_of([&] { mlp.step(); });
-    return std::ranges::min(times);
+  const auto relative_step = [&] {
+    const auto product = [&] { mlp.inputs.mm(mlp.hidden->weight.detach().t()); };
+    std::vector<double> ratios(500);
+    for (double& ratio : ratios) ratio = time_of([&] { mlp.step(); }) / time_of(product);
+    return median(ratios);
   };
-  fastest_step();
-  const double first = fastest_step();
-  const double second = fastest_step();
+  relative_step();
+  const double first = relative_step();
+  const double second = relative_step();
   stall_under(mlp, "on")();
-  std::printf("\nFastest of 500 steps, after a window of operators to before: %.3f (noise: %.3f)\n",
-              fastest_step() / second, second / first);
+  std::printf("\nSteps after a window of operators, to those before: %.3f (noise: %.3f)\n", relative_step() / second, second / first);
 }
 
 }  // namespace

@@ -50,12 +50,36 @@ struct OldCallback : looptap::Callback {
   }
 };
 
+struct OldHook : looptap::Callback {
+  static void describe(looptap::Spec<OldHook>& spec) {
+    spec.needs(LOOPTAP_TENSORS);
+    spec.first_rank_only();
+    spec.default_schedule("{steps: {at: [1]}}");
+  }
+  void start() override {
+    on_tensors(LOOPTAP_ON_OUTPUTS, [this](const looptap::TensorEvent& call) {
+      const looptap::TensorRef output = call.tensors().ref(call.tensors().begin()->tensor);
+      host().info(std::string(call.type()) + " gives " + std::to_string(output.values().size()) + " of " + output.info().dtype);
+    });
+    on("batch_end", [this](const looptap::Event&) { host().info(std::to_string(parameters().size()) + " parameters"); });
+  }
+};
+
+struct OldStore : looptap::Store {
+  static void describe(looptap::Spec<OldStore>& spec) { spec.scheme("old"); }
+  void put(const looptap::Artifact& artifact) override { host().info(std::string("got ") + artifact.name); }
+};
+
 }  // namespace
 
 #ifdef BUILD_SCHEDULE
 LOOPTAP_PLUGIN(OldSchedule, "old_schedule")
 #elif defined(BUILD_HANDLER)
 LOOPTAP_PLUGIN(OldHandler, "old_handler")
+#elif defined(BUILD_HOOK)
+LOOPTAP_PLUGIN(OldHook, "old_hook")
+#elif defined(BUILD_STORE)
+LOOPTAP_PLUGIN(OldStore, "old_store")
 #else
 LOOPTAP_PLUGIN(OldCallback, "old_callback")
 #endif

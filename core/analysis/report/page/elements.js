@@ -13,7 +13,11 @@ const note = (text) => element("p", { class: "note" }, text);
 const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? element("code", {}, part) : part));
 
 const showCount = (count) => count.toLocaleString("en-US");
-const showNumber = (value) => (Math.abs(value) >= 1e7 || (value && Math.abs(value) < 1e-3) ? value.toExponential(1) : showCount(+value.toPrecision(6)));
+function showNumber(value) {
+  const size = Math.abs(value);
+  if (size >= 1e15 || (size > 0 && size < 1e-3)) return value.toExponential(1);
+  return value.toLocaleString("en-US", { notation: size >= 1e6 ? "compact" : "standard", maximumSignificantDigits: size >= 1e6 ? 5 : 6 });
+}
 function showTime(ns) {
   const [unit, name] = [[1e9, "s"], [1e6, "ms"]].find(([size]) => Math.abs(ns) >= size) ?? [1e3, "\u00b5s"];
   return ns === 0 ? "0" : `${+(ns / unit).toPrecision(3)} ${name}`;

@@ -1,20 +1,24 @@
 enabled: true
-run_name: "r"
+run_name: "run"
 output_dir: "."
+description: null
+seed: 1
+log_level: "info"
 if_exists: "error"
 plugin_paths: []
+step_optimizer: null
 close_timeout_seconds: 60
 variables:
   epochs: 2
-  batches: 2
 profiler:
   enabled: true
+  module_spans: true
   prof_schedule:
     cyclic:
       skip_first: 0
       wait: 0
-      warmup: 1
-      active: 1
+      warmup: 0
+      active: 2
       repeat: 1
       per: "epoch"
       enabled: true
@@ -28,19 +32,33 @@ profiler:
         merged_trace_filename: "node{node_rank}.json"
         merged_trace_artifact_name: "{run_name}/traces/merged_trace.json"
         enabled: true
+        ranks: null
         queue_size: 67108864
         when_full: "drop"
-    - summary:
-        rows: 20
-        operator_rows: 10
-        enabled: true
-        queue_size: 67108864
-        when_full: "drop"
-  sys_prof_cpu: true
-  sys_prof_memory: false
-  sys_prof_disk: false
-  sys_prof_net: false
-  sys_prof_gpu: null
-  sys_prof_stats_thread_interval_seconds: 0.5
+  sys_prof_cpu: false
   sys_prof_enabled: null
   torch_prof_enabled: null
+debugging:
+  enabled: true
+  enable_determinism: false
+  forward_hooks:
+    - dump:
+        module_filter: []
+        outdir: "{run_name}/dumps"
+        buffer_steps: 4
+        max_memory: 1073741824
+        overwrite: false
+        enabled: true
+        ranks: null
+callbacks:
+  - checkpoint:
+      folder: "{run_name}"
+      every: null
+      every_epochs: null
+      checkpoints_to_keep: 1
+      best_metric: null
+      best_mode: "min"
+      save_on_sigterm: false
+      overwrite: false
+      enabled: true
+      ranks: null

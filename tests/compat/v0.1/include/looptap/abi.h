@@ -150,8 +150,18 @@ typedef struct looptap_window {
   int64_t warmup_steps;
   int64_t active_steps; /* a window with none is not worth saving */
   int64_t dropped;      /* records that this handler did not get */
-  const char* reason;   /* "schedule", "epoch_end" or "run_end"; more may follow */
+  const char* reason;   /* "schedule", "epoch_end", "run_end" or "request"; more may follow */
 } looptap_window;
+
+/* ---- What stores receive ---- */
+
+typedef struct looptap_artifact {
+  uint32_t size;
+  uint32_t overwrite; /* whether it may replace another file of this name */
+  const char* path;
+  /* A relative path, or a URI of one of the store's schemes. No part of it is "..". */
+  const char* name;
+} looptap_artifact;
 
 /* ---- The host ---- */
 
@@ -182,13 +192,25 @@ typedef struct looptap_run_info {
   int64_t node_rank;
   int64_t world_size;
   int64_t local_world_size;
+  /* 0 with `output_dir: null`, and then nothing can be written under the two paths above. */
+  uint32_t has_files;
+  /* The config's seed, or else LibTorch's as of "before_loop". Loop's thread only. */
+  uint32_t has_seed;
+  uint64_t seed;
+  const char* description;      /* the config's; a "description" event replaces it */
+  const char* version;          /* looptap's */
+  const char* libtorch_version; /* empty in a program without it */
+  /* What was added to this rank's clock to make it rank 0's, and the most that it was then off by.
+   * The latter is -1 if the clocks were not aligned. */
+  int64_t clock_offset_ns;
+  int64_t clock_error_ns;
 } looptap_run_info;
 
 typedef struct looptap_host looptap_host;
 typedef int (*looptap_event_fn)(void* user, const looptap_event* event);
 
 /* One per instance, valid until destroy returns. Any thread may call its functions, unless stated.
- * In create there is no run yet, and only option, set_error and log do anything. */
+ * In create there is no run yet, and only option, set_error and the log do anything. */
 struct looptap_host {
   uint32_t size;
   uint32_t abi_version;
@@ -225,6 +247,8 @@ struct looptap_host {
                         int overwrite);
   /* Deletes a file once those who heard it announced are done with it. */
   void (*remove_file)(const looptap_host* host, const char* path);
+  /* For the whole run: messages below this level are dropped. */
+  void (*set_log_level)(const looptap_host* host, uint32_t level);
 };
 
 /* ---- Extensions ---- */
@@ -257,15 +281,151 @@ typedef struct looptap_libtorch {
   void (*visit_parameters)(const looptap_host* host, looptap_tensor_fn visit, void* user);
 } looptap_libtorch;
 
+/* Tensors as opaque handles, so that a plugin needs no LibTorch and outlives its upgrades. A
+ * program has this extension if it links looptap::torch. */
+#define LOOPTAP_TENSORS "looptap.tensors/1"
+
+typedef struct looptap_tensor looptap_tensor;
+
+/* These four structs travel in arrays, and so never change. */
+typedef struct looptap_named_tensor {
+  const char* name; /* its place among a call's arguments or results, as "1.0"; or empty */
+  const looptap_tensor* tensor;
+} looptap_named_tensor;
+
+typedef struct looptap_parameter {
+  const char* name;
+  const looptap_tensor* value;
+  const looptap_tensor* gradient; /* NULL if it has none */
+} looptap_parameter;
+
+typedef struct looptap_non_finite {
+  int64_t nan;
+  int64_t positive_infinity;
+  int64_t negative_infinity;
+} looptap_non_finite;
+
+/* Of a sparse tensor, only the stored values count. */
+typedef struct looptap_statistics {
+  double mean;
+  double deviation; /* divides by n - 1; 0 for one element */
+  double norm;      /* L2 */
+} looptap_statistics;
+
+typedef struct looptap_tensor_info {
+  uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_tensor_info)); /* the caller sets it */
+  uint32_t requires_grad LOOPTAP_DEFAULT(0);
+  const char* dtype LOOPTAP_DEFAULT(""); /* as in Python: "float32". Static, like host_dtype */
+  /* What copy_to_host gives, in NumPy's spelling: "<f4". Types that NumPy lacks are widened. */
+  const char* host_dtype LOOPTAP_DEFAULT("");
+  size_t host_bytes LOOPTAP_DEFAULT(0);
+  int64_t elements LOOPTAP_DEFAULT(0);
+  const int64_t* shape LOOPTAP_DEFAULT(NULL); /* valid as long as the handle */
+  size_t dimensions LOOPTAP_DEFAULT(0);
+} looptap_tensor_info;
+
+/* When a hook is called, as bits. Each says what the event's `tensors` are. */
+enum {
+  LOOPTAP_ON_INPUTS = 1,              /* a module's arguments, before its forward */
+  LOOPTAP_ON_OUTPUTS = 2,             /* its results; or a tap, whose type is "tap" */
+  LOOPTAP_ON_OUTPUT_GRADIENT = 4,     /* the gradient that arrives at one result */
+  LOOPTAP_ON_INPUT_GRADIENT = 8,      /* this call's share of one argument's gradient */
+  LOOPTAP_ON_PARAMETER_GRADIENT = 16, /* what one backward pass gives one of its own parameters */
+  LOOPTAP_ON_BACKWARD_END = 32,       /* none: a pass that gave output gradients is over */
+  LOOPTAP_ON_LOSS = 64,               /* what looptap::backward was given */
+  LOOPTAP_ON_LOGGED_TENSOR = 128,     /* what looptap::log_histogram was given, under its name */
+  /* No moment, but a wish: leave out a Sequential whose first and last child are hooked. */
+  LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16
+};
+
+typedef struct looptap_tensor_event {
+  uint32_t size;
+  uint32_t moment;
+  const char* path;   /* the model's name, if it has one, and the path in named_modules() */
+  const char* type;   /* "Linear". Like the path, empty where there is no module */
+  const char* caller; /* "path (Type)" of the module whose own code made the call, or NULL */
+  int64_t call;       /* how many times the module was called before in this step */
+  const looptap_named_tensor* tensors;
+  size_t tensor_count;
+  const looptap_named_tensor* inputs; /* with LOOPTAP_ON_OUTPUTS */
+  size_t input_count;
+} looptap_tensor_event;
+
+typedef int (*looptap_tensor_event_fn)(void* user, const looptap_tensor_event* event);
+
+/* A function that returns text returns NULL, or else why it failed; that text is valid until the
+ * thread's next call. A handle that a function gives out is the caller's, to release. */
+typedef struct looptap_tensors {
+  uint32_t size;
+  /* For callbacks, in start only. `fn` runs on whichever thread computes, on several at once if
+   * they do. With a schedule, it runs only inside the training steps that are not skipped.
+   * `filter_option` is NULL, or names a list option that holds module patterns. */
+  int (*hook)(const looptap_host* host, uint32_t moments, const char* filter_option,
+              looptap_tensor_event_fn fn, void* user);
+  /* The parameters of all that the program watches, each once. Loop's thread only, and valid until
+   * the plugin returns to the host. */
+  const looptap_parameter* (*parameters)(const looptap_host* host, size_t* count);
+
+  const char* (*describe)(const looptap_tensor* tensor, looptap_tensor_info* info);
+  /* Dense and row-major: host_bytes of host_dtype, or with `as_double`, 8 bytes an element. */
+  const char* (*copy_to_host)(const looptap_tensor* tensor, int as_double, void* out);
+  /* Sets `text` as LibTorch prints it, valid until the thread's next call. */
+  const char* (*print)(const looptap_tensor* tensor, const char** text);
+  const char* (*clone)(const looptap_tensor* tensor, looptap_tensor** copy);
+  void (*release)(looptap_tensor* tensor);
+
+  /* Computed where the tensors live, with one wait for each device. With `minus` (else NULL), they
+   * are of each tensor less its partner there. */
+  const char* (*statistics)(const looptap_tensor* const* tensors,
+                            const looptap_tensor* const* minus, size_t count,
+                            looptap_statistics* out);
+  /* Never waits for a device: it sets either `counts`, or `pending` for finish_counts. */
+  const char* (*count_non_finite)(const looptap_tensor* tensor, looptap_non_finite* counts,
+                                  looptap_tensor** pending);
+  /* Waits once for each device. The caller still releases the handles. */
+  const char* (*finish_counts)(const looptap_tensor* const* pending, size_t count,
+                               looptap_non_finite* out);
+} looptap_tensors;
+
+/* Checkpoints of all that the program watches. It is there wherever LOOPTAP_TENSORS is, and reports
+ * failures in the same way. Loop's thread only, and not in close: the optimizers may be gone. */
+#define LOOPTAP_STATE "looptap.state/1"
+
+typedef struct looptap_save_options {
+  uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_save_options));
+  /* Saves `inputs`, the generators as mark_generators saw them, and a whole file on any rank. */
+  uint32_t for_replay LOOPTAP_DEFAULT(0);
+  const looptap_arg* notes LOOPTAP_DEFAULT(NULL);
+  size_t note_count LOOPTAP_DEFAULT(0);
+  const looptap_named_tensor* inputs LOOPTAP_DEFAULT(NULL);
+  size_t input_count LOOPTAP_DEFAULT(0);
+} looptap_save_options;
+
+typedef struct looptap_state {
+  uint32_t size;
+  /* Fails if there is nothing to save, or a thing that cannot be saved. */
+  const char* (*check)(const looptap_host* host);
+  /* Atomic, and on the disk when it returns. Rank N other than 0 writes only its own part, to the
+   * path with ".rankN.pt" for its extension. `options` may be NULL. */
+  const char* (*save)(const looptap_host* host, const char* path,
+                      const looptap_save_options* options);
+  /* Moves the run to the file's position too. The program must watch all that the file holds. */
+  const char* (*restore)(const looptap_host* host, const char* path);
+  /* A number among the file's notes, or NaN. It reads no tensor. */
+  const char* (*read_note)(const char* path, const char* name, double* value);
+  const char* (*mark_generators)(const looptap_host* host);
+} looptap_state;
+
 /* ---- What a plugin declares ---- */
 
-enum { LOOPTAP_SCHEDULE = 1, LOOPTAP_TRACE_HANDLER = 2, LOOPTAP_CALLBACK = 3 };
+enum { LOOPTAP_SCHEDULE = 1, LOOPTAP_TRACE_HANDLER = 2, LOOPTAP_CALLBACK = 3, LOOPTAP_STORE = 4 };
 
 enum {
   LOOPTAP_OPTION_NULLABLE = 1, /* null, None or "" give a NULL value */
   LOOPTAP_OPTION_LIST = 2,     /* a list of `type`; a lone value counts as a list of one */
   LOOPTAP_OPTION_MIN = 4,
-  LOOPTAP_OPTION_MAX = 8
+  LOOPTAP_OPTION_MAX = 8,
+  LOOPTAP_OPTION_BYTES = 16 /* an INT that also takes a unit: 512MiB */
 };
 
 /* The names enabled, schedule, ranks, queue_size and when_full belong to the host. */
@@ -281,8 +441,14 @@ typedef struct looptap_option {
   const char* const* choices; /* for TEXT: NULL, or the allowed values followed by NULL */
 } looptap_option;
 
-/* A failing callback is normally reported and switched off. A guard's failure stops the loop. */
-enum { LOOPTAP_GUARD = 1 };
+enum {
+  /* A failing callback is normally reported and switched off. A guard's failure stops the loop. */
+  LOOPTAP_GUARD = 1,
+  /* Files are what it is for, so a run with `output_dir: null` leaves it out. */
+  LOOPTAP_WRITES_FILES = 2,
+  /* Of several ranks, only rank 0 runs it, unless the config gives it `ranks`. */
+  LOOPTAP_FIRST_RANK_ONLY = 4
+};
 
 /* Must stay valid for the life of the process. Unused functions are NULL. */
 typedef struct looptap_descriptor {
@@ -315,6 +481,16 @@ typedef struct looptap_descriptor {
   int (*on_window_open)(void* instance, const looptap_window* window);
   int (*on_records)(void* instance, const looptap_records* records);
   int (*on_window_close)(void* instance, const looptap_window* window);
+
+  /* NULL; or as YAML, the schedule of its own that it has unless the config says otherwise. */
+  const char* default_schedule;
+
+  /* A store's: the URI schemes that it takes beside plain names. NULL, or ends in NULL. */
+  const char* const* schemes;
+  /* Required of a store. Called on a thread of its own, like its close. After a failure it is
+   * called again later, unless it has set `is_final`. The file is kept from retention until it
+   * succeeds. */
+  int (*put)(void* instance, const looptap_artifact* artifact, int* is_final);
 } looptap_descriptor;
 
 /* The one symbol that a plugin exports. May be called many times, from any thread. */

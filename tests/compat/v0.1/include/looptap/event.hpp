@@ -21,6 +21,14 @@ enum class Action : std::uint32_t {
   active_and_save = LOOPTAP_ACTIVE_AND_SAVE,
 };
 
+enum class LogLevel : std::uint32_t {
+  debug = LOOPTAP_LOG_DEBUG,
+  info = LOOPTAP_LOG_INFO,
+  warning = LOOPTAP_LOG_WARNING,
+  error = LOOPTAP_LOG_ERROR,
+  critical = LOOPTAP_LOG_CRITICAL,
+};
+
 /// A named number or text: `{"depth", 3}`. It borrows its strings.
 struct Arg : looptap_arg {
   template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>

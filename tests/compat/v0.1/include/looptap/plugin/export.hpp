@@ -65,6 +65,11 @@ class Exported {
     options_.push_back(nullptr);
     for (const std::string& id : spec_.extensions_) extensions_.push_back(id.c_str());
     extensions_.push_back(nullptr);
+    for (const std::string& scheme : spec_.schemes_) schemes_.push_back(scheme.c_str());
+    schemes_.push_back(nullptr);
+    descriptor_.schemes = schemes_.data();
+    if (!spec_.default_schedule_.empty())
+      descriptor_.default_schedule = spec_.default_schedule_.c_str();
     descriptor_.flags = spec_.flags_;
     descriptor_.summary = spec_.summary_.c_str();
     descriptor_.options = options_.data();
@@ -81,11 +86,23 @@ class Exported {
         return call<Schedule>(
             self, [&](auto& p) { *action = static_cast<std::uint32_t>(p.action(*position)); });
       };
+    } else if constexpr (std::is_base_of_v<Store, P>) {
+      descriptor_.kind = LOOPTAP_STORE;
+      descriptor_.put = [](void* self, const Artifact* artifact, int* is_final) {
+        return call<Store>(self, [&](auto& p) {
+          try {
+            p.put(*artifact);
+          } catch (const Refusal&) {
+            *is_final = 1;
+            throw;
+          }
+        });
+      };
     } else if constexpr (std::is_base_of_v<Callback, P>) {
       descriptor_.kind = LOOPTAP_CALLBACK;
     } else {
       static_assert(std::is_base_of_v<TraceHandler, P>,
-                    "a plugin derives from looptap::Schedule, TraceHandler or Callback");
+                    "a plugin derives from looptap::Schedule, TraceHandler, Callback or Store");
       descriptor_.kind = LOOPTAP_TRACE_HANDLER;
     }
     if constexpr (std::is_base_of_v<RecordConsumer, P>) {
@@ -107,6 +124,7 @@ class Exported {
   Spec<P> spec_;
   std::vector<const looptap_option*> options_;
   std::vector<const char*> extensions_;
+  std::vector<const char*> schemes_;
   std::optional<std::string> broken_;
 };
 

@@ -37,9 +37,14 @@ class Host {
     return *host_->run;
   }
 
+  void debug(const std::string& message) const { log(LOOPTAP_LOG_DEBUG, message); }
   void info(const std::string& message) const { log(LOOPTAP_LOG_INFO, message); }
   void warning(const std::string& message) const { log(LOOPTAP_LOG_WARNING, message); }
   void error(const std::string& message) const { log(LOOPTAP_LOG_ERROR, message); }
+  void critical(const std::string& message) const { log(LOOPTAP_LOG_CRITICAL, message); }
+  void set_level(LogLevel level) const {
+    host_->set_log_level(host_, static_cast<std::uint32_t>(level));
+  }
 
   void emit(const std::string& event, std::initializer_list<Arg> args = {}) const {
     const std::vector<looptap_arg> raw(args.begin(), args.end());

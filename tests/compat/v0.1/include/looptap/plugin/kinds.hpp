@@ -5,6 +5,7 @@
 #include <list>
 #include <looptap/plugin/host.hpp>
 #include <looptap/plugin/records.hpp>
+#include <looptap/plugin/tensors.hpp>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -87,6 +88,21 @@ class Schedule : public detail::Plugin {
 /// Consumes records on a background thread of its own, one call at a time.
 class TraceHandler : public detail::Plugin, public detail::RecordConsumer {};
 
+using Artifact = looptap_artifact;
+
+/// Throw it from Store::put where another try would fail too.
+class Refusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Takes the files that others announce, on a background thread of its own.
+class Store : public detail::Plugin {
+ public:
+  /// Returns once the copy is safe. If it throws, it is called again after a pause.
+  virtual void put(const Artifact& artifact) = 0;
+};
+
 /// Reacts to events, on the loop's thread.
 class Callback : public detail::Plugin {
  protected:
@@ -99,18 +115,51 @@ class Callback : public detail::Plugin {
     }
   }
 
+  /// Null in a program without LibTorch, unless the plugin says `spec.needs(LOOPTAP_TENSORS)`.
+  const looptap_tensors* tensors() const {
+    const looptap_host* abi = host().abi();
+    return static_cast<const looptap_tensors*>(abi->extension(abi, LOOPTAP_TENSORS));
+  }
+
+  /// Call this in start(). `moments` are LOOPTAP_ON_ bits, and `filter_option` names an option with
+  /// module patterns. The handler runs on whichever thread computes.
+  void on_tensors(std::uint32_t moments, std::function<void(const TensorEvent&)> handler,
+                  const char* filter_option = nullptr) {
+    const looptap_host* abi = host().abi();
+    if (tensors() == nullptr) return;
+    hooks_.push_back({abi, tensors(), std::move(handler)});
+    if (tensors()->hook(abi, moments, filter_option, &deliver_tensors, &hooks_.back()) != 0) {
+      throw std::logic_error("on_tensors() works only inside start(), with a list option");
+    }
+  }
+
+  /// Of all that the program watches. For event handlers, and valid until they return.
+  Parameters parameters() const { return {tensors(), host().abi()}; }
+
  private:
   struct Subscription {
     const looptap_host* host;
     std::function<void(const Event&)> handler;
   };
+  struct Hook {
+    const looptap_host* host;
+    const looptap_tensors* table;
+    std::function<void(const TensorEvent&)> handler;
+  };
+
+  static int deliver_tensors(void* user, const looptap_tensor_event* event) {
+    const auto& hook = *static_cast<Hook*>(user);
+    return detail::call_guarded(hook.host, [&] { hook.handler(TensorEvent(*hook.table, *event)); });
+  }
 
   static int deliver(void* user, const looptap_event* event) {
     const auto& subscription = *static_cast<Subscription*>(user);
     return detail::call_guarded(subscription.host, [&] { subscription.handler(Event(*event)); });
   }
 
-  std::list<Subscription> subscriptions_;  // the host holds their addresses
+  // The host holds their addresses.
+  std::list<Subscription> subscriptions_;
+  std::list<Hook> hooks_;
 };
 
 /// A callback that adds records to the profiler's windows: see LOOPTAP_TRACE_SOURCE in abi.h.

@@ -29,6 +29,11 @@ class OptionSpec {
     choices_ = std::move(allowed);
     return *this;
   }
+  /// Makes a whole number a size, which the config may give as `512MiB`.
+  OptionSpec& bytes() {
+    option_.flags |= LOOPTAP_OPTION_BYTES;
+    return *this;
+  }
   /// The config must give it; the member's initial value is then unused.
   OptionSpec& required() {
     required_ = true;
@@ -99,6 +104,16 @@ class Spec {
     flags_ |= LOOPTAP_GUARD;
   }
 
+  /// A run with `output_dir: null` leaves the plugin out.
+  void writes_files() { flags_ |= LOOPTAP_WRITES_FILES; }
+  /// Of several ranks, only rank 0 runs it, unless the config gives it `ranks`.
+  void first_rank_only() { flags_ |= LOOPTAP_FIRST_RANK_ONLY; }
+
+  /// The schedule of its own that it has unless the config says otherwise, as YAML: "always".
+  void default_schedule(std::string yaml) { default_schedule_ = std::move(yaml); }
+  /// For a store that takes artifact names such as "s3://bucket/key".
+  void scheme(std::string name) { schemes_.push_back(std::move(name)); }
+
  private:
   friend class detail::Exported<P>;
   Spec() = default;
@@ -107,6 +122,8 @@ class Spec {
   std::string summary_;
   std::list<OptionSpec> options_;
   std::vector<std::string> extensions_;
+  std::vector<std::string> schemes_;
+  std::string default_schedule_;
   std::uint32_t flags_ = 0;
 };
 

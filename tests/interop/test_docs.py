@@ -15,7 +15,7 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [name for name in sorted(PAGES) if blocks(name, "yaml")])
 def test_its_commands_run_and_its_configs_load(box, page):
-    """`./dev` cannot run inside itself, and tests/interop has what install.md says."""
+    """`./dev` cannot run inside itself, and test_package.py has what install.md says."""
     (box / "examples").symlink_to(ROOT / "examples")
     (box / "trainer").symlink_to(
         BUILD / "bin" / ("unmodified" if page == "start" else "plain_loop")

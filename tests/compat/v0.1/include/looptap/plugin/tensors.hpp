@@ -1,0 +1,122 @@
+// The program's tensors, for a plugin that links no LibTorch. abi.h has each function's contract.
+#pragma once
+
+#include <looptap/abi.h>
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace looptap {
+
+/// For the functions of looptap_tensors that this header does not wrap.
+inline void throw_if_failed(const char* failure) {
+  if (failure != nullptr) throw std::runtime_error(failure);
+}
+
+/// A handle that a function of looptap_tensors has given out.
+using OwnedTensor = std::unique_ptr<looptap_tensor, void (*)(looptap_tensor*)>;
+
+/// Valid only during the call that it was passed to.
+class TensorRef {
+ public:
+  TensorRef(const looptap_tensors& table, const looptap_tensor* handle)
+      : table_(&table), handle_(handle) {}
+
+  looptap_tensor_info info() const {
+    looptap_tensor_info info;
+    throw_if_failed(table_->describe(handle_, &info));
+    return info;
+  }
+  std::vector<std::int64_t> shape() const {
+    const looptap_tensor_info described = info();
+    return {described.shape, described.shape + described.dimensions};
+  }
+  /// All its elements, in row-major order.
+  std::vector<double> values() const {
+    std::vector<double> all(static_cast<std::size_t>(info().elements));
+    throw_if_failed(table_->copy_to_host(handle_, 1, all.data()));
+    return all;
+  }
+  looptap_statistics statistics() const {
+    looptap_statistics result{};
+    throw_if_failed(table_->statistics(&handle_, nullptr, 1, &result));
+    return result;
+  }
+  std::string text() const {
+    const char* printed = "";
+    throw_if_failed(table_->print(handle_, &printed));
+    return printed;
+  }
+  /// A copy to keep, on the same device.
+  OwnedTensor clone() const {
+    looptap_tensor* copy = nullptr;
+    throw_if_failed(table_->clone(handle_, &copy));
+    return {copy, table_->release};
+  }
+
+  const looptap_tensor* abi() const { return handle_; }
+
+ private:
+  const looptap_tensors* table_;
+  const looptap_tensor* handle_;
+};
+
+namespace detail {
+
+template <class Item>
+class TensorList {
+ public:
+  TensorList(const looptap_tensors* table, const Item* items, std::size_t count)
+      : table_(table), items_(items), count_(count) {}
+
+  const Item* begin() const { return items_; }
+  const Item* end() const { return items_ + count_; }
+  std::size_t size() const { return count_; }
+  /// For a handle among the items: `list.ref(item.tensor).shape()`.
+  TensorRef ref(const looptap_tensor* handle) const { return {*table_, handle}; }
+
+ protected:
+  const looptap_tensors* table_;
+  const Item* items_;
+  std::size_t count_;
+};
+
+}  // namespace detail
+
+using NamedTensors = detail::TensorList<looptap_named_tensor>;
+
+class Parameters : public detail::TensorList<looptap_parameter> {
+ public:
+  /// Empty without a table.
+  Parameters(const looptap_tensors* table, const looptap_host* host)
+      : TensorList(table, nullptr, 0) {
+    if (table != nullptr) items_ = table->parameters(host, &count_);
+  }
+};
+
+/// What a hook is told. Valid during the call only.
+class TensorEvent {
+ public:
+  TensorEvent(const looptap_tensors& table, const looptap_tensor_event& event)
+      : table_(&table), event_(&event) {}
+
+  /// One of the LOOPTAP_ON_ values.
+  std::uint32_t moment() const { return event_->moment; }
+  std::string_view path() const { return event_->path; }
+  std::string_view type() const { return event_->type; }
+  std::int64_t call() const { return event_->call; }
+  NamedTensors tensors() const { return {table_, event_->tensors, event_->tensor_count}; }
+  NamedTensors inputs() const { return {table_, event_->inputs, event_->input_count}; }
+
+  const looptap_tensor_event& abi() const { return *event_; }
+
+ private:
+  const looptap_tensors* table_;
+  const looptap_tensor_event* event_;
+};
+
+}  // namespace looptap
