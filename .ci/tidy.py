@@ -17,6 +17,9 @@ ROOT = Path(__file__).resolve().parents[1]
 # Users and tests build these, against the public headers alone.
 UNBUILT = ("core/cli/templates/*.cpp", "tests/compat/v*/plugins.cpp")
 
+# Its default depth would take half of CI's time.
+ANALYSER = ("-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=5000")
+
 
 @dataclass
 class Unit:
@@ -55,7 +58,9 @@ def findings_in(unit: Unit, joined: Path) -> str:
     ]
     file = joined if len(unit.sources) > 1 else unit.sources[0]
     tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", str(file)]
-    result = subprocess.run([*tidy, "--", *unit.flags, *gcc], capture_output=True, text=True)
+    result = subprocess.run(
+        [*tidy, "--", *unit.flags, *gcc, *ANALYSER], capture_output=True, text=True
+    )
     return (result.stdout or result.stderr or f"{file}: it crashed\n") if result.returncode else ""
 
 

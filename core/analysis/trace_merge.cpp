@@ -47,8 +47,8 @@ Source survey(const fs::path& file) {
     for (int seen = 0; seen < events_to_sample || (source.has_own_pids && !base()); ++seen) {
       const std::optional<ScannedEvent> event = scanner.next();
       if (!event) break;
-      if (const auto ns = formats::parse_microseconds(event->ts); ns > 0)
-        first = std::min(first, *ns);
+      const std::int64_t ns = formats::parse_microseconds(event->ts).value_or(0);
+      if (ns > 0) first = std::min(first, ns);
     }
     source.first_ns = first == INT64_MAX ? 0 : first;
   }
@@ -112,7 +112,7 @@ class Merger {
     const char* copied = event.text.data();
     for (const std::string_view value : edits) {
       if (value.empty()) continue;
-      text_.append(copied, value.data());
+      text_.append(copied, value.data() - copied);
       copied = value.data() + value.size();
       if (value.data() == event.ts.data()) {
         add_time(value, source);

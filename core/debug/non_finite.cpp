@@ -36,7 +36,8 @@ template <class Vector>
     const auto [m, carry] = masks;
     seen |= (((a & m) + carry) | ((b & m) + carry)) | (((c & m) + carry) | ((d & m) + carry));
   };
-  // Backwards: what was written last is still in the cache, and the next reader starts at the front.
+  // Backwards: what was written last is still in the cache, and the next reader starts at the
+  // front.
   for (; bytes >= block; bytes -= block) add_block(data + bytes - block);
   if (bytes > 0) {
     std::array<char, block> rest{};

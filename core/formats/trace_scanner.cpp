@@ -161,18 +161,20 @@ std::string last_bytes(const std::filesystem::path& file, std::size_t most) {
 std::optional<std::int64_t> parse_microseconds(std::string_view number) {
   constexpr std::int64_t limit =
       3'000'000'000'000'000;  // so that a base and a time add up without overflow
-  const char* const end = number.data() + number.size();
+  const char* const begin = number.data();
+  const char* const end = begin + number.size();
   std::int64_t whole = 0;
-  auto [at, error] = std::from_chars(number.data(), end, whole);
+  auto [at, error] = std::from_chars(begin, end, whole);
   if (error != std::errc() || whole > limit || whole < -limit) return std::nullopt;
   std::int64_t fraction = 0;
   if (at != end && *at == '.') {
-    for (int unit = 100; ++at != end && *at >= '0' && *at <= '9'; unit /= 10)
+    ++at;
+    for (int unit = 100; at != end && *at >= '0' && *at <= '9'; unit /= 10, ++at)
       fraction += unit * (*at - '0');
   }
   if (at == end) return (whole * 1000) + (number.front() == '-' ? -fraction : fraction);
   double value = 0;  // it has an exponent
-  if (std::from_chars(number.data(), end, value).ptr != end || !(std::abs(value) <= limit))
+  if (std::from_chars(begin, end, value).ptr != end || !(std::abs(value) <= limit))
     return std::nullopt;
   return std::llround(value * 1000);
 }

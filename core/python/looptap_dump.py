@@ -129,7 +129,7 @@ class DumpContext:
                 for own, parameter in module.named_parameters(recurse=False):
                     if parameter.requires_grad:
                         capture = partial(self._capture, f"{name}.bwd.{own}")
-                        hooks.enter_context(parameter.register_hook(capture))  # type: ignore[no-untyped-call]
+                        hooks.enter_context(parameter.register_hook(capture))
             yield
 
     def flush(self) -> None:

@@ -151,6 +151,19 @@ void read_stores(const Node* given, bool on, Plan& plan, EntryChecker& checker) 
   if (!plan.has_files) plan.stores.clear();
 }
 
+/// It says so, since a value that was left blank by a slip is null too.
+void leave_out_writers(Plan& plan) {
+  std::string names;
+  for (auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks}) {
+    std::erase_if(*entries, [&](const Entry& entry) {
+      if (entry.plugin->writes_files()) names += (names.empty() ? "" : ", ") + entry.label;
+      return entry.plugin->writes_files();
+    });
+  }
+  if (!names.empty())
+    plan.warnings.push_back("'output_dir' is null, so these are left out: " + names);
+}
+
 Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics) {
   Plan plan;
   read_top_level(config, plan, diagnostics);
@@ -166,11 +179,7 @@ Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics)
   if (const Node* callbacks = config.find("callbacks")) {
     read_callbacks(plan.resolved.set("callbacks", *callbacks), on, plan, checker);
   }
-  for (auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks}) {
-    std::erase_if(*entries, [&](const Entry& entry) {
-      return entry.plugin->writes_files() && !plan.has_files;
-    });
-  }
+  if (!plan.has_files) leave_out_writers(plan);
   read_stores(config.find("stores"), on, plan, checker);
   return plan;
 }
@@ -194,7 +203,7 @@ Plan make_plan(Node root, const ConfigOptions& options, Purpose purpose) {
   Plan plan =
       check_config(document.resolve(chosen, variable("LOOPTAP_SET"), options.set, diagnostics),
                    purpose, diagnostics);
-  plan.warnings = diagnostics.warnings();
+  std::ranges::copy(diagnostics.warnings(), std::back_inserter(plan.warnings));
   if (purpose == Purpose::validate && chosen.empty()) {
     for (const std::string& experiment : document.experiments()) {
       check_config(document.resolve(experiment, variable("LOOPTAP_SET"), options.set, diagnostics),

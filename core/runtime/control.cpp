@@ -49,7 +49,9 @@ void Control::tick() {
       task_.reset();  // withdrawn
     if (task_ && task_->stage == Task::Stage::writing &&
         std::ranges::all_of(task_->capture.workers, &HandlerWorker::is_done)) {
-      finish_capture(*std::exchange(task_, std::nullopt));
+      const Task finished = std::move(*task_);
+      task_.reset();
+      finish_capture(finished);
     }
     for (const std::string& id : ids) {
       if (seen_.insert(id).second) take(id);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "debug/module_names.hpp"
+#include "link/torch_link.hpp"
 #include "torch/hooks/module_timer.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
@@ -30,6 +31,14 @@ std::string form_of(const Tensors& tensors) {
   return form;
 }
 
+/// A module may change its inputs in place.
+Sample copy_of(Sample sample) {
+  for (at::Tensor& input : sample) {
+    if (input.defined()) input = input.clone();
+  }
+  return sample;
+}
+
 /// Puts the models' tensors and the generators back when it is destroyed.
 class Snapshot {
  public:
@@ -38,8 +47,12 @@ class Snapshot {
   Snapshot& operator=(const Snapshot&) = delete;
   ~Snapshot() {
     // Through .data, so that a graph which saved them before does not count them as changed.
-    for (const auto& [tensor, copy] : copies_) tensor.variable_data().copy_(copy);
-    set_generator_states(generators_);
+    try {
+      for (const auto& [tensor, copy] : copies_) tensor.variable_data().copy_(copy);
+      set_generator_states(generators_);
+    } catch (const std::exception& error) {
+      link::print_error(error.what());
+    }
   }
 
   void keep(const Tensors& tensors) {
@@ -222,10 +235,7 @@ Inspection inspect(const InferenceFunction& callable, const NamedModels& models,
     inspection = {{}, iterations};
     for (const auto& inspector : inspectors) inspector->forget();
     for (std::int64_t i = 0; i < iterations; ++i) {
-      Sample sample = samples[i % samples.size()];
-      for (at::Tensor& input : sample) {  // a module may change it in place
-        if (input.defined()) input = input.clone();
-      }
+      const Sample sample = copy_of(samples[i % samples.size()]);
       const double begin = clock.seconds();
       const Tensors results = function(sample);
       const double middle = clock.seconds();

@@ -14,7 +14,7 @@ namespace {
 
 at::Device choose_device(const Run& run, const std::string& name) {
   if (name == "auto") {
-    const auto gpus = static_cast<std::int64_t>(torch::cuda::device_count());
+    const auto gpus = std::max<int>(torch::cuda::device_count(), 0);
     if (gpus == 0) return at::kCPU;
     if (run.ranks().world_size > 1)
       return {at::kCUDA, static_cast<at::DeviceIndex>(run.ranks().local_rank % gpus)};

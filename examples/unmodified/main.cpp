@@ -76,7 +76,7 @@ void train_gan(int spoil_at) {
 
 }  // namespace
 
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): as in many a program
+int main(int argc, char** argv) {
   torch::manual_seed(0);
   const int spoil_at = argc > 2 ? std::stoi(argv[2]) : -1;
   argc > 1 && std::string(argv[1]) == "gan" ? train_gan(spoil_at) : train_cnn(spoil_at);

@@ -174,4 +174,5 @@ def test_with_a_null_output_dir_nothing_is_written(box):
     more = ["callbacks.sheet={}", "debugging.forward_hooks.dump={}", "variables.stop_at_step=12"]
     result = box.run("fashion_mnist", DEMO, "output_dir=null", *more, LOOPTAP_EXPERIMENT="deep")
     assert "event/forward" in result.stderr  # the summary needs no file
+    assert "left out: json, flight_recorder" in result.stderr
     assert list(box.folder.iterdir()) == []

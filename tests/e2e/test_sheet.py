@@ -56,6 +56,11 @@ def test_a_file_that_people_edited_is_kept(box):
     box.train(sheet("none"))
     kept = [(row["my notes"], row["loss"]) for row in rows(box)]
     assert kept == [("two\nlines", "1"), ('say "hi"', "0.125")]
+    box.write("runs.csv", "loss , run,description,step\n9,r,typed by hand,0\n")
+    box.train(sheet("none"), "description=null")
+    assert (
+        box / "runs.csv"
+    ).read_text() == "loss , run,description,step\n0.125,r,typed by hand,7\n"
     for foreign in ("run;loss\nr;1\n", 'run\n"never closed'):
         box.write("runs.csv", foreign)
         result = box.train(sheet("none"))

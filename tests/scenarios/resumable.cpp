@@ -80,7 +80,7 @@ void resumable(looptap::Run& run) {
 
 /// Reads in.pt, and saves what it read as the extra state of out.pt.
 void echo_file(looptap::Run& run) {
-  const c10::IValue read = looptap::read_checkpoint("in.pt");
+  c10::IValue read = looptap::read_checkpoint("in.pt");
   looptap::watch_state(run, "read", [&] { return read; }, [](const c10::IValue&) {});
   looptap::save_checkpoint(run, "out.pt");
 }

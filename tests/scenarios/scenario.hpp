@@ -15,7 +15,7 @@ void twin(looptap::Run& run);
 void script(looptap::Run& run);
 void resumable(looptap::Run& run);
 void echo_file(looptap::Run& run);
-void as_of_0_1(looptap::Run& run);
+void as_of_0_1(looptap::Run& run);  // NOLINT(readability-redundant-declaration): in compat/
 void gan(looptap::Run& run);
 void reinforce(looptap::Run& run);
 void raw_tensors(looptap::Run& run);

@@ -6,7 +6,11 @@ import shutil
 from harness import ROOT, Trace
 
 FIND_PACKAGE = "find_package(looptap 0.1 REQUIRED)"
-SYSTEM_COMPILER = ["-DCMAKE_CXX_FLAGS=-B/usr/bin", "-DCMAKE_CXX_COMPILER=/usr/bin/g++", "-DCMAKE_C_COMPILER=/usr/bin/gcc"]
+SYSTEM_COMPILER = [
+    "-DCMAKE_CXX_FLAGS=-B/usr/bin",
+    "-DCMAKE_CXX_COMPILER=/usr/bin/g++",
+    "-DCMAKE_C_COMPILER=/usr/bin/gcc",
+]
 UNOPTIMISED = ["-GNinja", "-DCMAKE_BUILD_TYPE=None"]  # for the time that it takes to compile
 
 

@@ -9,8 +9,8 @@ namespace optim = torch::optim;
 using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(std::vector<at::Tensor>)>;
 
 template <class Class, class Options>
-MakeOptimizer maker(Options options) {
-  return [options](std::vector<at::Tensor> parameters) {
+MakeOptimizer maker(const Options& options) {
+  return [options](const std::vector<at::Tensor>& parameters) {
     return std::make_unique<Class>(parameters, options);
   };
 }

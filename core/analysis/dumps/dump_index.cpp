@@ -76,7 +76,8 @@ DumpIndex index_dumps(const std::filesystem::path& path) {
     for (const std::string& key : keys) {
       const std::vector<std::int64_t> shape = npz.open(key).shape();
       const std::int64_t rows = shape.empty() ? 1 : shape.front();
-      if (rows > most_rows || (all_plain_rows += rows) > most_rows) {
+      all_plain_rows += std::min(rows, most_rows + 1);
+      if (all_plain_rows > most_rows) {
         throw std::runtime_error(file.string() + ": it has over 4 million captures");
       }
       auto& array = index.arrays.emplace_back(DumpIndex::Array{index.files.size(), key, key, key});

@@ -39,7 +39,8 @@ struct Nan : looptap::plugins::ModuleHook {
 
   void start() override {
     table_ = tensors();
- finder_ = std::make_unique<NanFinder>(*table_, NanFinder::Options{allow_infinity, !module_filter.empty()});
+    finder_ = std::make_unique<NanFinder>(
+        *table_, NanFinder::Options{allow_infinity, !module_filter.empty()});
     if (save_replay && host().run().has_files != 0) {
       replay_ = std::make_unique<ReplayKeeper>(host());
       on_tensors(ReplayKeeper::moments,

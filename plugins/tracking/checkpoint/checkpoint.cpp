@@ -115,7 +115,7 @@ struct Checkpoint : looptap::Callback {
   }
 
   void see_metric(const Event& event) {
-    if (event.args().text("name") != *best_metric) return;
+    if (event.args().text("name") != best_metric) return;
     has_seen_metric_ = true;
     const double value = event.args().number("value").value_or(NAN);
     const bool is_better = best_mode == "min" ? value < best_ : value > best_;

@@ -57,8 +57,8 @@ void CheckpointFolder::keep_newest(std::int64_t count, std::int64_t last_step) {
   for (const auto& [steps, file] : std::views::reverse(own)) {
     if (steps < removed_below_ || steps > last_step) continue;
     if (count == 0) host_.remove_file(file);
-    if (count > 0 && fs::exists(at_step(steps)) && is_whole(at_step(steps)) && --count == 0)
-      oldest_kept = steps;
+    if (count == 0 || !fs::exists(at_step(steps)) || !is_whole(at_step(steps))) continue;
+    if (--count == 0) oldest_kept = steps;
   }
   removed_below_ = oldest_kept;
 }

@@ -11,6 +11,7 @@
 
 #include "formats/atomic_file.hpp"
 #include "formats/file_lock.hpp"
+#include "formats/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -80,23 +81,34 @@ bool holds(const std::string& field, const std::string& text) {
   return field == as_text(text) || (field == text && !text.starts_with('\''));
 }
 
+/// People move columns, and pad headings. Past the last, if there is none.
+std::size_t column_of(const std::vector<std::string>& headings, const std::string& heading) {
+  const auto is_it = [&](const std::string& each) {
+    return holds(each, heading) || formats::trim(each) == heading;
+  };
+  return std::ranges::find_if(headings, is_it) - headings.begin();
+}
+
+std::string& field_at(std::vector<std::string>& line, std::size_t column) {
+  line.resize(std::max(line.size(), column + 1));
+  return line[column];
+}
+
 void set_cells(Table& table, const Row& row) {
   if (table.empty()) table.push_back({run_heading});
-  if (table.front().front() != run_heading)
-    throw std::runtime_error("its first column is not 'run', with commas between the columns");
-  auto line = std::find_if(table.begin() + 1, table.end(),
-                           [&](const auto& each) { return holds(each.front(), row.run); });
-  if (line == table.end()) line = table.insert(line, {""});
-  line->front() = as_text(row.run);
+  const std::size_t names = column_of(table.front(), run_heading);
+  if (names == table.front().size())
+    throw std::runtime_error("its first line has no column 'run', with commas between the columns");
+  auto line = std::find_if(table.begin() + 1, table.end(), [&](const auto& each) {
+    return names < each.size() && holds(each[names], row.run);
+  });
+  if (line == table.end()) line = table.emplace(line);
+  field_at(*line, names) = as_text(row.run);
   std::vector<std::string>& headings = table.front();
   for (const Cell& cell : row.cells) {
-    const auto column = static_cast<std::size_t>(
-        std::find_if(headings.begin() + 1, headings.end(),
-                     [&](const auto& each) { return holds(each, cell.heading); }) -
-        headings.begin());
+    const std::size_t column = column_of(headings, cell.heading);
     if (column == headings.size()) headings.push_back(as_text(cell.heading));
-    line->resize(std::max(line->size(), column + 1));
-    (*line)[column] = field_of(cell);
+    if (!cell.is_blank()) field_at(*line, column) = field_of(cell);
   }
 }
 

@@ -87,6 +87,7 @@ void GoogleSheet::try_update(const Row& row) {
   }
   std::map<std::size_t, std::string> now_written;
   for (const Cell& cell : row.cells) {
+    if (cell.is_blank()) continue;
     values[place_of(headings, cell.heading)] = value_of(cell);
     now_written[place_of(headings, cell.heading)] = cell.heading;
   }

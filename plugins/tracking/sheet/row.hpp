@@ -13,6 +13,9 @@ inline constexpr const char* run_heading = "run";
 struct Cell {
   std::string heading;
   std::variant<std::string, double> value;
+
+  /// It gets its column, but does not replace what someone has typed there.
+  bool is_blank() const { return value == decltype(value)(""); }
 };
 
 struct Row {

@@ -79,8 +79,11 @@ Message value_of(std::string_view tag) { return Message().text(1, formats::print
 const std::vector<double>& bucket_edges() {
   static const std::vector<double> edges = [] {
     std::vector<double> all{0};
-    for (double edge = 1e-12; edge < 1e20; edge *= 1.1)
-      all.insert(all.end(), {edge, -edge});  // NOLINT(*-float-loop-counter)
+    double edge = 1e-12;
+    while (edge < 1e20) {
+      all.insert(all.end(), {edge, -edge});
+      edge *= 1.1;
+    }
     std::ranges::sort(all);
     return all;
   }();

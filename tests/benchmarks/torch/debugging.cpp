@@ -11,11 +11,13 @@ void compare_finite_checks() {
   constexpr int repeats = 100;
   const at::Tensor values = torch::randn({16384});
   const auto repeated = [](const std::function<bool()>& is_finite) {
-    return timed([is_finite] {
-      for (int i = 0; i < repeats; ++i) {
-        if (!is_finite()) throw std::logic_error("the values are finite");
-      }
-    });
+    return [is_finite] {
+      return time_of([&] {
+        for (int i = 0; i < repeats; ++i) {
+          if (!is_finite()) throw std::logic_error("the values are finite");
+        }
+      });
+    };
   };
   const auto ours = [&] {
     return looptap::debug::count_non_finite(values.data_ptr(), values.numel(),

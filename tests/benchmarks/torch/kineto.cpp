@@ -108,7 +108,8 @@ void compare_around_a_window(Mlp& mlp) {
   const double first = relative_step();
   const double second = relative_step();
   stall_under(mlp, "on")();
-  std::printf("\nSteps after a window of operators, to those before: %.3f (noise: %.3f)\n", relative_step() / second, second / first);
+  std::printf("\nSteps after a window of operators, to those before: %.3f (noise: %.3f)\n",
+              relative_step() / second, second / first);
 }
 
 }  // namespace

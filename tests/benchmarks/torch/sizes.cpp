@@ -60,7 +60,7 @@ void use_threads(looptap::Run& run, int count) {
   std::vector<std::jthread> threads(count);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      for (int i = 0; i < 2000; ++i) run.span("span").end();
+      for (int i = 0; i < 1000; ++i) run.span("span").end();
     });
   }
 }
@@ -84,7 +84,7 @@ void compare_sizes(Mlp& /*mlp*/) {
   compare_tenfold("10,000 steps", 10'000,
                   [](looptap::Run& run, int steps) { take_steps(run, steps); });
   compare_tenfold("200 modules", 200, train_modules);
-  compare_tenfold("20 threads", 20, use_threads);
+  compare_tenfold("100 threads", 100, use_threads);
   compare_tenfold("100,000 spans in one window", 1000,
                   [](looptap::Run& run, int spans) { take_steps(run, 100, spans); });
   print_memory();

@@ -78,7 +78,7 @@ void compare_steps(Mlp& mlp) {
     stop_kineto();
     return time;
   };
-  compare({"An MLP step, in thread CPU time", 301, steps_per_round},
+  compare({"An MLP step, in thread CPU time", 501, steps_per_round},
           {{"calling LibTorch directly", 0, [&] { return time_warm([&] { step_unhooked(mlp); }); }},
            {"hooks linked but off", 1.005, [&] { return time_warm([&] { mlp.step(); }); }},
            {"attached and skipping", 1.003,

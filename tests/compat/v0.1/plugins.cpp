@@ -59,15 +59,20 @@ struct OldHook : looptap::Callback {
   void start() override {
     on_tensors(LOOPTAP_ON_OUTPUTS, [this](const looptap::TensorEvent& call) {
       const looptap::TensorRef output = call.tensors().ref(call.tensors().begin()->tensor);
-      host().info(std::string(call.type()) + " gives " + std::to_string(output.values().size()) + " of " + output.info().dtype);
+      host().info(std::string(call.type()) + " gives " + std::to_string(output.values().size()) +
+                  " of " + output.info().dtype);
     });
-    on("batch_end", [this](const looptap::Event&) { host().info(std::to_string(parameters().size()) + " parameters"); });
+    on("batch_end", [this](const looptap::Event&) {
+      host().info(std::to_string(parameters().size()) + " parameters");
+    });
   }
 };
 
 struct OldStore : looptap::Store {
   static void describe(looptap::Spec<OldStore>& spec) { spec.scheme("old"); }
-  void put(const looptap::Artifact& artifact) override { host().info(std::string("got ") + artifact.name); }
+  void put(const looptap::Artifact& artifact) override {
+    host().info(std::string("got ") + artifact.name);
+  }
 };
 
 }  // namespace

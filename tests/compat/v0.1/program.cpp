@@ -17,7 +17,8 @@ struct Net : torch::nn::Module {
 };
 
 void train(looptap::Run& run, Net& net, torch::optim::Optimizer& optimizer) {
-  for (auto e = run.position().epoch; e < run.config().variable("epochs", 2) && !run.should_stop(); ++e) {
+  for (auto e = run.position().epoch; e < run.config().variable("epochs", 2) && !run.should_stop();
+       ++e) {
     looptap::Epoch epoch = run.epoch(2);
     for (int i = 0; i < 2; ++i) {
       const at::Tensor x = torch::randn({4, 2});
@@ -39,7 +40,9 @@ void train(looptap::Run& run, Net& net, torch::optim::Optimizer& optimizer) {
 // These two only have to compile and link.
 
 void use_the_run(const std::filesystem::path& file) {
-  const looptap::Cluster cluster{.ranks = looptap::Ranks{0, 1, 0, 1, 0}, .meet = [](const std::string& text, const looptap::Ranks&) { return text; }};
+  const looptap::Cluster cluster{
+      .ranks = looptap::Ranks{0, 1, 0, 1, 0},
+      .meet = [](const std::string& text, const looptap::Ranks&) { return text; }};
   const looptap::ConfigOptions options{.section = "a", .experiment = "b", .set = {"c=d"}};
   const looptap::Run idle;
   const looptap::Run by_file(file, options);
@@ -50,11 +53,15 @@ void use_the_run(const std::filesystem::path& file) {
   looptap::Run run = looptap::Run::from_env(cluster);
   run.resume({.epoch = 1, .batch = 2});
   run.epoch().pause();
-  run.on("*", [](const looptap::Event& event) { event.args().text("name"); }, {.name = "mine", .guard = true});
+  run.on("*", [](const looptap::Event& event) { event.args().text("name"); },
+         {.name = "mine", .guard = true});
   run.span("a", "b").end();
   run.instant("a", "b");
   run.counter("a", 1, "b");
-  looptap::Marker marker = run.marker("m", {.categories = {"c"}, .actions = {looptap::Action::active}, .record_instant_on_start = true, .record_instant_on_finish = true});
+  looptap::Marker marker = run.marker("m", {.categories = {"c"},
+                                            .actions = {looptap::Action::active},
+                                            .record_instant_on_start = true,
+                                            .record_instant_on_finish = true});
   marker.start();
   marker.counter({{"used", 3}});
   marker.instant();
@@ -63,27 +70,43 @@ void use_the_run(const std::filesystem::path& file) {
   run.logger().set_level(looptap::LogLevel::debug);
   run.logger().critical(run.name() + run.folder().string());
   run.describe(looptap::auto_device(looptap::GpuMetric::utilization));
-  run.save_config({{"seed", run.seed().value_or(0)}, {"rank", run.ranks().rank}, {"on", run.is_recording()},
-                   {"gpu", looptap::gpu_memory_map().at(0).used_bytes}, {"bytes", looptap::get_bytes("1", "KB")}}, "mine.json");
+  run.save_config({{"seed", run.seed().value_or(0)},
+                   {"rank", run.ranks().rank},
+                   {"on", run.is_recording()},
+                   {"gpu", looptap::gpu_memory_map().at(0).used_bytes},
+                   {"bytes", looptap::get_bytes("1", "KB")}},
+                  "mine.json");
   run.request_stop("why");
   run.close();
 }
 
-void use_the_tools(looptap::Run& run, const std::shared_ptr<Net>& net, torch::optim::Optimizer& optimizer, const at::Tensor& x) {
-  const looptap::ModuleFilter filter = [](const looptap::ModuleInfo& info) { return info.module != nullptr && info.path != info.type; };
-  looptap::HookHandle handle = looptap::register_forward_hooks(*net, [](const looptap::ModuleCall& call) { call.outputs().at(0).tensor.print(); }, filter);
+void use_the_tools(looptap::Run& run, const std::shared_ptr<Net>& net,
+                   torch::optim::Optimizer& optimizer, const at::Tensor& x) {
+  const looptap::ModuleFilter filter = [](const looptap::ModuleInfo& info) {
+    return info.module != nullptr && info.path != info.type;
+  };
+  looptap::HookHandle handle = looptap::register_forward_hooks(
+      *net, [](const looptap::ModuleCall& call) { call.outputs().at(0).tensor.print(); }, filter);
   handle.never_fired();
   handle = looptap::register_nan_hooks(*net, true, filter);
   looptap::register_print_forward_hooks(*net, true, filter).remove();
   const looptap::DeterminismGuard guard;
-  looptap::DumpContext dump("dumps", *net, {.buffer_steps = 1, .max_memory = 1, .overwrite = true, .filter = filter});
+  looptap::DumpContext dump(
+      "dumps", *net, {.buffer_steps = 1, .max_memory = 1, .overwrite = true, .filter = filter});
   dump.setup_hooks(*net);
   dump.wrap([&] { net->forward(x); })();
   dump.enable_collection();
   dump.disable_collection();
   dump.flush();
-  looptap::inspect(net, x, {.number_of_iterations = 1, .warmup_iterations = 0, .min_depth = 0, .max_depth = 1, .backward = false}).get_modules(0.1, 1);
-  looptap::inspect([&](const at::Tensor& input) { return net->forward(input); }, {{"net", *net}}, x).describe();
+  looptap::inspect(net, x,
+                   {.number_of_iterations = 1,
+                    .warmup_iterations = 0,
+                    .min_depth = 0,
+                    .max_depth = 1,
+                    .backward = false})
+      .get_modules(0.1, 1);
+  looptap::inspect([&](const at::Tensor& input) { return net->forward(input); }, {{"net", *net}}, x)
+      .describe();
 
   looptap::watch(run, x, "x");
   looptap::unwatch(run, optimizer);
@@ -96,7 +119,9 @@ void use_the_tools(looptap::Run& run, const std::shared_ptr<Net>& net, torch::op
   looptap::read_checkpoint("mine.pt");
 
   const looptap::Criterion loss = [](const at::Tensor& a, const at::Tensor& b) { return a - b; };
-  looptap::Trainer trainer(run, net, optimizer, loss, {.device = "cpu", .grad_accum = 2, .metrics = {{"m", loss}}, .progress_bar = false});
+  looptap::Trainer trainer(
+      run, net, optimizer, loss,
+      {.device = "cpu", .grad_accum = 2, .metrics = {{"m", loss}}, .progress_bar = false});
   const looptap::Batches data = looptap::tensor_batches(x, x, 2, 17);
   trainer.fit(data, {.epochs = 1, .steps = 1, .eval = data, .eval_every_steps = 1});
   trainer.evaluate(data);

@@ -29,7 +29,7 @@ struct Cluster {
 
 /// `store` points to a c10d::Store that all ranks share.
 template <class StorePointer>
-Meeting meet_over(StorePointer store) {
+Meeting meet_over(const StorePointer& store) {
   return [store](const std::string& text, const Ranks& self) {
     // Counted in the store, so that a second run with it has keys of its own.
     const std::string key =

@@ -9,6 +9,11 @@
 
 namespace looptap {
 
+class InferenceFunction;
+struct InspectOptions;
+struct Inspection;
+using NamedModels = std::vector<std::pair<std::string, Model>>;
+
 /// The arguments of one call. They are used as they are, so give them their batch dimension.
 using Sample = std::vector<at::Tensor>;
 
@@ -22,10 +27,12 @@ class InspectData {
   /// The inputs of its first epoch.
   InspectData(Batches batches) : batches_(std::move(batches)) {}
 
+ private:
+  friend Inspection inspect(const InferenceFunction& callable, const NamedModels& models,
+                            const InspectData& data, const InspectOptions& options);
   /// The first `most`, or all if there are fewer.
   std::vector<Sample> take(std::size_t most) const;
 
- private:
   std::vector<Sample> samples_;
   Batches batches_;
 };
@@ -108,8 +115,6 @@ struct Inspection {
   std::string describe() const;
 };
 
-using NamedModels = std::vector<std::pair<std::string, Model>>;
-
 /// Inspects any callable, given the models that it uses. Weights, buffers, gradients and the random
 /// number generators are left as they were.
 Inspection inspect(const InferenceFunction& callable, const NamedModels& models,
@@ -121,12 +126,15 @@ Inspection inspect(torch::jit::Module& model, const InspectData& data,
 /// `model` is a module holder or a shared_ptr. Unless its forward takes one tensor, give an
 /// inference_function.
 template <class Holder>
-Inspection inspect(Holder model, const InspectData& data, const InspectOptions& options = {}) {
+Inspection inspect(const Holder& model, const InspectData& data,
+                   const InspectOptions& options = {}) {
   InferenceFunction forward;
-  if constexpr (requires { model->forward(at::Tensor()); }) {
-    forward = [model](const at::Tensor& input) mutable { return model->forward(input); };
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a const holder has a const module
+  Holder held = model;
+  if constexpr (requires { held->forward(at::Tensor()); }) {
+    forward = [held](const at::Tensor& input) mutable { return held->forward(input); };
   }
-  return inspect(forward, {{"", *model}}, data, options);
+  return inspect(forward, {{"", *held}}, data, options);
 }
 
 }  // namespace looptap

@@ -43,8 +43,9 @@ class Trainer {
 
   /// `model` is a module holder or a shared_ptr, with `forward(Tensor)`. It is moved to the device,
   /// and watched. The run and the optimizer must outlive the trainer.
-  template <class Model>
-  Trainer(Run& run, Model model, torch::optim::Optimizer& optimizer, Criterion loss,
+  template <class Holder>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): a const holder has a const module
+  Trainer(Run& run, Holder model, torch::optim::Optimizer& optimizer, Criterion loss,
           TrainerOptions options = {})
       : Trainer(
             run, *model,

@@ -320,7 +320,7 @@ typedef struct looptap_tensor_info {
   const char* host_dtype LOOPTAP_DEFAULT("");
   size_t host_bytes LOOPTAP_DEFAULT(0);
   int64_t elements LOOPTAP_DEFAULT(0);
-  const int64_t* shape LOOPTAP_DEFAULT(NULL); /* valid as long as the handle */
+  const int64_t* shape LOOPTAP_DEFAULT(nullptr); /* valid as long as the handle */
   size_t dimensions LOOPTAP_DEFAULT(0);
 } looptap_tensor_info;
 
@@ -395,9 +395,9 @@ typedef struct looptap_save_options {
   uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_save_options));
   /* Saves `inputs`, the generators as mark_generators saw them, and a whole file on any rank. */
   uint32_t for_replay LOOPTAP_DEFAULT(0);
-  const looptap_arg* notes LOOPTAP_DEFAULT(NULL);
+  const looptap_arg* notes LOOPTAP_DEFAULT(nullptr);
   size_t note_count LOOPTAP_DEFAULT(0);
-  const looptap_named_tensor* inputs LOOPTAP_DEFAULT(NULL);
+  const looptap_named_tensor* inputs LOOPTAP_DEFAULT(nullptr);
   size_t input_count LOOPTAP_DEFAULT(0);
 } looptap_save_options;
 
