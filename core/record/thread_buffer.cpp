@@ -149,6 +149,13 @@ Slice ThreadBuffer::take_with_open_spans(Tick tick, std::vector<Raw>& open) {
   if (chunk_ && recent != chunk_->data()) --recent;
   for (const Raw& raw : std::span(recent, taken_)) {
     std::erase_if(open, [&](const Raw& o) { return o.begin == raw.begin && o.label == raw.label; });
+    if (raw.tag.kind != LOOPTAP_SPAN_RECORD || raw.end >= tick) continue;
+    // One that it left open may have been copied before it was marked.
+    for (Raw& inner : open) {
+      const bool outlives_it = raw.begin < inner.begin && inner.begin < raw.end;
+      if (outlives_it && (raw.tag.flags & LOOPTAP_RECORD_OVERLAPPING) == 0)
+        inner.tag.flags |= LOOPTAP_RECORD_OVERLAPPING;
+    }
   }
   return slice;
 }

@@ -207,7 +207,9 @@ TEST_CASE("several threads may run one model") {
   const auto work = [&](std::int64_t rows) {
     for (int i = 0; i < 200; ++i) problem.model->forward(problem.inputs.slice(0, 0, rows));
   };
-  std::array{std::jthread(work, 1), std::jthread(work, 2), std::jthread(work, 3)};
+  {
+    const std::array threads{std::jthread(work, 1), std::jthread(work, 2), std::jthread(work, 3)};
+  }
   CHECK(whole_calls == 600);
   CHECK(mixed_up == 0);
 }
