@@ -83,7 +83,7 @@ config::Option read_option(const looptap_option& declared) {
 }  // namespace
 
 Plugin read_declaration(const looptap_descriptor* descriptor) {
-  require(descriptor != nullptr, "its looptap_plugin() returned NULL");
+  if (descriptor == nullptr) throw std::runtime_error("its looptap_plugin() returned NULL");
   Plugin plugin;
   const looptap_descriptor& declared = plugin.descriptor = widened(descriptor);
   require(declared.abi_version > 0, "its descriptor must set size and abi_version");
