@@ -26,6 +26,7 @@ class SteadyCondition {
   SteadyCondition& operator=(const SteadyCondition&) = delete;
   ~SteadyCondition() { pthread_cond_destroy(&condition_); }
 
+  void notify_one() { pthread_cond_signal(&condition_); }
   void notify_all() { pthread_cond_broadcast(&condition_); }
 
   /// Notifies on a stop for as long as the result lives. Make and destroy it without the lock.

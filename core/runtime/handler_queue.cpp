@@ -111,6 +111,7 @@ void HandlerQueue::wait_for_room() {
   if (!blocks_) return;
   std::unique_lock lock(mutex_);
   has_room_.wait(lock, [&] { return bytes_ < limit_ || ready_.empty() || finished_; });
+  has_room_.notify_one();  // each wakes the next: waking all at every pop is quadratic in threads
 }
 
 void HandlerQueue::finish() {
@@ -151,7 +152,11 @@ std::optional<Message> HandlerQueue::pop() {
   std::optional<Message> message = std::move(ready_.front());
   ready_.pop_front();
   bytes_ -= bytes_of(*message);
-  if (blocks_) has_room_.notify_all();
+  if (ready_.empty()) {
+    has_room_.notify_all();
+  } else {
+    has_room_.notify_one();
+  }
   return message;
 }
 

@@ -67,6 +67,13 @@ def test_blocking_loses_nothing(box):
     assert received(result) == {"windows": 1, "metrics": 200, "others": 200_399, "dropped": 0}
 
 
+def test_every_thread_that_blocks_gets_its_turn(box):
+    slow = {"unruly": {"sleep_ms": 1, "queue_size": "4KiB", "when_full": "block"}}
+    config = profiler("always", [slow], batches=1, spans=0, special_step=0, special="many_threads")
+    got = received(box.train(config))
+    assert (got["others"], got["dropped"]) == (50 * 10_000 + 1, 0)
+
+
 @pytest.mark.parametrize("schedule", ["always", EACH_STEP])
 def test_memory_levels_off_over_a_million_steps_and_drops_are_counted(box, schedule):
     stuck = {"unruly": {"wait_for_file": "trained", "queue_size": "1MiB"}}

@@ -81,6 +81,15 @@ void log_many_metrics(looptap::Run& run) {
   run.log("step", -HUGE_VAL);
 }
 
+void record_on_many_threads(const looptap::Run& run) {
+  std::vector<std::jthread> threads(50);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int i = 0; i < 10'000; ++i) run.span("on one of many threads").end();
+    });
+  }
+}
+
 void pause(int milliseconds) {
   if (milliseconds > 0) std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
 }
@@ -135,6 +144,7 @@ class Script {
       run_.counter("not a number", std::nan(""));
       run_.instant("byte \xFF");
     }
+    if (what == "many_threads") record_on_many_threads(run_);
     if (what == "talk") talk(run_);
     if (what == "devices") print_devices();
     if (what == "metrics") log_many_metrics(run_);

@@ -7,6 +7,7 @@
 int main(int argc, char** argv) {
   return bench::run_in_scratch_folder([&] {
     torch::set_num_threads(1);
+    setenv("KINETO_LOG_LEVEL", "6", 0);  // or it prints at every start and stop
     // Or whether glibc returns the gradients' memory at each step depends on the heap's layout.
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     mallopt(M_MMAP_THRESHOLD, 32 << 20);

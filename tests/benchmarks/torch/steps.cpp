@@ -7,7 +7,8 @@
 namespace bench {
 namespace {
 
-constexpr int steps_per_round = 20;
+constexpr int rounds = 1001;
+constexpr int steps_per_round = 5;
 
 /// LibTorch's own definition, which a program without looptap would call.
 template <class Function>
@@ -28,7 +29,7 @@ void step_unhooked(Mlp& mlp) {
 
 /// The first steps of a round pay for whatever ran before them, and are left out.
 double time_warm(const std::function<void()>& step) {
-  for (int i = 0; i < 10; ++i) step();
+  for (int i = 0; i < 3; ++i) step();
   return time_of([&] {
     for (int i = 0; i < steps_per_round; ++i) step();
   });
@@ -39,27 +40,27 @@ void observed_step(looptap::Run& run, Mlp& mlp) {
   mlp.step();
 }
 
-/// A run for each round, so that no hook is attached during the other cases.
-std::function<double()> under(Mlp& mlp, const std::string& yaml) {
-  return [&mlp, settings = config("run_name: r\n" + yaml)] {
-    looptap::Run run(settings);
-    looptap::watch(run, *mlp.model);
-    return time_warm([&] { observed_step(run, mlp); });
-  };
+void compare_with_direct(Mlp& mlp, const Case& other) {
+  const auto direct = [&] { return time_warm([&] { step_unhooked(mlp); }); };
+  compare({"An MLP step, in thread CPU time", rounds, steps_per_round},
+          {{"calling LibTorch directly", 0, direct}, other});
 }
 
-void print_background_time(Mlp& mlp, const char* name, const std::string& yaml) {
-  constexpr int steps = 10'000;
+/// One run for all rounds, since starting one slows the steps that follow by more than 1%.
+void compare_under(Mlp& mlp, const char* name, double target, const std::string& yaml) {
+  looptap::Run run(config(yaml));
+  looptap::watch(run, *mlp.model);
+  const auto step = [&] { observed_step(run, mlp); };
+  compare_with_direct(mlp, {name, target, [&] { return time_warm(step); }});
+
   double own = 0;
   const double others = background_time_of([&] {
-    looptap::Run run(config(yaml));
-    looptap::watch(run, *mlp.model);
     own = time_of([&] {
-      for (int i = 0; i < steps; ++i) observed_step(run, mlp);
+      for (int i = 0; i < 5000; ++i) step();
     });
+    run.close();
   });
-  std::printf("Background threads, %s: %.0f ns a step, %.4f of the loop's time\n", name,
-              others / steps, others / own);
+  std::printf("%-52s %12s %7.3f\n", "other threads, to the loop's", "", others / own);
 }
 
 }  // namespace
@@ -71,25 +72,22 @@ void compare_steps(Mlp& mlp) {
            "sys_prof_net: on, module_spans: " +
            module_spans + ", prof_trace_handlers: [" + handlers + "]}";
   };
-  const std::string all_on = nan + to_json("on", "json, flight_recorder");
+  const auto plain = [&] { return time_warm([&] { mlp.step(); }); };
   const auto under_kineto = [&] {
     start_kineto();
-    const double time = time_warm([&] { mlp.step(); });
+    const double time = plain();
     stop_kineto();
     return time;
   };
-  compare({"An MLP step, in thread CPU time", 501, steps_per_round},
-          {{"calling LibTorch directly", 0, [&] { return time_warm([&] { step_unhooked(mlp); }); }},
-           {"hooks linked but off", 1.005, [&] { return time_warm([&] { mlp.step(); }); }},
-           {"attached and skipping", 1.003,
-            under(mlp, "profiler: {prof_schedule: {cyclic: {skip_first: 1e9}}}")},
-           {"every step to JSON, with system counters", 1.01, under(mlp, to_json("off", "json"))},
-           {"the same, with module spans", 1.03, under(mlp, to_json("on", "json"))},
-           {"nan on everything", 1.05, under(mlp, nan)},
-           {"JSON, counters, module spans, flight recorder, nan", 1.06, under(mlp, all_on)},
-           {"Kineto alone", 0, under_kineto}});
-  print_background_time(mlp, "every step to JSON", to_json("off", "json"));
-  print_background_time(mlp, "all on", all_on);
+  compare_with_direct(mlp, {"hooks linked but off", 1.005, plain});
+  compare_under(mlp, "attached and skipping", 1.003,
+                "profiler: {prof_schedule: {cyclic: {skip_first: 1e9}}}");
+  compare_under(mlp, "every step to JSON, with system counters", 1.01, to_json("off", "json"));
+  compare_under(mlp, "JSON, counters, module spans", 1.03, to_json("on", "json"));
+  compare_under(mlp, "nan on everything", 1.05, nan);
+  compare_under(mlp, "JSON, counters, module spans, flight recorder, nan", 1.06,
+                nan + to_json("on", "json, flight_recorder"));
+  compare_with_direct(mlp, {"Kineto alone", 0, under_kineto});
 }
 
 }  // namespace bench
