@@ -27,7 +27,7 @@ double stretch_mean(const Stretch& stretch) {
 double median_stretch(std::span<const Stretch> stretches, double (*measure)(const Stretch&)) {
   std::vector<double> values(stretches.size());
   std::ranges::transform(stretches, values.begin(), measure);
-  return median_of(std::move(values));
+  return formats::median_of(std::move(values));
 }
 
 std::int64_t all_steps(const RunData& run) {
@@ -58,7 +58,7 @@ Finding stall(std::int64_t step, double ns, double median, const std::string& wh
 }
 
 void find_stalls(const RunData& run, Findings& findings) {
-  constexpr std::size_t most = 3;
+  constexpr std::ptrdiff_t most = 3;
   std::map<std::int64_t, Finding> by_step;
   std::map<std::int64_t, double> own_time;
   std::set<std::int64_t> traced;
@@ -97,11 +97,11 @@ void find_stalls(const RunData& run, Findings& findings) {
   Findings stalls;
   for (auto& [step, finding] : by_step) stalls.push_back(std::move(finding));
   std::ranges::stable_sort(stalls, std::greater(), &Finding::cost);
-  if (stalls.size() > most)
+  if (std::ssize(stalls) > most)
     stalls[most - 1].advice +=
-        fmt::format(" {} more steps were slow too.", with_commas(std::ssize(stalls) - 3));
+        fmt::format(" {} more steps were slow too.", with_commas(std::ssize(stalls) - most));
   findings.insert(findings.end(), stalls.begin(),
-                  stalls.begin() + std::min(std::ssize(stalls), std::ptrdiff_t{most}));
+                  stalls.begin() + std::min(std::ssize(stalls), most));
 }
 
 void find_data_wait(const RunData& run, Findings& findings) {
@@ -109,10 +109,7 @@ void find_data_wait(const RunData& run, Findings& findings) {
     return each.between_seconds / static_cast<double>(each.steps) * 1e9;
   });
   double step = median_stretch(run.stretches, stretch_mean);
-  const bool is_traced =
-      !run.traced.steps.empty() && run.traced.steps.begin()->second.size() >= fewest_steps;
-  if (is_traced) {
-    const std::vector<TracedStep>& steps = run.traced.steps.begin()->second;
+  if (const auto steps = run.traced.of_first_rank(); steps.size() >= fewest_steps) {
     wait = median_over(steps, [](const TracedStep& each) { return each.part(Part::data); });
     step = median_over(steps, &TracedStep::total);
   }
@@ -228,9 +225,7 @@ void find_gaps(const RunData& run, Findings& findings) {
 }  // namespace
 
 double typical_step(const RunData& run) {
-  const double traced = run.traced.steps.empty()
-                            ? 0
-                            : median_over(run.traced.steps.begin()->second, &TracedStep::total);
+  const double traced = median_over(run.traced.of_first_rank(), &TracedStep::total);
   return traced > 0 ? traced : median_stretch(run.stretches, stretch_mean);
 }
 

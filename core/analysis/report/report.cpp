@@ -44,8 +44,7 @@ json step_times(const RunData& run) {
                each.seconds * 1e9 / steps, each.slowest_seconds * 1e9});
   }
   Series traced;
-  for (const TracedStep& step :
-       run.traced.steps.empty() ? std::vector<TracedStep>() : run.traced.steps.begin()->second) {
+  for (const TracedStep& step : run.traced.of_first_rank()) {
     traced.add(static_cast<double>(step.batch), step.total());
   }
   return {{"whole", points_of(whole)}, {"traced", points_of(traced)}};

@@ -6,9 +6,11 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
 
 #include "analysis/report/series.hpp"
 #include "formats/durations.hpp"
+#include "formats/median.hpp"
 
 namespace looptap::analysis {
 
@@ -77,6 +79,11 @@ struct Traced {
   std::int64_t dropped = 0;
   double callback_ns = 0;
   std::vector<std::string> unreadable;
+
+  std::span<const TracedStep> of_first_rank() const {
+    if (steps.empty()) return {};
+    return steps.begin()->second;
+  }
 };
 
 /// One line of steps.jsonl.
@@ -104,22 +111,14 @@ struct RunData {
 /// run's folder.
 RunData read_run(const std::filesystem::path& folder);
 
-template <class Values>
-double median_of(Values values) {
-  if (values.empty()) return 0;
-  const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 /// Of some measure of the steps that are no warm-up.
 template <class Measure>
-double median_over(const std::vector<TracedStep>& steps, const Measure& measure) {
+double median_over(std::span<const TracedStep> steps, const Measure& measure) {
   std::vector<double> values;
   for (const TracedStep& step : steps) {
     if (!step.is_warmup) values.push_back(std::invoke(measure, step));
   }
-  return median_of(std::move(values));
+  return formats::median_of(std::move(values));
 }
 
 }  // namespace looptap::analysis

@@ -20,9 +20,7 @@ class Series {
   static constexpr std::size_t most_points = 800;
 
   /// Values that are not finite are left out.
-  void add(double x, double value, double weight = 1) {
-    add({x, value * weight, weight, value, value});
-  }
+  void add(double x, double value) { add({x, value, 1, value, value}); }
   void add(const Point& point) {
     if (!std::isfinite(point.sum)) return;
     if (points_.empty() || in_last_ >= per_point_) {

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "common/run_path.hpp"
+#include "formats/median.hpp"
 #include "formats/text.hpp"
 #include "handlers/flight_recorder/recordings.hpp"
 
@@ -142,10 +143,8 @@ struct FlightRecorder : looptap::TraceHandler {
 
   void judge_time(std::int64_t batch, double ns) {
     if (times_.size() >= steps_before_judging && ns > min_excess_ms * 1e6) {
-      std::vector<double> sorted(times_.begin(), times_.end());
-      const auto middle = sorted.begin() + (std::ssize(sorted) / 2);
-      std::ranges::nth_element(sorted, middle);
-      const double median = std::max(*middle, 1.0);
+      const double median =
+          std::max(looptap::formats::median_of({times_.begin(), times_.end()}), 1.0);
       if (ns >= std::max(slow_factor * median, median + (min_excess_ms * 1e6))) {
         using looptap::formats::show_time;
         recordings_->consider({"slow_step",
