@@ -151,15 +151,13 @@ void Control::begin(Task& task) {
 }
 
 void Control::await_flight(const std::string& id) {
-  const bool is_subscribed = std::exchange(flight_request_, id).has_value();
-  if (is_subscribed) return;
-  static constexpr std::uint8_t no_schedule = LOOPTAP_SKIP;
-  hub_.bus.subscribe(hub_.bus.add_listener({.name = "ctl", .action = &no_schedule}),
-                     "flight_recorded", [this](const looptap_event& event) {
+  flight_request_ = id;
+  if (std::exchange(hears_flights_, true)) return;
+  hub_.bus.subscribe(hub_.bus.add_listener({.name = "ctl"}), "flight_recorded",
+                     [this](const looptap_event& event) {
                        const Args args = Event(event).args();
-                       if (flight_request_.value_or("").empty() || args.text("reason") != "request")
-                         return;
-                       reply(std::exchange(flight_request_, "").value_or(""),
+                       if (flight_request_.empty() || args.text("reason") != "request") return;
+                       reply(std::exchange(flight_request_, ""),
                              {{"done", true}, {"path", args.text("path").value_or("")}});
                      });
 }

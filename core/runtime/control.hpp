@@ -55,7 +55,8 @@ class Control {
   std::set<std::string> seen_;
   std::optional<Task> task_;
   std::chrono::steady_clock::time_point next_status_;
-  std::optional<std::string> flight_request_;  // the loop's; set once it has subscribed
+  std::string flight_request_;  // the loop's; empty if none waits
+  bool hears_flights_ = false;
   bool has_failed_ = false;
   std::unique_ptr<formats::Ticker> ticker_;
 };

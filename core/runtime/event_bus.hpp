@@ -30,10 +30,12 @@ std::array<looptap_arg, sizeof...(Each)> make_args(const Each&... args) {
 
 /// One callback, with all its subscriptions.
 struct Listener {
+  static constexpr std::uint8_t no_schedule = LOOPTAP_SKIP;
+
   std::string name;
   bool is_guard = false;
   /// What its schedule says of this step. The address also tells one schedule from another.
-  const std::uint8_t* action = nullptr;
+  const std::uint8_t* action = &no_schedule;
   bool only_when_scheduled = false;
   bool is_paused = false;
   bool awaits_init = false;  // it was started after the run

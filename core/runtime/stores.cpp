@@ -8,9 +8,8 @@ namespace looptap::runtime {
 void Stores::connect(EventBus& bus, const std::vector<std::shared_ptr<StoreWorker>>& workers) {
   if (workers.empty()) return;
   for (const auto& worker : workers) workers_.push_back(worker.get());
-  static constexpr std::uint8_t no_schedule = LOOPTAP_SKIP;
   bus.subscribe(
-      bus.add_listener({.name = "stores", .action = &no_schedule}), "artifact",
+      bus.add_listener({.name = "stores"}), "artifact",
       [this, &bus](const looptap_event& event) { offer(Event(event).args(), bus.log()); });
 }
 
