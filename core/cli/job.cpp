@@ -39,7 +39,7 @@ class PostedRequest {
 
 }  // namespace
 
-Job::Job(const std::filesystem::path& run_folder, std::chrono::duration<double> patience)
+Job::Job(const std::filesystem::path& run_folder, Seconds patience)
     : files_(run_folder), patience_(patience) {
   if (files_.statuses().empty()) {
     throw ConfigError(run_folder.string() +
@@ -56,15 +56,12 @@ std::vector<std::int64_t> Job::running_ranks() const {
 }
 
 std::vector<Message> Job::fresh_statuses() {
-  const auto patience = std::exchange(
-      patience_, std::min<std::chrono::duration<double>>(patience_, std::chrono::seconds(5)));
   try {
-    if (!running_ranks().empty()) ask({{"command", "status"}});
+    if (!running_ranks().empty()) ask({{"command", "status"}}, std::min(patience_, Seconds(5)));
   } catch (const std::runtime_error& error) {
     registry::log(LOOPTAP_LOG_WARNING,
                   std::string(error.what()) + "; this is the status that it last wrote");
   }
-  patience_ = patience;
   return files_.statuses();
 }
 
@@ -76,7 +73,7 @@ void Job::wait_for_turn() {
     throw std::runtime_error("an earlier request is still running; try again when it has ended");
 }
 
-std::vector<Message> Job::ask(const Message& request) {
+std::vector<Message> Job::ask(const Message& request, Seconds patience) {
   const std::vector<std::int64_t> ranks = running_ranks();
   if (ranks.empty()) {
     throw std::runtime_error(files_.statuses().at(0).at("state") == "dead"
@@ -87,7 +84,7 @@ std::vector<Message> Job::ask(const Message& request) {
   const Steady::time_point sent = Steady::now();
   std::vector<Message> replies;
   for (const std::int64_t rank : ranks) {
-    Message reply = await(posted.id, rank, sent);
+    Message reply = await(posted.id, rank, sent, patience);
     if (reply.contains("error")) {
       const std::string message = (ranks.size() > 1 ? fmt::format("rank {}: ", rank) : "") +
                                   reply.at("error").get<std::string>();
@@ -101,17 +98,18 @@ std::vector<Message> Job::ask(const Message& request) {
   return replies;
 }
 
-Message Job::await(const std::string& id, std::int64_t rank, Steady::time_point sent) const {
+Message Job::await(const std::string& id, std::int64_t rank, Steady::time_point sent,
+                   Seconds patience) const {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     const bool is_alive =
         formats::FileLock::is_held(files_.lock(rank));  // first: it may answer and then end
     const std::optional<Message> reply = formats::ControlFiles::read(files_.reply(id, rank));
     if (reply && reply->at("done")) return *reply;
     if (!is_alive) return {{"error", "the job ended or died before it had answered"}};
-    if (!reply && Steady::now() > sent + patience_) {
+    if (!reply && Steady::now() > sent + patience) {
       return {{"error", fmt::format("the job did not take the request within {:g} s, so it is "
                                     "withdrawn; requests are taken between steps",
-                                    patience_.count())}};
+                                    patience.count())}};
     }
   }
 }

@@ -10,23 +10,26 @@ namespace looptap::cli {
 
 class Job {
  public:
+  using Seconds = std::chrono::duration<double>;
+
   /// `patience` is how long a rank may take to begin on a request. Throws ConfigError.
-  Job(const std::filesystem::path& run_folder, std::chrono::duration<double> patience);
+  Job(const std::filesystem::path& run_folder, Seconds patience);
 
   /// For one who may only read the folder, they are up to a few seconds old.
   std::vector<nlohmann::json> fresh_statuses();
   /// Waits until any other `looptap ctl` has had its answer.
   void wait_for_turn();
   /// Each rank's answer. Throws ConfigError if the request is wrong, and else if one fails.
-  std::vector<nlohmann::json> ask(const nlohmann::json& request);
+  std::vector<nlohmann::json> ask(const nlohmann::json& request) { return ask(request, patience_); }
 
  private:
+  std::vector<nlohmann::json> ask(const nlohmann::json& request, Seconds patience);
   nlohmann::json await(const std::string& id, std::int64_t rank,
-                       std::chrono::steady_clock::time_point sent) const;
+                       std::chrono::steady_clock::time_point sent, Seconds patience) const;
   std::vector<std::int64_t> running_ranks() const;
 
   formats::ControlFiles files_;
-  std::chrono::duration<double> patience_;
+  Seconds patience_;
   std::optional<formats::FileLock> turn_;
 };
 

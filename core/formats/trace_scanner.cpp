@@ -74,6 +74,11 @@ std::optional<ScannedEvent> scan_event(const char* begin) {
   }
 }
 
+/// Plain files are read as they are.
+std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> open_unpacking(const std::filesystem::path& file) {
+  return {gzopen(file.c_str(), "rbe"), gzclose};
+}
+
 std::string_view value_after(std::string_view json, std::string_view quoted_key) {
   const std::size_t key = json.find(quoted_key);
   if (key == json.npos) return {};
@@ -84,8 +89,7 @@ std::string_view value_after(std::string_view json, std::string_view quoted_key)
 
 }  // namespace
 
-TraceScanner::TraceScanner(const std::filesystem::path& file)
-    : file_(gzopen(file.c_str(), "rbe"), gzclose) {
+TraceScanner::TraceScanner(const std::filesystem::path& file) : file_(open_unpacking(file)) {
   if (!file_) throw std::runtime_error(std::string("cannot read it: ") + std::strerror(errno));
   gzbuffer(file_.get(), 1 << 17);
   while (read_more()) {
@@ -136,7 +140,7 @@ std::optional<ScannedEvent> TraceScanner::next() {
 }
 
 std::string first_bytes(const std::filesystem::path& file, std::size_t most) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream(gzopen(file.c_str(), "rbe"), gzclose);
+  const auto stream = open_unpacking(file);
   std::string bytes(stream ? most : 0, '\0');
   if (stream)
     bytes.resize(std::max(gzread(stream.get(), bytes.data(), static_cast<unsigned>(most)), 0));
@@ -144,7 +148,7 @@ std::string first_bytes(const std::filesystem::path& file, std::size_t most) {
 }
 
 std::string last_bytes(const std::filesystem::path& file, std::size_t most) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream(gzopen(file.c_str(), "rbe"), gzclose);
+  const auto stream = open_unpacking(file);
   if (!stream) return "";
   const std::uintmax_t size = std::filesystem::file_size(file);
   if (gzdirect(stream.get()) != 0 && size > most)
