@@ -5,7 +5,7 @@
 #include <looptap/run/error.hpp>
 
 #include "registry/log.hpp"
-#include "runtime/identity.hpp"
+#include "runtime/ranks/identity.hpp"
 
 namespace looptap::cli {
 namespace {

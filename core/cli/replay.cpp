@@ -3,7 +3,7 @@
 #include "analysis/saved_windows.hpp"
 #include "cli/shared.hpp"
 #include "registry/log.hpp"
-#include "runtime/identity.hpp"
+#include "runtime/ranks/identity.hpp"
 
 namespace looptap::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/shared.hpp"
-#include "runtime/identity.hpp"
+#include "runtime/ranks/identity.hpp"
 
 namespace looptap::cli {
 namespace {

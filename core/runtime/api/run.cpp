@@ -1,0 +1,181 @@
+#include <looptap/run/run.hpp>
+
+#include "config/document.hpp"
+#include "registry/log.hpp"
+#include "runtime/api/session.hpp"
+
+namespace looptap {
+namespace {
+
+/// `looptap run` has no effect on a program that names a file of its own, and users should know.
+Config load_named_file(const std::filesystem::path& file, const ConfigOptions& options) {
+  const std::string offered = config::environment("LOOPTAP_CONFIG");
+  std::error_code ignored;
+  if (!offered.empty() && !std::filesystem::equivalent(offered, file, ignored)) {
+    registry::log(LOOPTAP_LOG_WARNING, "this program reads " + file.string() + ", and not " +
+                                           offered + " from LOOPTAP_CONFIG; Run::from_env() would");
+  }
+  return Config::load(file, options);
+}
+
+[[gnu::noinline]] void* begin_slowly(record::Recorder& recorder, detail::SpanSite& site) noexcept {
+  if (site.label == nullptr) site.label = record::intern(site.name, site.category);
+  return recorder.buffer().begin(static_cast<const record::Label*>(site.label.load()));
+}
+
+}  // namespace
+
+Run::Run() : Run(Config()) {}
+
+Run::Run(const std::filesystem::path& config_file, const ConfigOptions& options)
+    : Run(load_named_file(config_file, options)) {}
+
+Run::Run(const Config& config, const Cluster& cluster)
+    : config_(config),
+      session_(std::make_unique<runtime::Session>(*config.plan_, cluster)),
+      recorder_(session_->hub().recorder.get()),
+      gate_(&recorder_->gate()) {}
+
+Run Run::from_env(const Cluster& cluster) { return Run(Config::from_env(), cluster); }
+
+Run::~Run() {
+  // A forked child has the handlers' locks and thread objects, but not their threads.
+  if (session_->is_inert()) static_cast<void>(session_.release());  // NOLINT(*-unused-return-value)
+}
+
+Epoch Run::epoch(std::int64_t batches) {
+  return {session_->loop(), session_->loop().begin_epoch(batches)};
+}
+
+Step Run::step() { return {session_->loop(), session_->loop().begin_step()}; }
+
+Scope Run::phase(Phase phase) {
+  runtime::Loop& loop = session_->loop();
+  if (const record::Label* label = loop.foreign_phase(phase)) {
+    return Scope(Span(is_recording() ? recorder_->buffer().begin(label) : nullptr));
+  }
+  return {loop, loop.begin_phase(phase)};
+}
+
+const Position& Run::position() const {
+  session_->loop().make_ready();
+  return session_->hub().position;
+}
+
+std::optional<std::uint64_t> Run::seed() const {
+  runtime::Identity& identity = session_->hub().identity;
+  identity.note_seed();
+  return identity.info().has_seed != 0 ? std::optional(identity.info().seed) : std::nullopt;
+}
+
+Logger Run::logger() const { return Logger(*session_->hub().log); }
+
+void Logger::set_level(LogLevel level) const { log_->set_level(static_cast<std::uint32_t>(level)); }
+
+void Logger::write(LogLevel level, std::string_view message) const {
+  log_->write(static_cast<std::uint32_t>(level), message, true);
+}
+
+void Run::resume(const Position& position) { session_->loop().resume(position); }
+
+void Run::on(std::string_view event, std::function<void(const Event&)> handler,
+             const CallbackOptions& options) {
+  session_->loop().require_open("on()");
+  session_->hub().bus.subscribe(
+      session_->add_listener(options.name, options.guard), event,
+      [handler = std::move(handler)](const looptap_event& raw) { handler(Event(raw)); });
+}
+
+void Run::close() { session_->close(runtime::Outcome::finished); }
+
+void* Run::begin_span(detail::SpanSite& site) const noexcept {
+  const auto* label = static_cast<const record::Label*>(site.label.load(std::memory_order_acquire));
+  if (label != nullptr) [[likely]] {
+    if (record::OpenSpan* span = recorder_->begin_quickly(label)) [[likely]]
+      return span;
+  }
+  return begin_slowly(*recorder_, site);
+}
+
+void* Run::begin_span(std::string_view name, std::string_view category) const noexcept {
+  return recorder_->buffer().begin(record::intern(name, category));
+}
+
+void detail::end_span(void* open_span) noexcept {
+  record::Recorder::end(*static_cast<record::OpenSpan*>(open_span));
+}
+
+void Run::instant(std::string_view name, std::string_view category) const {
+  if (is_recording())
+    recorder_->buffer().point(LOOPTAP_INSTANT_RECORD, record::intern(name, category));
+}
+
+void Run::counter(std::string_view name, double value, std::string_view category) const {
+  if (!is_recording()) return;
+  const auto series = runtime::make_args(Arg{"value", value});
+  recorder_->buffer().point(LOOPTAP_COUNTER_RECORD, record::intern(name, category), series);
+}
+
+Marker Run::marker(std::string_view name) {
+  return Marker(&session_->markers().find(name, nullptr));
+}
+
+Marker Run::marker(std::string_view name, const MarkerOptions& options) {
+  return Marker(&session_->markers().find(name, &options));
+}
+
+void Run::log(std::string_view name, double value) {
+  if (session_->hub().bus.on_loop_thread()) session_->loop().require_open("log()");
+  session_->hub().log_metric(name, value);
+}
+
+void Run::emit(std::string_view event, std::initializer_list<Arg> args) {
+  if (session_->hub().bus.on_loop_thread()) session_->loop().require_open("emit()");
+  session_->hub().bus.publish(event, std::vector<looptap_arg>(args.begin(), args.end()));
+}
+
+bool Run::should_stop() const noexcept {
+  return session_->hub().stop_requested.load(std::memory_order_relaxed);
+}
+
+void Run::request_stop(std::string_view reason) {
+  session_->hub().request_stop("the program", reason);
+}
+
+link::Watched& link::Access::watched(Run& run) { return run.session_->hub().tensors.watched(); }
+
+bool link::Access::wants_module_spans(const Run& run) { return run.session_->hub().module_spans; }
+
+bool link::Access::is_idle(const Run& run) { return run.session_->hub().is_idle; }
+
+void link::Access::between_steps(Run& run, std::function<void()> action) {
+  run.session_->loop().between_steps(std::move(action));
+}
+
+void link::Access::restore(Run& run, const std::function<Resumed()>& load) {
+  run.session_->loop().restore(load);
+}
+
+void link::Access::tell(Run& run, std::string_view message) {
+  run.session_->hub().log->write(LOOPTAP_LOG_INFO, message);
+}
+
+void link::Access::discard_step(Run& run) { run.session_->loop().discard_step(); }
+
+void link::Access::abandon(Run& run) noexcept {
+  run.session_->close_quietly(runtime::Outcome::unfinished);
+}
+
+std::optional<std::int64_t> link::Access::step_optimizer(const Run& run) {
+  return run.config_.plan_->step_optimizer;
+}
+
+void link::print_error(std::string_view message) { registry::log(LOOPTAP_LOG_ERROR, message); }
+
+std::string Run::name() const { return session_->hub().identity.info().name; }
+
+std::filesystem::path Run::folder() const { return session_->hub().identity.info().folder; }
+
+const Ranks& Run::ranks() const { return session_->hub().identity.ranks(); }
+
+}  // namespace looptap

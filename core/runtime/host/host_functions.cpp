@@ -1,0 +1,181 @@
+#include "runtime/host/host_functions.hpp"
+
+#include <filesystem>
+
+#include "registry/extensions.hpp"
+#include "runtime/windows/handler_worker.hpp"
+#include "runtime/host/state_functions.hpp"
+
+namespace looptap::runtime {
+namespace {
+
+using HostPointer = const looptap_host*;
+
+const registry::HostTable& table_of(HostPointer host) {
+  return *static_cast<const registry::HostTable*>(host);
+}
+Hub& hub_of(HostPointer host) { return *context_of(host).hub; }
+record::Recorder& recorder_of(HostPointer host) { return *hub_of(host).recorder; }
+
+const record::Label* label_of(const char* name, const char* category) {
+  return record::intern(name, category != nullptr ? category : "");
+}
+
+/// A guard that objects to a plugin's event cannot throw through that plugin.
+template <class Body>
+void without_throwing(Hub& hub, const Body& body) {
+  if (hub.bus.on_loop_thread()) {
+    hub.bus.deferring(body);
+  } else {
+    body();
+  }
+}
+
+int subscribe(HostPointer host, const char* event, looptap_event_fn function, void* user) {
+  Listener* listener = context_of(host).listener;
+  if (listener == nullptr) return 1;
+  const auto handler = [listener, function, user](const looptap_event& happened) {
+    const auto failure = registry::Instance::call_plugin(function, user, &happened);
+    if (!failure) return;
+    throw Error(listener->is_guard ? listener->name + ": " + failure->message : failure->message);
+  };
+  hub_of(host).bus.subscribe(*listener, event, handler);
+  return 0;
+}
+
+void emit(HostPointer host, const char* event, const looptap_arg* args, std::size_t count) {
+  Hub& hub = hub_of(host);
+  without_throwing(hub, [&] { hub.bus.publish(event, {args, count}); });
+}
+
+void announce_file(HostPointer host, const char* path, const char* artifact_name, int overwrite) {
+  const auto args = make_args(Arg{"path", path}, Arg{"artifact_name", artifact_name},
+                              Arg{"overwrite", overwrite != 0});
+  emit(host, "artifact", args.data(), args.size());
+}
+
+void remove_file(HostPointer host, const char* path) {
+  Hub& hub = hub_of(host);
+  hub.bus.after_artifacts([&hub, file = std::string(path)] {
+    hub.stores.when_free(file, [file, log = hub.log] {
+      std::error_code error;
+      std::filesystem::remove(file, error);
+      if (error) log->write(LOOPTAP_LOG_WARNING, "cannot remove " + file + ": " + error.message());
+    });
+  });
+}
+
+void add_records(HostPointer /*host*/, const looptap_records* records) {
+  const Recipients* recipients = HandlerWorker::closing_window();
+  if (recipients == nullptr || records->count == 0 || recipients->handlers.empty()) return;
+  const auto store = std::make_shared<formats::RecordStore>();
+  for (std::size_t i = 0; i < records->count; ++i) store->add(*looptap_record_at(records, i));
+  for (const auto& handler : recipients->handlers) handler->add(recipients->window, store);
+}
+
+void visit_parameters(HostPointer host, looptap_tensor_fn visit, void* user) {
+  for (const looptap_parameter& each : hub_of(host).tensors.watched().parameters()) {
+    visit(user, each.name, each.value);
+  }
+}
+
+int hook_tensors(HostPointer host, std::uint32_t moments, const char* filter_option,
+                 looptap_tensor_event_fn function, void* user) {
+  Listener* listener = context_of(host).listener;
+  const registry::Entry& entry = table_of(host).instance->entry();
+  const config::Node* filter =
+      filter_option != nullptr ? entry.values.find(filter_option) : nullptr;
+  if (listener == nullptr ||
+      (filter_option != nullptr && (filter == nullptr || filter->is_scalar()))) {
+    return 1;
+  }
+  auto hook = std::make_shared<link::TensorHook>();
+  hook->moments = moments;
+  if (filter != nullptr) {
+    for (const config::Node& pattern : filter->children) hook->patterns.push_back(pattern.text);
+    hook->where = filter->origin.str() + ": '" + filter_option + "' of " + entry.title();
+  }
+  hub_of(host).tensors.add(*listener, std::move(hook), function, user);
+  return 0;
+}
+
+const looptap_tensors* tensors_table() {
+  static const looptap_tensors table = [] {
+    looptap_tensors whole = *link::program_libtorch()->tensors;
+    whole.hook = hook_tensors;
+    whole.parameters = [](HostPointer host, std::size_t* count) {
+      const auto all = hub_of(host).tensors.watched().parameters();
+      *count = all.size();
+      return all.data();
+    };
+    return whole;
+  }();
+  return &table;
+}
+
+const void* extension(HostPointer host, const char* id) {
+  static constexpr looptap_trace_source trace_source{
+      sizeof(looptap_trace_source),
+      [](HostPointer h) {
+        return context_of(h).lane != nullptr ? context_of(h).lane->now_ns() : 0;
+      },
+      add_records};
+  static constexpr looptap_libtorch libtorch{sizeof(looptap_libtorch), visit_parameters};
+  if (registry::depends_on_program(id)) {
+    if (!registry::extension_problem(id).empty()) return nullptr;
+    if (std::string_view(id) == LOOPTAP_TENSORS) return tensors_table();
+    if (std::string_view(id) == LOOPTAP_STATE) return state_table();
+    return &libtorch;
+  }
+  const bool is_source = table_of(host).instance->entry().plugin->is_trace_source();
+  return is_source && std::string_view(id) == LOOPTAP_TRACE_SOURCE ? &trace_source : nullptr;
+}
+
+void connect_recorder(looptap_host& table) {
+  table.is_recording = [](HostPointer host) { return recorder_of(host).wants() ? 1 : 0; };
+  table.begin_span = [](HostPointer host, const char* name, const char* category) -> void* {
+    record::Recorder& recorder = recorder_of(host);
+    return recorder.wants() ? recorder.buffer().begin(label_of(name, category)) : nullptr;
+  };
+  table.end_span = [](HostPointer, void* span) {
+    if (span != nullptr) record::Recorder::end(*static_cast<record::OpenSpan*>(span));
+  };
+  table.instant = [](HostPointer host, const char* name, const char* category) {
+    record::Recorder& recorder = recorder_of(host);
+    if (recorder.wants()) recorder.buffer().point(LOOPTAP_INSTANT_RECORD, label_of(name, category));
+  };
+  table.counter = [](HostPointer host, const char* name, const char* category,
+                     const looptap_arg* series, std::size_t count) {
+    record::Recorder& recorder = recorder_of(host);
+    if (!recorder.wants()) return;
+    recorder.buffer().point(LOOPTAP_COUNTER_RECORD, label_of(name, category), {series, count});
+  };
+}
+
+}  // namespace
+
+PluginContext& context_of(HostPointer host) {
+  return *static_cast<PluginContext*>(table_of(host).context.get());
+}
+
+PluginContext& connect(registry::Instance& instance, std::shared_ptr<Hub> hub) {
+  registry::HostTable& table = instance.host();
+  instance.log = hub->log;
+  table.run = &hub->identity.info();
+  table.context = std::make_shared<PluginContext>(PluginContext{std::move(hub)});
+  table.extension = extension;
+  table.subscribe = subscribe;
+  table.emit = emit;
+  table.log_metric = [](HostPointer host, const char* name, double value) {
+    without_throwing(hub_of(host), [&] { hub_of(host).log_metric(name, value); });
+  };
+  table.request_stop = [](HostPointer host, const char* reason) {
+    hub_of(host).request_stop(table_of(host).instance->entry().title(), reason);
+  };
+  table.announce_file = announce_file;
+  table.remove_file = remove_file;
+  connect_recorder(table);
+  return context_of(&table);
+}
+
+}  // namespace looptap::runtime

@@ -1,0 +1,174 @@
+#include "runtime/loop/event_bus.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <looptap/run/error.hpp>
+
+#include "formats/record_store.hpp"
+
+namespace looptap::runtime {
+namespace {
+
+bool spans_steps(std::string_view event) {
+  constexpr std::array<std::string_view, 17> events = {"before_loop",
+                                                       "description",
+                                                       "checkpoint_request",
+                                                       "init",
+                                                       "before_load",
+                                                       "after_load",
+                                                       "fit_start",
+                                                       "fit_end",
+                                                       "epoch_start",
+                                                       "iteration_start",
+                                                       "epoch_end",
+                                                       "artifact",
+                                                       "epoch_checkpoint",
+                                                       "iteration_end",
+                                                       "iteration_checkpoint",
+                                                       "window_open",
+                                                       "window_close"};
+  return std::ranges::find(events, event) != events.end();
+}
+
+void attach(EventBus::Topic& topic, EventBus::Subscription subscription) {
+  const std::string& name = subscription.listener->name;
+  subscription.span = record::intern(fmt::format("callback/{}/event/{}", name, topic.name),
+                                     topic.name + "," + name);
+  topic.subscriptions.push_back(std::move(subscription));
+}
+
+std::string describe_current_exception() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "it threw something that is no std::exception";
+  }
+}
+
+}  // namespace
+
+EventBus::EventBus(record::Recorder& recorder, const Position& position, registry::Log& log)
+    : recorder_(recorder),
+      position_(position),
+      log_(log),
+      loop_thread_(std::this_thread::get_id()) {}
+
+void EventBus::subscribe(Listener& listener, std::string_view event, Handler handler) {
+  const Subscription subscription{&listener, std::make_shared<const Handler>(std::move(handler))};
+  has_subscriptions_ = true;
+  if (event == "*" || event == "artifact") hears_artifacts_ = true;
+  if (event != "*") {
+    attach(topic(event), subscription);
+    return;
+  }
+  wildcards_.push_back(subscription);
+  for (auto& entry : topics_) attach(entry.second, subscription);
+}
+
+EventBus::Topic& EventBus::topic(std::string_view name) {
+  if (const auto found = topics_.find(name); found != topics_.end()) return found->second;
+  Topic& made = topics_.emplace(name, Topic{std::string(name), spans_steps(name)}).first->second;
+  for (const Subscription& subscription : wildcards_) attach(made, subscription);
+  return made;
+}
+
+void EventBus::deliver(Topic& topic, ArgSpan args, const std::uint8_t* schedule) {
+  constexpr int max_depth = 32;
+  if (muted_.load(std::memory_order_relaxed)) return;
+  if (depth_ >= max_depth) throw Error("callbacks keep emitting '" + topic.name + "' in a circle");
+
+  const std::size_t count = topic.subscriptions.size();  // a handler may subscribe another
+  for (std::size_t i = 0; i < count; ++i) {
+    const Subscription& subscription = topic.subscriptions[i];
+    const Listener& listener = *subscription.listener;
+    const bool skipping = listener.only_when_scheduled && *listener.action == LOOPTAP_SKIP;
+    if (listener.is_paused || !listener.failure.empty() || (skipping && !topic.spans_steps) ||
+        (schedule != nullptr && schedule != listener.action)) {
+      continue;
+    }
+    call(subscription, {sizeof(looptap_event), *listener.action, topic.name.c_str(), &position_,
+                        args.data(), args.size()});
+  }
+}
+
+void EventBus::deliver_missed_init() {
+  for (const Subscription& subscription : topic("init").subscriptions) {
+    const Listener& listener = *subscription.listener;
+    if (!listener.awaits_init || listener.is_paused) continue;
+    deferring([&] {
+      call(subscription, {sizeof(looptap_event), *listener.action, "init", &position_, nullptr, 0});
+    });
+  }
+  for (Listener& listener : listeners_)
+    listener.awaits_init = listener.awaits_init && listener.is_paused;
+}
+
+void EventBus::call(const Subscription& subscription, const looptap_event& event) {
+  record::OpenSpan* span =
+      recorder_.wants() ? recorder_.buffer().begin(subscription.span) : nullptr;
+  std::exception_ptr objection;
+  ++depth_;
+  try {
+    (*subscription.handler)(event);
+  } catch (...) {
+    Listener& listener = *subscription.listener;
+    if (listener.is_guard) {
+      objection = std::current_exception();
+    } else {
+      listener.failure =
+          fmt::format("callback '{}' failed at {} of step {} and was switched off: {}",
+                      listener.name, event.name, position_.batch, describe_current_exception());
+      log_.write(LOOPTAP_LOG_ERROR, listener.failure);
+    }
+  }
+  --depth_;
+  if (span != nullptr) record::Recorder::end(*span);
+  if (objection) std::rethrow_exception(objection);
+}
+
+void EventBus::publish(std::string_view event, ArgSpan args) {
+  if (muted_ || !has_subscriptions_) return;
+  if (on_loop_thread()) {
+    if (!wildcards_.empty() || topics_.contains(event)) emit(topic(event), args);
+    return;
+  }
+  auto store = std::make_shared<formats::RecordStore>();
+  const char* name = store->keep(event);
+  const ArgSpan kept(store->keep(args), args.size());
+  post([this, store, name, kept] { publish(name, kept); }, event != "artifact");
+}
+
+void EventBus::after_artifacts(std::function<void()> action) {
+  if (muted_ || !hears_artifacts_) {
+    action();
+  } else {
+    post(std::move(action), false);
+  }
+}
+
+void EventBus::post(std::function<void()> letter, bool may_drop) {
+  constexpr std::size_t max_letters = 20'000;
+  const std::scoped_lock lock(mail_mutex_);
+  if (may_drop && mail_.size() >= max_letters) {
+    ++dropped_;
+    return;
+  }
+  mail_.push_back(std::move(letter));
+  has_mail_ = true;
+}
+
+void EventBus::deliver_mail() {
+  if (muted_) return;
+  std::vector<std::function<void()>> letters;
+  {
+    const std::scoped_lock lock(mail_mutex_);
+    letters.swap(mail_);
+    has_mail_ = false;
+  }
+  for (const auto& letter : letters) deferring(letter);
+}
+
+}  // namespace looptap::runtime

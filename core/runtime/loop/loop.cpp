@@ -1,0 +1,385 @@
+#include "runtime/loop/loop.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace looptap::runtime {
+namespace {
+
+void end_span(record::OpenSpan* span, ArgSpan args = {}) {
+  if (span != nullptr) record::Recorder::end(*span, 0, args);
+}
+
+/// Runs `cleanup` even if `body` throws.
+template <class Body, class Cleanup>
+void finally(const Body& body, const Cleanup& cleanup) {
+  try {
+    body();
+  } catch (...) {
+    cleanup();
+    throw;
+  }
+  cleanup();
+}
+
+}  // namespace
+
+Loop::Loop(Hub& hub, Windows& windows)
+    : hub_(hub),
+      windows_(windows),
+      recorder_(*hub.recorder),
+      position_(hub.position),
+      stages_(hub.bus),
+      seconds_per_tick_(hub.clock.map_at(record::now()).ns_per_tick * 1e-9) {}
+
+void Loop::require_open(const char* call) const {
+  if (closed_) throw Error(fmt::format("{} was called after the run was closed", call));
+}
+
+void Loop::take_over(const char* call) {
+  if (!hub_.bus.on_loop_thread()) {
+    if (in_step_) {
+      throw Error(
+          fmt::format("{} was called while another thread is in a step; a run has one loop, "
+                      "and other threads use spans",
+                      call));
+    }
+    hub_.bus.claim_loop_thread();
+  }
+  require_open(call);
+}
+
+void Loop::become_ready() {
+  if (!hub_.bus.on_loop_thread() || closed_ || is_ready_.exchange(true)) return;
+  hub_.identity.note_seed();
+  emit(&hub_.bus.topic("before_loop"));
+}
+
+Loop::Frame* Loop::find(const Stage& stage) {
+  const auto found = std::find_if(frames_.rbegin(), frames_.rend(),
+                                  [&](const Frame& frame) { return frame.stage == &stage; });
+  return found != frames_.rend() ? &*found : nullptr;
+}
+
+Loop::Id Loop::push(const Stage& stage, Mode mode) {
+  const bool timed = stage.holds_steps || recorder_.wants();
+  record::OpenSpan* span = timed ? recorder_.buffer().begin(stage.span) : nullptr;
+  if (span != nullptr) span->notes = record::OpenSpan::structural;
+  frames_.push_back({next_id_, &stage, span, mode});
+  return next_id_++;
+}
+
+// ---- Beginning ----
+
+void Loop::begin_implicit_fit() {
+  if (in_implicit_fit_ || find(stages_.of(Phase::fit)) != nullptr) return;
+  in_implicit_fit_ = true;
+  emit(stages_.of(Phase::fit).before);
+}
+
+Loop::Id Loop::begin_fit() {
+  if (!frames_.empty()) throw Error("a fit cannot begin inside another scope of the run");
+  end_implicit_fit(Outcome::finished);
+  emit(stages_.of(Phase::fit).before);
+  return push(stages_.of(Phase::fit), Mode::train);
+}
+
+Loop::Id Loop::begin_epoch(std::int64_t length) {
+  take_over("epoch()");
+  make_ready();
+  if (length < 0) throw Error("an epoch's length cannot be negative; pass 0 if it is unknown");
+  if (in_step_ || mode() != Mode::train || find(stages_.epoch) != nullptr) {
+    throw Error("an epoch cannot begin inside an epoch, a step or an evaluation");
+  }
+  begin_implicit_fit();
+  position_.epoch_length = length;
+  windows_.cross(Edge::next_step, position_);
+  if (!std::exchange(is_mid_epoch_, true)) emit(stages_.epoch.before);
+  const Id id = push(stages_.epoch, Mode::train);
+  previous_edge_ = record::now();
+  restart_gap();
+  return id;
+}
+
+Loop::Id Loop::begin_step() {
+  take_over("step()");
+  make_ready();
+  hub_.bus.drain();
+  hub_.bus.raise_deferred();
+  hub_.tensors.check_patterns();
+  if (mode() != Mode::train) return begin_evaluation_step();
+  if (in_step_) throw Error("a step cannot begin inside a step; end the first one's scope");
+
+  const Stage& data = stages_.of(Phase::data);
+  gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(data.span) : std::nullopt;
+  step_begin_ = record::now();
+  if (previous_edge_ == 0) previous_edge_ = step_begin_;
+  hub_.metric_step.store(position_.batch, std::memory_order_relaxed);
+  begin_implicit_fit();
+  windows_.begin_step(position_);
+  hub_.tensors.begin_step(true);
+  if (!marks_data_) {
+    emit(data.before);
+    emit(data.after);
+  }
+  emit(stages_.step(Mode::train).before);
+  in_step_.store(true, std::memory_order_relaxed);
+  return push(stages_.step(Mode::train), Mode::train);
+}
+
+Loop::Id Loop::begin_evaluation_step() {
+  const Mode now = mode();
+  const Stage& stage = stages_.step(now);
+  const std::int64_t index =
+      find(stages_.of(now == Mode::eval ? Phase::eval : Phase::predict))->batches++;
+  hub_.tensors.begin_step(in_step_);
+  emit(stage.before);
+  const Id id = push(stage, now);
+  frames_.back().batches = index;
+  return id;
+}
+
+const record::Label* Loop::foreign_phase(Phase phase) const {
+  const Stage& stage = stages_.of(phase);
+  const bool may_take_over = stage.holds_steps || phase == Phase::load;
+  return hub_.bus.on_loop_thread() || may_take_over ? nullptr : stage.span;
+}
+
+Loop::Id Loop::begin_phase(Phase phase) {
+  take_over("phase()");
+  if (phase != Phase::load) make_ready();
+  if (phase == Phase::fit) return begin_fit();
+  if (phase == Phase::data && mode() == Mode::train) {
+    marks_data_ = true;
+    begin_implicit_fit();
+  }
+  if (phase == Phase::iteration) begin_implicit_fit();
+
+  const Stage& stage = stages_.of(phase, mode());
+  if (phase != Phase::eval) {
+    emit(stage.before);
+    return push(stage, phase == Phase::predict ? Mode::predict : mode());
+  }
+  const bool in_fit = in_implicit_fit_ || find(stages_.of(Phase::fit)) != nullptr;
+  const Stage& wrapper = in_fit ? stages_.eval_within_fit : stages_.eval_standalone;
+  emit(wrapper.before);
+  const Id id = push(wrapper, mode());
+  try {
+    emit(stage.before);
+  } catch (...) {
+    end(id, Outcome::unfinished);
+    throw;
+  }
+  push(stage, Mode::eval);
+  return id;
+}
+
+void Loop::count(Id step, std::int64_t samples, std::int64_t tokens) {
+  const auto frame = std::ranges::find(frames_, step, &Frame::id);
+  if (frame == frames_.end()) throw Error("count() was called on a step that has ended");
+  frame->samples += samples;
+  frame->tokens += tokens;
+}
+
+void Loop::require_between_epochs(const char* call) {
+  take_over(call);
+  if (in_step_ || find(stages_.epoch) != nullptr) {
+    throw Error(fmt::format("{} cannot be called inside an epoch or a step", call));
+  }
+}
+
+void Loop::restore(const std::function<link::Resumed()>& load) {
+  require_between_epochs("restore_checkpoint()");
+  const Id scope = begin_phase(Phase::load);
+  try {
+    const link::Resumed resumed = load();
+    if (!resumed.note.empty()) hub_.log->write(LOOPTAP_LOG_WARNING, resumed.note);
+    resume(resumed.position);
+  } catch (...) {
+    end(scope, Outcome::unfinished);
+    throw;
+  }
+  end(scope, Outcome::finished);
+}
+
+void Loop::between_steps(Hook action) {
+  require_open("save_checkpoint()");
+  if (in_step_) {
+    after_step_.push_back(std::move(action));
+  } else {
+    action();
+  }
+}
+
+void Loop::resume(const Position& position) {
+  require_between_epochs("resume()");
+  if (std::min({position.epoch, position.batch, position.batch_in_epoch}) < 0) {
+    throw Error("resume() was given a negative position");
+  }
+  Position target = position;  // it may be our own
+  const bool in_load = find(stages_.of(Phase::load)) != nullptr;
+  if (!in_load) emit(stages_.of(Phase::load).before);
+  windows_.cross(Edge::end_of_epoch, position_);
+  if (target.epoch == 0 && target.batch_in_epoch == 0) target.batch_in_epoch = target.batch;
+  target.size = sizeof(Position);
+  target.epoch_length = 0;
+  target.first_batch = target.batch;
+  position_ = target;
+  hub_.metric_step = std::max<std::int64_t>(target.batch - 1, 0);
+  is_mid_epoch_ = target.batch_in_epoch > 0;
+  windows_.cross(Edge::next_step, position_);
+  forget_gap();
+  if (!in_load) emit(stages_.of(Phase::load).after);
+}
+
+// ---- Ending ----
+
+void Loop::end(Id id, Outcome outcome, const Hook* before_checkpoint) {
+  const auto is_open = [&] { return std::ranges::find(frames_, id, &Frame::id) != frames_.end(); };
+  while (is_open()) {
+    try {
+      end_innermost(outcome, frames_.back().id == id ? before_checkpoint : nullptr);
+    } catch (...) {
+      end(id, Outcome::unfinished);
+      throw;
+    }
+  }
+}
+
+void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
+  const Frame frame = frames_.back();
+  frames_.pop_back();
+  if (frame.stage == &stages_.step(Mode::train)) {
+    end_step(frame, outcome, before_checkpoint);
+    return;
+  }
+  if (frame.stage == &stages_.epoch) {
+    end_epoch(frame, outcome, before_checkpoint);
+    return;
+  }
+  if (frame.stage == &stages_.step(frame.mode)) {
+    end_span(frame.span, make_args(Arg{"index", frame.batches}));
+  } else {
+    end_span(frame.span);
+  }
+  const bool left_evaluation =
+      frame.stage == &stages_.eval_within_fit || frame.stage == &stages_.of(Phase::predict);
+  if (frame.stage == &stages_.of(Phase::fit)) forget_gap();
+  if (outcome == Outcome::finished) emit_closing_events(*frame.stage, before_checkpoint);
+  if (left_evaluation && !in_step_ && previous_edge_ != 0) {
+    previous_edge_ = record::now();  // that time was no wait for data
+    restart_gap();
+  }
+}
+
+void Loop::emit_closing_events(const Stage& stage, const Hook* before_checkpoint) {
+  emit(stage.after);
+  if (before_checkpoint != nullptr && *before_checkpoint) (*before_checkpoint)();
+  emit(stage.checkpoint);
+}
+
+void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_checkpoint) {
+  const record::Tick tick = record::now();
+  if (frame.span != nullptr) {
+    const auto args =
+        make_args(Arg{"epoch", position_.epoch}, Arg{"batch", position_.batch},
+                  Arg{"batch_in_epoch", position_.batch_in_epoch}, Arg{"aborted", true});
+    record::Recorder::end(*frame.span, LOOPTAP_RECORD_STEP,
+                          {args.data(), outcome == Outcome::finished ? 3U : 4U}, tick);
+    if (gap_ && !marks_data_) recorder_.buffer().write_gap(*gap_);
+  }
+  in_step_.store(false, std::memory_order_relaxed);
+  hub_.tensors.end_step();
+
+  ++position_.batch;
+  ++position_.batch_in_epoch;
+  position_.sample += frame.samples;
+  position_.sample_in_epoch += frame.samples;
+  position_.token += frame.tokens;
+  position_.token_in_epoch += frame.tokens;
+  position_.batch_wct =
+      static_cast<double>(tick - std::min(previous_edge_, tick)) * seconds_per_tick_;
+  position_.epoch_wct += position_.batch_wct;
+  position_.total_wct += position_.batch_wct;
+  if (hub_.journal && !hub_.bus.is_muted()) {
+    const record::Tick between = step_begin_ - std::min(previous_edge_, step_begin_);
+    hub_.journal->add_step(position_, static_cast<double>(between) * seconds_per_tick_);
+  }
+  previous_edge_ = tick;
+
+  finally(
+      [&] {
+        const std::vector<Hook> actions = std::exchange(after_step_, {});
+        hub_.bus.drain();
+        if (outcome == Outcome::finished) {
+          emit_closing_events(*frame.stage, before_checkpoint);
+          for (const Hook& action : actions) action();
+        } else {
+          emit(stages_.step_aborted);
+        }
+      },
+      [&] {
+        windows_.end_step(position_, tick);
+        if (hub_.has_request.load(std::memory_order_relaxed)) hub_.serve_request();
+        restart_gap();
+      });
+}
+
+void Loop::discard_step() {
+  while (in_step_ && frames_.back().stage != &stages_.step(Mode::train))
+    end_innermost(Outcome::unfinished, nullptr);
+  if (!in_step_) return;
+  if (record::OpenSpan* span = frames_.back().span)
+    span->label = record::intern("event/after_last_step");
+  end_span(frames_.back().span);
+  frames_.pop_back();
+  in_step_ = false;
+  hub_.tensors.end_step();
+  emit(&hub_.bus.topic("batch_discarded"));
+}
+
+void Loop::end_epoch(const Frame& frame, Outcome outcome, const Hook* before_checkpoint) {
+  end_span(frame.span, make_args(Arg{"epoch", position_.epoch}));
+  forget_gap();
+  const bool has_all_steps =
+      position_.epoch_length > 0 && position_.batch_in_epoch >= position_.epoch_length;
+  // A stop in mid-epoch must leave a position that training can resume from.
+  if (outcome == Outcome::unfinished || (hub_.stop_requested && !has_all_steps)) return;
+
+  is_mid_epoch_ = false;
+  ++position_.epoch;
+  position_.batch_in_epoch = position_.sample_in_epoch = position_.token_in_epoch = 0;
+  position_.epoch_wct = 0;
+  position_.epoch_length = 0;
+  finally([&] { emit_closing_events(*frame.stage, before_checkpoint); },
+          [&] { windows_.cross(Edge::end_of_epoch, position_); });
+}
+
+void Loop::end_implicit_fit(Outcome outcome) {
+  if (!std::exchange(in_implicit_fit_, false)) return;
+  forget_gap();
+  if (outcome == Outcome::finished) emit(stages_.of(Phase::fit).after);
+}
+
+void Loop::close(Outcome outcome) noexcept {
+  hub_.bus.claim_loop_thread();
+  if (in_step_) outcome = Outcome::unfinished;
+  if (!frames_.empty()) end_quietly(frames_.front().id, outcome);
+  hub_.bus.deferring([&] { end_implicit_fit(outcome); });
+  windows_.cross(Edge::end_of_run, position_);
+  closed_ = true;
+}
+
+void Loop::restart_gap() {
+  has_gap_ = recorder_.wants() && !marks_data_;
+  if (has_gap_) recorder_.buffer().begin_gap();
+}
+
+void Loop::forget_gap() {
+  previous_edge_ = 0;
+  has_gap_ = false;
+}
+
+}  // namespace looptap::runtime

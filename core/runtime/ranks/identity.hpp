@@ -1,0 +1,47 @@
+// A run's name, folder and rank.
+#pragma once
+
+#include <string>
+
+#include "registry/plan.hpp"
+#include "runtime/ranks/clock_alignment.hpp"
+
+namespace looptap::runtime {
+
+/// Made from the local time and a random number.
+std::string unique_name(std::int64_t time_ns);
+
+class Identity {
+ public:
+  /// For a tool, which is one rank of one.
+  Identity(const registry::Plan& plan, std::int64_t start_ns);
+  /// Agrees on the name with the other ranks, and aligns `clock`. Throws ConfigError.
+  Identity(const registry::Plan& plan, record::Clock& clock, const Cluster& cluster);
+  Identity(const Identity&) = delete;
+  Identity& operator=(const Identity&) = delete;
+  ~Identity() = default;
+
+  const looptap_run_info& info() const { return info_; }
+  const Ranks& ranks() const { return ranks_; }
+  /// Applies the config's seed, if it has one.
+  void apply_seed() const;
+  /// Without one in the config, it takes LibTorch's.
+  void note_seed();
+  /// ".rank1", or "" for rank 0: what sets apart the names of the files that each rank keeps.
+  std::string file_suffix() const {
+    return info_.rank == 0 ? "" : ".rank" + std::to_string(info_.rank);
+  }
+
+ private:
+  void fill(const registry::Plan& plan, std::int64_t start_ns);
+
+  Ranks ranks_;
+  std::string name_;
+  std::string output_dir_;
+  std::string folder_;
+  std::string description_;
+  bool seed_is_given_ = false;
+  looptap_run_info info_{};
+};
+
+}  // namespace looptap::runtime

@@ -1,0 +1,123 @@
+#include "runtime/ranks/launcher.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <looptap/run/error.hpp>
+#include <sstream>
+
+#include "config/document.hpp"
+#include "config/scalars.hpp"
+
+namespace looptap::runtime {
+namespace {
+
+using config::environment;
+
+bool is_set(const char* variable) { return !environment(variable).empty(); }
+
+std::int64_t whole_variable(const char* variable, std::int64_t fallback) {
+  const std::string text = environment(variable);
+  const std::optional<std::int64_t> value = text.empty() ? fallback : config::parse_int(text);
+  if (!value || *value < 0)
+    throw ConfigError(fmt::format(
+        "the variable {} must be a whole number of at least 0, but is '{}'", variable, text));
+  return *value;
+}
+
+/// For a launcher that does not number its nodes, and fills each before the next.
+std::int64_t node_in_blocks(const Ranks& ranks) {
+  return (ranks.rank - ranks.local_rank) / std::max<std::int64_t>(ranks.local_world_size, 1);
+}
+
+Ranks from_torchrun() {
+  Ranks ranks{whole_variable("RANK", 0), whole_variable("WORLD_SIZE", 1)};
+  // Started by hand with only those two, they are taken to be on one machine.
+  ranks.local_rank = whole_variable("LOCAL_RANK", ranks.rank);
+  ranks.local_world_size = whole_variable("LOCAL_WORLD_SIZE", ranks.world_size);
+  ranks.node_rank = whole_variable(
+      "GROUP_RANK", whole_variable("NODE_RANK", std::max<std::int64_t>(node_in_blocks(ranks), 0)));
+  return ranks;
+}
+
+Ranks from_open_mpi() {
+  Ranks ranks{whole_variable("OMPI_COMM_WORLD_RANK", 0), whole_variable("OMPI_COMM_WORLD_SIZE", 1),
+              whole_variable("OMPI_COMM_WORLD_LOCAL_RANK", 0),
+              whole_variable("OMPI_COMM_WORLD_LOCAL_SIZE", 1)};
+  ranks.node_rank = node_in_blocks(ranks);
+  return ranks;
+}
+
+/// From a list such as "4(x2),3".
+std::int64_t tasks_on_node(std::int64_t node) {
+  std::istringstream list(environment("SLURM_STEP_TASKS_PER_NODE"));
+  for (std::string item; std::getline(list, item, ',');) {
+    const std::size_t times = item.find("(x");
+    node -= times == item.npos
+                ? 1
+                : config::parse_int(item.substr(times + 2, item.size() - times - 3)).value_or(1);
+    if (node < 0) return config::parse_int(item.substr(0, times)).value_or(0);
+  }
+  return whole_variable("SLURM_STEP_NUM_TASKS", 1);
+}
+
+Ranks from_slurm() {
+  const std::int64_t node = whole_variable("SLURM_NODEID", 0);
+  return {whole_variable("SLURM_PROCID", 0), whole_variable("SLURM_STEP_NUM_TASKS", 1),
+          whole_variable("SLURM_LOCALID", 0), tasks_on_node(node), node};
+}
+
+std::string as_folder_name(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '_'; }, '-');
+  return text;
+}
+
+}  // namespace
+
+void check_ranks(const Ranks& ranks, const std::string& source) {
+  if (std::min({ranks.rank, ranks.local_rank, ranks.node_rank}) >= 0 &&
+      ranks.rank < ranks.world_size && ranks.local_rank < ranks.local_world_size &&
+      ranks.local_world_size <= ranks.world_size) {
+    return;
+  }
+  throw ConfigError(fmt::format(
+      "by {}, this is rank {} of {}, and {} of {} on node {}, which cannot be", source, ranks.rank,
+      ranks.world_size, ranks.local_rank, ranks.local_world_size, ranks.node_rank));
+}
+
+Ranks ranks_from_launcher() {
+  Ranks ranks;
+  // The innermost first: torchrun and mpirun may themselves run under Slurm. A batch script has
+  // Slurm's other variables too, but only srun starts a step.
+  if (is_set("RANK") || is_set("WORLD_SIZE")) {
+    ranks = from_torchrun();
+  } else if (is_set("OMPI_COMM_WORLD_SIZE")) {
+    ranks = from_open_mpi();
+  } else if (is_set("SLURM_STEP_NUM_TASKS")) {
+    ranks = from_slurm();
+  }
+  check_ranks(ranks, "the launcher's variables");
+  return ranks;
+}
+
+std::optional<std::string> launch_name(const Ranks& ranks) {
+  const std::string run_id = environment("TORCHELASTIC_RUN_ID");
+  if (!run_id.empty() && run_id != "none") return "torchrun-" + as_folder_name(run_id);
+  if (ranks.world_size == ranks.local_world_size && is_set("TORCHELASTIC_ERROR_FILE")) {
+    // .../none_RANDOM/attempt_0/0/error.json
+    const std::filesystem::path file = environment("TORCHELASTIC_ERROR_FILE");
+    const std::string folder = file.parent_path().parent_path().parent_path().filename();
+    if (!folder.empty()) return "torchrun-" + as_folder_name(folder.substr(folder.find('_') + 1));
+  }
+  for (const char* variable : {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}) {
+    if (is_set("OMPI_COMM_WORLD_SIZE") && is_set(variable))
+      return "mpi-" + as_folder_name(environment(variable));
+  }
+  if (!is_set("SLURM_JOB_ID") || !is_set("SLURM_STEP_ID")) return std::nullopt;
+  return as_folder_name("slurm-" + environment("SLURM_JOB_ID") + "-" +
+                        environment("SLURM_STEP_ID"));
+}
+
+}  // namespace looptap::runtime

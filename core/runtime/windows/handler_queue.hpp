@@ -1,0 +1,99 @@
+// The bounded queue between the recording threads and one trace handler.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "formats/record_store.hpp"
+#include "formats/steady_condition.hpp"
+#include "runtime/windows/messages.hpp"
+
+namespace looptap::runtime {
+
+using Additions = std::vector<std::shared_ptr<const formats::RecordStore>>;
+
+struct Losses {
+  std::int64_t records = 0;
+  std::int64_t windows = 0;
+};
+
+class HandlerQueue {
+ public:
+  /// Beyond the limit, for window edges and metrics.
+  static constexpr std::size_t reserve_bytes = std::size_t{4} << 20;
+
+  /// With a limit of 0, it carries only window edges.
+  HandlerQueue(std::size_t limit_bytes, bool blocks) : limit_(limit_bytes), blocks_(blocks) {}
+
+  // ---- For producers ----
+
+  /// A window opens in the gap before its first step, which may never come. So what follows is
+  /// held back until confirm() or cancel().
+  void open(const WindowOpen& message);
+  void confirm(const WindowEdge& edge);
+  void cancel();
+  void change(ActionChange message);
+  /// Ignored outside a window.
+  void push(const Batch& batch);
+  /// `sources` is how many calls of source_done the handler should wait for.
+  void close(WindowClose message, int sources);
+  /// Waits only if the handler asked for `when_full: block`.
+  void wait_for_room();
+  /// No more will come.
+  void finish();
+
+  // ---- For trace sources ----
+
+  void add(std::int64_t window, std::shared_ptr<const formats::RecordStore> records);
+  void source_done(std::int64_t window);
+
+  // ---- For the handler's thread ----
+
+  /// Waits for the next message. Nothing once it is finished and empty, or switched off.
+  std::optional<Message> pop();
+  /// Waits for the sources, and adds what was dropped to the window's count.
+  Additions await_additions(looptap_window& window, std::chrono::duration<double> patience);
+  void wait_until_finished();
+
+  // ---- For anyone ----
+
+  /// Counts what is waiting as lost, and takes no more.
+  void switch_off();
+  bool is_off() const { return off_.load(std::memory_order_relaxed); }
+  Losses losses() const;
+
+ private:
+  enum class State : std::uint8_t { closed, held, open, refused };
+  struct Awaited {
+    int sources = 0;
+    Additions additions{};
+    std::int64_t dropped = 0;
+  };
+
+  void enqueue(Message message);
+  std::int64_t count_in_window(const Batch& batch) const;
+
+  const std::size_t limit_;
+  const bool blocks_;
+  std::atomic<bool> off_{false};
+
+  mutable std::mutex mutex_;
+  formats::SteadyCondition has_work_;
+  formats::SteadyCondition has_room_;
+  std::deque<Message> ready_;
+  std::vector<Message> held_;
+  std::map<std::int64_t, Awaited> awaited_;
+  std::size_t bytes_ = 0;
+  State state_ = State::closed;
+  record::Tick window_begin_ = 0;
+  std::int64_t dropped_in_window_ = 0;
+  Losses losses_;
+  bool source_is_late_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace looptap::runtime

@@ -1,0 +1,53 @@
+// The background thread of one trace handler or trace source.
+#pragma once
+
+#include "registry/instance.hpp"
+#include "runtime/windows/decoder.hpp"
+#include "runtime/windows/handler_queue.hpp"
+#include "base/abandonable_thread.hpp"
+
+namespace looptap::runtime {
+
+/// Its thread keeps it alive, so that the run can walk away from a handler that hangs.
+class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
+ public:
+  /// `patience` is how long it waits for a trace source at the end of a window.
+  HandlerWorker(std::shared_ptr<registry::Instance> instance,
+                std::chrono::duration<double> patience);
+
+  const std::shared_ptr<HandlerQueue>& queue() const { return queue_; }
+  void start();
+  /// Waits until it has emptied its finished queue and closed the plugin, or else abandons it.
+  void join(std::chrono::steady_clock::time_point deadline);
+  bool is_done() const { return thread_.is_done(); }
+  double cpu_seconds() const { return cpu_seconds_; }
+  /// What went wrong or was lost, or "".
+  std::string report() const;
+
+  /// Whether the caller is one of these threads, which must never wait for room in a queue.
+  static bool is_current_thread();
+  /// Of the window whose on_window_close the calling trace source is in; else null.
+  static const Recipients* closing_window();
+
+ private:
+  void run();
+  void handle(WindowOpen& open);
+  void handle(const ActionChange& change) { decoder_.note(change); }
+  void handle(const Batch& batch) { deliver(decoder_.decode(batch)); }
+  void handle(WindowClose& close);
+  void deliver(std::span<const looptap_record> records);
+  void check(const std::optional<registry::Failure>& failure);
+
+  std::shared_ptr<registry::Instance> instance_;
+  std::shared_ptr<HandlerQueue> queue_;
+  std::chrono::duration<double> patience_;
+  Decoder decoder_;
+  std::int64_t first_batch_ = 0;
+  std::string failure_;
+
+  PluginThread thread_;
+  std::atomic<double> cpu_seconds_{0};
+  bool abandoned_ = false;
+};
+
+}  // namespace looptap::runtime

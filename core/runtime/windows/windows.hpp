@@ -1,0 +1,63 @@
+// Opens and closes the windows of every schedule as the loop goes, and routes records into them.
+#pragma once
+
+#include <deque>
+
+#include "runtime/loop/event_bus.hpp"
+#include "runtime/windows/lane.hpp"
+
+namespace looptap::runtime {
+
+class Windows final : public record::Sink {
+ public:
+  Windows(record::Recorder& recorder, const record::Clock& clock, EventBus& bus);
+
+  /// The first lane is the profiler's. All last as long as the run.
+  Lane& add_lane() { return *lanes_.emplace_back(&all_lanes_.emplace_back()); }
+  void retire(Lane& lane) { std::erase(lanes_, &lane); }
+  Lane& profiler_lane() { return all_lanes_.front(); }
+  const std::vector<Lane*>& lanes() const { return lanes_; }
+  /// After a lane's queues have changed.
+  void list_queues();
+
+  // None of these throws: a guard's error is deferred.
+  void begin_step(const Position& position);
+  void end_step(const Position& position, record::Tick tick);
+  void cross(Edge edge, const Position& position);
+  /// Between steps: closes one lane's window, so that the lane can be changed.
+  void interrupt(Lane& lane, const Position& position) {
+    if (lane.action() != LOOPTAP_SKIP) cross_lanes(Edge::request, position, &lane);
+  }
+  /// After such changes.
+  void carry_on(const Position& position) {
+    if (next_step_is_planned_) cross(Edge::next_step, position);
+  }
+
+  /// For a forked child, which has the queues but not their threads.
+  void abandon() { abandoned_ = true; }
+
+  void deliver(const record::Slice& slice) override;
+  void wait_for_room() override;
+
+ private:
+  using Queues = std::vector<std::shared_ptr<HandlerQueue>>;
+  /// With `only`, the other lanes stay as they are.
+  void cross_lanes(Edge edge, const Position& position, const Lane* only);
+  std::shared_ptr<const Queues> queues();
+
+  record::Recorder& recorder_;
+  const record::Clock& clock_;
+  EventBus& bus_;
+  EventBus::Topic& window_open_;
+  EventBus::Topic& window_close_;
+  std::deque<Lane> all_lanes_;
+  std::vector<Lane*> lanes_;
+  std::mutex queues_mutex_;
+  std::shared_ptr<const Queues> queues_ = std::make_shared<Queues>();  // for any thread
+  bool next_step_is_planned_ = false;
+  bool abandoned_ = false;
+  record::Tick flush_interval_;
+  record::Tick last_flush_ = 0;
+};
+
+}  // namespace looptap::runtime
