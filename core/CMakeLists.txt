@@ -5,10 +5,11 @@ target_include_directories(looptap_plugin INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(looptap_plugin INTERFACE cxx_std_17)
 
-file(GLOB sources CONFIGURE_DEPENDS formats/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cpp formats/*.cpp)
+list(FILTER sources EXCLUDE REGEX formats/npz/)
 add_library(looptap_formats STATIC ${sources})
 # Apart, so that only those who need one link a JSON parser.
-set_source_files_properties(formats/trace_reader.cpp formats/control_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(formats/trace/reader.cpp formats/trace/saved_windows.cpp formats/control/control_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(looptap_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(looptap_formats PUBLIC
   looptap::plugin fmt::fmt-header-only nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads
@@ -21,7 +22,8 @@ target_link_libraries(looptap_debug PUBLIC looptap_formats)
 
 file(GLOB page CONFIGURE_DEPENDS analysis/report/page/*)
 looptap_embed(report_page.inc ${page})
-file(GLOB sources CONFIGURE_DEPENDS analysis/*.cpp analysis/report/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS analysis/findings/*.cpp analysis/report/*.cpp
+  analysis/run_folder/*.cpp analysis/traces/*.cpp)
 add_library(looptap_analysis STATIC ${sources})
 target_link_libraries(looptap_analysis PUBLIC looptap_formats)
 target_include_directories(looptap_analysis PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -54,7 +56,8 @@ if(LOOPTAP_WITH_TORCH)
   # Two units, one for each core of a small machine. Each pays for LibTorch's headers.
   set_target_properties(looptap_torch PROPERTIES UNITY_BUILD_MODE GROUP)
   file(GLOB hooks CONFIGURE_DEPENDS torch/hooks/*.cpp torch/interpose/*.cpp)
-  file(GLOB tools CONFIGURE_DEPENDS torch/*.cpp torch/tensors/*.cpp torch/state/*.cpp)
+  file(GLOB tools CONFIGURE_DEPENDS torch/inspect/*.cpp torch/state/*.cpp torch/tensors/*.cpp
+    torch/trainer/*.cpp torch/watch/*.cpp)
   foreach(group hooks tools)
     target_sources(looptap_torch PRIVATE ${${group}})
     set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})

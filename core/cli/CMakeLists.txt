@@ -1,7 +1,7 @@
 file(GLOB templates CONFIGURE_DEPENDS templates/*)
 looptap_embed(templates.inc ${templates})
 
-file(GLOB sources CONFIGURE_DEPENDS ../analysis/dumps/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ../analysis/dumps/*.cpp ../formats/npz/*.cpp)
 add_library(looptap_dumps STATIC ${sources})
 target_link_libraries(looptap_dumps PUBLIC looptap_formats PRIVATE ${LOOPTAP_ZIP_LIBRARY})
 target_include_directories(looptap_dumps SYSTEM PRIVATE ${LOOPTAP_ZIP_INCLUDE})
@@ -18,7 +18,7 @@ target_compile_options(looptap_cli PRIVATE -O0) # it only parses and prints, and
 set_target_properties(looptap_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 if(LOOPTAP_WITH_TORCH)
-  add_executable(looptap_inspect ../torch/companion/inspect_main.cpp)
+  add_executable(looptap_inspect ../torch/inspect/companion/main.cpp)
   target_link_libraries(looptap_inspect PRIVATE looptap::torch nlohmann_json::nlohmann_json)
   target_compile_options(looptap_inspect PRIVATE -O0) # it only parses and prints
   set_target_properties(looptap_inspect PROPERTIES OUTPUT_NAME looptap-inspect

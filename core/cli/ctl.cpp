@@ -5,8 +5,8 @@
 
 #include "cli/job.hpp"
 #include "cli/shared.hpp"
-#include "formats/text.hpp"
-#include "registry/log.hpp"
+#include "base/text.hpp"
+#include "base/log.hpp"
 
 namespace looptap::cli {
 namespace {

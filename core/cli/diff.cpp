@@ -5,7 +5,7 @@
 
 #include "analysis/dumps/dump_diff.hpp"
 #include "cli/shared.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::cli {
 namespace {

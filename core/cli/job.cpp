@@ -4,7 +4,7 @@
 
 #include <looptap/run/error.hpp>
 
-#include "registry/log.hpp"
+#include "base/log.hpp"
 #include "runtime/ranks/identity.hpp"
 
 namespace looptap::cli {

@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "formats/control_files.hpp"
+#include "formats/control/control_files.hpp"
 #include "formats/file_lock.hpp"
 
 namespace looptap::cli {

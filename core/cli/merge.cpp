@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "analysis/trace_merge.hpp"
+#include "analysis/traces/trace_merge.hpp"
 #include "cli/shared.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::cli {
 

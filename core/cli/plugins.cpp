@@ -5,7 +5,7 @@
 #include "cli/shared.hpp"
 #include "config/composer.hpp"
 #include "config/yaml_writer.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 #include "registry/keys.hpp"
 
 namespace looptap::cli {

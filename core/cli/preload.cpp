@@ -10,7 +10,7 @@
 #include "config/document.hpp"
 #include "formats/process.hpp"
 #include "registry/catalog.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "analysis/saved_windows.hpp"
+#include "formats/trace/saved_windows.hpp"
 #include "cli/shared.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 #include "runtime/ranks/identity.hpp"
 
 namespace looptap::cli {

@@ -2,7 +2,7 @@
 
 #include "cli/shared.hpp"
 #include "formats/atomic_file.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::cli {
 

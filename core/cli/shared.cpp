@@ -7,7 +7,7 @@
 
 #include "config/scalars.hpp"
 #include "registry/catalog.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::cli {
 

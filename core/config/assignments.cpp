@@ -5,7 +5,7 @@
 
 #include "config/yaml_reader.hpp"
 #include "config/yaml_writer.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::config {
 namespace {

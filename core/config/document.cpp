@@ -10,7 +10,7 @@
 #include "config/interpolate.hpp"
 #include "config/overlay.hpp"
 #include "config/yaml_reader.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::config {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "config/yaml_reader.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::config {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "config/scalars.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::config {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <string>
 
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::config {
 namespace {

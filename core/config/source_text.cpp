@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <looptap/run/error.hpp>
 
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::config {
 namespace {

@@ -3,11 +3,11 @@
 #include <span>
 #include <utility>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 #include "formats/atomic_file.hpp"
 #include "formats/background_thread.hpp"
 #include "formats/numbered_files.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::debug {
 

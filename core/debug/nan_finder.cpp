@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 
 namespace looptap::debug {
 namespace {

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::formats {
 namespace {

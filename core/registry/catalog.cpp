@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "config/document.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::registry {
 namespace {

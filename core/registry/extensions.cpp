@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "link/torch_link.hpp"
+#include "bridge/framework.hpp"
 
 namespace looptap {
 namespace {

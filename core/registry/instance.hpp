@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "config/diagnostics.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 #include "registry/plan.hpp"
 
 namespace looptap::registry {

@@ -1,7 +1,7 @@
 #include "registry/keys.hpp"
 
 #include "config/composer.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::registry {
 

@@ -6,7 +6,7 @@
 #include "config/composer.hpp"
 #include "config/yaml_reader.hpp"
 #include "config/yaml_writer.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::registry {
 namespace {

@@ -11,7 +11,7 @@
 #include "formats/artifact_name.hpp"
 #include "registry/entry_checker.hpp"
 #include "registry/keys.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::registry {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "common/run_path.hpp"
 #include "formats/atomic_file.hpp"
-#include "formats/name_template.hpp"
+#include "formats/names/name_template.hpp"
 #include "formats/trace_writer.hpp"
 
 namespace looptap::plugins {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <looptap/plugin.hpp>
 
-#include "formats/name_template.hpp"
+#include "formats/names/name_template.hpp"
 
 namespace looptap::plugins {
 

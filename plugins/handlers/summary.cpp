@@ -5,7 +5,7 @@
 #include <looptap/plugin.hpp>
 
 #include "formats/durations.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace {
 

@@ -5,7 +5,7 @@
 
 #include <cctype>
 
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

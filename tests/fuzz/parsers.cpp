@@ -5,12 +5,12 @@
 
 #include "analysis/dumps/dump_diff.hpp"
 #include "analysis/report/report.hpp"
-#include "analysis/trace_merge.hpp"
+#include "analysis/traces/trace_merge.hpp"
 #include "config/document.hpp"
 #include "config/yaml_reader.hpp"
 #include "config/yaml_writer.hpp"
-#include "formats/control_files.hpp"
-#include "formats/name_template.hpp"
+#include "formats/control/control_files.hpp"
+#include "formats/names/name_template.hpp"
 #include "fuzzing.hpp"
 #include "registry/live_change.hpp"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <tuple>
 
-#include "analysis/dumps/npz_reader.hpp"
+#include "formats/npz/reader.hpp"
 
 namespace looptap::analysis {
 namespace {

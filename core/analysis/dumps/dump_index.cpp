@@ -4,9 +4,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "analysis/dumps/npz_reader.hpp"
+#include "formats/npz/reader.hpp"
 #include "debug/dump_file.hpp"
-#include "formats/json_limits.hpp"
+#include "base/json_limits.hpp"
 #include "formats/numbered_files.hpp"
 
 namespace looptap::analysis {

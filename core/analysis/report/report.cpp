@@ -1,6 +1,6 @@
 #include "analysis/report/report.hpp"
 
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::analysis {
 namespace {

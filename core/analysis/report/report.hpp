@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "analysis/report/findings.hpp"
+#include "analysis/findings/findings.hpp"
 
 namespace looptap::analysis {
 

@@ -5,7 +5,7 @@
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 #include "config/yaml_reader.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 #include "registry/plan.hpp"
 
 namespace looptap {

@@ -2,7 +2,7 @@
 #include <looptap/devices.hpp>
 
 #include "config/scalars.hpp"
-#include "formats/nvml.hpp"
+#include "base/nvml.hpp"
 
 namespace looptap {
 

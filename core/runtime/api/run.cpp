@@ -1,7 +1,7 @@
 #include <looptap/run/run.hpp>
 
 #include "config/document.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 #include "runtime/api/session.hpp"
 
 namespace looptap {

@@ -3,7 +3,7 @@
 #include <looptap/run/run.hpp>
 
 #include "formats/atomic_file.hpp"
-#include "formats/json_limits.hpp"
+#include "base/json_limits.hpp"
 #include "formats/json_text.hpp"
 #include "runtime/api/session.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "formats/control_files.hpp"
+#include "formats/control/control_files.hpp"
 #include "formats/file_lock.hpp"
 #include "formats/ticker.hpp"
 #include "runtime/host/plugin_set.hpp"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 #include "registry/instance.hpp"
 
 namespace looptap::runtime {

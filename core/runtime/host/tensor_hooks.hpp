@@ -1,7 +1,7 @@
 // A run's watched tensors, and the callbacks that asked to see modules' tensors pass.
 #pragma once
 
-#include "link/torch_link.hpp"
+#include "bridge/framework.hpp"
 #include "runtime/loop/event_bus.hpp"
 
 namespace looptap::runtime {

@@ -17,7 +17,7 @@
 #include <vector>
 
 #include "record/recorder.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::runtime {
 

@@ -7,7 +7,7 @@
 #include "formats/append_file.hpp"
 #include "formats/ticker.hpp"
 #include "record/clock.hpp"
-#include "registry/log.hpp"
+#include "base/log.hpp"
 
 namespace looptap::runtime {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <random>
 
-#include "formats/local_time.hpp"
-#include "link/torch_link.hpp"
+#include "base/local_time.hpp"
+#include "bridge/framework.hpp"
 #include "runtime/ranks/launcher.hpp"
 
 namespace looptap::runtime {

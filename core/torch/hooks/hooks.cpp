@@ -1,6 +1,6 @@
 #include <looptap/torch/hooks.hpp>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 #include "torch/hooks/attachment.hpp"
 
 namespace looptap {

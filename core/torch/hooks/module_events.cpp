@@ -2,7 +2,7 @@
 
 #include <torch/csrc/autograd/engine.h>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 #include "torch/hooks/gradient_hooks.hpp"
 #include "torch/tensors/tensor_table.hpp"
 

@@ -1,7 +1,7 @@
 // Shows a TensorHook the tensors that pass through a model's modules.
 #pragma once
 
-#include "link/torch_link.hpp"
+#include "bridge/framework.hpp"
 #include "torch/hooks/attachment.hpp"
 
 namespace looptap::hooks {

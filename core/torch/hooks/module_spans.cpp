@@ -1,6 +1,6 @@
 #include "torch/hooks/module_spans.hpp"
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 
 namespace looptap::hooks {
 

@@ -4,7 +4,7 @@
 #include <torch/nn/module.h>
 #include <torch/nn/modules/container/sequential.h>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 #include "torch/hooks/script_taps.hpp"
 
 namespace looptap::hooks {

@@ -7,7 +7,7 @@
 #include <looptap/torch/model.hpp>
 #include <looptap/torch/observe.hpp>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 
 namespace looptap {
 namespace {

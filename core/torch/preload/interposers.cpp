@@ -9,7 +9,7 @@
 #include <looptap/torch/watch.hpp>
 
 #include "torch/hooks/attachment.hpp"
-#include "torch/preload/unseen_loop.hpp"
+#include "torch/preload/inferred_loop.hpp"
 
 namespace looptap::preload {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <looptap/run/error.hpp>
 
-#include "formats/pickle.hpp"
+#include "formats/pickle/pickle.hpp"
 #include "torch/state/pt_file.hpp"
 #include "torch/tensors/tensor_table.hpp"
 

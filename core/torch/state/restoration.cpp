@@ -3,7 +3,7 @@
 #include <looptap/run/error.hpp>
 #include <unordered_set>
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 
 namespace looptap::state {
 

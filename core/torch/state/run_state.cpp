@@ -1,6 +1,6 @@
 #include "torch/state/run_state.hpp"
 
-#include "debug/module_names.hpp"
+#include "config/module_patterns.hpp"
 #include "formats/checkpoint_files.hpp"
 #include "torch/state/optimizer_state.hpp"
 #include "torch/tensors/generators.hpp"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "torch/state/restoration.hpp"
-#include "torch/watch_list.hpp"
+#include "torch/watch/watch_list.hpp"
 
 namespace looptap::state {
 

@@ -11,7 +11,7 @@
 #include <span>
 #include <sstream>
 
-#include "debug/non_finite.hpp"
+#include "base/non_finite.hpp"
 
 namespace looptap {
 namespace {

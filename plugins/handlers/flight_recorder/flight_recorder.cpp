@@ -7,7 +7,7 @@
 
 #include "common/run_path.hpp"
 #include "formats/median.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 #include "handlers/flight_recorder/recordings.hpp"
 
 namespace {

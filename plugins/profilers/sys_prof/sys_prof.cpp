@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "formats/nvml.hpp"
+#include "base/nvml.hpp"
 #include "formats/steady_condition.hpp"
 #include "profilers/sys_prof/cgroup.hpp"
 #include "profilers/sys_prof/proc.hpp"

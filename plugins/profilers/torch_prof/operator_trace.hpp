@@ -4,7 +4,7 @@
 #include <functional>
 #include <looptap/plugin.hpp>
 
-#include "formats/trace_reader.hpp"
+#include "formats/trace/reader.hpp"
 #include "formats/trace_writer.hpp"
 #include "profilers/torch_prof/kineto.hpp"
 

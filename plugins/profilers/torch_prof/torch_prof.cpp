@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "common/output_files.hpp"
-#include "formats/gzip.hpp"
+#include "formats/trace/gzip.hpp"
 #include "profilers/torch_prof/operator_trace.hpp"
 
 namespace {

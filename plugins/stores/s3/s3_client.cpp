@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "formats/back_off.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

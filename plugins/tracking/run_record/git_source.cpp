@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "formats/process.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

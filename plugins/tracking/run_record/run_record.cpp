@@ -8,7 +8,7 @@
 
 #include "common/run_path.hpp"
 #include "formats/atomic_file.hpp"
-#include "formats/local_time.hpp"
+#include "base/local_time.hpp"
 #include "tracking/run_record/git_source.hpp"
 
 namespace {

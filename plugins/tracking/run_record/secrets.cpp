@@ -7,7 +7,7 @@
 #include <array>
 #include <cctype>
 
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "formats/atomic_file.hpp"
 #include "formats/file_lock.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

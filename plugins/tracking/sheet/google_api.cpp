@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "formats/json_limits.hpp"
-#include "formats/text.hpp"
+#include "base/json_limits.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "formats/back_off.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

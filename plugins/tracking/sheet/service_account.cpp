@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "formats/json_limits.hpp"
+#include "base/json_limits.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "formats/little_endian.hpp"
-#include "formats/text.hpp"
+#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {

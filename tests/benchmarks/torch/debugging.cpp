@@ -1,7 +1,7 @@
 // The finite check, and the rate of dumps.
 #include <fstream>
 
-#include "debug/non_finite.hpp"
+#include "base/non_finite.hpp"
 #include "mlp.hpp"
 
 namespace bench {

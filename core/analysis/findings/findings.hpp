@@ -1,0 +1,34 @@
+// What is worth saying about a run, in plain words.
+#pragma once
+
+#include "analysis/run_folder/run_data.hpp"
+
+namespace looptap::analysis {
+
+struct Finding {
+  std::string kind;
+  std::string text;
+  std::string advice;
+  nlohmann::json facts;
+  /// The time that it cost, in nanoseconds, by which findings are ordered.
+  double cost = 0;
+};
+
+/// Empty for a run that is even and sound.
+std::vector<Finding> find_in(const RunData& run);
+
+struct Change {
+  std::string name;
+  // Self time in a typical step.
+  double before_ns = 0;
+  double after_ns = 0;
+};
+
+/// The spans of either run, by how much slower they got.
+std::vector<Change> changes_between(const RunData& before, const RunData& after);
+std::vector<Finding> find_between(const RunData& before, const RunData& after);
+
+/// In nanoseconds, from the traces where there are any.
+double typical_step(const RunData& run);
+
+}  // namespace looptap::analysis

@@ -1,0 +1,103 @@
+#include "analysis/run_folder/run_data.hpp"
+
+#include <fstream>
+
+#include "analysis/run_folder/trace_digest.hpp"
+#include "formats/atomic_file.hpp"
+#include "formats/control/control_files.hpp"
+#include "base/json_limits.hpp"
+
+namespace looptap::analysis {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+/// A line that is cut short, or is not what it should be, is passed over.
+template <class Use>
+void for_each_line(const fs::path& file, const Use& use) {
+  std::ifstream stream(file);
+  for (std::string line; std::getline(stream, line);) {
+    try {
+      use(formats::parse_shallow_json(line));
+    } catch (const std::exception&) {
+      continue;
+    }
+  }
+}
+
+void read_metrics(RunData& run) {
+  constexpr std::size_t most_metrics = 60;
+  std::int64_t latest_step = 0;
+  for_each_line(run.folder / "metrics.jsonl", [&](const json& line) {
+    const std::int64_t step = line.at("step");
+    // Another thread's metric may come one step late; a resumed run goes further back.
+    if (std::exchange(latest_step, step) > step + 1) {
+      for (auto& [name, series] : run.metrics) series.drop_from(static_cast<double>(step));
+    }
+    const std::string name = line.at("name");
+    if (run.metrics.size() < most_metrics || run.metrics.contains(name)) {
+      run.metrics[name].add(static_cast<double>(step),
+                            line.at("value").is_number() ? line.at("value").get<double>() : NAN);
+    }
+  });
+}
+
+void read_stretches(RunData& run) {
+  std::int64_t next_step = -1;
+  for_each_line(run.folder / "steps.jsonl", [&](const json& line) {
+    const Stretch stretch{line.at("first_step"),
+                          line.at("steps"),
+                          line.at("seconds"),
+                          line.at("between_seconds"),
+                          line.at("slowest_step"),
+                          line.at("slowest_seconds"),
+                          line.at("first_step") != next_step};
+    if (stretch.steps < 1 || stretch.steps > INT32_MAX || stretch.first_step > INT64_MAX / 2)
+      return;
+    while (!run.stretches.empty() && run.stretches.back().first_step >= stretch.first_step)
+      run.stretches.pop_back();
+    run.stretches.push_back(stretch);
+    next_step = stretch.first_step + stretch.steps;
+  });
+}
+
+}  // namespace
+
+RunData read_run(const fs::path& folder) {
+  constexpr std::size_t most_nan_reports = 200;
+  if (!fs::is_directory(folder))
+    throw std::runtime_error(folder.string() + ": there is no such folder");
+  RunData run;
+  run.folder = fs::canonical(folder);
+  run.traced = digest_traces(run.folder);
+  read_metrics(run);
+  read_stretches(run);
+  run.statuses = formats::ControlFiles(run.folder).statuses();
+  for (const auto& entry : fs::directory_iterator(run.folder)) {
+    if (!entry.path().filename().string().starts_with("nan.") ||
+        entry.path().extension() != ".jsonl")
+      continue;
+    for_each_line(entry, [&](const json& line) {
+      if (line.at("message").is_string() && line.at("step").is_number() &&
+          run.nan_reports.size() < most_nan_reports) {
+        run.nan_reports.push_back(line);
+      }
+    });
+  }
+  std::ranges::stable_sort(run.nan_reports, {},
+                           [](const json& report) { return report.at("step").get<double>(); });
+
+  const fs::path config = run.folder / "resolved_config.yaml";
+  const int attempts = formats::first_free_number(config);
+  if (attempts == 0 && run.traced.steps.empty() && run.stretches.empty()) {
+    throw std::runtime_error(
+        folder.string() +
+        " is no run's folder: it has no resolved_config.yaml, and no trace of looptap's");
+  }
+  std::ifstream stream(formats::numbered_name(config, attempts - 1));
+  run.config.assign(std::istreambuf_iterator<char>(stream), {});
+  return run;
+}
+
+}  // namespace looptap::analysis

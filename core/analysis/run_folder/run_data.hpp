@@ -1,0 +1,124 @@
+// What a report knows of a run.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <span>
+
+#include "analysis/run_folder/series.hpp"
+#include "formats/durations.hpp"
+#include "formats/median.hpp"
+
+namespace looptap::analysis {
+
+/// What a moment of a step is spent on.
+enum class Part : std::uint8_t {
+  data,
+  forward,
+  loss,
+  backward,
+  optimizer,
+  communication,
+  callbacks,
+  other
+};
+inline constexpr std::array<const char*, 8> part_names = {
+    "data", "forward", "loss", "backward", "optimizer", "communication", "callbacks", "other"};
+
+struct TracedStep {
+  std::int64_t batch = 0;
+  std::array<double, part_names.size()> parts{};  // nanoseconds
+  const std::string* heaviest_span = nullptr;     // by self time; a key of a table
+  bool is_warmup = false;
+
+  double part(Part which) const { return parts.at(static_cast<std::size_t>(which)); }
+  double total() const {
+    double sum = 0;
+    for (const double each : parts) sum += each;
+    return sum;
+  }
+};
+
+struct SpanRow {
+  formats::Durations total;
+  formats::Durations self;
+};
+using SpanTable = std::map<std::string, SpanRow, std::less<>>;
+
+/// A few steps, with their spans, for the timeline.
+struct Excerpt {
+  struct Span {
+    const std::string* name;
+    std::int64_t thread;
+    bool is_operator;
+    std::int64_t begin_ns;
+    std::int64_t duration_ns;
+  };
+  std::int64_t rank = 0;
+  std::int64_t first_step = 0;
+  std::int64_t last_step = 0;
+  double step_ns = 0;  // for a slow step's
+  std::vector<Span> spans{};
+  std::map<std::int64_t, std::string> threads{};
+};
+
+/// From the traces.
+struct Traced {
+  std::map<std::int64_t, std::vector<TracedStep>> steps;  // by rank, in order
+  SpanTable spans;
+  SpanTable modules;
+  SpanTable operators;
+  std::map<std::string, Series> counters;  // over Unix seconds
+  Excerpt first_steps;
+  std::vector<Excerpt> slowest_steps;
+  std::int64_t events = 0;
+  std::int64_t active_steps = 0;
+  std::int64_t dropped = 0;
+  double callback_ns = 0;
+  std::vector<std::string> unreadable;
+
+  std::span<const TracedStep> of_first_rank() const {
+    if (steps.empty()) return {};
+    return steps.begin()->second;
+  }
+};
+
+/// One line of steps.jsonl.
+struct Stretch {
+  std::int64_t first_step;
+  std::int64_t steps;
+  double seconds;
+  double between_seconds;
+  std::int64_t slowest_step;
+  double slowest_seconds;
+  bool begins_attempt;
+};
+
+struct RunData {
+  std::filesystem::path folder;
+  Traced traced;
+  std::vector<Stretch> stretches;
+  std::map<std::string, Series> metrics;  // over steps
+  std::vector<nlohmann::json> nan_reports;
+  std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
+  std::string config;
+};
+
+/// Takes whatever of it can be read, so that it works on a run that crashed. Throws if it is no
+/// run's folder.
+RunData read_run(const std::filesystem::path& folder);
+
+/// Of some measure of the steps that are no warm-up.
+template <class Measure>
+double median_over(std::span<const TracedStep> steps, const Measure& measure) {
+  std::vector<double> values;
+  for (const TracedStep& step : steps) {
+    if (!step.is_warmup) values.push_back(std::invoke(measure, step));
+  }
+  return formats::median_of(std::move(values));
+}
+
+}  // namespace looptap::analysis

@@ -1,0 +1,219 @@
+#include "analysis/run_folder/trace_digest.hpp"
+
+#include <looptap/plugin/records.hpp>
+#include <optional>
+#include <unordered_set>
+
+#include "formats/trace/saved_windows.hpp"
+#include "analysis/traces/trace_files.hpp"
+
+namespace looptap::analysis {
+namespace {
+
+constexpr std::size_t most_rows = 5000;
+constexpr std::size_t most_counters = 48;
+constexpr std::size_t spans_of_first_steps = 30'000;
+constexpr std::size_t spans_of_a_slow_step = 5000;
+constexpr std::size_t slow_steps_shown = 5;
+
+/// What a span makes of the time inside it.
+struct Role {
+  std::optional<Part> part;  // none for time that is no part of a step
+};
+
+std::optional<Role> role_of(const Record& span) {
+  const std::string_view name = span.name();
+  if (name.starts_with("callback/")) {
+    // What a profiler does at a window's edges would not have happened without it.
+    const bool is_in_step =
+        !span.category().starts_with("window_") && !span.category().starts_with("epoch_");
+    return Role{is_in_step ? std::optional(Part::callbacks) : std::nullopt};
+  }
+  if (span.category() == "collective") return Role{Part::communication};
+  if (span.is_step()) return Role{Part::other};
+  static const std::map<std::string_view, Part> phases{
+      {"dataloader", Part::data},    {"data", Part::data},
+      {"forward", Part::forward},    {"loss", Part::loss},
+      {"backward", Part::backward},  {"optimizer_step", Part::optimizer},
+      {"optimizer", Part::optimizer}};
+  const std::string_view word = name.starts_with("event/")    ? name.substr(6)
+                                : span.category() == "module" ? name.substr(0, name.find('/'))
+                                                              : name;
+  const auto phase = phases.find(word);
+  return phase != phases.end() ? std::optional(Role{phase->second}) : std::nullopt;
+}
+
+bool is_evaluation(std::string_view name) {
+  return name.starts_with("event/eval") || name.starts_with("event/predict");
+}
+
+class Digest {
+ public:
+  void add(std::int64_t rank, const Window& window, std::span<const looptap_record> records) {
+    std::map<std::int64_t, StepWork> steps;
+    for (const looptap_record& raw : records) {
+      if (Record(raw).is_step() && seen_[rank].insert(raw.batch).second) {
+        steps[raw.batch].step = {.batch = raw.batch, .is_warmup = Record(raw).is_warmup()};
+      }
+    }
+    traced_.dropped += window.dropped;
+    if (steps.empty()) return;
+    open_.clear();
+    for (const looptap_record& raw : records) {
+      const Record record(raw);
+      const auto step = steps.find(record.batch());
+      if (step == steps.end()) continue;
+      ++traced_.events;
+      if (record.is_counter() && rank == 0) add_counter(record);
+      if (!record.is_span() || record.is_clipped()) continue;
+      const std::string* name = add_to_table(record);
+      if (!record.is_operator() && !record.is_overlapping() &&
+          record.thread() == window.loop_thread) {
+        charge(record, name, step->second);
+      }
+    }
+    for (auto& [batch, work] : steps) {
+      traced_.steps[rank].push_back(work.step);
+      traced_.active_steps += work.step.is_warmup ? 0 : 1;
+    }
+    choose_excerpts(rank, steps, records);
+  }
+
+  Traced finish() && {
+    for (auto& [rank, steps] : traced_.steps) std::ranges::sort(steps, {}, &TracedStep::batch);
+    for (auto& [name, series] : traced_.counters) series.sort();
+    return std::move(traced_);
+  }
+
+  void note_unreadable(std::string why) { traced_.unreadable.push_back(std::move(why)); }
+
+ private:
+  struct StepWork {
+    TracedStep step;
+    std::int64_t heaviest_ns = -1;
+  };
+  struct OpenSpan {
+    std::int64_t end_ns;
+    std::optional<Part> part;
+    bool is_evaluation;
+  };
+
+  SpanTable::value_type& row_for(const Record& span) {
+    SpanTable& table = span.is_operator()            ? traced_.operators
+                       : span.category() == "module" ? traced_.modules
+                                                     : traced_.spans;
+    if (const auto row = table.find(span.name()); row != table.end()) return *row;
+    return *table.try_emplace(table.size() < most_rows ? std::string(span.name()) : "(other names)")
+                .first;
+  }
+
+  const std::string* add_to_table(const Record& span) {
+    auto& [name, row] = row_for(span);
+    if (span.is_warmup()) return &name;
+    row.total.add(span.duration_ns());
+    row.self.add(span.self_ns());
+    if (name.starts_with("callback/")) traced_.callback_ns += static_cast<double>(span.self_ns());
+    return &name;
+  }
+
+  /// The loop's spans come in order, each before those inside it.
+  void charge(const Record& span, const std::string* name, StepWork& work) {
+    while (!open_.empty() && open_.back().end_ns <= span.begin_ns()) open_.pop_back();
+    OpenSpan inside = open_.empty() ? OpenSpan{0, std::nullopt, false} : open_.back();
+    inside.end_ns = span.end_ns();
+    inside.is_evaluation = inside.is_evaluation || is_evaluation(span.name());
+    if (const std::optional<Role> role = role_of(span)) inside.part = role->part;
+    open_.push_back(inside);
+    if (!inside.part || inside.is_evaluation) return;
+    work.step.parts.at(static_cast<std::size_t>(*inside.part)) +=
+        static_cast<double>(span.self_ns());
+    if (span.self_ns() <= work.heaviest_ns) return;
+    work.heaviest_ns = span.self_ns();
+    work.step.heaviest_span = name;
+  }
+
+  void add_counter(const Record& counter) {
+    for (const looptap_arg& series : counter.args()) {
+      const std::string name = std::string(counter.name()) + " " + series.name;
+      const std::optional<double> value = counter.args().number(series.name);
+      if (!value || (traced_.counters.size() >= most_counters && !traced_.counters.contains(name)))
+        continue;
+      traced_.counters[name].add(static_cast<double>(counter.begin_ns()) * 1e-9, *value);
+    }
+  }
+
+  void choose_excerpts(std::int64_t rank, const std::map<std::int64_t, StepWork>& steps,
+                       std::span<const looptap_record> records) {
+    constexpr std::ptrdiff_t first_steps_shown = 20;
+    if (traced_.first_steps.spans.empty()) {
+      const auto last =
+          std::next(steps.begin(), std::min(std::ssize(steps), first_steps_shown) - 1);
+      traced_.first_steps = {rank, steps.begin()->first, last->first};
+      fill(traced_.first_steps, records, spans_of_first_steps);
+    }
+    std::vector<Excerpt>& slowest = traced_.slowest_steps;
+    for (const auto& [batch, work] : steps) {
+      if (work.step.is_warmup ||
+          (slowest.size() == slow_steps_shown && work.step.total() <= slowest.back().step_ns))
+        continue;
+      slowest.push_back({rank, batch, batch, work.step.total()});
+      std::ranges::stable_sort(slowest, std::greater(), &Excerpt::step_ns);
+      slowest.resize(std::min(slowest.size(), slow_steps_shown));
+    }
+    for (Excerpt& excerpt : slowest) {
+      if (excerpt.spans.empty()) fill(excerpt, records, spans_of_a_slow_step);
+    }
+  }
+
+  void fill(Excerpt& excerpt, std::span<const looptap_record> records, std::size_t most) {
+    const auto keep_longest = [&] {
+      std::ranges::stable_sort(excerpt.spans, std::greater(), &Excerpt::Span::duration_ns);
+      excerpt.spans.resize(std::min(excerpt.spans.size(), most));
+    };
+    for (const looptap_record& raw : records) {
+      const Record span(raw);
+      if (!span.is_span() || span.is_clipped() || span.batch() < excerpt.first_step ||
+          span.batch() > excerpt.last_step || span.name() == "event/epoch" ||
+          span.name() == "event/fit") {
+        continue;
+      }
+      excerpt.spans.push_back({&row_for(span).first, span.thread(), span.is_operator(),
+                               span.begin_ns(), span.duration_ns()});
+      excerpt.threads.try_emplace(span.thread(), span.thread_name());
+      if (excerpt.spans.size() >= 2 * most) keep_longest();
+    }
+    keep_longest();
+  }
+
+  Traced traced_;
+  std::map<std::int64_t, std::unordered_set<std::int64_t>> seen_;
+  std::vector<OpenSpan> open_;
+};
+
+}  // namespace
+
+Traced digest_traces(const std::filesystem::path& folder) {
+  Digest digest;
+  std::vector<std::filesystem::path> files = trace_files(folder);
+  // A step counts in the first file that has it, and these say most about it.
+  const auto precedence = [&](const std::filesystem::path& file) {
+    const std::string top = file.lexically_relative(folder).begin()->string();
+    return top == "captures" ? 0 : top == "flight" ? 2 : 1;
+  };
+  std::ranges::stable_sort(files, {}, precedence);
+  WindowsSeen windows;
+  for (const std::filesystem::path& file : files) {
+    try {
+      if (!is_ours(file) || is_operator_trace(file) || windows.has_last_of(file)) continue;
+      read_windows(file, [&](const SavedWindow& saved) {
+        windows.add(saved.rank, saved.window.begin_ns);
+        digest.add(saved.rank, saved.window, saved.records);
+      });
+    } catch (const std::exception& error) {
+      digest.note_unreadable(error.what());
+    }
+  }
+  return std::move(digest).finish();
+}
+
+}  // namespace looptap::analysis

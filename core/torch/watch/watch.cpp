@@ -1,0 +1,65 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+
+#include <cmath>
+#include <looptap/torch/debugging.hpp>
+#include <looptap/torch/watch.hpp>
+
+#include "torch/state/restoration.hpp"
+#include "torch/tensors/tensor_table.hpp"
+#include "torch/watch/watch_list.hpp"
+
+namespace looptap {
+
+bool detail::declare_libtorch() noexcept {
+  static const link::LibTorch libtorch{
+      .extension_id = LOOPTAP_LIBTORCH,
+      .tensors = &tensor_table(),
+      .make_watched = []() -> std::unique_ptr<link::Watched> {
+        return std::make_unique<WatchList>();
+      },
+      .enable_determinism = []() -> std::shared_ptr<void> {
+        return std::make_shared<DeterminismGuard>();
+      },
+      .set_seed = at::manual_seed,
+      .seed = [] { return at::detail::getDefaultCPUGenerator().current_seed(); },
+      .read_note =
+          [](const char* file, const char* name) {
+            const c10::IValue note =
+                state::entry_of(state::entry_of(state::read_pt(file, false), "notes"), name);
+            return note.isScalar() ? note.toScalar().toDouble() : std::nan("");
+          }};
+  link::declare(libtorch);
+  return true;
+}
+
+void watch(Run& run, Model model, const std::string& name) {
+  WatchList::of(run).add(
+      run, std::make_shared<const hooks::ModuleTree>(model, !link::Access::is_idle(run)), name);
+}
+
+void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name) {
+  WatchList::of(run).add(optimizer, name);
+}
+
+void watch(Run& run, const at::Tensor& tensor, const std::string& name) {
+  WatchList::of(run).add(tensor, name);
+}
+
+void unwatch(Run& run, const torch::optim::Optimizer& optimizer) noexcept {
+  WatchList::of(run).remove(optimizer);
+}
+
+void backward(Run& run, const at::Tensor& loss, const at::Tensor& gradient,
+              std::optional<bool> retain_graph, bool create_graph) {
+  Scope scope = run.phase(Phase::backward);
+  WatchList::of(run).show(LOOPTAP_ON_LOSS, "", loss);
+  loss.backward(gradient, retain_graph, create_graph);
+  scope.end();
+}
+
+void log_histogram(Run& run, const std::string& name, const at::Tensor& values) {
+  WatchList::of(run).show(LOOPTAP_ON_LOGGED_TENSOR, name.c_str(), values);
+}
+
+}  // namespace looptap

@@ -1,0 +1,253 @@
+#include "torch/watch/watch_list.hpp"
+
+#include <torch/optim/optimizer.h>
+
+#include <unordered_set>
+
+#include "config/module_patterns.hpp"
+#include "formats/checkpoint_files.hpp"
+#include "torch/state/run_state.hpp"
+#include "torch/tensors/generators.hpp"
+#include "torch/tensors/tensor_table.hpp"
+
+namespace looptap {
+namespace {
+
+/// Puts `item` in the place of the first that it replaces, and drops the others. So the first model
+/// that was watched stays the first, as a checkpoint needs it to.
+template <class Item, class Replaces>
+Item& replace_or_add(std::vector<Item>& items, Item item, const Replaces& replaces) {
+  const auto place = std::ranges::find_if(items, replaces) - items.begin();
+  std::erase_if(items, replaces);
+  return *items.insert(items.begin() + place, std::move(item));
+}
+
+/// "" for the first of a kind, and then "model1", "model2" and so on.
+template <class Item, class Replaces>
+std::string free_name(const std::vector<Item>& items, const char* kind, const Replaces& replaces) {
+  for (int n = 0;; ++n) {
+    std::string name = n == 0 ? "" : kind + std::to_string(n);
+    const auto has_it = [&](const Item& item) { return item.name == name && !replaces(item); };
+    if (std::ranges::none_of(items, has_it)) return name;
+  }
+}
+
+std::string name_silent_modules(const WatchList::WatchedModel& model) {
+  constexpr std::size_t most = 12;
+  std::size_t silent = 0;
+  bool saw_any = false;
+  std::string names;
+  for (const hooks::ModuleNode& node : model.tree->nodes()) {
+    saw_any = saw_any || node.has_fired;
+    if (node.has_fired || !node.has_forward || ++silent > most) continue;
+    names += (silent == 1 ? "" : ", ") +
+             debug::module_label(debug::join_path(model.name, node.path), node.type);
+  }
+  if (silent == 0 || !saw_any) return "";
+  if (silent > most) names += " and " + std::to_string(silent - most) + " more";
+  return (model.spans ? "these modules have no spans: " : "the hooks never saw these modules: ") +
+         names + ". Either they did not run, or their forward needs a LOOPTAP_FORWARD line";
+}
+
+}  // namespace
+
+WatchList::~WatchList() {
+  for (WatchedModel& model : models_) detach(model);
+  detach(outside_);
+}
+
+void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
+                    const std::string& name) {
+  const auto is_part_of = [&](const WatchedModel& other) {
+    return other.tree->root() != tree->root() && other.tree->find(tree->root()) != nullptr;
+  };
+  if (std::ranges::any_of(models_, is_part_of)) return;
+  // A part that was watched before its whole would be seen twice, and a dead model for nothing.
+  const auto replaces = [&](const WatchedModel& other) {
+    const void* root = other.tree->root();
+    return (!name.empty() && other.name == name) || tree->find(root) != nullptr ||
+           other.tree->find(root) == nullptr;
+  };
+  WatchedModel added{name, tree, tree->state().parameters};
+  const auto same = std::ranges::find_if(models_, [&](const WatchedModel& other) {
+    return other.tree->root() == tree->root() && other.tree->find(tree->root()) != nullptr;
+  });
+  if (name.empty())
+    added.name = same != models_.end() ? same->name : free_name(models_, "model", replaces);
+
+  if (link::Access::wants_module_spans(run)) {
+    try {
+      added.spans = std::make_shared<hooks::ModuleSpans>(run, tree, added.name);
+    } catch (const Error& error) {
+      throw Error(error.what() + std::string("; or set profiler.module_spans: false"));
+    }
+  }
+  for (WatchedModel& other : models_) {
+    if (replaces(other)) detach(other);
+  }
+  WatchedModel& placed = replace_or_add(models_, std::move(added), replaces);
+  is_listed_ = false;
+  // The spans last, so that they leave out the time of the other hooks.
+  for (const auto& each : hooks_) hook(placed, each);
+  if (placed.spans) placed.spans->attach();
+}
+
+void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name) {
+  WatchedOptimizer added{name, &optimizer, {}};
+  std::unordered_set<const void*> updated;
+  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const at::Tensor& tensor : group.params()) {
+      added.parameters.push_back({std::to_string(added.parameters.size()), tensor});
+      updated.insert(tensor.unsafeGetTensorImpl());
+    }
+  }
+  // Without a name, a new optimizer of the same parameters is taken for the old one's successor.
+  const auto replaces = [&](const WatchedOptimizer& other) {
+    const auto is_updated = [&](const IndexedTensor& parameter) {
+      return updated.contains(parameter.tensor.unsafeGetTensorImpl());
+    };
+    return other.optimizer == &optimizer ||
+           (name.empty() ? std::ranges::any_of(other.parameters, is_updated) : other.name == name);
+  };
+  const auto before = std::ranges::find_if(optimizers_, replaces);
+  if (name.empty()) {
+    added.name =
+        before != optimizers_.end() ? before->name : free_name(optimizers_, "optimizer", replaces);
+  }
+  replace_or_add(optimizers_, std::move(added), replaces);
+  is_listed_ = false;
+}
+
+void WatchList::add(const at::Tensor& tensor, const std::string& name) {
+  if (name.empty() || !tensor.defined()) throw Error("watch() needs a defined tensor, and a name");
+  replace_or_add(tensors_, {name, tensor}, [&](const auto& other) { return other.index == name; });
+  is_listed_ = false;
+}
+
+void WatchList::add(WatchedState state) {
+  const auto has_name = [name = state.name](const WatchedState& other) {
+    return other.name == name;
+  };
+  replace_or_add(extras_, std::move(state), has_name);
+}
+
+void WatchList::remove(const torch::optim::Optimizer& optimizer) noexcept {
+  std::erase_if(optimizers_, [&](const auto& each) { return each.optimizer == &optimizer; });
+  is_listed_ = false;
+}
+
+void WatchList::list_parameters() {
+  all_parameters_.clear();
+  std::unordered_set<const void*> seen;
+  const auto list = [&](const std::string& prefix, const Tensors& tensors) {
+    for (const auto& [name, tensor] : tensors) {
+      if (!seen.insert(tensor.unsafeGetTensorImpl()).second) continue;
+      all_parameters_.push_back({debug::join_path(prefix, name), tensor});
+    }
+  };
+  for (const WatchedModel& model : models_) list(model.name, model.parameters);
+  list("", tensors_);
+  for (const WatchedOptimizer& optimizer : optimizers_) list(optimizer.name, optimizer.parameters);
+  handles_.resize(all_parameters_.size());
+  is_listed_ = true;
+}
+
+std::span<const looptap_parameter> WatchList::parameters() {
+  if (!is_listed_) list_parameters();
+  for (std::size_t i = 0; i < handles_.size(); ++i) {
+    const auto& [name, tensor] = all_parameters_[i];
+    const bool has_gradient =
+        (tensor.is_leaf() || tensor.retains_grad()) && tensor.grad().defined();
+    handles_[i] = {name.c_str(), to_handle(tensor),
+                   has_gradient ? to_handle(tensor.grad()) : nullptr};
+  }
+  return handles_;
+}
+
+void WatchList::hook(WatchedModel& model, const std::shared_ptr<link::TensorHook>& hook) {
+  if ((hook->moments & ~std::uint32_t{LOOPTAP_ON_LOSS | LOOPTAP_ON_LOGGED_TENSOR}) == 0) return;
+  const auto filter = [&](const ModuleInfo& module) {
+    return debug::passes(hook->patterns, {debug::join_path(model.name, module.path), module.type});
+  };
+  model.events.push_back(std::make_shared<hooks::ModuleEvents>(model.tree, model.name, hook, filter,
+                                                               model.tree->nodes().empty()));
+  model.events.back()->attach();
+}
+
+void WatchList::detach(WatchedModel& model) noexcept {
+  if (model.spans) std::exchange(model.spans, nullptr)->detach();
+  for (const auto& events : std::exchange(model.events, {})) events->detach();
+}
+
+void WatchList::add_hook(std::shared_ptr<link::TensorHook> hook) {
+  for (WatchedModel& model : models_) this->hook(model, hook);
+  this->hook(outside_, hook);
+  hooks_.push_back(std::move(hook));
+}
+
+void WatchList::check_hooks() {
+  std::vector<debug::ModuleName> modules;
+  for (const WatchedModel& model : models_) {
+    for (const hooks::ModuleNode& node : model.tree->nodes()) {
+      modules.push_back({debug::join_path(model.name, node.path), node.type});
+    }
+  }
+  std::string problems;
+  for (; checked_hooks_ < hooks_.size(); ++checked_hooks_) {
+    const link::TensorHook& hook = *hooks_[checked_hooks_];
+    const std::string problem = debug::pattern_problem(hook.patterns, modules);
+    if (!problem.empty()) problems += (problems.empty() ? "" : "\n") + hook.where + ": " + problem;
+  }
+  if (!problems.empty()) throw ConfigError(problems);
+}
+
+void WatchList::show(std::uint32_t moment, const char* name, const at::Tensor& tensor) const {
+  for (const auto& hook : hooks_) hooks::send(*hook, moment, {}, name, &tensor);
+}
+
+void WatchList::begin_step() {
+  for (const auto& events : outside_.events) events->begin_step();
+  for (const WatchedModel& model : models_) {
+    for (const auto& events : model.events) events->begin_step();
+  }
+}
+
+void WatchList::end_step() {
+  for (const WatchedModel& model : models_) {
+    if (model.spans) model.spans->end_step();
+  }
+}
+
+std::string WatchList::close() {
+  std::string note;
+  for (WatchedModel& model : models_) {
+    const std::string report = name_silent_modules(model);
+    note += (note.empty() || report.empty() ? "" : "\n") + report;
+    detach(model);
+  }
+  detach(outside_);
+  hooks_.clear();
+  return note;
+}
+
+void WatchList::check_state() {
+  if (models_.empty() && tensors_.empty()) {
+    throw Error("there are no weights to save; call looptap::watch(run, *model) before the loop");
+  }
+  state::run_state(*this, {}, 0, {});
+}
+
+void WatchList::save(const std::filesystem::path& file, const Position& position, std::int64_t rank,
+                     const looptap_save_options& options) {
+  state::write_pt(options.for_replay != 0 ? file : formats::rank_part(file, rank),
+                  state::run_state(*this, position, rank, options));
+}
+
+link::Resumed WatchList::restore(const std::filesystem::path& file, std::int64_t rank) {
+  const state::Restored restored = state::restore_run_state(*this, file, rank, true);
+  return {restored.position, restored.note};
+}
+
+void WatchList::mark_generators() { marked_generators_ = generator_states(); }
+
+}  // namespace looptap
