@@ -10,7 +10,7 @@
 #include <optional>
 #include <string>
 
-#include "formats/append_file.hpp"
+#include <looptap/plugin/files/append_file.hpp>
 
 namespace looptap::registry {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 
 #include "formats/control/control_files.hpp"
-#include "formats/file_lock.hpp"
+#include <looptap/plugin/files/file_lock.hpp>
 
 namespace looptap::cli {
 

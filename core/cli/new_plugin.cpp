@@ -5,7 +5,7 @@
 #include <map>
 
 #include "cli/commands.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "registry/catalog.hpp"
 
 namespace looptap::cli {

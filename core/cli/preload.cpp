@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "config/document.hpp"
-#include "formats/process.hpp"
+#include <looptap/plugin/process.hpp>
 #include "registry/catalog.hpp"
 #include "base/log.hpp"
 

@@ -1,7 +1,7 @@
 #include "analysis/report/report.hpp"
 
 #include "cli/shared.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "base/log.hpp"
 
 namespace looptap::cli {

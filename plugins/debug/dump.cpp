@@ -1,8 +1,8 @@
 // Saves modules' outputs and gradients for NumPy and `looptap diff`.
 #include <fmt/format.h>
 
-#include "common/run_path.hpp"
-#include "debug/dumper.hpp"
+#include <looptap/plugin/files/run_path.hpp>
+#include "debug/tools/dumper.hpp"
 #include "debug/module_filter.hpp"
 
 namespace {

@@ -1,5 +1,5 @@
 // Prints each call of a module.
-#include "debug/print_forward.hpp"
+#include "debug/tools/print_forward.hpp"
 
 #include <atomic>
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <looptap/plugin.hpp>
 
-#include "formats/durations.hpp"
+#include <looptap/plugin/traces/durations.hpp>
 #include "base/text.hpp"
 
 namespace {

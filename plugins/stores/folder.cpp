@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "common/run_path.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/files/atomic_file.hpp>
 
 namespace {
 

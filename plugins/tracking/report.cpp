@@ -1,8 +1,8 @@
 // Does what `looptap report` does, when the run ends.
 #include "analysis/report/report.hpp"
 
-#include "common/run_path.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/files/atomic_file.hpp>
 
 namespace {
 

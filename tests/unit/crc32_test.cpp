@@ -1,4 +1,4 @@
-#include "formats/crc32.hpp"
+#include "debug/tools/crc32.hpp"
 
 #include <doctest/doctest.h>
 #include <zlib.h>

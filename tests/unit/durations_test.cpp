@@ -1,4 +1,4 @@
-#include "formats/durations.hpp"
+#include <looptap/plugin/traces/durations.hpp>
 
 #include <doctest/doctest.h>
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "formats/record_store.hpp"
+#include <looptap/plugin/traces/record_store.hpp>
 
 namespace {
 

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/npz/reader.hpp"
-#include "debug/dump_file.hpp"
+#include "debug/tools/dump_file.hpp"
 #include "base/json_limits.hpp"
-#include "formats/numbered_files.hpp"
+#include <looptap/plugin/files/names.hpp>
 
 namespace looptap::analysis {
 namespace {

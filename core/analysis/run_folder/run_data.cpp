@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "analysis/run_folder/trace_digest.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "formats/control/control_files.hpp"
 #include "base/json_limits.hpp"
 

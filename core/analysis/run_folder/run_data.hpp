@@ -9,7 +9,7 @@
 #include <span>
 
 #include "analysis/run_folder/series.hpp"
-#include "formats/durations.hpp"
+#include <looptap/plugin/traces/durations.hpp>
 #include "formats/median.hpp"
 
 namespace looptap::analysis {

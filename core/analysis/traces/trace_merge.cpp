@@ -10,9 +10,9 @@
 #include "analysis/traces/trace_files.hpp"
 #include "formats/control/control_files.hpp"
 #include "formats/trace/gzip.hpp"
-#include "formats/json_text.hpp"
+#include <looptap/plugin/json.hpp>
 #include "formats/trace/scanner.hpp"
-#include "formats/trace_writer.hpp"
+#include <looptap/plugin/traces/writer.hpp>
 
 namespace looptap::analysis {
 namespace {

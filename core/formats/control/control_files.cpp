@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <fstream>
 
-#include "formats/atomic_file.hpp"
-#include "formats/file_lock.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/file_lock.hpp>
 #include "base/json_limits.hpp"
-#include "formats/numbered_files.hpp"
+#include <looptap/plugin/files/names.hpp>
 
 namespace looptap::formats {
 

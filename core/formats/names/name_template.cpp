@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "base/text.hpp"
 
 namespace looptap::formats {

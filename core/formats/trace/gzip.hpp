@@ -5,7 +5,7 @@
 #include <array>
 #include <stdexcept>
 
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 
 namespace looptap::formats {
 

@@ -6,7 +6,7 @@
 
 #include "base/json_limits.hpp"
 #include "formats/trace/scanner.hpp"
-#include "formats/trace_writer.hpp"
+#include <looptap/plugin/traces/writer.hpp>
 
 namespace looptap::formats {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "formats/record_store.hpp"
+#include <looptap/plugin/traces/record_store.hpp>
 
 namespace looptap::formats {
 

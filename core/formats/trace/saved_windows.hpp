@@ -5,7 +5,7 @@
 #include <functional>
 #include <span>
 
-#include "formats/record_store.hpp"
+#include <looptap/plugin/traces/record_store.hpp>
 
 namespace looptap::analysis {
 

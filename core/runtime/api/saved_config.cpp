@@ -2,9 +2,9 @@
 #include <fstream>
 #include <looptap/run/run.hpp>
 
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "base/json_limits.hpp"
-#include "formats/json_text.hpp"
+#include <looptap/plugin/json.hpp>
 #include "runtime/api/session.hpp"
 
 namespace looptap {

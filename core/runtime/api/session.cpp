@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "config/yaml_writer.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "runtime/control/control.hpp"
 #include "runtime/api/process_hooks.hpp"
 

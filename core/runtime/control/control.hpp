@@ -4,8 +4,8 @@
 #include <set>
 
 #include "formats/control/control_files.hpp"
-#include "formats/file_lock.hpp"
-#include "formats/ticker.hpp"
+#include <looptap/plugin/files/file_lock.hpp>
+#include <looptap/plugin/threads.hpp>
 #include "runtime/host/plugin_set.hpp"
 
 namespace looptap::runtime {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "formats/artifact_name.hpp"
-#include "formats/back_off.hpp"
+#include "common/back_off.hpp"
 #include "formats/background_thread.hpp"
 
 namespace looptap::runtime {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <looptap/run/error.hpp>
 
-#include "formats/record_store.hpp"
+#include <looptap/plugin/traces/record_store.hpp>
 
 namespace looptap::runtime {
 namespace {

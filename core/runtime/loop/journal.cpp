@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "formats/json_text.hpp"
+#include <looptap/plugin/json.hpp>
 
 namespace looptap::runtime {
 namespace {

@@ -4,8 +4,8 @@
 #include <looptap/event.hpp>
 #include <map>
 
-#include "formats/append_file.hpp"
-#include "formats/ticker.hpp"
+#include <looptap/plugin/files/append_file.hpp>
+#include <looptap/plugin/threads.hpp>
 #include "record/clock.hpp"
 #include "base/log.hpp"
 

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <optional>
 
-#include "formats/record_store.hpp"
+#include <looptap/plugin/traces/record_store.hpp>
 #include "formats/steady_condition.hpp"
 #include "runtime/windows/messages.hpp"
 

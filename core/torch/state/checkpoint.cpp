@@ -1,6 +1,6 @@
 #include <looptap/torch/checkpoint.hpp>
 
-#include "formats/checkpoint_files.hpp"
+#include <looptap/plugin/files/checkpoint_names.hpp>
 #include "torch/state/run_state.hpp"
 
 namespace looptap {

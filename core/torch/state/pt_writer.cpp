@@ -5,8 +5,8 @@
 #include <bit>
 #include <looptap/run/error.hpp>
 
-#include "formats/atomic_file.hpp"
-#include "formats/little_endian.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
+#include "common/little_endian.hpp"
 #include "torch/state/pt_file.hpp"
 #include "torch/tensors/tensor_table.hpp"
 

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <looptap/torch/debugging.hpp>
 
-#include "debug/dumper.hpp"
-#include "debug/nan_finder.hpp"
-#include "debug/print_forward.hpp"
+#include "debug/tools/dumper.hpp"
+#include "debug/tools/nan_finder.hpp"
+#include "debug/tools/print_forward.hpp"
 #include "torch/hooks/module_events.hpp"
 #include "torch/tensors/tensor_table.hpp"
 

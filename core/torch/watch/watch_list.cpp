@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "config/module_patterns.hpp"
-#include "formats/checkpoint_files.hpp"
+#include <looptap/plugin/files/checkpoint_names.hpp>
 #include "torch/state/run_state.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"

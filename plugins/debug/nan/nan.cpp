@@ -3,13 +3,13 @@
 
 #include <atomic>
 
-#include "common/run_path.hpp"
+#include <looptap/plugin/files/run_path.hpp>
 #include "debug/module_filter.hpp"
 #include "debug/nan/replay_keeper.hpp"
-#include "debug/nan_finder.hpp"
-#include "formats/append_file.hpp"
-#include "formats/checkpoint_files.hpp"
-#include "formats/json_text.hpp"
+#include "debug/tools/nan_finder.hpp"
+#include <looptap/plugin/files/append_file.hpp>
+#include <looptap/plugin/files/checkpoint_names.hpp>
+#include <looptap/plugin/json.hpp>
 
 namespace {
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <memory>
 
-#include "common/run_path.hpp"
+#include <looptap/plugin/files/run_path.hpp>
 #include "formats/median.hpp"
 #include "base/text.hpp"
 #include "handlers/flight_recorder/recordings.hpp"

@@ -4,7 +4,7 @@
 #include <looptap/plugin.hpp>
 #include <map>
 
-#include "formats/record_store.hpp"
+#include <looptap/plugin/traces/record_store.hpp>
 
 namespace looptap::plugins {
 

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <utility>
 
-#include "common/output_files.hpp"
-#include "formats/json_text.hpp"
+#include <looptap/plugin/files/window_files.hpp>
+#include <looptap/plugin/json.hpp>
 
 namespace looptap::plugins {
 namespace {

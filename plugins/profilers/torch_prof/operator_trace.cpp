@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "formats/json_text.hpp"
+#include <looptap/plugin/json.hpp>
 #include "profilers/torch_prof/fit.hpp"
 
 namespace looptap::plugins {

@@ -5,7 +5,7 @@
 #include <looptap/plugin.hpp>
 
 #include "formats/trace/reader.hpp"
-#include "formats/trace_writer.hpp"
+#include <looptap/plugin/traces/writer.hpp>
 #include "profilers/torch_prof/kineto.hpp"
 
 namespace looptap::plugins {

@@ -7,7 +7,7 @@
 #include <looptap/torch/build.hpp>
 #include <mutex>
 
-#include "common/output_files.hpp"
+#include <looptap/plugin/files/window_files.hpp>
 #include "formats/trace/gzip.hpp"
 #include "profilers/torch_prof/operator_trace.hpp"
 

@@ -9,7 +9,7 @@
 #include <looptap/plugin.hpp>
 #include <thread>
 
-#include "formats/back_off.hpp"
+#include "common/back_off.hpp"
 #include "base/text.hpp"
 
 namespace looptap::plugins {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <utility>
 
-#include "common/run_path.hpp"
+#include <looptap/plugin/files/run_path.hpp>
 #include "tracking/checkpoint/checkpoint_folder.hpp"
 #include "tracking/checkpoint/termination.hpp"
 

@@ -4,7 +4,7 @@
 #include <looptap/plugin.hpp>
 #include <optional>
 
-#include "formats/checkpoint_files.hpp"
+#include <looptap/plugin/files/checkpoint_names.hpp>
 
 namespace looptap::plugins {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <sstream>
 
-#include "formats/process.hpp"
+#include <looptap/plugin/process.hpp>
 #include "base/text.hpp"
 
 namespace looptap::plugins {

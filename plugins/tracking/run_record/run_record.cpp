@@ -6,8 +6,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "common/run_path.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "base/local_time.hpp"
 #include "tracking/run_record/git_source.hpp"
 

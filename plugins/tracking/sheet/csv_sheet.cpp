@@ -9,8 +9,8 @@
 #include <mutex>
 #include <utility>
 
-#include "formats/atomic_file.hpp"
-#include "formats/file_lock.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/file_lock.hpp>
 #include "base/text.hpp"
 
 namespace looptap::plugins {

@@ -4,7 +4,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "common/deadline.hpp"
+#include "tracking/sheet/deadline.hpp"
 #include "net/http.hpp"
 #include "tracking/sheet/service_account.hpp"
 

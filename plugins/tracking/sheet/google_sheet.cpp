@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/back_off.hpp"
+#include "common/back_off.hpp"
 #include "base/text.hpp"
 
 namespace looptap::plugins {

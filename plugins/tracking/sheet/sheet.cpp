@@ -3,9 +3,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "common/deadline.hpp"
-#include "common/run_path.hpp"
-#include "formats/ticker.hpp"
+#include "tracking/sheet/deadline.hpp"
+#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/threads.hpp>
 #include "tracking/sheet/csv_sheet.hpp"
 #ifdef LOOPTAP_WITH_NETWORK
 #include "tracking/sheet/google_sheet.hpp"

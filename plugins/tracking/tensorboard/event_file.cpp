@@ -5,7 +5,7 @@
 #include <boost/crc.hpp>
 #include <cmath>
 
-#include "formats/little_endian.hpp"
+#include "common/little_endian.hpp"
 #include "base/text.hpp"
 
 namespace looptap::plugins {

@@ -7,8 +7,8 @@
 #include <charconv>
 #include <utility>
 
-#include "common/run_path.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/files/atomic_file.hpp>
 
 namespace looptap::plugins {
 namespace {

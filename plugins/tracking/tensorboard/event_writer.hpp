@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "formats/append_file.hpp"
-#include "formats/ticker.hpp"
+#include <looptap/plugin/files/append_file.hpp>
+#include <looptap/plugin/threads.hpp>
 #include "tracking/tensorboard/event_file.hpp"
 
 namespace looptap::plugins {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "common/run_path.hpp"
+#include <looptap/plugin/files/run_path.hpp>
 #include "tracking/tensorboard/event_writer.hpp"
 
 namespace {

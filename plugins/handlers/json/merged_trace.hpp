@@ -4,7 +4,7 @@
 #include <chrono>
 #include <map>
 
-#include "common/output_files.hpp"
+#include <looptap/plugin/files/window_files.hpp>
 
 namespace looptap::plugins {
 

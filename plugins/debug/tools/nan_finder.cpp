@@ -1,4 +1,4 @@
-#include "debug/nan_finder.hpp"
+#include "debug/tools/nan_finder.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,6 +1,6 @@
 // zlib's own takes longer than writing the bytes does, so long inputs are first folded into 64
 // bytes with the same remainder, by carry-less multiplication.
-#include "formats/crc32.hpp"
+#include "debug/tools/crc32.hpp"
 
 #include <zlib.h>
 

@@ -1,10 +1,10 @@
-#include "formats/trace_writer.hpp"
+#include <looptap/plugin/traces/writer.hpp>
 
 #include <algorithm>
 #include <cmath>
 #include <span>
 
-#include "formats/json_text.hpp"
+#include <looptap/plugin/json.hpp>
 
 namespace looptap::formats {
 namespace {

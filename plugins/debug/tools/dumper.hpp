@@ -8,7 +8,7 @@
 #include <mutex>
 #include <optional>
 
-#include "debug/dump_file.hpp"
+#include "debug/tools/dump_file.hpp"
 
 namespace looptap::debug {
 

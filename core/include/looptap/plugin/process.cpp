@@ -1,4 +1,4 @@
-#include "formats/process.hpp"
+#include <looptap/plugin/process.hpp>
 
 #include <spawn.h>
 #include <sys/wait.h>

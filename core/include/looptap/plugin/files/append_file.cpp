@@ -1,4 +1,4 @@
-#include "formats/append_file.hpp"
+#include <looptap/plugin/files/append_file.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>

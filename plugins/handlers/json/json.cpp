@@ -1,8 +1,8 @@
 // Writes each window as a Chrome trace, which Perfetto opens, and all of them as one more.
 #include <memory>
 
-#include "common/merged_trace.hpp"
-#include "common/output_files.hpp"
+#include "handlers/json/merged_trace.hpp"
+#include <looptap/plugin/files/window_files.hpp>
 
 namespace {
 

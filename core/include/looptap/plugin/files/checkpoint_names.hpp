@@ -1,7 +1,7 @@
 // The names of checkpoints in a folder.
 #pragma once
 
-#include "formats/numbered_files.hpp"
+#include <looptap/plugin/files/names.hpp>
 
 namespace looptap::formats {
 

@@ -7,10 +7,10 @@
 #include <looptap/plugin.hpp>
 #include <optional>
 
-#include "common/run_path.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "formats/names/name_template.hpp"
-#include "formats/trace_writer.hpp"
+#include <looptap/plugin/traces/writer.hpp>
 
 namespace looptap::plugins {
 

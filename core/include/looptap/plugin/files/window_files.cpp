@@ -1,4 +1,4 @@
-#include "common/output_files.hpp"
+#include <looptap/plugin/files/window_files.hpp>
 
 #include <fmt/format.h>
 

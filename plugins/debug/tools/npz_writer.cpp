@@ -1,9 +1,9 @@
-#include "formats/npz_writer.hpp"
+#include "debug/tools/npz_writer.hpp"
 
 #include <initializer_list>
 
-#include "formats/crc32.hpp"
-#include "formats/little_endian.hpp"
+#include "debug/tools/crc32.hpp"
+#include "common/little_endian.hpp"
 
 namespace looptap::formats {
 namespace {

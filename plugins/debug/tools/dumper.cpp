@@ -1,12 +1,12 @@
-#include "debug/dumper.hpp"
+#include "debug/tools/dumper.hpp"
 
 #include <span>
 #include <utility>
 
 #include "config/module_patterns.hpp"
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 #include "formats/background_thread.hpp"
-#include "formats/numbered_files.hpp"
+#include <looptap/plugin/files/names.hpp>
 #include "base/text.hpp"
 
 namespace looptap::debug {

@@ -1,4 +1,4 @@
-#include "formats/json_text.hpp"
+#include <looptap/plugin/json.hpp>
 
 #include <array>
 #include <charconv>

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 
 namespace looptap::formats {
 

@@ -1,10 +1,10 @@
-#include "debug/dump_file.hpp"
+#include "debug/tools/dump_file.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "formats/json_text.hpp"
-#include "formats/npz_writer.hpp"
+#include <looptap/plugin/json.hpp>
+#include "debug/tools/npz_writer.hpp"
 
 namespace looptap::debug {
 

@@ -1,4 +1,4 @@
-#include "formats/atomic_file.hpp"
+#include <looptap/plugin/files/atomic_file.hpp>
 
 #include <fcntl.h>
 #include <sys/file.h>

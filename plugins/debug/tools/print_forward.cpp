@@ -1,4 +1,4 @@
-#include "debug/print_forward.hpp"
+#include "debug/tools/print_forward.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,4 +1,4 @@
-#include "common/merged_trace.hpp"
+#include "handlers/json/merged_trace.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,8 +8,8 @@
 #include <fstream>
 #include <utility>
 
-#include "formats/append_file.hpp"
-#include "formats/file_lock.hpp"
+#include <looptap/plugin/files/append_file.hpp>
+#include <looptap/plugin/files/file_lock.hpp>
 
 namespace looptap::plugins {
 

@@ -1,4 +1,4 @@
-#include "common/run_path.hpp"
+#include <looptap/plugin/files/run_path.hpp>
 
 namespace looptap::plugins {
 

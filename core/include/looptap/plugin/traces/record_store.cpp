@@ -1,4 +1,4 @@
-#include "formats/record_store.hpp"
+#include <looptap/plugin/traces/record_store.hpp>
 
 #include <algorithm>
 #include <array>
