@@ -16,7 +16,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [name for name in sorted(PAGES) if blocks(name, "yaml")])
 def test_its_commands_run_and_its_configs_load(box, page):
     """`./dev` cannot run inside itself, and test_package.py has what install.md says."""
-    (box / "examples").symlink_to(ROOT / "examples")
+    for folder in ("configs", "examples"):
+        (box / folder).symlink_to(ROOT / folder)
     (box / "trainer").symlink_to(
         BUILD / "bin" / ("unmodified" if page == "start" else "plain_loop")
     )
@@ -41,8 +42,9 @@ def test_its_commands_run_and_its_configs_load(box, page):
                 GLOO_SOCKET_IFNAME="lo",
                 PET_MASTER_PORT=free_port(),
             )
+    section = ["--section", "profiler"] if page == "composer" else []
     for config in blocks(page, "yaml"):
-        box.looptap("validate", config)
+        box.looptap("validate", config, *section)
 
 
 GIVEN = """
