@@ -11,7 +11,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 include(cmake/dependencies.cmake)
-include(cmake/targets.cmake)
+include(cmake/embed.cmake)
+include(plugins/cmake/settings.cmake)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
 
 add_subdirectory(core)
 add_subdirectory(plugins)

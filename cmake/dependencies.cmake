@@ -1,4 +1,4 @@
-# Finds the libraries that looptap builds with. None of them shows in a public header.
+# Finds the libraries that the core builds with. None of them shows in a public header.
 
 find_package(Threads REQUIRED)
 find_package(Boost 1.74 REQUIRED CONFIG)
@@ -6,8 +6,6 @@ find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(yaml-cpp 0.7 REQUIRED)
 find_package(ZLIB REQUIRED)
-find_package(CURL 7.75 QUIET)
-find_package(OpenSSL QUIET)
 find_package(CLI11 2.1 QUIET)
 # Not find_package, which on Debian also wants libzip's programs.
 find_path(LOOPTAP_ZIP_INCLUDE zip.h)

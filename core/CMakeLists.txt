@@ -5,20 +5,14 @@ target_include_directories(looptap_plugin INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(looptap_plugin INTERFACE cxx_std_17)
 
+# core/base and core/formats.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cpp formats/*.cpp)
-list(FILTER sources EXCLUDE REGEX formats/npz/)
+list(FILTER sources EXCLUDE REGEX formats/npz/) # it needs libzip, which only the command links
 add_library(looptap_formats STATIC ${sources})
-# Apart, so that only those who need one link a JSON parser.
-set_source_files_properties(formats/trace/reader.cpp formats/trace/saved_windows.cpp formats/control/control_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(looptap_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(looptap_formats PUBLIC
   looptap::plugin fmt::fmt-header-only nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads
   ${CMAKE_DL_LIBS})
-
-# The debugging tools. Their plugins link them, and looptap::torch finds them in the library.
-file(GLOB sources CONFIGURE_DEPENDS debug/*.cpp)
-add_library(looptap_debug STATIC ${sources})
-target_link_libraries(looptap_debug PUBLIC looptap_formats)
 
 file(GLOB page CONFIGURE_DEPENDS analysis/report/page/*)
 looptap_embed(report_page.inc ${page})
@@ -37,14 +31,16 @@ foreach(folder config registry record runtime)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
 target_link_libraries(looptap_internals
-  PUBLIC looptap_formats Threads::Threads ${CMAKE_DL_LIBS}
+  PUBLIC looptap_analysis Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE ${LOOPTAP_YAML} Boost::headers)
 target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS
   PUBLIC LOOPTAP_VERSION="${PROJECT_VERSION}")
 
 add_library(looptap_core SHARED)
 add_library(looptap::core ALIAS looptap_core)
-target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_internals $<LINK_LIBRARY:WHOLE_ARCHIVE,looptap_debug>)
+target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_internals)
+# The hooks for use in code, such as register_nan_hooks, share their work with the plugins.
+target_link_libraries(looptap_core PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,looptap_debug_tools>)
 target_compile_features(looptap_core PUBLIC cxx_std_20)
 target_link_options(looptap_core PRIVATE ${LOOPTAP_NO_UNDEFINED})
 looptap_limit_exports(looptap_core ${PROJECT_SOURCE_DIR}/cmake/core.map)
@@ -62,7 +58,7 @@ if(LOOPTAP_WITH_TORCH)
     target_sources(looptap_torch PRIVATE ${${group}})
     set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
   endforeach()
-  target_include_directories(looptap_torch PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(looptap_torch PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/plugins)
   add_library(looptap::torch ALIAS looptap_torch)
   target_link_libraries(looptap_torch PUBLIC looptap::core torch PRIVATE ${CMAKE_DL_LIBS})
 endif()

@@ -1,51 +1,68 @@
-# Built-in plugins reach the host only through the public headers, as any other does.
+# The built-in plugins. They use only what an installed looptap gives to any author, so this folder
+# also builds on its own: cmake -S plugins -B out -Dlooptap_ROOT=/opt/looptap
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  cmake_minimum_required(VERSION 3.24)
+  project(looptap_plugins LANGUAGES CXX)
+  find_package(looptap REQUIRED COMPONENTS plugin)
+  find_package(Torch QUIET)
+  set(LOOPTAP_WITH_TORCH ${Torch_FOUND})
+  include(cmake/settings.cmake)
+endif()
 
-file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
-add_library(looptap_plugins_common STATIC ${sources})
-target_include_directories(looptap_plugins_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(looptap_plugins_common PUBLIC looptap_formats)
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(CURL 7.75 QUIET)
+find_package(OpenSSL QUIET)
 
-# add_built_in(NAME SOURCES ... [LINK ...])
+add_library(looptap_plugins_common INTERFACE)
+target_include_directories(looptap_plugins_common INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(looptap_plugins_common INTERFACE
+  looptap::plugin fmt::fmt-header-only Boost::headers nlohmann_json::nlohmann_json Threads::Threads)
+
+# add_built_in(NAME SOURCES ... [LINK ...]), where each source may be a glob.
 function(add_built_in name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
-  looptap_add_plugin(${name} ${LOOPTAP_PLUGIN_FOLDER} ${arg_SOURCES})
-  target_link_libraries(looptap_plugin_${name} PRIVATE ${arg_LINK})
-  target_link_options(looptap_plugin_${name} PRIVATE ${LOOPTAP_NO_UNDEFINED})
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
+  set(target looptap_plugin_${name})
+  looptap_add_plugin(${name} ${LOOPTAP_PLUGIN_FOLDER} ${sources})
+  target_link_libraries(${target} PRIVATE ${arg_LINK} looptap_plugins_common)
+  target_link_options(${target} PRIVATE ${LOOPTAP_NO_UNDEFINED})
   # So that it finds its libraries in a program that has not loaded them first.
-  set_target_properties(looptap_plugin_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  add_dependencies(looptap_core looptap_plugin_${name})
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  if(NOT PROJECT_NAME STREQUAL looptap_plugins)
+    add_dependencies(looptap_core ${target})
+  endif()
   if(LOOPTAP_INSTALL)
-    install(TARGETS looptap_plugin_${name} LIBRARY DESTINATION ${LOOPTAP_PLUGIN_FOLDER})
+    install(TARGETS ${target} LIBRARY DESTINATION ${LOOPTAP_PLUGIN_FOLDER})
   endif()
 endfunction()
 
 foreach(name always cyclic steps timed)
   add_built_in(${name} SOURCES schedules/${name}.cpp)
 endforeach()
-add_built_in(json SOURCES handlers/json.cpp LINK looptap_plugins_common)
-add_built_in(summary SOURCES handlers/summary.cpp LINK looptap_plugins_common)
+add_built_in(json SOURCES handlers/json/*.cpp)
+add_built_in(summary SOURCES handlers/summary.cpp)
+add_built_in(flight_recorder SOURCES handlers/flight_recorder/*.cpp)
+add_built_in(sys_prof SOURCES profilers/sys_prof/*.cpp)
+add_built_in(folder SOURCES stores/folder.cpp)
 
-file(GLOB sources CONFIGURE_DEPENDS profilers/sys_prof/*.cpp)
-add_built_in(sys_prof SOURCES ${sources}
-  LINK looptap_plugins_common Threads::Threads ${CMAKE_DL_LIBS})
-
-file(GLOB sources CONFIGURE_DEPENDS handlers/flight_recorder/*.cpp)
-add_built_in(flight_recorder SOURCES ${sources} LINK looptap_plugins_common)
-add_built_in(report SOURCES tracking/report.cpp LINK looptap_plugins_common looptap_analysis)
-add_built_in(folder SOURCES stores/folder.cpp LINK looptap_plugins_common)
-
-add_built_in(nan SOURCES debug/nan/nan.cpp LINK looptap_plugins_common looptap_debug)
+file(GLOB sources CONFIGURE_DEPENDS debug/tools/*.cpp)
+add_library(looptap_debug_tools STATIC ${sources})
+target_link_libraries(looptap_debug_tools PUBLIC looptap_plugins_common ZLIB::ZLIB)
+add_built_in(nan SOURCES debug/nan/*.cpp LINK looptap_debug_tools)
 foreach(name print_forward dump)
-  add_built_in(${name} SOURCES debug/${name}.cpp LINK looptap_plugins_common looptap_debug)
+  add_built_in(${name} SOURCES debug/${name}.cpp LINK looptap_debug_tools)
 endforeach()
 
+add_built_in(report SOURCES tracking/report.cpp)
 foreach(name checkpoint run_record tensorboard)
-  file(GLOB sources CONFIGURE_DEPENDS tracking/${name}/*.cpp)
-  add_built_in(${name} SOURCES ${sources} LINK looptap_plugins_common Boost::headers)
+  add_built_in(${name} SOURCES tracking/${name}/*.cpp)
 endforeach()
 
-add_built_in(sheet SOURCES tracking/sheet/sheet.cpp tracking/sheet/csv_sheet.cpp
-  LINK looptap_plugins_common)
+add_built_in(sheet SOURCES tracking/sheet/sheet.cpp tracking/sheet/csv_sheet.cpp)
 if(TARGET CURL::libcurl AND TARGET OpenSSL::Crypto)
   add_library(looptap_net STATIC net/http.cpp)
   target_link_libraries(looptap_net PUBLIC looptap_plugins_common CURL::libcurl OpenSSL::Crypto)
@@ -53,15 +70,14 @@ if(TARGET CURL::libcurl AND TARGET OpenSSL::Crypto)
   target_sources(looptap_plugin_sheet PRIVATE tracking/sheet/google_api.cpp
     tracking/sheet/google_sheet.cpp tracking/sheet/service_account.cpp)
   target_link_libraries(looptap_plugin_sheet PRIVATE looptap_net)
-  add_built_in(s3 SOURCES stores/s3/s3.cpp stores/s3/s3_client.cpp LINK looptap_net)
+  add_built_in(s3 SOURCES stores/s3/*.cpp LINK looptap_net)
 else()
   message(STATUS "looptap: Google Sheets and S3 are left out, since they need libcurl and OpenSSL")
 endif()
 
 if(LOOPTAP_WITH_TORCH)
-  file(GLOB sources CONFIGURE_DEPENDS profilers/torch_prof/*.cpp)
-  # LibTorch first: the folder with fmt's headers may hold another LibTorch's too.
-  add_built_in(torch_prof SOURCES ${sources} LINK torch looptap_plugins_common)
+  # LibTorch is linked first, since the folder with fmt's headers may hold another LibTorch's too.
+  add_built_in(torch_prof SOURCES profilers/torch_prof/*.cpp LINK torch ZLIB::ZLIB)
   # LibTorch's profiler headers have members that only a debug build of it has.
   target_compile_definitions(looptap_plugin_torch_prof PRIVATE NDEBUG)
 endif()

@@ -5,6 +5,8 @@ looptap_add_plugin(unruly tests/plugins support/unruly_handler.cpp)
 looptap_add_plugin(event_log tests/plugins support/event_log_callback.cpp)
 looptap_add_plugin(flaky_store tests/plugins support/flaky_store.cpp)
 looptap_add_plugin(late_source tests/plugins support/late_source.cpp)
+looptap_add_plugin(gauge tests/plugins support/gauge_source.cpp)
+looptap_add_plugin(reader tests/plugins support/reader_callback.cpp)
 
 function(add_stand_in name library)
   add_library(stand_in_${name} SHARED support/stand_in_${name}.c)
@@ -21,6 +23,8 @@ set_target_properties(faulty_system PROPERTIES C_VISIBILITY_PRESET default
 
 add_executable(scripted_loop support/scripted_loop.cpp)
 target_link_libraries(scripted_loop PRIVATE looptap::core)
+target_include_directories(scripted_loop PRIVATE ${PROJECT_SOURCE_DIR}/core)
+target_compile_definitions(scripted_loop PRIVATE WITH_SIMULATED_TIME)
 
 add_library(test_support OBJECT support/main.cpp support/sandbox.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -33,7 +37,7 @@ file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp compat/*.cpp)
 add_executable(unit_tests ${sources}
   ../plugins/profilers/sys_prof/cgroup.cpp ../plugins/profilers/sys_prof/proc.cpp
   ../plugins/profilers/torch_prof/fit.cpp)
-target_link_libraries(unit_tests PRIVATE test_support looptap_plugins_common)
+target_link_libraries(unit_tests PRIVATE test_support looptap_debug_tools)
 add_test(NAME unit COMMAND unit_tests)
 
 if(LOOPTAP_WITH_TORCH)
@@ -90,6 +94,6 @@ if(LOOPTAP_WITH_TORCH)
   file(GLOB sources CONFIGURE_DEPENDS benchmarks/torch/*.cpp)
   add_benchmark(torch looptap::torch ${sources})
   add_fuzzer(checkpoint looptap::torch)
-  add_fuzzer(parsers looptap_internals looptap_debug looptap_analysis looptap_dumps)
+  add_fuzzer(parsers looptap_internals looptap_dumps)
   add_dependencies(fuzz_parsers looptap_core) # for the built-in plugins
 endif()

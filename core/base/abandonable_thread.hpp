@@ -7,10 +7,15 @@
 #include <thread>
 #include <vector>
 
-namespace looptap::runtime {
+namespace looptap::base {
 
-/// A thread that runs a plugin's code, and so may never come back.
-class PluginThread {
+inline std::chrono::steady_clock::time_point deadline_after(std::chrono::duration<double> timeout) {
+  return std::chrono::steady_clock::now() +
+         std::chrono::duration_cast<std::chrono::nanoseconds>(timeout);
+}
+
+/// A thread whose work may hang, as a plugin's may, and that can then be left behind.
+class AbandonableThread {
  public:
   /// The thread keeps `owner` alive.
   void start(std::shared_ptr<void> owner, std::function<void()> body) {
@@ -29,14 +34,14 @@ class PluginThread {
     return done_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   }
 
-  /// False if it had to walk away from the thread.
+  /// Returns false, and detaches the thread, if it has not ended by the deadline.
   bool join(std::chrono::steady_clock::time_point deadline) {
     if (!thread_.joinable()) return true;
     if (done_.wait_until(deadline) == std::future_status::ready) {
       thread_.join();
       return true;
     }
-    // The owner's destructor must not run while the process exits, should the thread come back.
+    // Leak the owner, so that it is not destroyed if the thread ends while the process exits.
     static auto* const kept = new std::vector<std::shared_ptr<void>>;
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);
@@ -51,4 +56,4 @@ class PluginThread {
   std::weak_ptr<void> owner_;
 };
 
-}  // namespace looptap::runtime
+}  // namespace looptap::base

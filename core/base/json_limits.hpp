@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string_view>
 
-namespace looptap::formats {
+namespace looptap::base {
 
 /// For text from a file or a server. Copying or printing a value that nests without limit would
 /// overflow the stack.
@@ -23,4 +23,4 @@ inline nlohmann::json parse_shallow_json(std::string_view text) {
   return nlohmann::json::parse(text);
 }
 
-}  // namespace looptap::formats
+}  // namespace looptap::base

@@ -5,7 +5,7 @@
 #include <ctime>
 #include <string>
 
-namespace looptap::formats {
+namespace looptap::base {
 
 /// `format` is strftime's.
 inline std::string local_time(std::int64_t unix_ns, const char* format) {
@@ -16,4 +16,4 @@ inline std::string local_time(std::int64_t unix_ns, const char* format) {
   return {text.data(), std::strftime(text.data(), text.size(), format, &local)};
 }
 
-}  // namespace looptap::formats
+}  // namespace looptap::base

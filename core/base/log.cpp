@@ -11,7 +11,7 @@
 #include "base/local_time.hpp"
 #include "base/text.hpp"
 
-namespace looptap::registry {
+namespace looptap::base {
 namespace {
 
 std::string_view level_name(std::uint32_t level) {
@@ -34,14 +34,14 @@ std::string own_line(std::uint32_t level, std::string_view message) {
 std::string stamped(std::uint32_t level, std::string_view message) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   std::string text =
-      fmt::format("[{}.{:03}] {}: ", formats::local_time(now.count(), "%Y-%m-%d %H:%M:%S"),
+      fmt::format("[{}.{:03}] {}: ", base::local_time(now.count(), "%Y-%m-%d %H:%M:%S"),
                   now.count() / 1'000'000 % 1000, level_name(level));
   message = message.substr(0, message.find_last_not_of('\n') + 1);
   for (std::size_t end = 0; (end = message.find('\n')) != message.npos;
        message.remove_prefix(end + 1)) {
-    text += formats::printable(message.substr(0, end)) + "\n  ";
+    text += printable(message.substr(0, end)) + "\n  ";
   }
-  return text + formats::printable(message);
+  return text + printable(message);
 }
 
 }  // namespace
@@ -64,7 +64,7 @@ void Log::write(std::uint32_t level, std::string_view message, bool is_from_prog
 
 void Log::keep_in(const std::optional<std::filesystem::path>& file) {
   const std::scoped_lock lock(mutex_);
-  if (file) file_.emplace(*file, true);
+  if (file) file_.emplace(*file, AppendFile::Content::lines);
   append(std::exchange(early_, std::nullopt).value_or(""));
 }
 
@@ -78,4 +78,4 @@ void Log::append(const std::string& lines) {
   }
 }
 
-}  // namespace looptap::registry
+}  // namespace looptap::base

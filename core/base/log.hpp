@@ -6,13 +6,12 @@
 
 #include <array>
 #include <atomic>
+#include <looptap/plugin/files/append_file.hpp>
 #include <mutex>
 #include <optional>
 #include <string>
 
-#include <looptap/plugin/files/append_file.hpp>
-
-namespace looptap::registry {
+namespace looptap::base {
 
 /// In the order of the LOOPTAP_LOG_ levels, which are 10 apart.
 inline constexpr std::array<std::string_view, 5> log_level_names = {"debug", "info", "warning",
@@ -41,11 +40,11 @@ class Log {
   std::atomic<bool> has_left_file_{false};
   std::mutex mutex_;
   std::optional<std::string> early_{std::in_place};
-  std::optional<formats::AppendFile> file_;
+  std::optional<AppendFile> file_;
   bool has_failed_ = false;
 };
 
 /// For what belongs to no run.
 void log(std::uint32_t level, std::string_view message);
 
-}  // namespace looptap::registry
+}  // namespace looptap::base

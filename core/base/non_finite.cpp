@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-namespace looptap::debug {
+namespace looptap::base {
 namespace {
 
 // Adding (sign bit - first_non_finite) to a magnitude carries into the sign bit just if it is not
@@ -104,4 +104,4 @@ looptap_non_finite count_non_finite(const void* data, std::size_t count,
   }
 }
 
-}  // namespace looptap::debug
+}  // namespace looptap::base

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <looptap/run/error.hpp>
 
-namespace looptap::debug {
+namespace looptap::base {
 
 /// A floating-point type, as the bits of its magnitudes order them.
 struct FloatFormat {
@@ -26,4 +26,4 @@ inline constexpr FloatFormat float8_e4m3fn{1, 0x7F, false};
 LOOPTAP_API looptap_non_finite count_non_finite(const void* data, std::size_t count,
                                                 const FloatFormat& format);
 
-}  // namespace looptap::debug
+}  // namespace looptap::base

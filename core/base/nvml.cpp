@@ -10,7 +10,7 @@
 
 #include "base/text.hpp"
 
-namespace looptap::formats {
+namespace looptap::base {
 
 DriverLibrary::DriverLibrary(const char* file) : library_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {}
 
@@ -118,4 +118,4 @@ std::vector<int> Nvml::cuda_devices() const {
   return indices;
 }
 
-}  // namespace looptap::formats
+}  // namespace looptap::base

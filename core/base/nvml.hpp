@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace looptap::formats {
+namespace looptap::base {
 
 /// A C library of NVIDIA's, whose functions return 0 for success. It is never unloaded.
 class DriverLibrary {
@@ -60,4 +60,4 @@ class Nvml {
   std::string problem_;
 };
 
-}  // namespace looptap::formats
+}  // namespace looptap::base

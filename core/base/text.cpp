@@ -1,11 +1,9 @@
 #include "base/text.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <numeric>
 
-namespace looptap::formats {
+namespace looptap::base {
 namespace {
 
 /// Edit distance, where swapping two neighbours is one edit.
@@ -45,40 +43,6 @@ std::string lower(std::string_view text) {
   return result;
 }
 
-std::size_t utf8_sequence_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (text.empty()) return 0;
-  if (byte(0) < 0x80) return 1;
-  if (byte(0) < 0xC2 || byte(0) > 0xF4) return 0;
-  const std::size_t length = 2U + (byte(0) >= 0xE0 ? 1 : 0) + (byte(0) >= 0xF0 ? 1 : 0);
-  if (text.size() < length) return 0;
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-  }
-  const bool overlong = (byte(0) == 0xE0 && byte(1) < 0xA0) || (byte(0) == 0xF0 && byte(1) < 0x90);
-  const bool surrogate = byte(0) == 0xED && byte(1) >= 0xA0;
-  const bool past_unicode = byte(0) == 0xF4 && byte(1) >= 0x90;
-  return overlong || surrogate || past_unicode ? 0 : length;
-}
-
-bool is_utf8(std::string_view text) {
-  while (const std::size_t length = utf8_sequence_length(text)) text.remove_prefix(length);
-  return text.empty();
-}
-
-std::string printable(std::string_view text) {
-  constexpr std::string_view hex = "0123456789ABCDEF";
-  std::string result;
-  while (!text.empty()) {
-    const auto first = static_cast<unsigned char>(text.front());
-    const std::size_t length = first < 0x20 || first == 0x7F ? 0 : utf8_sequence_length(text);
-    if (length == 0) result += {'\\', 'x', hex[first >> 4], hex[first & 15]};
-    result += text.substr(0, length);
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return result;
-}
-
 std::optional<std::string> nearest(std::string_view word,
                                    const std::vector<std::string>& candidates) {
   constexpr std::size_t longest_word = 200;
@@ -106,10 +70,4 @@ std::string suggest(std::string_view word, const std::vector<std::string>& candi
   return list.empty() ? "there is nothing to choose from" : "choose from: " + list;
 }
 
-std::string show_time(double ns) {
-  if (ns >= 1e9) return fmt::format("{:.2f} s", ns / 1e9);
-  if (ns >= 1e6) return fmt::format("{:.2f} ms", ns / 1e6);
-  return fmt::format("{:.2f} us", ns / 1e3);
-}
-
-}  // namespace looptap::formats
+}  // namespace looptap::base

@@ -1,4 +1,5 @@
-// What the core, which links no LibTorch, and looptap::torch know of each other.
+// What the core, which links no LibTorch, asks of the code that does. run_bridge.hpp has the other
+// direction.
 #pragma once
 
 #include <looptap/abi.h>
@@ -13,13 +14,9 @@
 #include <string>
 #include <vector>
 
-namespace looptap {
-class Run;
-}
+namespace looptap::bridge {
 
-namespace looptap::link {
-
-/// One listener's wish to see tensors.
+/// One callback's subscription to the tensors that pass through modules.
 struct TensorHook {
   std::uint32_t moments = 0;
   std::vector<std::string> patterns;
@@ -47,15 +44,15 @@ class Watched {
   /// Valid until the next call of any function here, or of watch.
   virtual std::span<const looptap_parameter> parameters() = 0;
   virtual void add_hook(std::shared_ptr<TensorHook> hook) = 0;
-  /// Throws ConfigError if a pattern of a hook that is new since the last call matches nothing.
-  virtual void check_hooks() = 0;
+  /// Why these module patterns do not fit the watched models, or "".
+  virtual std::string pattern_problem(const std::vector<std::string>& patterns) const = 0;
   /// A training or evaluation step.
   virtual void begin_step() = 0;
   virtual void end_step() = 0;
   /// Returns what the user should know, or "".
   virtual std::string close() = 0;
 
-  // As LOOPTAP_STATE has them, but they throw Error.
+  // The functions of LOOPTAP_STATE in abi.h, but they throw Error.
   virtual void check_state() = 0;
   virtual void save(const std::filesystem::path& file, const looptap_position& position,
                     std::int64_t rank, const looptap_save_options& options) = 0;
@@ -66,10 +63,10 @@ class Watched {
 struct LibTorch {
   /// The program's LOOPTAP_LIBTORCH.
   const char* extension_id;
-  /// Without the functions that take a host.
+  /// The functions that take a host are null; the core fills them in.
   const looptap_tensors* tensors;
   std::unique_ptr<Watched> (*make_watched)();
-  /// Until the result is destroyed.
+  /// Determinism stays on until the result is destroyed.
   std::shared_ptr<void> (*enable_determinism)();
   void (*set_seed)(std::uint64_t seed);
   std::uint64_t (*seed)();
@@ -81,24 +78,7 @@ LOOPTAP_API void declare(const LibTorch& libtorch) noexcept;
 /// Null in a program that has declared none.
 const LibTorch* program_libtorch();
 
-class LOOPTAP_API Access {
- public:
-  static Watched& watched(Run& run);
-  static bool wants_module_spans(const Run& run);
-  /// Whether nothing will ever look at its models.
-  static bool is_idle(const Run& run);
-  /// Now; or inside a step, once it has ended well.
-  static void between_steps(Run& run, std::function<void()> action);
-  /// As one of looptap's own messages.
-  static void tell(Run& run, std::string_view message);
-  static void discard_step(Run& run);
-  /// Closes it as an exception would have, and throws nothing.
-  static void abandon(Run& run) noexcept;
-  static std::optional<std::int64_t> step_optimizer(const Run& run);
-  static void restore(Run& run, const std::function<Resumed()>& load);
-};
-
-/// For the tools that work without a run.
+/// Prints an error of the hooks that work without a run.
 LOOPTAP_API void print_error(std::string_view message);
 
-}  // namespace looptap::link
+}  // namespace looptap::bridge

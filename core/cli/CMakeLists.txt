@@ -11,7 +11,7 @@ add_executable(looptap_cli ${sources})
 add_executable(looptap::cli ALIAS looptap_cli)
 set_target_properties(looptap_cli PROPERTIES OUTPUT_NAME looptap)
 target_include_directories(looptap_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(looptap_cli PRIVATE looptap_internals looptap_debug looptap_analysis looptap_dumps CLI11::CLI11)
+target_link_libraries(looptap_cli PRIVATE looptap_internals looptap_dumps CLI11::CLI11)
 target_compile_definitions(looptap_cli PRIVATE LOOPTAP_LIBTORCH_VERSION="${LOOPTAP_LIBTORCH_VERSION}")
 add_dependencies(looptap_cli looptap_core) # for the built-in plugins
 target_compile_options(looptap_cli PRIVATE -O0) # it only parses and prints, and CLI11 is slow to optimise

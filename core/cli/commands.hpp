@@ -45,7 +45,7 @@ struct CtlArgs {
   std::string command;
   std::int64_t steps = 5;
   bool operators = false;
-  std::vector<std::string> assignments;
+  std::vector<std::string> words;  // the assignments of `set`, or what follows a plugin's command
   double timeout = 300;
 };
 
@@ -61,6 +61,8 @@ bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
             const std::string& output_dir);
 /// False if a rank is dead.
 bool ctl(const CtlArgs& args, bool json);
+/// Help text on the commands that the installed plugins add to `ctl`.
+std::string plugin_commands_help();
 /// Of the last folder; with two, set against the first.
 void report(const std::vector<std::string>& folders, const std::string& output, bool json);
 void merge(const std::vector<std::string>& inputs, const std::string& output);

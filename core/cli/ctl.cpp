@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/log.hpp"
+#include "base/text.hpp"
 #include "cli/job.hpp"
 #include "cli/shared.hpp"
-#include "base/text.hpp"
-#include "base/log.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -14,9 +14,9 @@ namespace {
 using Reply = nlohmann::json;
 
 std::string plain(const Reply& value) {
-  return formats::printable(value.is_string()         ? value.get<std::string>()
-                            : value.is_number_float() ? fmt::format("{:.6g}", value.get<double>())
-                                                      : value.dump());
+  return printable(value.is_string()         ? value.get<std::string>()
+                   : value.is_number_float() ? fmt::format("{:.6g}", value.get<double>())
+                                             : value.dump());
 }
 
 std::string pace_of(const Reply& status) {
@@ -43,7 +43,7 @@ void print_status(const std::vector<Reply>& ranks) {
   }
   const Reply& first = ranks.front();
   for (const auto& [name, value] : first.at("metrics").items())
-    fmt::print("metric    {} = {}\n", formats::printable(name), plain(value));
+    fmt::print("metric    {} = {}\n", printable(name), plain(value));
   fmt::print("schedule  {}\n",
              first.at("schedule").is_null() ? "none" : plain(first.at("schedule")));
   for (const Reply& plugin : first.at("plugins")) {
@@ -68,10 +68,10 @@ std::int64_t step_for_all(const std::vector<Reply>& ranks) {
 void print_replies(const std::vector<Reply>& replies, const CtlArgs& args, bool json) {
   for (const Reply& reply : replies) {
     if (!reply.value("warning", "").empty())
-      registry::log(LOOPTAP_LOG_WARNING, reply.at("warning").get<std::string>());
+      base::log(LOOPTAP_LOG_WARNING, reply.at("warning").get<std::string>());
     if (reply.value("steps", args.steps) < args.steps) {
-      registry::log(LOOPTAP_LOG_WARNING,
-                    fmt::format("the run ended after {} of the steps", plain(reply.at("steps"))));
+      base::log(LOOPTAP_LOG_WARNING,
+                fmt::format("the run ended after {} of the steps", plain(reply.at("steps"))));
     }
     if (!json)
       fmt::print("{}\n", reply.contains("path") ? reply.at("path").get<std::string>()
@@ -80,7 +80,48 @@ void print_replies(const std::vector<Reply>& replies, const CtlArgs& args, bool 
   if (json) print_json(replies);
 }
 
+/// For a command that the job does not know: which plugin has it, or what was meant.
+std::string advice_on_command(const std::string& name) {
+  std::vector<std::string> names{"status", "capture", "set"};
+  for (const registry::Plugin* plugin : installed_plugins({})) {
+    for (const registry::Command& command : plugin->commands) {
+      if (command.name == name) return "the job has no " + plugin->name + " that is switched on";
+      names.push_back(command.name);
+    }
+  }
+  return base::suggest(name, names);
+}
+
+void ask_plugin(Job& job, const CtlArgs& args, bool json) {
+  std::vector<Reply> answers;
+  try {
+    answers = job.ask({{"command", args.command}, {"words", args.words}});
+  } catch (const ConfigError& error) {
+    throw ConfigError(error.what() + ("; " + advice_on_command(args.command)));
+  }
+  for (Reply& reply : answers) {
+    Reply values = reply.at("answer");
+    for (const auto& [name, value] : values.items()) {
+      // As it is, so that a path can be passed on and a plugin's text keeps its lines.
+      const std::string text = value.is_string() ? value.get<std::string>() : plain(value);
+      if (!json) fmt::print("{}{}\n", values.size() > 1 ? name + ": " : "", text);
+    }
+    values["rank"] = reply.at("rank");
+    reply = std::move(values);
+  }
+  if (json) print_json(answers);
+}
+
 }  // namespace
+
+std::string plugin_commands_help() {
+  std::string text = "Commands that plugins add:";
+  for (const registry::Plugin* plugin : installed_plugins({})) {
+    for (const registry::Command& command : plugin->commands)
+      text += fmt::format("\n{}: {} Needs {}.", command.name, command.help, plugin->name);
+  }
+  return text;
+}
 
 bool ctl(const CtlArgs& args, bool json) {
   Job job(args.folder, std::chrono::duration<double>(args.timeout));
@@ -90,9 +131,13 @@ bool ctl(const CtlArgs& args, bool json) {
     return std::ranges::none_of(ranks,
                                 [](const Reply& status) { return status.at("state") == "dead"; });
   }
+  if (args.command != "set" && args.command != "capture") {
+    ask_plugin(job, args, json);
+    return true;
+  }
   job.wait_for_turn();
   Reply request{{"command", args.command}};
-  if (args.command == "set") request["assignments"] = args.assignments;
+  if (args.command == "set") request["assignments"] = args.words;
   if (args.command == "capture") {
     request.update({{"steps", args.steps}, {"operators", args.operators}});
     if (const std::vector<Reply> ranks = job.fresh_statuses(); ranks.front().at("world_size") > 1) {

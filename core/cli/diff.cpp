@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/dumps/dump_diff.hpp"
-#include "cli/shared.hpp"
 #include "base/text.hpp"
+#include "cli/shared.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -45,7 +45,7 @@ void print_unmatched(const char* what, const std::string& side, const Items& ite
   if (items.empty()) return;
   const auto end = std::next(items.begin(), std::min(most, std::ssize(items)));
   fmt::print("{} only in {}: {}{}\n", what, side,
-             formats::printable(fmt::to_string(fmt::join(items.begin(), end, ", "))),
+             printable(fmt::to_string(fmt::join(items.begin(), end, ", "))),
              end != items.end() ? fmt::format(" and {} more", std::ssize(items) - most) : "");
 }
 
@@ -54,12 +54,10 @@ void print_diff(const DumpDiff& diff, const DiffArgs& args) {
   if (!diff.differences.empty()) {
     const Difference& first = diff.differences.front();
     fmt::print("The first module to diverge is {}, going {} in step {}.\n\n",
-               formats::printable(first.module()), first.is_backward() ? "backward" : "forward",
-               first.step);
+               printable(first.module()), first.is_backward() ? "backward" : "forward", first.step);
     for (const Difference& each :
          std::span(diff.differences).first(std::min(most, diff.differences.size()))) {
-      fmt::print("  step {}  {}: {}\n", each.step, formats::printable(each.key),
-                 how_they_differ(each));
+      fmt::print("  step {}  {}: {}\n", each.step, printable(each.key), how_they_differ(each));
     }
     fmt::print("\n{} of {} tensors differ.\n", diff.differences.size(), diff.compared);
   } else if (diff.compared > 0) {

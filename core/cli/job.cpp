@@ -13,28 +13,25 @@ namespace {
 using Message = nlohmann::json;
 using Steady = std::chrono::steady_clock;
 
-/// Withdraws the request, however its sender leaves.
+/// Withdraws the request when it goes. If this process is killed first, the job sees that the lock
+/// is free, and withdraws it.
 class PostedRequest {
  public:
-  PostedRequest(const formats::ControlFiles& files, const Message& request,
-                std::vector<std::int64_t> ranks)
-      : files_(files), ranks_(std::move(ranks)) {
+  PostedRequest(const formats::ControlFiles& files, const Message& request)
+      : files_(files), lock_(files.request_lock(id)) {
+    lock_.take({});
     formats::ControlFiles::write(files.request(id), request);
   }
   PostedRequest(const PostedRequest&) = delete;
   PostedRequest& operator=(const PostedRequest&) = delete;
-  ~PostedRequest() {
-    std::error_code ignored;
-    std::filesystem::remove(files_.request(id), ignored);
-    for (const std::int64_t rank : ranks_) std::filesystem::remove(files_.reply(id, rank), ignored);
-  }
+  ~PostedRequest() { files_.withdraw(id); }
 
   const std::string id = runtime::unique_name(
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
 
  private:
   const formats::ControlFiles& files_;
-  std::vector<std::int64_t> ranks_;
+  FileLock lock_;
 };
 
 }  // namespace
@@ -59,8 +56,8 @@ std::vector<Message> Job::fresh_statuses() {
   try {
     if (!running_ranks().empty()) ask({{"command", "status"}}, std::min(patience_, Seconds(5)));
   } catch (const std::runtime_error& error) {
-    registry::log(LOOPTAP_LOG_WARNING,
-                  std::string(error.what()) + "; this is the status that it last wrote");
+    base::log(LOOPTAP_LOG_WARNING,
+              std::string(error.what()) + "; this is the status that it last wrote");
   }
   return files_.statuses();
 }
@@ -68,7 +65,7 @@ std::vector<Message> Job::fresh_statuses() {
 void Job::wait_for_turn() {
   turn_.emplace(files_.folder() / "ctl.lock");
   if (turn_->take({})) return;
-  registry::log(LOOPTAP_LOG_INFO, "waiting for an earlier request to end");
+  base::log(LOOPTAP_LOG_INFO, "waiting for an earlier request to end");
   if (!turn_->take(patience_))
     throw std::runtime_error("an earlier request is still running; try again when it has ended");
 }
@@ -80,7 +77,7 @@ std::vector<Message> Job::ask(const Message& request, Seconds patience) {
                                  ? "the job is dead: it left without closing its run"
                                  : "the job has ended");
   }
-  const PostedRequest posted(files_, request, ranks);
+  const PostedRequest posted(files_, request);
   const Steady::time_point sent = Steady::now();
   std::vector<Message> replies;
   for (const std::int64_t rank : ranks) {
@@ -102,14 +99,15 @@ Message Job::await(const std::string& id, std::int64_t rank, Steady::time_point 
                    Seconds patience) const {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     const bool is_alive =
-        formats::FileLock::is_held(files_.lock(rank));  // first: it may answer and then end
+        FileLock::is_held(files_.lock(rank));  // before the reply: it may answer, then end
     const std::optional<Message> reply = formats::ControlFiles::read(files_.reply(id, rank));
     if (reply && reply->at("done")) return *reply;
     if (!is_alive) return {{"error", "the job ended or died before it had answered"}};
     if (!reply && Steady::now() > sent + patience) {
-      return {{"error", fmt::format("the job did not take the request within {:g} s, so it is "
-                                    "withdrawn; requests are taken between steps",
-                                    patience.count())}};
+      return {
+          {"error", fmt::format("the job did not answer within {:g} s, so the request is "
+                                "withdrawn; it may be in a long step, or the plugin may be busy",
+                                patience.count())}};
     }
   }
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <looptap/plugin/files/file_lock.hpp>
 
 #include "formats/control/control_files.hpp"
-#include <looptap/plugin/files/file_lock.hpp>
 
 namespace looptap::cli {
 
@@ -30,7 +30,7 @@ class Job {
 
   formats::ControlFiles files_;
   Seconds patience_;
-  std::optional<formats::FileLock> turn_;
+  std::optional<FileLock> turn_;
 };
 
 }  // namespace looptap::cli

@@ -135,24 +135,33 @@ void add_debugging_commands(CLI::App& app, Arguments& args) {
 void add_run_folder_commands(CLI::App& app, Arguments& args) {
   CLI::App& ctl = *app.add_subcommand("ctl", "Talk to a running job");
   ctl.add_option("RUN_FOLDER", args.ctl.folder, "Its output_dir/run_name")->required();
-  ctl.add_option("--timeout", args.ctl.timeout, "Seconds to wait for the job to take the request")
+  ctl.add_option("--timeout", args.ctl.timeout,
+                 "Seconds to wait for an answer, or for a capture to begin")
       ->check(CLI::Range(0.0, 1e9))
       ->capture_default_str();
   ctl.add_flag("--json", args.json, "Print JSON");
-  ctl.require_subcommand(1)->fallthrough();
+  ctl.add_option("COMMAND", args.rest, "A plugin's command, and its arguments");
+  ctl.footer(cli::plugin_commands_help);
+  ctl.require_subcommand(0, 1)->fallthrough();
   ctl.add_subcommand("status", "Show its step, rate, metrics, schedule and drops");
-  CLI::App& capture =
-      *ctl.add_subcommand("capture", "Record its next steps, and print the trace's path");
+  CLI::App& capture = *ctl.add_subcommand(
+      "capture", "Record its next steps, and print the trace's path. Ctrl-C cancels");
   capture.add_option("--steps", args.ctl.steps, "How many")
       ->check(CLI::Range(1, 1'000'000'000))
       ->capture_default_str();
   capture.add_flag("--operators", args.ctl.operators, "LibTorch's operators too");
   ctl.add_subcommand("set", "Change a schedule, or switch a plugin on or off")
-      ->add_option("CHANGE", args.ctl.assignments, "KEY=VALUE, as for --set")
+      ->add_option("CHANGE", args.ctl.words, "KEY=VALUE, as for --set")
       ->required();
-  ctl.add_subcommand("flight", "Have its flight_recorder write the last steps");
   ctl.callback([&] {
-    args.ctl.command = ctl.get_subcommands().front()->get_name();
+    if (ctl.get_subcommands().empty() == args.rest.empty())
+      throw looptap::ConfigError("give one command; `looptap ctl --help` lists them");
+    if (args.rest.empty()) {
+      args.ctl.command = ctl.get_subcommands().front()->get_name();
+    } else {
+      args.ctl.command = args.rest.front();
+      args.ctl.words.assign(args.rest.begin() + 1, args.rest.end());
+    }
     args.status = cli::ctl(args.ctl, args.json) ? 0 : failure;
   });
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <looptap/plugin/files/atomic_file.hpp>
 #include <map>
 
 #include "cli/commands.hpp"
-#include <looptap/plugin/files/atomic_file.hpp>
 #include "registry/catalog.hpp"
 
 namespace looptap::cli {
@@ -68,10 +68,9 @@ void new_plugin(const std::string& folder, const std::string& kind) {
   }
   const fs::path prefix = registry::library_folder().parent_path();
   const fs::path source = path / (name + ".cpp");
-  formats::write_atomically(source, fill_template(kind + ".cpp", name));
-  formats::write_atomically(
-      path / "CMakeLists.txt",
-      replace_all(fill_template("CMakeLists.txt.in", name), "LOOPTAP_PREFIX", prefix.string()));
+  write_atomically(source, fill_template(kind + ".cpp", name));
+  write_atomically(path / "CMakeLists.txt", replace_all(fill_template("CMakeLists.txt.in", name),
+                                                        "LOOPTAP_PREFIX", prefix.string()));
 
   const fs::path build = path / "build";
   fmt::print(R"(Wrote {source}. Build it with CMake:

@@ -2,10 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/shared.hpp"
-#include "config/composer.hpp"
-#include "config/yaml_writer.hpp"
 #include "base/text.hpp"
+#include "cli/shared.hpp"
+#include "config/yaml_writer.hpp"
 #include "registry/keys.hpp"
 
 namespace looptap::cli {
@@ -13,11 +12,13 @@ namespace {
 
 using registry::Plugin;
 
-/// As they are written in a config, the host's among them.
+/// Its own options and the host's, under the keys that a config has for them.
 std::vector<config::Option> options_of(const Plugin& plugin) {
-  std::vector<config::Option> options = registry::all_options(plugin);
-  if (config::is_flat_plugin(plugin.name)) {
-    for (config::Option& option : options) option.name = plugin.name + "_" + option.name;
+  if (!plugin.is_trace_source()) return registry::all_options(plugin);
+  std::vector<config::Option> options = registry::source_options(plugin);
+  for (config::Option& option : options) {
+    option.name = plugin.name + "_" + option.name;
+    for (std::string& alias : option.aliases) alias = plugin.name + "_" + alias;
   }
   return options;
 }
@@ -28,10 +29,15 @@ Json describe(const Plugin& plugin) {
     Json& entry = options.emplace_back(
         Json{{"name", option.name}, {"takes", option.expectation()}, {"help", option.help}});
     if (option.fallback) entry["default"] = to_json(*option.fallback);
+    if (!option.aliases.empty()) entry["aliases"] = option.aliases;
   }
+  Json commands = Json::array();
+  for (const registry::Command& command : plugin.commands)
+    commands.push_back({{"name", command.name}, {"help", command.help}});
   return {{"name", plugin.name},        {"kind", registry::kind_key(plugin.kind)},
           {"summary", plugin.summary},  {"file", plugin.file.string()},
-          {"needs", plugin.extensions}, {"options", options}};
+          {"needs", plugin.extensions}, {"options", options},
+          {"commands", commands}};
 }
 
 void print_in_full(const Plugin& plugin) {
@@ -41,7 +47,10 @@ void print_in_full(const Plugin& plugin) {
     fmt::print("\n  {}: {}\n      {}\n      Takes {}.\n", option.name,
                option.fallback ? config::to_flow_yaml(*option.fallback) : "(required)", option.help,
                option.expectation());
+    for (const std::string& alias : option.aliases) fmt::print("      Also called {}.\n", alias);
   }
+  for (const registry::Command& command : plugin.commands)
+    fmt::print("\n  looptap ctl RUN_FOLDER {}\n      {}\n", command.name, command.help);
 }
 
 }  // namespace
@@ -56,7 +65,7 @@ void plugins(const ConfigArgs& config, const std::string& name, bool json) {
     std::erase_if(chosen, [&](const Plugin* plugin) { return plugin->name != name; });
     if (chosen.empty()) {
       throw ConfigError(
-          fmt::format("there is no plugin '{}'; {}", name, formats::suggest(name, names)));
+          fmt::format("there is no plugin '{}'; {}", name, base::suggest(name, names)));
     }
   }
 

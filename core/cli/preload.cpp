@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <looptap/plugin/process.hpp>
 #include <looptap/run/error.hpp>
 #include <sstream>
 
-#include "config/document.hpp"
-#include <looptap/plugin/process.hpp>
-#include "registry/catalog.hpp"
 #include "base/log.hpp"
+#include "config/document.hpp"
+#include "registry/catalog.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -31,7 +31,7 @@ fs::path find_on_path(const std::string& program) {
 
 /// What ldd says; nothing for a script or a static program.
 std::string libraries_of(const fs::path& file) {
-  return formats::run_program({"ldd", file}, {"LC_ALL=C"}, "").output;
+  return run_program({"ldd", file}, {"LC_ALL=C"}).output;
 }
 
 /// Empty if it is not among them, and "not found" if the loader cannot find it.
@@ -107,12 +107,11 @@ void preload_if_needed(const std::string& program) {
                       "link the shared LibTorch");
   }
   if (theirs.empty()) {
-    registry::log(
-        LOOPTAP_LOG_INFO,
-        program +
-            " links neither looptap nor LibTorch. Of the programs that it starts, only those "
-            "that call Run::from_env() will be observed; for others, put `looptap run` right "
-            "before them");
+    base::log(LOOPTAP_LOG_INFO,
+              program +
+                  " links neither looptap nor LibTorch. Of the programs that it starts, only those "
+                  "that call Run::from_env() will be observed; for others, put `looptap run` right "
+                  "before them");
   }
   if (!fs::exists(theirs)) return;
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "formats/trace/saved_windows.hpp"
-#include "cli/shared.hpp"
 #include "base/log.hpp"
+#include "cli/shared.hpp"
+#include "formats/trace/saved_windows.hpp"
 #include "runtime/ranks/identity.hpp"
 
 namespace looptap::cli {
@@ -52,8 +52,8 @@ class Replay {
     const auto failure = handler.instance->call(args...);
     if (!failure) return;
     handler.failed = true;
-    registry::log(LOOPTAP_LOG_ERROR,
-                  handler.instance->entry().title() + " failed: " + failure->message);
+    base::log(LOOPTAP_LOG_ERROR,
+              handler.instance->entry().title() + " failed: " + failure->message);
   }
 
   runtime::Identity identity_;
@@ -76,7 +76,7 @@ bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
   std::optional<Replay> replay;
   std::exception_ptr refusal;
   for (const std::string& trace : traces) {
-    analysis::read_windows(trace, [&](const analysis::SavedWindow& saved) {
+    formats::read_windows(trace, [&](const formats::SavedWindow& saved) {
       try {
         if (!replay && !refusal) replay.emplace(plan, saved.window.begin_ns);
       } catch (const ConfigError&) {

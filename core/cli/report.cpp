@@ -1,8 +1,9 @@
 #include "analysis/report/report.hpp"
 
-#include "cli/shared.hpp"
 #include <looptap/plugin/files/atomic_file.hpp>
+
 #include "base/log.hpp"
+#include "cli/shared.hpp"
 
 namespace looptap::cli {
 
@@ -20,8 +21,8 @@ void report(const std::vector<std::string>& folders, const std::string& output, 
     std::fputs(report.text().c_str(), stdout);
   }
   std::fflush(stdout);
-  formats::write_atomically(file, report.html());
-  registry::log(LOOPTAP_LOG_INFO, "wrote " + file.string());
+  write_atomically(file, report.html());
+  base::log(LOOPTAP_LOG_INFO, "wrote " + file.string());
 }
 
 }  // namespace looptap::cli

@@ -65,7 +65,11 @@ Json option_schema(const Option& option) {
 Json block(const std::vector<Option>& options, const std::string& prefix = "") {
   Json schema{{"type", {"object", "null"}}, {"additionalProperties", false}};
   Json& properties = schema["properties"];
-  for (const Option& option : options) properties[prefix + option.name] = option_schema(option);
+  for (const Option& option : options) {
+    properties[prefix + option.name] = option_schema(option);
+    for (const std::string& alias : option.aliases)
+      properties[prefix + alias] = option_schema(option);
+  }
   properties["inherits"] = link_to("inherits");
   return schema;
 }
@@ -85,7 +89,6 @@ Json plugin_schema(const registry::Plugin& plugin) {
   Json schema = block(registry::all_options(plugin));
   Json& properties = schema["properties"];
   if (plugin.takes_schedule()) properties["schedule"] = link_to("schedule");
-  if (plugin.name == "json") add_aliases(properties, config::json_aliases);
   Json whole{{"description", plugin.summary}};
   whole.update(any_of({schema}));
   return whole;
@@ -96,7 +99,7 @@ std::pair<Json, Json> by_name(const Plugins& plugins, Kind kind) {
   Json map{{"type", "object"}, {"additionalProperties", false}, {"properties", Json::object()}};
   Json names = Json::array();
   for (const registry::Plugin* plugin : plugins) {
-    if (plugin->kind != kind || config::is_flat_plugin(plugin->name)) continue;
+    if (plugin->kind != kind) continue;
     names.push_back(plugin->name);
     map["properties"][plugin->name] = link_to(definition_name(*plugin));
     map["patternProperties"]["^" + plugin->name + "[+]"] = link_to(definition_name(*plugin));
@@ -118,14 +121,19 @@ Json plugin_list(const Plugins& plugins, Kind kind) {
 
 /// The keys of `profiler:`, of which Composer's older form has most at the top level.
 Json profiler_keys(const Plugins& plugins) {
-  Json keys{{"prof_schedule", {{"anyOf", {link_to("schedule"), link_to("schedule.cyclic")}}}},
+  // LLM Foundry gives the options of its schedule and handler without naming the plugins.
+  const Json unnamed_schedule = link_to("schedule." + std::string(config::foundry_schedule));
+  Json keys{{"prof_schedule", {{"anyOf", {link_to("schedule"), unnamed_schedule}}}},
             {"prof_trace_handlers", link_to("trace_handlers")}};
   for (const registry::Plugin* plugin : plugins) {
-    if (!config::is_flat_plugin(plugin->name)) continue;
-    keys.update(block(registry::all_options(*plugin), plugin->name + "_")["properties"]);
+    if (!plugin->is_trace_source()) continue;
+    keys.update(block(registry::source_options(*plugin), plugin->name + "_")["properties"]);
+    keys[plugin->name] = {
+        {"anyOf", {link_to(definition_name(*plugin)), of_type("boolean"), link_to("switch")}}};
   }
   add_aliases(keys, config::profiler_aliases);
-  keys["json_trace_handler"] = link_to("trace_handler.json");
+  keys[std::string(config::foundry_handler.theirs)] =
+      link_to("trace_handler." + std::string(config::foundry_handler.ours));
   for (const std::string_view key : config::ignored_profiler_keys) keys[std::string(key)] = true;
   return keys;
 }
@@ -176,11 +184,8 @@ void schema(const ConfigArgs& config) {
   definitions["schedule"] = any_of({with_one_key(schedules), schedule_name, of_type("null")});
   definitions["trace_handlers"] = plugin_list(plugins, Kind::trace_handler);
   definitions["callbacks"] = plugin_list(plugins, Kind::callback);
-  for (const registry::Plugin* plugin : plugins) {
-    if (!config::is_flat_plugin(plugin->name)) {
-      definitions[definition_name(*plugin)] = plugin_schema(*plugin);
-    }
-  }
+  for (const registry::Plugin* plugin : plugins)
+    definitions[definition_name(*plugin)] = plugin_schema(*plugin);
   schema["definitions"] = definitions;
   print_json(schema);
 }

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/log.hpp"
 #include "config/scalars.hpp"
 #include "registry/catalog.hpp"
-#include "base/log.hpp"
 
 namespace looptap::cli {
 
@@ -33,7 +33,7 @@ void print_json(const Json& json) {
 }
 
 void print_warnings(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) registry::log(LOOPTAP_LOG_WARNING, warning);
+  for (const std::string& warning : warnings) base::log(LOOPTAP_LOG_WARNING, warning);
 }
 
 std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config) {

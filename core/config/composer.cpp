@@ -53,15 +53,16 @@ void name_foundry_schedule(Node& schedule) {
   };
   if (schedule.is_map() &&
       (schedule.children.empty() || std::ranges::any_of(schedule.children, is_option))) {
-    schedule.assign(wrap("cyclic", schedule));
+    schedule.assign(wrap(std::string(foundry_schedule), schedule));
   }
 }
 
 void translate_foundry_handler(Node& profiler, Diagnostics& diagnostics) {
-  std::optional<Node> json = profiler.take("json_trace_handler");
+  std::optional<Node> json = profiler.take(foundry_handler.theirs);
   if (!json) return;
   const bool none = json->is_null() || (json->is_map() && json->children.empty());
-  Node handlers = none ? Node::of(Node::Kind::list, json->origin) : wrap("json", *json);
+  Node handlers = none ? Node::of(Node::Kind::list, json->origin)
+                       : wrap(std::string(foundry_handler.ours), *json);
   handlers.key = json->key;
   handlers.key_origin = json->key_origin;
   put_once(profiler, "prof_trace_handlers", std::move(handlers), diagnostics);
@@ -84,12 +85,6 @@ void translate_profiler(Node& profiler, Diagnostics& diagnostics) {
   if (Node* schedule = profiler.find("prof_schedule")) name_foundry_schedule(*schedule);
 }
 
-void translate_json_handlers(Node& handlers, Diagnostics& diagnostics) {
-  for (Node& handler : handlers.children) {
-    if (plugin_name(handler.key) == "json") rename(handler, json_aliases, diagnostics);
-  }
-}
-
 bool any_switch(const Node& options, std::initializer_list<const char*> names) {
   return std::ranges::any_of(names, [&](const char* name) {
     const Node* value = options.find(name);
@@ -104,10 +99,6 @@ bool may_stand_at_top_level(std::string_view profiler_key) {
          profiler_key.starts_with("sys_prof_") || profiler_key.starts_with("torch_prof_");
 }
 
-bool is_flat_plugin(std::string_view name) {
-  return std::ranges::find(flat_plugins, name) != flat_plugins.end();
-}
-
 void translate_dialects(Node& root, Diagnostics& diagnostics) {
   if (Node* experiments = root.find("experiments"); experiments != nullptr) {
     for (Node& experiment : experiments->children) translate_dialects(experiment, diagnostics);
@@ -116,9 +107,6 @@ void translate_dialects(Node& root, Diagnostics& diagnostics) {
   Node* profiler = root.find("profiler");
   if (profiler != nullptr) translate_profiler(*profiler, diagnostics);
   normalise_shapes(root);
-  if (Node* handlers = profiler != nullptr ? profiler->find("prof_trace_handlers") : nullptr) {
-    translate_json_handlers(*handlers, diagnostics);
-  }
 }
 
 void add_profiler_defaults(Node& profiler) {
@@ -133,26 +121,18 @@ void add_profiler_defaults(Node& profiler) {
   }
 }
 
-FlatPlugin take_flat_plugin(Node& profiler, std::string_view name) {
-  const std::string prefix = std::string(name) + "_";
-  Node options = Node::of(Node::Kind::map, profiler.key_origin);
-  for (const std::string& key : profiler.keys()) {
-    if (key.starts_with(prefix)) {
-      options.set(key.substr(prefix.size()), profiler.take(key).value_or(Node{}));
-    }
+bool is_on_by_default(const Node& source) {
+  if (source.key == "sys_prof") {
+    return source.find("cpu") == nullptr ||
+           any_switch(source, {"cpu", "memory", "disk", "net", "gpu"});
   }
-  if (!options.children.empty()) options.origin = options.children.front().key_origin;
-  options.key = name;
-  options.key_origin = options.origin;
+  return source.key != "torch_prof" ||
+         any_switch(source, {"record_shapes", "profile_memory", "with_stack", "with_flops"});
+}
 
-  if (name == "sys_prof") {
-    const bool on = options.find("cpu") == nullptr ||
-                    any_switch(options, {"cpu", "memory", "disk", "net", "gpu"});
-    return {std::move(options), on, "set sys_prof_cpu, _memory, _disk, _net or _gpu"};
-  }
-  const bool on =
-      any_switch(options, {"record_shapes", "profile_memory", "with_stack", "with_flops"});
-  return {std::move(options), on, "set torch_prof_enabled: true"};
+std::string how_to_switch_on(const Node& source) {
+  return source.key == "sys_prof" ? "set sys_prof_cpu, _memory, _disk, _net or _gpu"
+                                  : "set " + source.key + "_enabled: true";
 }
 
 Node capture_config(const std::string& folder, bool with_operators) {

@@ -1,4 +1,5 @@
-// All that the core knows of Composer's and LLM Foundry's keys, and of built-in plugins by name.
+// Composer's and LLM Foundry's keys and defaults. No other part of the core names a built-in
+// plugin.
 #pragma once
 
 #include <array>
@@ -17,40 +18,31 @@ struct Alias {
 inline constexpr std::array profiler_aliases = {
     Alias{"schedule", "prof_schedule"},
     Alias{"trace_handlers", "prof_trace_handlers"},
-    Alias{"torch_prof_remote_file_name", "torch_prof_artifact_name"},
 };
-inline constexpr std::array json_aliases = {
-    Alias{"remote_file_name", "artifact_name"},
-    Alias{"merged_trace_remote_file_name", "merged_trace_artifact_name"},
-};
-/// They are for a page that PyTorch draws in Python.
+/// LLM Foundry's `schedule:` holds this plugin's options, and its `json_trace_handler:` that one's.
+inline constexpr std::string_view foundry_schedule = "cyclic";
+inline constexpr Alias foundry_handler{"json_trace_handler", "json"};
+/// Accepted and ignored: they name a memory timeline that only Python's profiler can draw.
 inline constexpr std::array<std::string_view, 2> ignored_profiler_keys = {
     "torch_prof_memory_filename", "torch_prof_memory_remote_file_name"};
 
 /// Composer 0.6 had the profiler's keys at the top level.
 bool may_stand_at_top_level(std::string_view profiler_key);
 
-/// Rewrites the other dialects' keys as ours, and normalises shapes. Doing so twice is harmless.
+/// Rewrites Composer's and Foundry's keys as ours, and calls normalise_shapes. It is idempotent.
 void translate_dialects(Node& root, Diagnostics& diagnostics);
 
 /// Gives a `profiler:` block the schedule and the handlers that it lacks.
 void add_profiler_defaults(Node& profiler);
 
-/// The plugins whose options are keys of the profiler block: `sys_prof_cpu` is sys_prof's `cpu`.
-inline constexpr std::array<std::string_view, 2> flat_plugins = {"sys_prof", "torch_prof"};
+/// The trace sources that every `profiler:` block of Composer's has keys for.
+inline constexpr std::array<std::string_view, 2> composer_sources = {"sys_prof", "torch_prof"};
 
-bool is_flat_plugin(std::string_view name);
-
-struct FlatPlugin {
-  Node options;        // with the prefix taken off
-  bool on_by_default;  // what holds if `enabled` is not among them
-  std::string how_to_switch_on;
-};
-
-/// Moves one of flat_plugins' keys out of the profiler block.
-FlatPlugin take_flat_plugin(Node& profiler, std::string_view name);
-
-inline constexpr const char* flight_recorder_name = "flight_recorder";
+/// Whether a trace source runs if its `enabled` is not given. Composer's two are switched on by
+/// what they are asked to record; any other, by being named at all.
+bool is_on_by_default(const Node& source);
+/// For a source that is_on_by_default leaves off: "set torch_prof_enabled: true".
+std::string how_to_switch_on(const Node& source);
 
 /// What `looptap ctl capture` records with. It leaves one trace for each rank in `folder`.
 Node capture_config(const std::string& folder, bool with_operators);

@@ -4,13 +4,13 @@
 
 #include <cstdlib>
 
+#include "base/text.hpp"
 #include "config/assignments.hpp"
 #include "config/composer.hpp"
 #include "config/inherits.hpp"
 #include "config/interpolate.hpp"
 #include "config/overlay.hpp"
 #include "config/yaml_reader.hpp"
-#include "base/text.hpp"
 
 namespace looptap::config {
 namespace {
@@ -58,7 +58,7 @@ Document::Document(Node root, const std::string& section, Diagnostics& diagnosti
   if (!found) {
     diagnostics.fatal(Origin::named(*config_.origin.source),
                       fmt::format("there is no section '{}'; {}", section,
-                                  formats::suggest(section, whole_file_.keys())));
+                                  base::suggest(section, whole_file_.keys())));
   }
   experiments_ = config_.take("experiments").value_or(Node{});
   require_map(experiments_, "'experiments'", diagnostics);
@@ -83,7 +83,7 @@ Node Document::resolve(const std::string& experiment, const std::string& from_va
         experiments_.is_map() ? experiments_.key_origin : Origin::named(*config_.origin.source),
         fmt::format("there is no experiment '{}'; {}", experiment,
                     experiments_.children.empty() ? "add it under 'experiments:'"
-                                                  : formats::suggest(experiment, experiments())));
+                                                  : base::suggest(experiment, experiments())));
   }
   const auto assign = [&](const std::vector<std::string>& all, const std::string& flag) {
     for (const std::string& assignment : all) {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "config/yaml_reader.hpp"
 #include "base/text.hpp"
+#include "config/yaml_reader.hpp"
 
 namespace looptap::config {
 namespace {
@@ -35,6 +35,7 @@ class Interpolator {
       if (std::optional<Node> value = expand(child)) {
         value->key = child.key;
         value->key_origin = child.key_origin;
+        value->layer = child.layer;
         result.children.push_back(std::move(*value));
       }
     }
@@ -55,7 +56,7 @@ class Interpolator {
       }
       const std::size_t close = rest.find('}', open);
       if (close == rest.npos) return fail(node, "'${' is never closed; write '$${' to keep it");
-      const std::string path(formats::trim(rest.substr(open + 2, close - open - 2)));
+      const std::string path(base::trim(rest.substr(open + 2, close - open - 2)));
       std::optional<Node> value = resolve(path, node);
       if (!value || close + 1 - open == node.text.size()) return value;
       if (!value->is_scalar()) {
@@ -94,8 +95,8 @@ class Interpolator {
     std::vector<std::string> paths;
     list_paths(config_, "", paths);
     list_paths(whole_file_, "", paths);
-    std::optional<std::string> close = formats::nearest("variables." + path, paths);
-    if (close != "variables." + path) close = formats::nearest(path, paths);
+    std::optional<std::string> close = base::nearest("variables." + path, paths);
+    if (close != "variables." + path) close = base::nearest(path, paths);
     return fmt::format(
         "'${{{}}}' names no key of the config; {}", path,
         close ? fmt::format("did you mean '${{{}}}'?", *close) : "define it under 'variables:'");

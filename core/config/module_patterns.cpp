@@ -8,7 +8,7 @@
 
 #include "base/text.hpp"
 
-namespace looptap::debug {
+namespace looptap::config {
 namespace {
 
 struct Pattern {
@@ -16,7 +16,7 @@ struct Pattern {
       : excludes(text.starts_with('!')), glob(text.substr(excludes ? 1 : 0)) {
     constexpr std::string_view type_prefix = "type:";
     is_of_type = glob.starts_with(type_prefix);
-    if (is_of_type) glob = std::string(formats::trim(glob.substr(type_prefix.size())));
+    if (is_of_type) glob = std::string(base::trim(glob.substr(type_prefix.size())));
   }
 
   const std::string& subject(const ModuleName& module) const {
@@ -42,7 +42,7 @@ std::string advice_for(const Pattern& pattern, const std::vector<ModuleName>& mo
     if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
   }
   const std::string stem = pattern.glob.substr(0, pattern.glob.find(".*"));
-  if (const auto close = formats::nearest(stem, names)) {
+  if (const auto close = base::nearest(stem, names)) {
     return fmt::format("did you mean '{}'?", *close);
   }
   constexpr std::size_t most = 12;
@@ -79,4 +79,4 @@ std::string pattern_problem(const std::vector<std::string>& patterns,
   return passes_any || patterns.empty() ? "" : "its exclusions leave no module";
 }
 
-}  // namespace looptap::debug
+}  // namespace looptap::config

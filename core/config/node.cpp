@@ -87,6 +87,7 @@ std::optional<Node> Node::take(std::string_view name) {
 void Node::assign(Node value) {
   value.key = std::move(key);
   value.key_origin = std::move(key_origin);
+  value.layer = layer;
   *this = std::move(value);
 }
 

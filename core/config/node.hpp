@@ -32,8 +32,10 @@ struct Node {
   // For a child of a map.
   std::string key;
   Origin key_origin;
+  /// Counts the files and overrides that were applied up to the one that set this node.
+  int layer = 0;
 
-  /// What the reader found wrong here. It counts only if this part of the file is used.
+  /// What the reader found wrong here. It is reported only if this part of the file is used.
   std::string problem;
   Origin problem_origin;
   /// For a map that was written as a list, and so replaces what it overlays.

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "config/scalars.hpp"
 #include "base/text.hpp"
+#include "config/scalars.hpp"
 
 namespace looptap::config {
 namespace {
@@ -49,7 +49,7 @@ std::string advice(const Node& given, const Option& option) {
   }
   if (given.is_null() && option.fallback) return "; give a value, or remove the key";
   if (!given.is_scalar()) return "";
-  if (const auto close = formats::nearest(given.text, option.choices)) {
+  if (const auto close = base::nearest(given.text, option.choices)) {
     return fmt::format("; did you mean '{}'?", *close);
   }
   const bool numeric = option.type == Type::integer || option.type == Type::number;
@@ -90,16 +90,41 @@ void report_unknown_keys(const Node& block, std::span<const Option> options,
   valid.insert(valid.end(), context.other_keys.begin(), context.other_keys.end());
   for (const Node& child : block.children) {
     const std::string shown = context.prefix + child.key;
-    if (std::ranges::find(valid, shown) != valid.end()) continue;
+    const auto has_alias = [&](const Option& option) {
+      return std::ranges::count(option.aliases, child.key) > 0;
+    };
+    if (std::ranges::count(valid, shown) > 0 || std::ranges::any_of(options, has_alias)) continue;
     const bool lacks_space = child.is_null() && shown.find_first_of(":=") != std::string::npos;
     diagnostics.error(child.key_origin,
                       fmt::format("unknown key '{}' in {}; {}", shown, context.what,
                                   lacks_space ? "write 'key: value', with a colon and a space"
-                                              : formats::suggest(shown, valid)));
+                                              : base::suggest(shown, valid)));
   }
 }
 
+/// Under its name or an alias; null if the block does not set it.
+const Node* find_option(const Node& block, const Option& option, const std::string& prefix,
+                        Diagnostics& diagnostics) {
+  const Node* found = block.find(option.name);
+  for (const std::string& alias : option.aliases) {
+    const Node* other = block.find(alias);
+    if (other == nullptr) continue;
+    found = found != nullptr ? &later_of(*found, *other, prefix, diagnostics) : other;
+  }
+  return found;
+}
+
 }  // namespace
+
+const Node& later_of(const Node& a, const Node& b, const std::string& prefix,
+                     Diagnostics& diagnostics) {
+  if (a.layer == b.layer) {
+    diagnostics.error(b.key_origin,
+                      fmt::format("'{}' sets the same thing as '{}' at {}; keep one of them",
+                                  prefix + b.key, prefix + a.key, a.key_origin.str()));
+  }
+  return b.layer > a.layer ? b : a;
+}
 
 std::string Option::expectation() const {
   return (list ? "a list, each item " : "") + element_expectation(*this) +
@@ -146,8 +171,8 @@ Node check_block(const Node& block, std::span<const Option> options, const Block
   for (const Option& option : options) {
     const std::string shown = context.prefix + option.name;
     std::optional<Node> value;
-    if (const Node* given = block.find(option.name)) {
-      value = check_value(*given, option, shown, diagnostics);
+    if (const Node* given = find_option(block, option, context.prefix, diagnostics)) {
+      value = check_value(*given, option, context.prefix + given->key, diagnostics);
     } else if (!option.fallback) {
       diagnostics.error(block_origin, fmt::format("{} needs '{}': {}", context.what, shown,
                                                   option.expectation()));

@@ -24,6 +24,7 @@ struct Option {
   std::optional<double> min{};
   std::optional<double> max{};
   std::vector<std::string> choices{};
+  std::vector<std::string> aliases{};
 
   /// "a whole number of at least 1"
   std::string expectation() const;
@@ -32,6 +33,11 @@ struct Option {
 /// The value in its one canonical spelling, or nothing after reporting why it is not valid.
 std::optional<Node> check_value(const Node& given, const Option& option,
                                 const std::string& shown_name, Diagnostics& diagnostics);
+
+/// Of two keys that set the same thing, the one from the later file or override. If both are from
+/// the same one, that is reported as an error.
+const Node& later_of(const Node& a, const Node& b, const std::string& prefix,
+                     Diagnostics& diagnostics);
 
 struct BlockContext {
   std::string what;                       // for messages: "schedule 'cyclic'"

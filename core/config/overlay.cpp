@@ -73,6 +73,11 @@ void normalise(Node& node, Place place) {
   for (Node& child : node.children) normalise(child, place_of(child, place));
 }
 
+void set_layer(Node& node, int layer) {
+  node.layer = layer;
+  for (Node& child : node.children) set_layer(child, layer);
+}
+
 void merge(Node& base, Node top, Place place) {
   // An empty body means "no changes", except where it takes a plugin's own schedule away.
   if (top.is_null() && base.is_map() && top.key != "schedule") return;
@@ -96,7 +101,10 @@ void merge(Node& base, Node top, Place place) {
 
 void normalise_shapes(Node& root) { normalise(root, Place::root); }
 
-void overlay(Node& base, Node top) { merge(base, std::move(top), Place::root); }
+void overlay(Node& base, Node top) {
+  set_layer(top, ++base.layer);
+  merge(base, std::move(top), Place::root);
+}
 
 std::string plugin_name(const std::string& label) { return label.substr(0, label.find('+')); }
 

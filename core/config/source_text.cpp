@@ -94,7 +94,7 @@ std::string SourceText::syntax_hint(int index) const {
 }
 
 std::string scalar_problem(std::string_view text, bool quoted, bool is_key) {
-  if (!formats::is_utf8(text)) return "this text is not valid UTF-8; save the file as UTF-8";
+  if (!is_utf8(text)) return "this text is not valid UTF-8; save the file as UTF-8";
   if (quoted) return "";
   if (std::ranges::any_of(curly_quotes, [&](auto mark) { return text.starts_with(mark); })) {
     return "YAML does not take curly quotes as quotes; retype them as \" or '";

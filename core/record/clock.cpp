@@ -11,6 +11,8 @@
 namespace looptap::record {
 namespace {
 
+constinit Tick (*replaced_clock)() = nullptr;
+
 bool has_invariant_counter() noexcept {
   const char* choice = std::getenv("LOOPTAP_CLOCK");
   if (choice != nullptr && std::string_view(choice) == "steady") return false;
@@ -62,13 +64,21 @@ std::int64_t read_ns() {
 
 }  // namespace
 
-const bool use_cycle_counter = has_invariant_counter();
+bool use_cycle_counter = has_invariant_counter();
 
-Tick steady_ticks() noexcept { return static_cast<Tick>(read_ns<std::chrono::steady_clock>()); }
+Tick steady_ticks() noexcept {
+  return replaced_clock != nullptr ? replaced_clock()
+                                   : static_cast<Tick>(read_ns<std::chrono::steady_clock>());
+}
+
+void replace_clock(Tick (*read)()) noexcept {
+  replaced_clock = read;
+  use_cycle_counter = false;
+}
 
 Clock::Clock()
     : start_ns_(read_ns<std::chrono::system_clock>()),
-      steady_to_unix_ns_(start_ns_ - read_ns<std::chrono::steady_clock>()) {
+      steady_to_unix_ns_(start_ns_ - static_cast<std::int64_t>(steady_ticks())) {
   first_reading();
 }
 

@@ -3,15 +3,19 @@
 
 #include <chrono>
 #include <cstdint>
+#include <looptap/run/error.hpp>
 
 namespace looptap::record {
 
 using Tick = std::uint64_t;
 
 /// True where the CPU's cycle counter is invariant, unless LOOPTAP_CLOCK=steady.
-extern const bool use_cycle_counter;
+extern bool use_cycle_counter;
 
+/// The steady clock, in nanoseconds.
 Tick steady_ticks() noexcept;
+/// For tests: times everything with this clock, in nanoseconds. Call it before a run is made.
+LOOPTAP_API void replace_clock(Tick (*read)()) noexcept;
 
 /// Only if use_cycle_counter.
 inline Tick cycles() noexcept {

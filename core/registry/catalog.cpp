@@ -7,8 +7,8 @@
 #include <sstream>
 #include <tuple>
 
-#include "config/document.hpp"
 #include "base/text.hpp"
+#include "config/document.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -40,7 +40,7 @@ const fs::path& library_folder() noexcept {
   return folder;
 }
 
-// The loader may have recorded a relative path, which a later chdir would spoil.
+// Found as the library loads: the loader's path may be relative, and the program may chdir later.
 [[maybe_unused]] const bool library_folder_found = !library_folder().empty();
 
 Catalog::Catalog(const std::vector<fs::path>& plugin_paths) : folders_(plugin_paths) {
@@ -88,7 +88,7 @@ const Plugin* Catalog::find(Kind kind, const std::string& name, const config::Or
     } else if (found == nullptr) {
       found = plugin;
     } else if (file->built_in) {
-      // No error, or a release that adds a built-in would break those who had that name first.
+      // Only a warning, so that a later built-in cannot break a user whose plugin has its name.
       diagnostics.warning(origin, fmt::format("{} is used in place of the built-in {} '{}'",
                                               found->file.string(), kind_words(kind), name));
     } else {
@@ -106,11 +106,15 @@ const Plugin* Catalog::find(Kind kind, const std::string& name, const config::Or
   return found;
 }
 
+std::vector<std::string> Catalog::names() const {
+  std::vector<std::string> all;
+  all.reserve(files_.size());
+  for (const File& file : files_) all.push_back(plugin_name_of(file.path));
+  return all;
+}
+
 std::string Catalog::explain_missing(Kind kind, const std::string& name) const {
-  std::vector<std::string> names;
-  names.reserve(files_.size());
-  for (const File& file : files_) names.push_back(plugin_name_of(file.path));
-  const std::optional<std::string> close = formats::nearest(name, names);
+  const std::optional<std::string> close = base::nearest(name, names());
   std::string message =
       fmt::format("there is no {} named '{}'; {} Looked for {}.so in:", kind_words(kind), name,
                   close ? fmt::format("did you mean '{}'?", *close)

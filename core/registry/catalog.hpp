@@ -19,6 +19,9 @@ class Catalog {
   const Plugin* find(Kind kind, const std::string& name, const config::Origin& origin,
                      config::Diagnostics& diagnostics) const;
 
+  /// The names that the files have, without loading any.
+  std::vector<std::string> names() const;
+
   /// Loads every file, and lists by kind and name. One that fails gives a warning.
   std::vector<const Plugin*> all(config::Diagnostics& diagnostics) const;
 

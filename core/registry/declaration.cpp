@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 #include <cstring>
+#include <set>
 
 #include "config/yaml_reader.hpp"
 
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::array<std::string_view, 5> host_keys = {"enabled", "schedule", "ranks", "queue_size",
                                                        "when_full"};
+constexpr std::array<std::string_view, 3> host_commands = {"status", "capture", "set"};
 
 void require(bool condition, const std::string& problem) {
   if (!condition) throw std::runtime_error(problem);
@@ -56,12 +58,33 @@ config::Type read_type(const looptap_option& declared) {
   }
 }
 
+/// `taken` holds the names of its kind that the plugin has declared so far.
+void check_name(const char* kind, const std::string& name,
+                std::span<const std::string_view> reserved, std::set<std::string>& taken) {
+  require(is_identifier(name),
+          fmt::format("its {} '{}' needs a name of letters, digits and _", kind, name));
+  require(std::ranges::count(reserved, name) == 0,
+          fmt::format("its {} '{}' has a name that looptap reserves; rename it", kind, name));
+  require(taken.insert(name).second, fmt::format("it declares the {} '{}' twice", kind, name));
+}
+
+std::vector<Command> read_commands(const looptap_descriptor& declared) {
+  std::vector<Command> commands;
+  std::set<std::string> names;
+  for (const auto* const* it = declared.commands; it != nullptr && *it != nullptr; ++it) {
+    const looptap_command command = widened(*it);
+    commands.push_back({text_or_empty(command.name), text_or_empty(command.help)});
+    check_name("command", commands.back().name, host_commands, names);
+    require(declared.on_request != nullptr, "a plugin with commands needs an on_request function");
+    require(declared.kind == LOOPTAP_TRACE_HANDLER || declared.kind == LOOPTAP_CALLBACK,
+            "only a trace handler or a callback can have a command");
+  }
+  return commands;
+}
+
 config::Option read_option(const looptap_option& declared) {
   config::Option option{.name = text_or_empty(declared.name)};
-  require(is_identifier(option.name),
-          fmt::format("its option '{}' needs a name of letters, digits and _", option.name));
-  require(std::ranges::find(host_keys, option.name) == host_keys.end(),
-          fmt::format("its option '{}' has a name that looptap reserves; rename it", option.name));
+  option.aliases = strings(declared.aliases);
   option.type = read_type(declared);
   option.help = text_or_empty(declared.help);
   option.nullable = (declared.flags & LOOPTAP_OPTION_NULLABLE) != 0;
@@ -116,12 +139,15 @@ Plugin read_declaration(const looptap_descriptor* descriptor) {
   require(plugin.kind != Kind::trace_handler || declared.on_records != nullptr,
           "a trace handler needs an on_records function");
 
+  std::set<std::string> names;
   for (const auto* const* it = declared.options; it != nullptr && *it != nullptr; ++it) {
-    config::Option option = read_option(widened(*it));
-    require(std::ranges::count(plugin.options, option.name, &config::Option::name) == 0,
-            fmt::format("it declares the option '{}' twice", option.name));
-    plugin.options.push_back(std::move(option));
+    const looptap_option option = widened(*it);
+    check_name("option", text_or_empty(option.name), host_keys, names);
+    for (const std::string& alias : strings(option.aliases))
+      check_name("option", alias, host_keys, names);
+    plugin.options.push_back(read_option(option));
   }
+  plugin.commands = read_commands(declared);
   return plugin;
 }
 

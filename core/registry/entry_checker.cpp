@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "config/composer.hpp"
 #include "config/overlay.hpp"
 #include "config/scalars.hpp"
+#include "config/source_keys.hpp"
 #include "registry/extensions.hpp"
 #include "registry/instance.hpp"
 #include "registry/keys.hpp"
@@ -20,10 +22,10 @@ bool says_off(const Node& body) {
 }
 
 /// Warns of an option that is set, to no effect, on a plugin that nothing switches on.
-void warn_of_idle_options(const config::FlatPlugin& flat, const Plugin& plugin, const Node& values,
+void warn_of_idle_options(const Node& source, const Plugin& plugin, const Node& values,
                           config::Diagnostics& diagnostics) {
   for (const config::Option& option : plugin.options) {
-    const Node* given = flat.options.find(option.name);
+    const Node* given = source.find(option.name);
     const Node* value = values.find(option.name);
     if (given == nullptr || !option.fallback || value->text == option.fallback->text ||
         value->text == "false") {
@@ -31,7 +33,7 @@ void warn_of_idle_options(const config::FlatPlugin& flat, const Plugin& plugin, 
     }
     diagnostics.warning(given->key_origin,
                         fmt::format("'{}_{}' has no effect until you {}", plugin.name, option.name,
-                                    flat.how_to_switch_on));
+                                    config::how_to_switch_on(source)));
   }
 }
 
@@ -56,7 +58,8 @@ std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std:
   if (takes_schedule) context.other_keys.emplace_back("schedule");
 
   config::Diagnostics found;
-  entry.values = config::check_block(body, all_options(*plugin), context, found);
+  entry.values = config::check_block(
+      body, prefix.empty() ? all_options(*plugin) : source_options(*plugin), context, found);
   diagnostics_.add(found);
   Node resolved = entry.values;
   const Node& given =
@@ -130,22 +133,36 @@ std::vector<Entry> EntryChecker::check_list(Node& list, Kind kind) {
   return entries;
 }
 
-std::optional<Entry> EntryChecker::check_flat(const config::FlatPlugin& flat, Node& profiler) {
-  Node body = flat.options;
+std::vector<std::string> EntryChecker::find_sources(
+    const std::vector<std::string>& profiler_keys) const {
+  std::vector<std::string> names(config::composer_sources.begin(), config::composer_sources.end());
+  for (const std::string& name : catalog_.names()) {
+    const auto is_its = [&](const std::string& key) { return config::is_key_of_source(key, name); };
+    if (std::ranges::count(names, name) > 0 || std::ranges::none_of(profiler_keys, is_its))
+      continue;
+    // One that fails to load counts as a source, so that checking it says why it failed.
+    const Plugin* plugin = find_quietly(Kind::callback, name);
+    if (plugin == nullptr || plugin->is_trace_source()) names.push_back(name);
+  }
+  return names;
+}
+
+std::optional<Entry> EntryChecker::check_source(Node body, Node& profiler) {
   const std::string prefix = body.key + "_";
   if (const Node* enabled = body.find("enabled"); enabled != nullptr && enabled->is_null()) {
     body.take("enabled");
   }
-  const bool idle = body.find("enabled") == nullptr && !flat.on_by_default;
+  const bool idle = body.find("enabled") == nullptr && !config::is_on_by_default(body);
+  const bool has_keys = !body.children.empty();
   const bool is_implied = body.find("enabled") == nullptr;
   if (is_implied) body.set("enabled", Node::plain(idle ? "false" : "true", body.origin));
 
-  if (idle && !flat.options.children.empty()) {
-    // Check the keys though it is off: a misspelt switch may be why it is.
+  if (idle && has_keys) {
+    // Check its keys anyway: it may be off only because a switch is misspelt.
     if (const Plugin* plugin = find_quietly(Kind::callback, body.key)) {
       Node values = config::check_block(body, plugin->options,
                                         {"'profiler'", {prefix + "enabled"}, prefix}, diagnostics_);
-      warn_of_idle_options(flat, *plugin, values, diagnostics_);
+      warn_of_idle_options(body, *plugin, values, diagnostics_);
     } else {
       diagnostics_.warning(
           body.origin,
@@ -154,15 +171,14 @@ std::optional<Entry> EntryChecker::check_flat(const config::FlatPlugin& flat, No
     }
   }
   std::optional<Entry> entry = check_entry(body, Kind::callback, prefix);
-  // Left open, so that an override of the resolved config can still switch it on.
+  // Saved as null, so that setting one of its other keys on the resolved config can switch it on.
   if (is_implied) body.set("enabled", Node{});
   for (const Node& value : body.children) profiler.set(prefix + value.key, value);
   return entry;
 }
 
-void EntryChecker::list_flat_keys(const config::FlatPlugin& flat,
-                                  std::vector<std::string>& keys) const {
-  const Plugin* plugin = find_quietly(Kind::callback, flat.options.key);
+void EntryChecker::list_source_keys(const std::string& name, std::vector<std::string>& keys) const {
+  const Plugin* plugin = find_quietly(Kind::callback, name);
   if (plugin == nullptr) return;
   for (const config::Option& option : all_options(*plugin)) {
     keys.push_back(plugin->name + "_" + option.name);

@@ -2,7 +2,6 @@
 // and returns entries only for what is valid and switched on.
 #pragma once
 
-#include "config/composer.hpp"
 #include "registry/catalog.hpp"
 #include "registry/plan.hpp"
 
@@ -18,14 +17,16 @@ class EntryChecker {
 
   std::optional<Entry> check_schedule(config::Node& schedule);
   std::vector<Entry> check_list(config::Node& list, Kind kind);
-  /// Adds the plugin's resolved keys to `profiler`.
-  std::optional<Entry> check_flat(const config::FlatPlugin& flat, config::Node& profiler);
+  /// The names of Composer's trace sources, and of the installed ones that these keys belong to.
+  std::vector<std::string> find_sources(const std::vector<std::string>& profiler_keys) const;
+  /// `body` is from config::take_source. Adds its resolved keys to `profiler`.
+  std::optional<Entry> check_source(config::Node body, config::Node& profiler);
 
   /// Reports that `what` cannot be used, if it is to run in a process without this extension.
   bool require(const std::string& extension, const config::Origin& origin, const std::string& what);
 
-  /// Appends the keys that check_flat would take.
-  void list_flat_keys(const config::FlatPlugin& flat, std::vector<std::string>& keys) const;
+  /// Appends the keys of `profiler:` that a trace source takes.
+  void list_source_keys(const std::string& name, std::vector<std::string>& keys) const;
 
  private:
   std::optional<Entry> check_entry(config::Node& body, Kind kind, const std::string& prefix = "");

@@ -10,34 +10,36 @@
 namespace looptap {
 namespace {
 
-constinit std::atomic<const link::LibTorch*> declared_libtorch{nullptr};
+constinit std::atomic<const bridge::LibTorch*> declared_libtorch{nullptr};
 
 std::string_view libtorch_version(std::string_view id) { return id.substr(id.find('/') + 1); }
 
 }  // namespace
 
-void link::declare(const LibTorch& libtorch) noexcept { declared_libtorch = &libtorch; }
+void bridge::declare(const LibTorch& libtorch) noexcept { declared_libtorch = &libtorch; }
 
-const link::LibTorch* link::program_libtorch() { return declared_libtorch; }
+const bridge::LibTorch* bridge::program_libtorch() { return declared_libtorch; }
 
 bool registry::depends_on_program(const std::string& id) {
   return id.starts_with(LOOPTAP_LIBTORCH_PREFIX) || id == LOOPTAP_TENSORS || id == LOOPTAP_STATE;
 }
 
 std::string registry::extension_problem(const std::string& id) {
-  if (id == LOOPTAP_TRACE_SOURCE) return "";
+  if (id == LOOPTAP_TRACE_SOURCE || id == LOOPTAP_FILES || id == LOOPTAP_REPORT ||
+      id == LOOPTAP_GPUS)
+    return "";
   if (!depends_on_program(id)) {
     return fmt::format("it needs the extension '{}', which this looptap lacks; upgrade looptap",
                        id);
   }
   const bool takes_any = !id.starts_with(LOOPTAP_LIBTORCH_PREFIX);
-  if (link::program_libtorch() == nullptr) {
+  if (bridge::program_libtorch() == nullptr) {
     return fmt::format(
         "it needs LibTorch{}, and this program declares none; include <looptap/torch.hpp> and "
         "link looptap::torch",
         takes_any ? "" : fmt::format(" {}", libtorch_version(id)));
   }
-  const char* ours = link::program_libtorch()->extension_id;
+  const char* ours = bridge::program_libtorch()->extension_id;
   if (takes_any || id == ours) return "";
   return fmt::format(
       "it was built against LibTorch {}, and this program uses LibTorch {}; rebuild it against the "

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "config/scalars.hpp"
+#include "registry/files_extension.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -46,7 +47,9 @@ Instance::Instance(Entry entry) : entry_(std::move(entry)) {
     instance_of(host).log->set_level(level);
   };
   host_.subscribe = [](const looptap_host*, const char*, looptap_event_fn, void*) { return 1; };
-  do_nothing(host_.extension);
+  host_.extension = [](const looptap_host*, const char* id) -> const void* {
+    return std::string_view(id) == LOOPTAP_FILES ? &files_table() : nullptr;
+  };
   do_nothing(host_.emit);
   do_nothing(host_.log_metric);
   do_nothing(host_.request_stop);

@@ -1,4 +1,4 @@
-// One living plugin, with the host table that it calls back through.
+// One instance of a plugin, with the host table that it calls back through.
 #pragma once
 
 #include <list>
@@ -6,8 +6,8 @@
 #include <memory>
 #include <optional>
 
-#include "config/diagnostics.hpp"
 #include "base/log.hpp"
+#include "config/diagnostics.hpp"
 #include "registry/plan.hpp"
 
 namespace looptap::registry {
@@ -17,7 +17,7 @@ class Instance;
 /// What the `looptap_host*` of a plugin really points to.
 struct HostTable : looptap_host {
   Instance* instance = nullptr;
-  std::shared_ptr<void> context;  // for whoever fills in the run's functions
+  std::shared_ptr<void> context;  // what the run's host functions need; the run sets it
 };
 
 struct Failure {
@@ -38,8 +38,8 @@ class Instance {
   const Entry& entry() const { return entry_; }
   const looptap_descriptor& functions() const { return entry_.plugin->descriptor; }
   HostTable& host() { return host_; }
-  /// Its run's, once it has one.
-  std::shared_ptr<Log> log = std::make_shared<Log>();
+  /// Replaced by the run's log when it joins a run.
+  std::shared_ptr<base::Log> log = std::make_shared<base::Log>();
 
   /// Calls a function of the descriptor, which may be null, on this instance.
   template <class... Params, class... Args>

@@ -1,6 +1,7 @@
 #include "registry/keys.hpp"
 
-#include "config/composer.hpp"
+#include <algorithm>
+
 #include "base/log.hpp"
 
 namespace looptap::registry {
@@ -68,7 +69,7 @@ const std::vector<Option>& top_level_options() {
       {.name = "log_level",
        .help = "Messages below this level are dropped.",
        .fallback = Node::string("info"),
-       .choices = {log_level_names.begin(), log_level_names.end()}},
+       .choices = {base::log_level_names.begin(), base::log_level_names.end()}},
       {.name = "if_exists",
        .help = "On finding an earlier run's files: refuse to start, carry on beside them, or "
                "replace them.",
@@ -105,12 +106,6 @@ const std::vector<std::string>& top_level_blocks() {
 std::vector<Option> all_options(const Plugin& plugin) {
   std::vector<Option> options = plugin.options;
   options.push_back(enabled_option());
-  if (config::is_flat_plugin(plugin.name)) {
-    options.back().help =
-        "Switches it on or off. If null, it is on when there is a thing to record.";
-    options.back().fallback = Node{};
-    options.back().nullable = true;
-  }
   if (plugin.kind == Kind::schedule) return options;
   Node first_rank = Node::of(Node::Kind::list);
   first_rank.children.push_back(Node::plain("0"));
@@ -134,6 +129,15 @@ std::vector<Option> all_options(const Plugin& plugin) {
        .help = "When the queue is full: drop spans and count them, or make the loop wait.",
        .fallback = Node::string("drop"),
        .choices = {"drop", "block"}});
+  return options;
+}
+
+std::vector<Option> source_options(const Plugin& plugin) {
+  std::vector<Option> options = all_options(plugin);
+  Option& enabled = *std::ranges::find(options, "enabled", &Option::name);
+  enabled.help = "Switches it on or off. If null, it is on when it is asked to record something.";
+  enabled.fallback = Node{};
+  enabled.nullable = true;
   return options;
 }
 

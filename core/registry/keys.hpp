@@ -19,5 +19,7 @@ const std::vector<config::Option>& debugging_options();
 
 /// A plugin's own options, then those that every plugin of its kind takes, `schedule` apart.
 std::vector<config::Option> all_options(const Plugin& plugin);
+/// The same for a trace source under `profiler:`, where `enabled` may be left open.
+std::vector<config::Option> source_options(const Plugin& plugin);
 
 }  // namespace looptap::registry

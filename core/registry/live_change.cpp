@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "config/assignments.hpp"
 #include "config/composer.hpp"
 #include "config/yaml_reader.hpp"
 #include "config/yaml_writer.hpp"
-#include "base/text.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -27,10 +27,9 @@ void check_plugin_changes(const Node& changes, const Node* running,
     if (running == nullptr || running->find(plugin.key) == nullptr) {
       diagnostics.error(
           plugin.origin,
-          fmt::format(
-              "the job has no '{}' in '{}'; {}", plugin.key, changes.key,
-              formats::suggest(plugin.key,
-                               running != nullptr ? running->keys() : std::vector<std::string>())));
+          fmt::format("the job has no '{}' in '{}'; {}", plugin.key, changes.key,
+                      base::suggest(plugin.key, running != nullptr ? running->keys()
+                                                                   : std::vector<std::string>())));
     }
     for (const std::string& key : plugin.keys()) {
       if (key != "enabled" && key != "schedule") {
@@ -41,13 +40,19 @@ void check_plugin_changes(const Node& changes, const Node* running,
   }
 }
 
+/// The `enabled` of a block, or of a trace source under `profiler:`.
+bool is_switch(const Node& change, const std::string& block) {
+  if (block.empty()) return false;
+  if (change.key == "enabled") return true;
+  return block == "profiler" && change.key != "prof_trace_handlers" &&
+         (change.key.ends_with("_enabled") || change.keys() == std::vector<std::string>{"enabled"});
+}
+
 void check_changes(const Node& changes, const Node& running, config::Diagnostics& diagnostics) {
   for (const Node& change : changes.children) {
     const std::string& key = change.key;
     const Node* current = running.find(key);
-    const bool is_switch =
-        !changes.key.empty() && (key == "enabled" || key.ends_with("_prof_enabled"));
-    if (is_switch || key == "prof_schedule") continue;
+    if (is_switch(change, changes.key) || key == "prof_schedule") continue;
     if (key == "callbacks" || key == "forward_hooks" || key == "prof_trace_handlers") {
       check_plugin_changes(change, current, diagnostics);
     } else if ((key == "profiler" || key == "debugging") && current != nullptr) {

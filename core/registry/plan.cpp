@@ -3,15 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <looptap/plugin/files/names.hpp>
+#include <numeric>
 
+#include "base/log.hpp"
 #include "config/composer.hpp"
 #include "config/document.hpp"
 #include "config/inherits.hpp"
 #include "config/scalars.hpp"
-#include "formats/artifact_name.hpp"
+#include "config/source_keys.hpp"
 #include "registry/entry_checker.hpp"
 #include "registry/keys.hpp"
-#include "base/log.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -43,8 +45,8 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
   plan.step_optimizer = config::parse_int(values.find("step_optimizer")->text);
   plan.description = values.find("description")->text;
   plan.seed = config::parse_unsigned(values.find("seed")->text);
-  const auto* level = std::ranges::find(log_level_names, values.find("log_level")->text);
-  plan.log_level = 10 * static_cast<std::uint32_t>(1 + (level - log_level_names.begin()));
+  const auto* level = std::ranges::find(base::log_level_names, values.find("log_level")->text);
+  plan.log_level = 10 * static_cast<std::uint32_t>(1 + (level - base::log_level_names.begin()));
   plan.if_exists = read_if_exists(values.find("if_exists")->text);
   plan.close_timeout = decltype(plan.close_timeout)(as_float(values, "close_timeout_seconds"));
   for (Node& folder : values.find("plugin_paths")->children) {
@@ -61,22 +63,39 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
   }
 }
 
+/// In the order of `names`.
+std::vector<Node> take_sources(Node& profiler, const std::vector<std::string>& names,
+                               Diagnostics& diagnostics) {
+  // Longer names take their keys first: `gpu_power_limit` belongs to gpu_power and not to gpu.
+  std::vector<std::size_t> order(names.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(), [&](std::size_t i) { return names[i].size(); });
+  std::vector<Node> sources(names.size());
+  for (const std::size_t i : order)
+    sources[i] = config::take_source(profiler, names[i], diagnostics);
+  std::erase_if(sources, [](const Node& source) {
+    return source.children.empty() && std::ranges::count(config::composer_sources, source.key) == 0;
+  });
+  return sources;
+}
+
 void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& checker,
                    Diagnostics& diagnostics) {
   const Node as_written = profiler;
-  std::vector<config::FlatPlugin> flat;
-  flat.reserve(config::flat_plugins.size());
   config::BlockContext context{"'profiler'", {"prof_schedule", "prof_trace_handlers"}};
-  for (const std::string_view name : config::flat_plugins) {
-    flat.push_back(config::take_flat_plugin(profiler, name));
-  }
-  const auto is_unknown = [&](const Node& child) {
-    return std::ranges::count(context.other_keys, child.key) == 0 &&
-           std::ranges::count(profiler_options(), child.key, &config::Option::name) == 0;
+  const auto unknown_keys = [&] {
+    std::vector<std::string> keys = profiler.keys();
+    std::erase_if(keys, [&](const std::string& key) {
+      return std::ranges::count(context.other_keys, key) > 0 ||
+             std::ranges::count(profiler_options(), key, &config::Option::name) > 0;
+    });
+    return keys;
   };
-  if (std::ranges::any_of(profiler.children,
-                          is_unknown)) {  // only a slip is worth loading them for
-    for (const auto& plugin : flat) checker.list_flat_keys(plugin, context.other_keys);
+  std::vector<Node> sources =
+      take_sources(profiler, checker.find_sources(unknown_keys()), diagnostics);
+  // Listing the sources' keys loads them, so it is done only to suggest a fix for a typo.
+  if (!unknown_keys().empty()) {
+    for (const Node& source : sources) checker.list_source_keys(source.key, context.other_keys);
   }
   Node resolved = config::check_block(profiler, profiler_options(), context, diagnostics);
   if (!profiler.is_map()) return;
@@ -90,8 +109,8 @@ void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& chec
   plan.schedule = checker.check_schedule(schedule);
   Node& handlers = resolved.set("prof_trace_handlers", *profiler.find("prof_trace_handlers"));
   plan.handlers = checker.check_list(handlers, Kind::trace_handler);
-  for (const config::FlatPlugin& plugin : flat) {
-    if (auto entry = checker.check_flat(plugin, resolved))
+  for (Node& source : sources) {
+    if (auto entry = checker.check_source(std::move(source), resolved))
       plan.sources.push_back(std::move(*entry));
   }
   plan.module_spans = on && as_bool(resolved, "module_spans");
@@ -133,8 +152,7 @@ void read_stores(const Node* given, bool on, Plan& plan, EntryChecker& checker) 
   }
   Node implied = Node::of(Node::Kind::map);
   const auto imply = [&](const Node& option) {
-    const std::string scheme(option.key.ends_with("artifact_name") ? formats::scheme_of(option.text)
-                                                                   : "");
+    const std::string scheme(option.key.ends_with("artifact_name") ? scheme_of(option.text) : "");
     const auto takes_it = [&](const Entry& store) {
       return std::ranges::count(store.plugin->schemes, scheme) > 0;
     };
@@ -151,7 +169,7 @@ void read_stores(const Node* given, bool on, Plan& plan, EntryChecker& checker) 
   if (!plan.has_files) plan.stores.clear();
 }
 
-/// It says so, since a value that was left blank by a slip is null too.
+/// For `output_dir: null`. It warns, since the value may have been left blank by mistake.
 void leave_out_writers(Plan& plan) {
   std::string names;
   for (auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks}) {

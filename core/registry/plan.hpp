@@ -20,10 +20,10 @@ struct Entry {
   std::string prefix;  // what the config puts before its options' names
   config::Origin origin;
   config::Node values;                    // a canonical value for each option, the host's too
-  std::shared_ptr<const Entry> schedule;  // its own, if it has one
+  std::shared_ptr<const Entry> schedule;  // null if it follows the profiler's
 
-  std::string key{};        // what tells it from every other entry: "callbacks.json+2"
-  bool is_implied = false;  // a store that only an artifact name has asked for
+  std::string key{};        // unique among all entries: "callbacks.json+2"
+  bool is_implied = false;  // a store that is not listed, but that an artifact name's scheme needs
 
   bool runs_on(std::int64_t rank) const;
   /// "trace handler 'json+2'"
@@ -43,7 +43,7 @@ struct Plan {
 
   std::optional<Entry> schedule;  // the profiler's
   std::vector<Entry> handlers;
-  std::vector<Entry> sources;    // the profiler's own callbacks
+  std::vector<Entry> sources;    // the trace sources under `profiler:`
   std::vector<Entry> callbacks;  // the debugging hooks first
   std::vector<Entry> stores;
   std::optional<std::int64_t> step_optimizer;
@@ -60,9 +60,9 @@ struct Plan {
 
 enum class Purpose : std::uint8_t {
   run,           // load only what will be used, and check it against this program
-  change,        // the same, in a job that is running, whatever its LOOPTAP_ variables say
-  tool,          // as `run`, but for some other program
-  validate,      // that, and also every experiment and all that is switched off
+  change,        // like `run`, for a running job; LOOPTAP_SET and LOOPTAP_EXPERIMENT are ignored
+  tool,          // like `run`, but the command is checking it for another program
+  validate,      // like `tool`, and also every experiment and all that is switched off
   find_plugins,  // read no further than plugin_paths
 };
 

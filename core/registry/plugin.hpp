@@ -24,6 +24,12 @@ std::string kind_words(Kind kind);
 /// "trace_handler"
 std::string kind_key(Kind kind);
 
+/// A `looptap ctl` command that a plugin adds.
+struct Command {
+  std::string name;
+  std::string help;
+};
+
 struct Plugin {
   std::filesystem::path file;
   Kind kind = Kind::callback;
@@ -32,8 +38,9 @@ struct Plugin {
   std::vector<config::Option> options;
   std::vector<std::string> extensions;
   std::vector<std::string> schemes;
+  std::vector<Command> commands;
   config::Node default_schedule;
-  looptap_descriptor descriptor{};  // zero past the end of an older plugin's
+  looptap_descriptor descriptor{};  // fields that an older plugin lacks are zero
 
   bool is_trace_source() const;
   /// Whether it can have a `schedule` of its own.
@@ -44,7 +51,7 @@ struct Plugin {
   bool is_guard() const { return (descriptor.flags & LOOPTAP_GUARD) != 0; }
 };
 
-/// "json" for json.so and libjson.so; "" for a file of another sort.
+/// "json" for json.so and libjson.so; "" for a file that is no shared object.
 std::string plugin_name_of(const std::filesystem::path& file);
 
 /// Loads a file once, and never unloads it. Throws std::runtime_error with the reason and the fix.

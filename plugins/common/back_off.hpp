@@ -4,7 +4,7 @@
 #include <chrono>
 #include <random>
 
-namespace looptap::formats {
+namespace looptap::plugins {
 
 /// 1, 2, 4 and so on up to 32 seconds, and up to one more at random.
 inline std::chrono::duration<double> back_off(int attempt) {
@@ -13,4 +13,4 @@ inline std::chrono::duration<double> back_off(int attempt) {
                                        std::uniform_real_distribution()(source));
 }
 
-}  // namespace looptap::formats
+}  // namespace looptap::plugins

@@ -1,14 +1,15 @@
 // Saves modules' outputs and gradients for NumPy and `looptap diff`.
 #include <fmt/format.h>
 
-#include <looptap/plugin/files/run_path.hpp>
-#include "debug/tools/dumper.hpp"
+#include <looptap/plugin/files.hpp>
+
 #include "debug/module_filter.hpp"
+#include "debug/tools/dumper.hpp"
 
 namespace {
 
 using looptap::Event;
-using looptap::debug::Dumper;
+using looptap::plugins::Dumper;
 
 struct Dump : looptap::plugins::ModuleHook {
   std::string outdir = "{run_name}/dumps";
@@ -33,18 +34,18 @@ struct Dump : looptap::plugins::ModuleHook {
                 "Replace an earlier run's files, whatever if_exists says.");
   }
 
-  void check() override { folder_ = {"outdir", outdir}; }
+  void check() override { folder_ = {host(), "outdir", outdir}; }
 
   void start() override {
     const looptap::RunInfo& run = host().run();
     const std::uint32_t if_exists =
         overwrite ? std::uint32_t{LOOPTAP_IF_EXISTS_OVERWRITE} : run.if_exists;
     const auto announce = [this, if_exists](const std::filesystem::path& file) {
-      looptap::plugins::announce(host(), file, if_exists == LOOPTAP_IF_EXISTS_OVERWRITE);
+      looptap::announce(host(), file, if_exists == LOOPTAP_IF_EXISTS_OVERWRITE);
     };
     dumper_ = std::make_unique<Dumper>(
-        *tensors(), looptap::debug::DumperOptions{folder_.for_this_rank(run), buffer_steps,
-                                                  max_memory, if_exists, announce});
+        *tensors(), looptap::plugins::DumperOptions{folder_.for_this_rank(), buffer_steps,
+                                                    max_memory, if_exists, announce});
     on_modules(Dumper::moments,
                [this](const looptap::TensorEvent& event) { dumper_->see(event.abi()); });
     on("batch_start", [this](const Event& event) {
@@ -72,7 +73,7 @@ struct Dump : looptap::plugins::ModuleHook {
     dumper_->flush();
     if (const std::int64_t files = dumper_->files_written(); files > 0) {
       host().info(fmt::format("wrote {} file{} in {}", files, files == 1 ? "" : "s",
-                              folder_.for_this_rank(host().run()).string()));
+                              folder_.for_this_rank().string()));
     } else {
       host().warning(
           "no module ran in its steps; does the program call looptap::watch(run, *model)?");
@@ -80,7 +81,7 @@ struct Dump : looptap::plugins::ModuleHook {
   }
 
  private:
-  looptap::plugins::RunPath folder_;
+  looptap::RunPath folder_;
   std::unique_ptr<Dumper> dumper_;
   std::optional<std::int64_t> training_step_;
   std::int64_t evaluation_steps_ = 0;

@@ -20,8 +20,8 @@ struct PrintForward : looptap::plugins::ModuleHook {
   void start() override {
     on("batch_start", [this](const looptap::Event& event) { step_ = event.position().batch; });
     on_modules(LOOPTAP_ON_OUTPUTS, [this](const looptap::TensorEvent& call) {
-      looptap::debug::print_forward(call, print_shape_only,
-                                    "Step: " + std::to_string(step_) + ", ");
+      looptap::plugins::print_forward(call, print_shape_only,
+                                      "Step: " + std::to_string(step_) + ", ");
     });
   }
 

@@ -3,16 +3,15 @@
 
 #include <limits>
 #include <looptap/plugin.hpp>
-
+#include <looptap/plugin/text.hpp>
 #include <looptap/plugin/traces/durations.hpp>
-#include "base/text.hpp"
 
 namespace {
 
-using looptap::formats::show_time;
+using looptap::show_time;
 
 struct Row {
-  looptap::formats::Durations durations;
+  looptap::Durations durations;
   std::int64_t self_ns = 0;
 };
 using Table = std::map<std::string, Row, std::less<>>;
@@ -111,7 +110,7 @@ struct Summary : looptap::TraceHandler {
           columns, row.durations.count(), show_time(static_cast<double>(row.durations.total())),
           show_time(static_cast<double>(row.self_ns)), show_time(row.durations.quantile(0.5)),
           show_time(row.durations.quantile(0.95)), fmt::format("{:.1f}%", 100 * share),
-          looptap::formats::printable(entry->first));
+          looptap::printable(entry->first));
     }
     if (order.size() < table.size()) {
       text += fmt::format("\n{:>63}and {} more", "", table.size() - order.size());

@@ -5,7 +5,7 @@
 
 #include <cctype>
 
-#include "base/text.hpp"
+#include "common/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -19,8 +19,8 @@ std::size_t take_body(char* data, std::size_t /*one*/, std::size_t size, void* r
 std::size_t take_header(char* data, std::size_t /*one*/, std::size_t size, void* reply) noexcept {
   const std::string_view line(data, size);
   if (const std::size_t colon = line.find(':'); colon != line.npos) {
-    static_cast<HttpReply*>(reply)->headers[formats::lower(line.substr(0, colon))] =
-        formats::trim(line.substr(colon + 1));
+    static_cast<HttpReply*>(reply)->headers[lower(line.substr(0, colon))] =
+        trim(line.substr(colon + 1));
   }
   return size;
 }

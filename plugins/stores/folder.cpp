@@ -1,8 +1,7 @@
 // Copies announced files into a folder, such as one on a network drive.
 #include <algorithm>
 #include <fstream>
-
-#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/files.hpp>
 #include <looptap/plugin/files/atomic_file.hpp>
 
 namespace {
@@ -24,13 +23,11 @@ struct Folder : looptap::Store {
     spec.option("root", &Folder::root, "The folder; if relative, under output_dir.").required();
   }
 
-  void check() override { path_ = {"root", root}; }
-  void start() override {
-    const looptap::formats::AtomicFile proof_of_access(path_.in(host().run()));
-  }
+  void check() override { path_ = {host(), "root", root}; }
+  void start() override { looptap::AtomicFile::prepare_folder(path_.get()); }
 
   void put(const looptap::Artifact& artifact) override {
-    const fs::path target = path_.in(host().run()) / artifact.name;
+    const fs::path target = path_.get() / artifact.name;
     if (fs::exists(target) && fs::equivalent(target, artifact.path)) {
       throw looptap::Refusal("that is the file itself; choose another 'root'");
     }
@@ -38,13 +35,13 @@ struct Folder : looptap::Store {
       if (have_same_bytes(target, artifact.path)) return;
       throw looptap::Refusal(target.string() + " exists, with other contents");
     }
-    looptap::formats::AtomicFile copy(target.parent_path());
+    looptap::AtomicFile copy(target.parent_path());
     copy.append(artifact.path);
     copy.publish_durably(target);  // the original may be removed next
   }
 
  private:
-  looptap::plugins::RunPath path_;
+  looptap::RunPath path_;
 };
 
 }  // namespace

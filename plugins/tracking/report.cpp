@@ -1,8 +1,5 @@
 // Does what `looptap report` does, when the run ends.
-#include "analysis/report/report.hpp"
-
-#include <looptap/plugin/files/run_path.hpp>
-#include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files.hpp>
 
 namespace {
 
@@ -16,19 +13,21 @@ struct Report : looptap::Callback {
     spec.option("filename", &Report::filename, "The HTML file, under output_dir.");
   }
 
-  void check() override { path_ = {"filename", filename}; }
+  void check() override { path_ = {host(), "filename", filename}; }
 
   void close() override {
-    const looptap::analysis::Report report(host().run().folder);
-    const std::filesystem::path file = path_.in(host().run());
-    looptap::formats::write_atomically(file, report.html());
-    looptap::plugins::announce(host(), file, true);
-    host().info("\n" + report.text());
+    const std::filesystem::path file = path_.get();
+    const char* findings = "";
+    looptap::throw_if_failed(host()
+                                 .extension<looptap_report>(LOOPTAP_REPORT)
+                                 .write(host().run().folder, file.c_str(), &findings));
+    host().info("\n" + std::string(findings));
+    looptap::announce(host(), file, true);
     host().info("wrote " + file.string());
   }
 
  private:
-  looptap::plugins::RunPath path_;
+  looptap::RunPath path_;
 };
 
 }  // namespace

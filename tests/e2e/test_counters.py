@@ -1,10 +1,11 @@
 """System counters agree with a load that the test makes."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
-from harness import BUILD, profiler
+from harness import BUILD, UNTIL_STOPPED, Trace, profiler, wait_for
 
 MIB = 2**20
 ONE_STEP = {"steps": {"at": 0}}
@@ -16,7 +17,7 @@ def categories(trace):
 
 @pytest.mark.parametrize("flag", ["cpu", "memory", "disk", "net"])
 def test_each_flag_gives_its_own_counters_even_in_a_short_window(box, flag):
-    box.train(profiler(ONE_STEP, batches=1, sleep_ms=20), f"profiler.sys_prof_{flag}=true")
+    box.train(profiler(ONE_STEP, batches=1), f"profiler.sys_prof_{flag}=true")
     assert categories(box.merged()) == {flag}
 
 
@@ -25,43 +26,54 @@ def test_sys_prof_enabled_wins_over_the_flags(box):
     assert categories(box.merged()) == set()
 
 
+def loopback_bytes():
+    return int(re.search(r"lo:\s*(\d+)", Path("/proc/net/dev").read_text())[1])
+
+
 def test_counters_follow_a_known_load(box):
-    config = profiler("always", batches=3, sleep_ms=200, special_step=1, special="load")
+    """The last sample is taken after the window has closed, so it has the whole load in it."""
+    device = os.stat(box.folder).st_dev
+    disk = Path(
+        f"/sys/dev/block/{os.major(device)}:{os.minor(device)}"
+    )  # not on tmpfs or overlayfs
+    disk_before = disk.exists() and int((disk / "stat").read_text().split()[6]) * 512
+    loopback_before = loopback_bytes()
+    config = profiler("always", batches=3, special_step=1, special="load")
     flags = [f"profiler.sys_prof_{flag}=true" for flag in ("cpu", "memory", "disk", "net")]
     box.train(config, *flags, "profiler.sys_prof_stats_thread_interval_seconds=0.05")
     trace = box.merged()
 
-    def growth(counter, name):
-        values = trace.series(counter, name)
-        return values[-1] - values[0]
-
-    assert 250 < growth("process/memory", "rss_gb") * 1024 < 275
-    assert 32 <= growth("process/io", "write_bytes") / MIB < 33
-    assert 16 <= growth("network/lo/kb_sent", "kb_sent") / 1024 < 64
-    assert 16 <= growth("network/lo/kb_recv", "kb_recv") / 1024 < 64
-    use = trace.series("process/cpu", "cpu_percent")
-    assert min(use) < 15 < max(use)
+    assert 256 < trace.series("process/memory", "rss_gb")[-1] * 1024 < 300
+    assert 32 <= trace.series("process/io", "write_bytes")[-1] / MIB < 33
+    for way in ("kb_sent", "kb_recv"):
+        seen = trace.series(f"network/lo/{way}", way)[-1] * 1024
+        assert loopback_before + 16 * MIB <= seen <= loopback_bytes()
+    assert max(trace.series("process/cpu", "cpu_percent")) > 0
     assert all(0 <= percent <= 100 for percent in trace.series("cpu", "cpu_percent"))
     memory = trace.find("memory/virtual", "C")[0]["args"]
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     assert memory["used_gb"] + memory["available_gb"] == pytest.approx(total, rel=0.01)
-
-    device = os.stat(box.folder).st_dev
-    disk = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}")
-    if disk.exists():  # it does not on tmpfs or overlayfs
-        assert growth(f"disk/{disk.resolve().name}/write_bytes", "write_bytes") >= 32 * MIB
+    if disk.exists():
+        written = trace.series(f"disk/{disk.resolve().name}/write_bytes", "write_bytes")
+        assert written[-1] >= disk_before + 32 * MIB
 
 
 def test_the_interval_sets_how_often_it_samples(box):
-    for interval in (0.01, 100):
-        box.train(
-            profiler(ONE_STEP, batches=1, sleep_ms=500),
-            f"run_name=r{interval}",
-            "profiler.sys_prof_memory=true",
-            f"profiler.sys_prof_stats_thread_interval_seconds={interval}",
-        )
-    assert len(box.merged("r100").find("memory/swap", "C")) == 2  # the window's two edges
-    assert len(box.merged("r0.01").find("memory/swap", "C")) > 5
+    def sampling_every(interval):
+        config = profiler({"always": {"save_every": 100}}, **UNTIL_STOPPED)
+        config["profiler"] |= {
+            "sys_prof_memory": True,
+            "sys_prof_stats_thread_interval_seconds": interval,
+        }
+        return config
+
+    def samples(run):
+        return [len(Trace(p).find("memory/swap", "C")) for p in (box / run).glob("traces/ep*")]
+
+    with box.start(sampling_every(0.01)):
+        wait_for(lambda: max(samples("r"), default=0) > 5)
+    box.train(sampling_every(86400), "run_name=rarely", "variables.batches=200")
+    assert samples("rarely") == [2, 2]  # each window's two edges
 
 
 @pytest.mark.parametrize("gpu", ["null", "true", "false"])

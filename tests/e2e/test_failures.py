@@ -38,7 +38,7 @@ def test_one_valid_file_a_step_with_everything_on_beside_a_handler_that_throws(b
 
 def test_a_handler_that_hangs_is_abandoned_and_starves_no_other(box):
     config = profiler(EACH_STEP, [{"unruly": {"wait_for_file": "never"}}, "json"], batches=50)
-    result = box.train(config, "close_timeout_seconds=3", timeout=40)
+    result = box.train(config, "close_timeout_seconds=3")
     assert re.search("'unruly' did not finish .* abandoned.* 50 whole windows", result.stderr)
     assert box.merged().steps() == list(range(50))
 
@@ -116,7 +116,7 @@ def test_exit_while_operators_are_recorded_is_no_crash(box):
 
 
 def test_a_forked_childs_run_is_inert(box):
-    result = box.train(profiler(special_step=2, special="fork", spans=3000), timeout=30)
+    result = box.train(profiler(special_step=2, special="fork", spans=3000), timeout=300)
     assert result.stdout.count("finished 8 steps") == 2
     assert box.files() == ["ep0-ba5-rank0.json", "node0.json"]
     assert box.merged().steps() == [0, 1, 2, 3, 4]

@@ -6,11 +6,12 @@ import re
 import shutil
 import signal
 import time
+from itertools import pairwise
 
 import pytest
 from harness import FAULTY_SYSTEM, UNTIL_STOPPED, Trace, begin_ns, json_lines, profiler, wait_for
 
-HANDLERS = ["json", "summary", {"flight_recorder": {"min_excess_ms": 1000}}]
+HANDLERS = ["json", "summary", {"flight_recorder": {"min_excess_ms": 600_000}}]
 TRACKERS = {"callbacks": ["tensorboard", "run_record", {"sheet": {"interval_seconds": 0.05}}]}
 JOB = profiler({"always": {"save_every": 20}}, HANDLERS, **UNTIL_STOPPED) | TRACKERS
 DURING = {"LD_PRELOAD": FAULTY_SYSTEM, "FAULTS_WHILE": "fault"}
@@ -26,6 +27,10 @@ def check_readable(box, run="r"):
 
 def wait_for_a_window(box, run="r"):
     wait_for((box / run / "traces/node0.json").exists)
+
+
+def wait_for_a_line(path):
+    wait_for(lambda: path.exists() and path.stat().st_size > 0)
 
 
 def wait_for_complaint(job):
@@ -82,13 +87,18 @@ def test_a_signal_at_random_moments_leaves_only_whole_files(box, ending):
     for run in map(str, range(12 if ending == signal.SIGKILL else 2)):
         with box.start(busy, ["env", "--default-signal=INT", "scripted_loop"], name=run) as job:
             wait_for_a_window(box, run)
+            for journal in ("metrics.jsonl", "steps.jsonl"):
+                wait_for_a_line(box / run / journal)
             time.sleep(pick.uniform(0, 0.7))
             job.send_signal(ending)
             assert job.wait() == -ending
         steps = check_readable(box, run)
         assert steps == list(range(len(steps))) != []
-        for file in (box / run).glob("*.jsonl"):
-            assert all("step" in str(line) for line in json_lines(file))
+        logged = [line["step"] for line in json_lines(box / run / "metrics.jsonl")]
+        assert logged == list(range(len(logged))) != []
+        paces = json_lines(box / run / "steps.jsonl")
+        assert paces[0]["first_step"] == 0
+        assert all(a["first_step"] + a["steps"] == b["first_step"] for a, b in pairwise(paces))
 
 
 def test_threads_that_come_and_go(box):

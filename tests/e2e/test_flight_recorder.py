@@ -1,11 +1,13 @@
 """The flight recorder, and replaying a step that made a NaN."""
 
 import re
+import shutil
 
 import pytest
 from harness import NEVER, ROOT, UNTIL_STOPPED, Trace, profiler
 
-CALM = {"min_excess_ms": 250}  # above what a busy machine does to a step
+pytestmark = pytest.mark.usefixtures("simulated_time")
+CALM = {"min_excess_ms": 250}
 
 
 def fly(box, options=CALM, stalls=None, status=0, **variables):
@@ -19,7 +21,7 @@ def recorded(box):
 
 def test_one_stall_in_20000_steps_is_written_and_is_the_reports_first_finding(box):
     result = fly(box, {}, {8312: 900}, batches=20_000)
-    assert re.search(r"step 8312 took 9\d\d.* ms, against a median of", result.stderr)
+    assert re.search(r"step 8312 took 900.* ms, against a median of", result.stderr)
     trace = Trace(box / "r/flight/step8312-slow_step-rank0.json")
     assert trace.steps() == list(range(8263, 8314))
     assert trace.find("planted")[0]["dur"] >= 900_000
@@ -39,6 +41,8 @@ def test_nothing_is_written_while_nothing_happens(box):
     [
         ({}, [20, 40]),
         ({"cool_down_seconds": 0}, [20, 30, 40]),
+        ({"cool_down_seconds": 0.2}, [20, 30, 40]),
+        ({"cool_down_seconds": 0.4}, [20, 40]),
         ({"cool_down_seconds": 0, "max_files": 1}, [40]),
         ({"min_excess_ms": 800}, [40]),
         ({"slow_factor": 800}, [40]),
@@ -66,6 +70,7 @@ def test_it_fires_on_an_exception(box, special, status):
 
 
 def test_it_fires_on_request(box):
+    del box.env["SIMULATED_TIME"]
     with box.start(profiler(NEVER, [{"flight_recorder": CALM}], **UNTIL_STOPPED)) as job:
         box.status()
         traces = [Trace(box / box.ctl("flight").stdout.strip()) for _ in range(2)]
@@ -73,6 +78,25 @@ def test_it_fires_on_request(box):
     reasons = [trace.whole["flightRecorder"] for trace in traces]
     assert [reason["reason"] for reason in reasons] == ["request", "request"]
     assert traces[0].steps()[-1] <= reasons[1]["step"] in traces[1].steps()
+
+
+def test_a_request_is_answered_while_the_loop_is_stuck_in_a_step(box):
+    config = profiler(NEVER, ["flight_recorder"], special_step=3, special="wait")
+    with box.start(config) as job:
+        assert job.stdout.readline() == "waiting\n"
+        assert Trace(box / box.ctl("flight").stdout.strip()).steps()[:3] == [0, 1, 2]
+        job.communicate("\n")
+
+
+def test_a_request_to_a_recorder_that_has_failed_is_refused(box):
+    recorder = {"flight_recorder": {"folder": "gone"}}
+    with box.start(profiler(NEVER, [recorder], special_step=3, special="wait")) as job:
+        assert job.stdout.readline() == "waiting\n"
+        shutil.rmtree(box / "gone", ignore_errors=True)
+        box.write("gone", "a file, where the folder should be")
+        for _ in range(2):
+            assert "flight_recorder" in box.ctl("flight", status=1).stderr
+        job.communicate("\n")
 
 
 @pytest.mark.unsanitized

@@ -152,6 +152,7 @@ def summary_rows(text):
     }
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_summary_agrees_with_numpy_on_the_trace_and_leaves_warm_up_out(box):
     config = profiler({"cyclic": {"warmup": 2, "active": 9}}, ["json", "summary"], batches=12)
     rows = summary_rows(box.train(config, "variables.spans=3", "variables.sleep_ms=1").stderr)

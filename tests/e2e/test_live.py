@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 
 import pytest
@@ -145,6 +146,30 @@ def test_a_capture_gives_what_there_is_when_the_run_ends_first(box):
             path, warning = asker.communicate()
     assert Trace(box / path.strip()).steps()[-1] == steps - 1
     assert "the run ended after" in warning
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_capture_is_cancelled_when_its_sender_is_ended(box, ending):
+    with box.start(profiler(NEVER, **UNTIL_STOPPED)) as job:
+        box.status()
+        command = ["env", "--default-signal=INT", "looptap", "ctl", "r", "capture"]
+        with subprocess.Popen([*command, "--steps=1000000"], cwd=box.folder, env=box.env) as asker:
+            wait_for(lambda: any((box / "r").glob("captures/*")))
+            asker.send_signal(ending)
+        first, trace = capture(box, "--steps", 2)
+        assert trace.steps() == [first, first + 1]
+        assert "the capture was cancelled" in box.stop(job)[1]
+
+
+def test_a_change_that_a_plugin_refuses_is_refused_each_time(box):
+    broken = {"unruly": {"enabled": False, "throw_in": "start"}}
+    with box.start(profiler(NEVER, ["json", broken], **UNTIL_STOPPED)) as job:
+        box.status()
+        for _ in range(2):
+            result = box.ctl("set", "profiler.prof_trace_handlers.unruly.enabled=true", status=1)
+            assert "told to fail" in result.stderr
+        assert [plugin["name"] for plugin in box.status()[0]["plugins"]] == ["json"]
+        box.stop(job)
 
 
 def test_a_request_to_a_job_that_is_stuck_in_a_step_is_withdrawn(box):

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from harness import DEMO, EXAMPLE_PLUGINS, INCLUDE, ROOT, Trace, profiler
+from harness import DEMO, EXAMPLE_PLUGINS, INCLUDE, ROOT, Trace, json_lines, profiler
 
 
 def generate(box, name, *flags):
@@ -18,7 +18,7 @@ def generate(box, name, *flags):
 @pytest.mark.parametrize(
     ("kind", "says"),
     [
-        ("trace_handler", "my_tool: 16 spans in 4 steps"),
+        ("trace_handler", ""),
         ("schedule", "2 active steps in 2 windows"),
         ("callback", "my_tool: 10 steps done, loss 0.1"),
     ],
@@ -28,6 +28,8 @@ def test_a_generated_plugin_builds_and_works_as_printed(box, kind, says, by_cmak
     box.env.pop("CMAKE_PREFIX_PATH", None)
     box.run("sh", "-c", cmake if by_cmake else one_line)
     assert says in box.train(config, "variables.batches=12").stderr
+    if kind == "trace_handler":
+        assert len(json_lines(box / "r/my_tool/ba5-rank0.jsonl")) == 16
 
 
 def test_a_generated_handler_links_nothing_of_ours_and_gets_the_demos_spans(box):
@@ -35,9 +37,9 @@ def test_a_generated_handler_links_nothing_of_ours_and_gets_the_demos_spans(box)
     needed = box.run("readelf", "-d", "--dyn-syms", "-W", "slow/build/slow.so").stdout
     assert not re.search(r"NEEDED.*(looptap|torch|c10)|UND .*looptap", needed)
     settings = ["profiler.prof_trace_handlers.slow.over_ms=0", "variables.epochs=1"]
-    result = box.run("fashion_mnist", DEMO, *settings, LOOPTAP_PLUGIN_PATH="slow/build")
+    box.run("fashion_mnist", DEMO, "run_name=r", *settings, LOOPTAP_PLUGIN_PATH="slow/build")
     # In each step: 7 phases, a callback, and 9 modules both forward and backward.
-    assert "slow: 148 spans in 4 steps; the slowest was event/" in result.stderr
+    assert [len(json_lines(path)) for path in box.folder.glob("runs/r/slow/*")] == [148]
 
 
 def test_the_generator_overwrites_nothing_and_takes_only_usable_names(box):
@@ -63,14 +65,14 @@ def test_plugins_from_other_compilers_and_string_abis_share_one_host(box):
     for name, command in compilers.items():
         path = box.write(f"{name}.cpp", source.replace('"my_plugin"', f'"{name}"'))
         box.run(*command, *flags, path, "-o", f"{name}.so")
-    result = box.train(profiler(handlers=list(compilers)), "plugin_paths=.")
+    box.train(profiler(handlers=list(compilers)), "plugin_paths=.")
     for name in compilers:
-        assert f"{name}: 16 spans in 4 steps" in result.stderr
+        assert len(json_lines(box / f"r/{name}/ba5-rank0.jsonl")) == 16
 
 
 def spans_in(folder):
     rows = []
-    for path in sorted(folder.rglob("from-step-*.csv")):
+    for path in sorted(folder.rglob("ba*.csv")):
         with path.open(newline="") as file:
             rows += csv.DictReader(file)
     return sorted(rows, key=lambda row: (row["begin_ns"], row["name"]))
@@ -112,7 +114,7 @@ def test_replay_reports_what_goes_wrong(box):
 
 def test_the_csv_example_keeps_text_as_text(box):
     name = '=1+1,"x"\ny'
-    box.train(profiler(handlers=[{"csv": {"folder": "tables"}}, "json"], name=name))
+    box.train(profiler(handlers=[{"csv": {"folder": "r/tables"}}, "json"], name=name))
     rows = [row for row in spans_in(box / "r/tables") if row["category"] == "category"]
     assert [(row["step"], row["warmup"]) for row in rows[:2]] == [("0", "1"), ("1", "0")]
     assert {row["name"] for row in rows} == {"'" + name}

@@ -5,6 +5,8 @@ import json
 import pytest
 from harness import DEMO, NEVER, profiler
 
+pytestmark = pytest.mark.usefixtures("simulated_time")
+
 
 def kinds(findings):
     return [finding["kind"] for finding in findings]
@@ -14,7 +16,7 @@ def kinds(findings):
 def test_a_slow_loader_is_diagnosed_with_or_without_traces(box, schedule):
     box.train(profiler(schedule, batches=15, load_ms=40, sleep_ms=20))
     first = box.findings()[0]
-    assert (first["kind"], first["share"]) == ("data_wait", pytest.approx(2 / 3, abs=0.15))
+    assert (first["kind"], first["share"]) == ("data_wait", pytest.approx(2 / 3, abs=0.02))
     assert box.run("looptap", "report", "r").stdout.startswith("- waiting for data takes ")
 
 
@@ -37,7 +39,7 @@ def test_two_runs_show_what_got_slower(box):
     box.train(profiler("always", batches=10, sleep_ms=20), "run_name=before")
     box.train(profiler("always", batches=10, sleep_ms=60), "run_name=after")
     step, span = box.findings("before", "after")
-    assert (step["kind"], step["ratio"]) == ("slower_step", pytest.approx(3, rel=0.3))
+    assert (step["kind"], step["ratio"]) == ("slower_step", pytest.approx(3, rel=0.01))
     assert (span["kind"], span["span"]) == ("slower_span", "inner")
     assert (box / "after/comparison.html").exists()
     assert box.findings("after", "before") == []

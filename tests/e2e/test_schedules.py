@@ -105,12 +105,11 @@ def test_other_schedules(box, schedule, epochs):
     assert shown(box, schedule, 6, "--epochs", 2, "--step-seconds", 2) == epochs
 
 
-def test_timed_goes_by_the_loops_real_time(box):
-    schedule = {"timed": {"every_seconds": 0.02, "warmup": 0, "active": 1}}
+@pytest.mark.usefixtures("simulated_time")
+def test_timed_goes_by_the_loops_clock(box):
+    schedule = {"timed": {"every_seconds": 0.018, "warmup": 0, "active": 1}}
     box.train(profiler(schedule, batches=30, sleep_ms=5))
-    steps = box.merged().steps()
-    assert steps[0] == 0
-    assert all(later - earlier <= 4 for earlier, later in itertools.pairwise([*steps, 30]))
+    assert box.merged().steps() == list(range(0, 30, 4))
     box.train(profiler({"timed": {"warmup": 0, "active": 1}}), "run_name=rare")
     assert box.merged("rare").steps() == [0]
 

@@ -29,6 +29,23 @@ def test_the_archive_works_from_a_path_with_a_space(box):
     check_unmodified(box, prefix / "bin/looptap", BUILD / "bin/unmodified", "cnn")
 
 
+def test_every_built_in_builds_against_the_installed_tree_alone(box):
+    box.run("cmake", "--install", BUILD, "--prefix", box / "prefix")
+    shutil.copytree(ROOT / "plugins", box / "source")
+    flags = [f"-Dlooptap_ROOT={box / 'prefix'}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    box.run("cmake", "-S", "source", "-B", "out", "-G", "Ninja", "-DCMAKE_CXX_FLAGS=-O0", *flags)
+    box.run("cmake", "--build", "out", "--parallel", 2)
+    commands = (box / "out/compile_commands.json").read_text()
+    assert not re.search(re.escape(str(ROOT)) + r"/(?!\.dev/env)", commands)
+
+    (installed,) = {path.parent for path in (box / "prefix").rglob("cyclic.so")}
+    rebuilt = {path.name: path for path in (box / "out").rglob("*.so")}
+    assert sorted(rebuilt) == sorted(path.name for path in installed.iterdir())
+    for name, path in rebuilt.items():
+        shutil.copy(path, installed / name)
+    check_unmodified(box, box / "prefix/bin/looptap", BUILD / "bin/unmodified", "cnn")
+
+
 OWN_LIBRARIES = """
 #include <fmt/format.h>
 

@@ -9,16 +9,19 @@ struct EventLog : looptap::Callback {
   std::vector<std::string> events{"*"};
   std::string tag = "event";
   bool use_host = false;
+  bool at_both_ends = false;
 
   static void describe(looptap::Spec<EventLog>& spec) {
     spec.summary("Prints events.");
     spec.option("events", &EventLog::events, "Which.");
     spec.option("tag", &EventLog::tag, "Starts each line.");
     spec.option("use_host", &EventLog::use_host, "Records and emits things at each batch_start.");
+    spec.option("at_both_ends", &EventLog::at_both_ends, "Logs a metric in start and in close.");
   }
 
   void start() override {
     for (const std::string& event : events) on(event, [this](const auto& got) { print(got); });
+    if (at_both_ends) host().log_metric(tag + " start", 1);
     if (!use_host) return;
     on("batch_start", [this](const looptap::Event&) {
       host().debug("unheard");
@@ -32,6 +35,13 @@ struct EventLog : looptap::Callback {
       host().log_metric("plugin metric", host().is_recording() ? 1 : 0);
       host().emit("plugin_event", {{"artifact_name", "from the plugin"}});
     });
+  }
+
+  void close() override {
+    if (!at_both_ends) return;
+    std::printf("%s closes\n", tag.c_str());
+    host().log_metric(tag + " close", 1);
+    host().emit("goodbye");
   }
 
  private:

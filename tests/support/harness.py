@@ -205,3 +205,9 @@ EACH_STEP = {"cyclic": {"warmup": 0, "active": 1, "repeat": 0}}
 @pytest.fixture
 def box(tmp_path):
     return Sandbox(tmp_path)
+
+
+@pytest.fixture
+def simulated_time(box):
+    """scripted_loop's steps last exactly as long as its config says, and take no real time."""
+    box.env["SIMULATED_TIME"] = "1"

@@ -5,11 +5,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <looptap/looptap.hpp>
 #include <thread>
+
+#ifdef WITH_SIMULATED_TIME  // the clock is private, so a build against an installed looptap lacks
+                            // it
+#include "record/clock.hpp"
+#endif
 
 namespace {
 
@@ -90,8 +96,25 @@ void record_on_many_threads(const looptap::Run& run) {
   }
 }
 
+// With SIMULATED_TIME set, only the loop moves the run's clock: by its pauses, and by 1 us for each
+// reading. The durations are then the same however busy the machine is.
+std::atomic<std::uint64_t> simulated_ns = 1'000'000'000;
+thread_local bool moves_simulated_time = false;
+
+void simulate_time_if_asked() {
+#ifdef WITH_SIMULATED_TIME
+  moves_simulated_time = std::getenv("SIMULATED_TIME") != nullptr;
+  if (moves_simulated_time)
+    looptap::record::replace_clock([] { return simulated_ns += moves_simulated_time ? 1000 : 0; });
+#endif
+}
+
 void pause(int milliseconds) {
-  if (milliseconds > 0) std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  if (moves_simulated_time) {
+    simulated_ns += std::uint64_t{1'000'000} * milliseconds;
+  } else if (milliseconds > 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  }
 }
 
 class Script {
@@ -184,6 +207,7 @@ class Script {
 }  // namespace
 
 int main() {
+  simulate_time_if_asked();
   try {
     Script().play();
   } catch (const looptap::ConfigError& error) {

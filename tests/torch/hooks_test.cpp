@@ -1,5 +1,7 @@
+#include <torch/autograd.h>
 #include <torch/nn.h>
 
+#include <barrier>
 #include <map>
 #include <thread>
 
@@ -247,6 +249,37 @@ TEST_CASE("module spans hold each module's own operators, forward and backward")
   CHECK(has(sandbox.printed(), "no spans: net.2 (Unmarked). "));
   CHECK(has(sandbox.printed(), "share  module"));
   CHECK(has(sandbox.printed(), "and 9 more"));
+}
+
+TEST_CASE("backward passes on several threads at once each keep their own spans") {
+  const Sandbox sandbox;
+  nn::Sequential model(nn::Linear(4, 4), nn::Tanh(), nn::Linear(4, 4));
+  looptap::Run run(sandbox.tracing());
+  looptap::watch(run, *model, "net");
+  // The passes meet in the middle of the Tanh's backward, so they overlap every time.
+  std::barrier meeting(2);
+  const auto handle = looptap::register_forward_hooks(*model[0], [&](const ModuleCall& call) {
+    call.outputs()[0].tensor.register_hook([&](const at::Tensor&) { meeting.arrive_and_wait(); });
+  });
+  const auto work = [&] {
+    for (int i = 0; i < 10; ++i) {
+      const at::Tensor input = torch::ones({2, 4}).requires_grad_();
+      torch::autograd::grad({model->forward(input).sum()}, {input});
+    }
+  };
+  {
+    const auto step = run.step();
+    const std::array threads{std::jthread(work), std::jthread(work)};
+  }
+  run.close();
+
+  const Trace trace = sandbox.merged();
+  for (const char* name : {"backward/net (Sequential)", "backward/net.1 (Tanh)"}) {
+    std::map<int, int> spans_by_thread;
+    for (const Json& span : trace.find(name)) ++spans_by_thread[span["tid"]];
+    REQUIRE(spans_by_thread.size() == 2);
+    for (const auto& [thread, spans] : spans_by_thread) CHECK(spans == 10);
+  }
 }
 
 TEST_CASE("module_spans: false leaves them out") {

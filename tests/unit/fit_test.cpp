@@ -3,9 +3,8 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <random>
-
 #include <looptap/plugin/traces/record_store.hpp>
+#include <random>
 
 namespace {
 

@@ -16,7 +16,7 @@ class RowCursor {
  public:
   explicit RowCursor(const DumpIndex& index) : index_(index) {}
 
-  NpyStream& seek(const DumpIndex::Array& array, std::size_t row) {
+  formats::NpyStream& seek(const DumpIndex::Array& array, std::size_t row) {
     if (&array != array_ || row * row_values_ < stream_->position()) open(array);
     stream_->skip((row * row_values_) - stream_->position());
     return *stream_;
@@ -31,10 +31,10 @@ class RowCursor {
   void open(const DumpIndex::Array& array) {
     stream_.reset();
     if (array_ == nullptr || array_->file != array.file) {
-      reader_ = std::make_unique<NpzReader>(index_.files[array.file]);
+      reader_ = std::make_unique<formats::NpzReader>(index_.files[array.file]);
     }
     array_ = &array;
-    stream_ = std::make_unique<NpyStream>(reader_->open(array.member));
+    stream_ = std::make_unique<formats::NpyStream>(reader_->open(array.member));
     if (!stream_->shape().empty() ? stream_->shape().front() != std::ssize(array.rows)
                                   : array.rows.size() != 1) {
       throw std::runtime_error(reader_->path().string() + ": its manifest does not fit its arrays");
@@ -44,12 +44,13 @@ class RowCursor {
 
   const DumpIndex& index_;
   const DumpIndex::Array* array_ = nullptr;
-  std::unique_ptr<NpzReader> reader_;
-  std::unique_ptr<NpyStream> stream_;
+  std::unique_ptr<formats::NpzReader> reader_;
+  std::unique_ptr<formats::NpyStream> stream_;
   std::uint64_t row_values_ = 0;
 };
 
-void compare_values(NpyStream& a, NpyStream& b, Tolerance tolerance, Difference& result) {
+void compare_values(formats::NpyStream& a, formats::NpyStream& b, Tolerance tolerance,
+                    Difference& result) {
   constexpr std::uint64_t block = 1 << 14;
   std::vector<double> left;
   std::vector<double> right;
@@ -136,8 +137,8 @@ DumpDiff diff_dumps(const DumpIndex& a, const DumpIndex& b, Tolerance tolerance)
         note_unmatched(diff.only_in_a, steps_of_b, array.key, row.step);
         continue;
       }
-      NpyStream& ours = left.seek(array, i);
-      NpyStream& theirs = right.seek(*partner.mapped().first, partner.mapped().second);
+      formats::NpyStream& ours = left.seek(array, i);
+      formats::NpyStream& theirs = right.seek(*partner.mapped().first, partner.mapped().second);
       Difference found{row.step,         row.order,         array.key,
                        left.row_shape(), right.row_shape(), left.row_values()};
       const bool fit = found.shape_a == found.shape_b && found.values == right.row_values();

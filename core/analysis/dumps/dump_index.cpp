@@ -1,16 +1,19 @@
 #include "analysis/dumps/dump_index.hpp"
 
 #include <algorithm>
+#include <looptap/plugin/files/names.hpp>
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "formats/npz/reader.hpp"
-#include "debug/tools/dump_file.hpp"
 #include "base/json_limits.hpp"
-#include <looptap/plugin/files/names.hpp>
+#include "formats/npz/reader.hpp"
 
 namespace looptap::analysis {
 namespace {
+
+// As docs/formats.md gives them.
+constexpr int dump_format_version = 1;
+constexpr const char* dump_manifest_key = "__manifest__";
 
 constexpr std::uint64_t most_manifest_bytes = 64 << 20;
 constexpr std::int64_t most_rows = 4'000'000;
@@ -20,8 +23,7 @@ std::vector<std::filesystem::path> dump_files(const std::filesystem::path& path)
   std::vector<std::filesystem::path> files;
   if (std::filesystem::exists(path / "act_dumps.npz")) files.push_back(path / "act_dumps.npz");
   for (const char* prefix : {"dumps_", "act_dumps_"}) {  // the latter are Cerebras's names
-    for (auto& [number, file] : formats::numbered_files(path, prefix, ".npz"))
-      files.push_back(file);
+    for (auto& [number, file] : numbered_files(path, prefix, ".npz")) files.push_back(file);
   }
   if (files.empty() && std::filesystem::is_directory(path / "dumps"))
     return dump_files(path / "dumps");
@@ -39,12 +41,12 @@ std::string without_root(std::string key, const std::string& root) {
   return key;
 }
 
-void read_manifest(const NpzReader& npz, DumpIndex& index) {
-  NpyStream stream = npz.open(debug::dump_manifest_key);
+void read_manifest(const formats::NpzReader& npz, DumpIndex& index) {
+  formats::NpyStream stream = npz.open(dump_manifest_key);
   if (stream.values() > most_manifest_bytes)
     throw std::runtime_error("its manifest is over 64 MiB");
-  const auto manifest = formats::parse_shallow_json(stream.rest());
-  if (manifest.at("format") > debug::dump_format_version)
+  const auto manifest = base::parse_shallow_json(stream.rest());
+  if (manifest.at("format") > dump_format_version)
     throw std::runtime_error("a newer looptap wrote it");
   for (const auto& [member, entry] : manifest.at("arrays").items()) {
     const std::string key = entry.at("key");
@@ -63,9 +65,9 @@ DumpIndex index_dumps(const std::filesystem::path& path) {
   std::map<std::string, std::int64_t> plain_rows;
   std::int64_t all_plain_rows = 0;
   for (const std::filesystem::path& file : dump_files(path)) {
-    const NpzReader npz(file);
+    const formats::NpzReader npz(file);
     std::vector<std::string> keys = npz.keys();
-    if (std::ranges::count(keys, debug::dump_manifest_key) > 0) {
+    if (std::ranges::count(keys, dump_manifest_key) > 0) {
       keys.clear();
       try {
         read_manifest(npz, index);

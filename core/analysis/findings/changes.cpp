@@ -38,7 +38,6 @@ std::vector<Finding> find_between(const RunData& before, const RunData& after) {
   constexpr double least_share = 0.05;
   constexpr double least_ns = 50e3;
   constexpr std::size_t most = 5;
-  using formats::show_time;
   const double old_step = typical_step(before);
   const double new_step = typical_step(after);
   const auto is_slower = [&](double old_ns, double new_ns) {

@@ -23,13 +23,13 @@ inline std::string rounded(double ratio) {
 inline std::string span_in_words(const std::string& span) {
   if (span == "event/dataloader") return "the wait for data";
   if (span == "event/batch" || span == "event/train_batch") return "code that no span covers";
-  if (span.starts_with("event/")) return "the phase `" + formats::printable(span.substr(6)) + "`";
+  if (span.starts_with("event/")) return "the phase `" + printable(span.substr(6)) + "`";
   const std::size_t slash = span.find('/');
   const std::string kind = span.substr(0, slash);
   if (slash == span.npos || (kind != "forward" && kind != "backward"))
-    return "`" + formats::printable(span) + "`";
+    return "`" + printable(span) + "`";
   const std::string module = span.substr(slash + 1);
-  return "`" + formats::printable(module.substr(0, module.rfind(" ("))) + "` " + kind;
+  return "`" + printable(module.substr(0, module.rfind(" ("))) + "` " + kind;
 }
 
 }  // namespace looptap::analysis

@@ -141,11 +141,11 @@ std::string Report::text() const {
   std::string text;
   for (const Finding& finding : findings_) {
     text += "- " + finding.text + "\n";
-    if (!finding.advice.empty()) text += "  " + std::string(formats::trim(finding.advice)) + "\n";
+    if (!finding.advice.empty()) text += "  " + std::string(base::trim(finding.advice)) + "\n";
   }
   if (!text.empty()) return text;
   const double step = typical_step(run_);
-  return step > 0 ? "Nothing stands out. A step takes " + formats::show_time(step) + ".\n"
+  return step > 0 ? "Nothing stands out. A step takes " + show_time(step) + ".\n"
                   : "The run has made no steps.\n";
 }
 
@@ -153,9 +153,8 @@ json Report::findings() const {
   json all = json::array();
   for (const Finding& finding : findings_) {
     json& entry = all.emplace_back(finding.facts);
-    entry.update({{"kind", finding.kind},
-                  {"text", finding.text},
-                  {"advice", formats::trim(finding.advice)}});
+    entry.update(
+        {{"kind", finding.kind}, {"text", finding.text}, {"advice", base::trim(finding.advice)}});
   }
   return all;
 }

@@ -1,11 +1,12 @@
 #include "analysis/run_folder/run_data.hpp"
 
 #include <fstream>
+#include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/names.hpp>
 
 #include "analysis/run_folder/trace_digest.hpp"
-#include <looptap/plugin/files/atomic_file.hpp>
-#include "formats/control/control_files.hpp"
 #include "base/json_limits.hpp"
+#include "formats/control/control_files.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -19,7 +20,7 @@ void for_each_line(const fs::path& file, const Use& use) {
   std::ifstream stream(file);
   for (std::string line; std::getline(stream, line);) {
     try {
-      use(formats::parse_shallow_json(line));
+      use(base::parse_shallow_json(line));
     } catch (const std::exception&) {
       continue;
     }
@@ -89,13 +90,13 @@ RunData read_run(const fs::path& folder) {
                            [](const json& report) { return report.at("step").get<double>(); });
 
   const fs::path config = run.folder / "resolved_config.yaml";
-  const int attempts = formats::first_free_number(config);
+  const int attempts = first_free_number(config);
   if (attempts == 0 && run.traced.steps.empty() && run.stretches.empty()) {
     throw std::runtime_error(
         folder.string() +
         " is no run's folder: it has no resolved_config.yaml, and no trace of looptap's");
   }
-  std::ifstream stream(formats::numbered_name(config, attempts - 1));
+  std::ifstream stream(numbered_name(config, attempts - 1));
   run.config.assign(std::istreambuf_iterator<char>(stream), {});
   return run;
 }

@@ -3,14 +3,13 @@
 
 #include <array>
 #include <filesystem>
+#include <looptap/plugin/traces/durations.hpp>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <span>
 
 #include "analysis/run_folder/series.hpp"
-#include <looptap/plugin/traces/durations.hpp>
-#include "formats/median.hpp"
 
 namespace looptap::analysis {
 
@@ -43,8 +42,8 @@ struct TracedStep {
 };
 
 struct SpanRow {
-  formats::Durations total;
-  formats::Durations self;
+  Durations total;
+  Durations self;
 };
 using SpanTable = std::map<std::string, SpanRow, std::less<>>;
 
@@ -118,7 +117,7 @@ double median_over(std::span<const TracedStep> steps, const Measure& measure) {
   for (const TracedStep& step : steps) {
     if (!step.is_warmup) values.push_back(std::invoke(measure, step));
   }
-  return formats::median_of(std::move(values));
+  return median_of(std::move(values));
 }
 
 }  // namespace looptap::analysis

@@ -4,8 +4,8 @@
 #include <optional>
 #include <unordered_set>
 
-#include "formats/trace/saved_windows.hpp"
 #include "analysis/traces/trace_files.hpp"
+#include "formats/trace/saved_windows.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -205,7 +205,7 @@ Traced digest_traces(const std::filesystem::path& folder) {
   for (const std::filesystem::path& file : files) {
     try {
       if (!is_ours(file) || is_operator_trace(file) || windows.has_last_of(file)) continue;
-      read_windows(file, [&](const SavedWindow& saved) {
+      formats::read_windows(file, [&](const formats::SavedWindow& saved) {
         windows.add(saved.rank, saved.window.begin_ns);
         digest.add(saved.rank, saved.window, saved.records);
       });

@@ -5,14 +5,14 @@
 
 #include <algorithm>
 #include <array>
+#include <looptap/plugin/json.hpp>
+#include <looptap/plugin/traces/writer.hpp>
 #include <map>
 
 #include "analysis/traces/trace_files.hpp"
 #include "formats/control/control_files.hpp"
 #include "formats/trace/gzip.hpp"
-#include <looptap/plugin/json.hpp>
 #include "formats/trace/scanner.hpp"
-#include <looptap/plugin/traces/writer.hpp>
 
 namespace looptap::analysis {
 namespace {
@@ -69,7 +69,7 @@ class Merger {
         "{{\"distributedInfo\": {{\"rank\": 0, \"world_size\": "
         "{}}},\n\"baseTimeNanoseconds\":{},\"looptapFormatVersion\":{},"
         "\"looptapMerged\":true,\n\"traceEvents\":[",
-        world_size, base_ns, formats::trace_format_version);
+        world_size, base_ns, trace_format_version);
   }
 
   void add(const Source& source, MergeResult& result) {
@@ -91,7 +91,7 @@ class Merger {
   }
 
   void publish(const fs::path& output) {
-    formats::TraceWriter::footer(text_, dropped_);
+    TraceWriter::footer(text_, dropped_);
     flush();
     if (gzip_) gzip_->finish();
     file_.publish(output);
@@ -117,7 +117,7 @@ class Merger {
       if (value.data() == event.ts.data()) {
         add_time(value, source);
       } else if (value.data() == event.pid.data()) {
-        formats::append_json_int(text_, pid_for(value, rank));
+        append_json_int(text_, pid_for(value, rank));
       } else {
         text_ += std::to_string(rank + 1) +
                  std::string(value.size() < 10 ? 10 - value.size() : 0, '0') + std::string(value);
@@ -128,8 +128,7 @@ class Merger {
 
   void add_time(std::string_view microseconds, const Source& source) {
     const std::optional<std::int64_t> ns = formats::parse_microseconds(microseconds);
-    ns ? formats::append_microseconds(text_,
-                                      std::max<std::int64_t>(*ns + source.base_ns - base_ns_, 0))
+    ns ? append_microseconds(text_, std::max<std::int64_t>(*ns + source.base_ns - base_ns_, 0))
        : void(text_ += microseconds);
   }
 
@@ -163,7 +162,7 @@ class Merger {
     text_ += rest;
   }
 
-  formats::AtomicFile file_;
+  AtomicFile file_;
   std::optional<formats::GzipWriter> gzip_;
   std::string text_;
   std::int64_t base_ns_;

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <fstream>
-
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <looptap/plugin/files/file_lock.hpp>
-#include "base/json_limits.hpp"
 #include <looptap/plugin/files/names.hpp>
+
+#include "base/json_limits.hpp"
 
 namespace looptap::formats {
 
@@ -20,10 +20,18 @@ std::vector<std::string> ControlFiles::requests() const {
   return ids;
 }
 
+void ControlFiles::withdraw(const std::string& id) const noexcept {
+  std::error_code ignored;
+  std::filesystem::remove(request(id), ignored);  // first, so that no rank writes another reply
+  for (const auto& [rank, file] : numbered_files(folder_, id + ".rank", ".reply"))
+    std::filesystem::remove(file, ignored);
+  std::filesystem::remove(request_lock(id), ignored);
+}
+
 std::vector<nlohmann::json> ControlFiles::statuses() const {
   std::vector<nlohmann::json> all;
   for (const auto& [rank, file] : numbered_files(folder_, "rank", ".json")) {
-    // First, since a rank writes that it has closed before it lets go.
+    // The lock is checked first, since a rank writes "closed" before it releases the lock.
     const bool is_alive = FileLock::is_held(lock(rank));
     std::optional<nlohmann::json> status = read(file);
     if (!status) continue;
@@ -43,7 +51,7 @@ std::optional<nlohmann::json> ControlFiles::read(const std::filesystem::path& fi
   std::ifstream stream(file, std::ios::binary);
   if (!stream) return std::nullopt;
   nlohmann::json message =
-      parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
+      base::parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
   if (!message.is_object()) throw std::runtime_error(file.string() + " is no JSON object");
   return message;
 }

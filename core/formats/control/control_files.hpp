@@ -13,7 +13,7 @@ class ControlFiles {
       : folder_(run_folder / "control") {}
 
   const std::filesystem::path& folder() const { return folder_; }
-  /// A living rank holds it.
+  /// Each rank holds its own for as long as its run is open.
   std::filesystem::path lock(std::int64_t rank) const {
     return folder_ / ("rank" + std::to_string(rank) + ".lock");
   }
@@ -22,12 +22,18 @@ class ControlFiles {
   }
   /// All ranks read the same one.
   std::filesystem::path request(const std::string& id) const { return folder_ / (id + ".request"); }
+  /// The sender of a request holds it while it waits, so that the job can tell if it is killed.
+  std::filesystem::path request_lock(const std::string& id) const {
+    return folder_ / (id + ".lock");
+  }
   std::filesystem::path reply(const std::string& id, std::int64_t rank) const {
     return folder_ / (id + ".rank" + std::to_string(rank) + ".reply");
   }
 
   /// The ids of the requests that are there.
   std::vector<std::string> requests() const;
+  /// Removes a request, with its lock and all replies to it.
+  void withdraw(const std::string& id) const noexcept;
   /// Each rank's last status. Its "state" is running, closed, or dead if it left without closing.
   std::vector<nlohmann::json> statuses() const;
 

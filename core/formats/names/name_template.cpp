@@ -4,9 +4,9 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <looptap/plugin/files/names.hpp>
 #include <stdexcept>
 
-#include <looptap/plugin/files/atomic_file.hpp>
 #include "base/text.hpp"
 
 namespace looptap::formats {
@@ -26,7 +26,7 @@ void check_known(const std::string& name, const Placeholders& allowed) {
   std::vector<std::string> names;
   for (const auto& entry : allowed) names.push_back(entry.first);
   throw std::invalid_argument(
-      fmt::format("there is no placeholder {{{}}} here; {}", name, suggest(name, names)));
+      fmt::format("there is no placeholder {{{}}} here; {}", name, base::suggest(name, names)));
 }
 
 /// A width such as {batch:999999999} would make a name of a gigabyte.

@@ -12,7 +12,7 @@
 
 #include "base/text.hpp"
 
-namespace looptap::analysis {
+namespace looptap::formats {
 namespace {
 
 template <class T>
@@ -76,16 +76,15 @@ NpyStream::NpyStream(zip_file* file, std::uint64_t size, std::string where)
 void NpyStream::parse_header(const std::string& header, std::uint64_t data_bytes) {
   const std::string_view name = between(header, "'descr': '", '\'');
   const NpyType* type = find_type(name);
-  if (type == nullptr)
-    fail(fmt::format("its type, {}, is no plain number", formats::printable(name)));
+  if (type == nullptr) fail(fmt::format("its type, {}, is no plain number", printable(name)));
   if (between(header, "'fortran_order': ", ',') != "False") {
     fail("it is in Fortran order; save numpy.ascontiguousarray of it");
   }
   convert_ = type->convert;
   value_bytes_ = type->bytes;
   values_ = type->parts;
-  for (std::string_view rest = between(header, "'shape': (", ')'); !formats::trim(rest).empty();) {
-    const std::string_view item = formats::trim(rest.substr(0, rest.find(',')));
+  for (std::string_view rest = between(header, "'shape': (", ')'); !base::trim(rest).empty();) {
+    const std::string_view item = base::trim(rest.substr(0, rest.find(',')));
     rest.remove_prefix(std::min(rest.size() - 1, rest.find(',')) + 1);
     std::int64_t length = -1;
     std::from_chars(item.data(), item.data() + item.size(), length);
@@ -167,7 +166,7 @@ std::vector<std::string> NpzReader::keys() const {
 
 NpyStream NpzReader::open(const std::string& key) const {
   const std::string member = key + ".npy";
-  std::string where = fmt::format("{}: array '{}'", path_.string(), formats::printable(key));
+  std::string where = fmt::format("{}: array '{}'", path_.string(), printable(key));
   zip_stat_t stat;
   zip_file* file = zip_stat(archive_.get(), member.c_str(), 0, &stat) == 0
                        ? zip_fopen(archive_.get(), member.c_str(), 0)
@@ -176,4 +175,4 @@ NpyStream NpzReader::open(const std::string& key) const {
   return {file, stat.size, std::move(where)};
 }
 
-}  // namespace looptap::analysis
+}  // namespace looptap::formats

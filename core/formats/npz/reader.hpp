@@ -11,7 +11,7 @@
 struct zip;
 struct zip_file;
 
-namespace looptap::analysis {
+namespace looptap::formats {
 
 class NpyStream {
  public:
@@ -57,4 +57,4 @@ class NpzReader {
   std::unique_ptr<zip, void (*)(zip*)> archive_;
 };
 
-}  // namespace looptap::analysis
+}  // namespace looptap::formats

@@ -3,9 +3,8 @@
 #include <zlib.h>
 
 #include <array>
-#include <stdexcept>
-
 #include <looptap/plugin/files/atomic_file.hpp>
+#include <stdexcept>
 
 namespace looptap::formats {
 

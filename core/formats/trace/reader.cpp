@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <looptap/plugin/traces/writer.hpp>
 
 #include "base/json_limits.hpp"
 #include "formats/trace/scanner.hpp"
-#include <looptap/plugin/traces/writer.hpp>
 
 namespace looptap::formats {
 namespace {
@@ -30,7 +30,7 @@ looptap_value to_value(const json& given, RecordStore& store) {
     value.type = LOOPTAP_FLOAT;
     value.number = given.get<double>();
   } else if (given.is_array()) {
-    const std::span<looptap_value> items = store.allocate<looptap_value>(given.size());
+    const std::span<looptap_value> items(store.allocate<looptap_value>(given.size()), given.size());
     for (std::size_t i = 0; i < items.size(); ++i) items[i] = to_value(given[i], store);
     value.type = LOOPTAP_LIST;
     value.count = static_cast<std::uint32_t>(items.size());
@@ -45,7 +45,7 @@ looptap_value to_value(const json& given, RecordStore& store) {
 void read_args(const json& event, looptap_record& record, RecordStore& store) {
   const auto given = event.find("args");
   if (given == event.end() || !given->is_object() || given->empty()) return;
-  const std::span<looptap_arg> args = store.allocate<looptap_arg>(given->size());
+  const std::span<looptap_arg> args(store.allocate<looptap_arg>(given->size()), given->size());
   for (const auto& [key, value] : given->items()) {
     if (key == "warmup" && value == true) {
       record.flags |= LOOPTAP_RECORD_WARMUP;
@@ -61,7 +61,7 @@ void read_args(const json& event, looptap_record& record, RecordStore& store) {
 }  // namespace
 
 json read_trace(const std::filesystem::path& file,
-                const std::function<void(const json&, std::int64_t)>& on_event) {
+                const std::function<void(const ParsedEvent&)>& on_event) {
   try {
     TraceScanner scanner(file);
     const std::string before = scanner.surroundings();
@@ -69,8 +69,9 @@ json read_trace(const std::filesystem::path& file,
       throw std::runtime_error("a newer looptap wrote it");
     const std::int64_t base_ns = integer_after(before, "\"baseTimeNanoseconds\"").value_or(0);
     while (const std::optional<ScannedEvent> event = scanner.next())
-      on_event(parse_shallow_json(event->text), base_ns);
-    json header = parse_shallow_json(before + "[]" + scanner.surroundings().substr(before.size()));
+      on_event({event->text, base::parse_shallow_json(event->text), base_ns});
+    json header =
+        base::parse_shallow_json(before + "[]" + scanner.surroundings().substr(before.size()));
     if (!header.is_object() || header.erase("traceEvents") == 0)
       throw std::runtime_error("it has no \"traceEvents\"");
     return header;

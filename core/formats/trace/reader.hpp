@@ -3,17 +3,23 @@
 
 #include <filesystem>
 #include <functional>
+#include <looptap/plugin/traces/record_store.hpp>
 #include <nlohmann/json.hpp>
 #include <optional>
-
-#include <looptap/plugin/traces/record_store.hpp>
+#include <span>
 
 namespace looptap::formats {
 
-/// Calls `on_event` for each of `traceEvents`, with the base time if that came before them, and
-/// returns the file's other keys. Throws std::runtime_error, with the path, if it is no such file.
+struct ParsedEvent {
+  std::string_view text;
+  nlohmann::json json;
+  std::int64_t base_ns;  // the file's base time, if that stands before its events; else 0
+};
+
+/// Calls `on_event` for each of `traceEvents`, and returns the file's other keys. Throws
+/// std::runtime_error, with the path, if it is no trace.
 nlohmann::json read_trace(const std::filesystem::path& file,
-                          const std::function<void(const nlohmann::json&, std::int64_t)>& on_event);
+                          const std::function<void(const ParsedEvent&)>& on_event);
 
 /// A time in microseconds, as nanoseconds.
 std::int64_t nanoseconds(const nlohmann::json& microseconds);

@@ -6,7 +6,7 @@
 
 #include "formats/trace/reader.hpp"
 
-namespace looptap::analysis {
+namespace looptap::formats {
 namespace {
 
 using nlohmann::json;
@@ -34,8 +34,8 @@ class WindowBuilder {
       thread_names_[event.at("tid")] = event.at("args").at("name");
     } else if (phase == "e") {
       looptap_record& span = store_.records().at(unfinished_.at(event.at("id2").dump()));
-      span.duration_ns = formats::nanoseconds(event.at("ts")) - span.begin_ns;
-    } else if (const std::optional<looptap_record> record = formats::to_record(event, store_)) {
+      span.duration_ns = nanoseconds(event.at("ts")) - span.begin_ns;
+    } else if (const std::optional<looptap_record> record = to_record(event, store_)) {
       if (phase == "b") unfinished_[event.at("id2").dump()] = store_.records().size();
       store_.records().push_back(*record);
     }
@@ -49,14 +49,14 @@ class WindowBuilder {
                         .index = args.at("index"),
                         .loop_thread = event.at("tid"),
                         .first_batch = args.at("first_batch"),
-                        .begin_ns = base_ns + formats::nanoseconds(args.at("begin")),
+                        .begin_ns = base_ns + nanoseconds(args.at("begin")),
                         .position = &position,
-                        .end_ns = base_ns + formats::nanoseconds(args.at("end")),
+                        .end_ns = base_ns + nanoseconds(args.at("end")),
                         .warmup_steps = args.at("warmup_steps"),
                         .active_steps = args.at("active_steps"),
                         .dropped = args.at("dropped"),
                         .reason = reason.c_str()};
-    formats::sort_and_set_self_times(store_.records());
+    sort_and_set_self_times(store_.records());
     charge_to_steps(window);
     for (looptap_record& record : store_.records()) {
       record.begin_ns += base_ns;
@@ -94,7 +94,7 @@ class WindowBuilder {
     return category.starts_with("batch_end,") || category.starts_with("batch_checkpoint,");
   }
 
-  formats::RecordStore store_;
+  RecordStore store_;
   std::map<std::int64_t, std::string> thread_names_;
   std::map<std::string, std::size_t> unfinished_;
 };
@@ -104,16 +104,17 @@ class WindowBuilder {
 void read_windows(const std::filesystem::path& trace, const OnWindow& on_window) {
   std::optional<WindowBuilder> builder(std::in_place);
   bool any = false;
-  formats::read_trace(trace, [&](const json& event, std::int64_t base_ns) {
+  read_trace(trace, [&](const ParsedEvent& parsed) {
+    const json& event = parsed.json;
     if (event.value("ph", "") != "M" || event.value("name", "") != "looptap_window") {
       builder->add(event);
       return;
     }
-    builder->finish(event, base_ns, on_window);
+    builder->finish(event, parsed.base_ns, on_window);
     builder.emplace();
     any = true;
   });
   if (!any) throw std::runtime_error(trace.string() + ": it is not a trace that looptap wrote");
 }
 
-}  // namespace looptap::analysis
+}  // namespace looptap::formats

@@ -5,9 +5,9 @@
 #include <functional>
 #include <span>
 
-#include <looptap/plugin/traces/record_store.hpp>
+#include "formats/trace/record_view.hpp"
 
-namespace looptap::analysis {
+namespace looptap::formats {
 
 struct SavedWindow {
   std::int64_t rank;
@@ -19,4 +19,4 @@ using OnWindow = std::function<void(const SavedWindow&)>;
 /// Holds one window in memory at a time. Throws std::runtime_error, with the path.
 void read_windows(const std::filesystem::path& trace, const OnWindow& on_window);
 
-}  // namespace looptap::analysis
+}  // namespace looptap::formats

@@ -11,6 +11,15 @@
  *  - Structs that start with `size` only ever grow at their end. Skip kinds, types and flags that
  *    you do not know.
  *  - A plugin is never unloaded, and may have several instances at once.
+ *  - A host function that returns text returns NULL if it succeeds, and else why it failed. That
+ *    text, and any that it gives out, is valid until the same thread's next call of the host.
+ *
+ * Each function is tagged with the thread that may call it:
+ *  [any thread]    Any, and several at once.
+ *  [loop thread]   The one that runs the steps. Before the first step it is the one that made the
+ *                  run, and while the run closes, the one that closes it.
+ *  [plugin thread] The background thread that the host gives each trace handler, trace source and
+ *                  store. Calls on it come one at a time.
  */
 #ifndef LOOPTAP_ABI_H
 #define LOOPTAP_ABI_H
@@ -26,7 +35,7 @@ extern "C" {
 #endif
 
 /* Rises whenever the host offers more. A host loads every plugin of its version or an older one. */
-#define LOOPTAP_ABI_VERSION 1
+#define LOOPTAP_ABI_VERSION 2
 
 /* ---- Values ---- */
 
@@ -58,7 +67,7 @@ typedef struct looptap_arg {
 
 /* ---- Where the loop is ---- */
 
-/* What a schedule asks of one step. The values are bits, so that they combine into a set. */
+/* What a schedule asks of one step. The values are bits, so that several can form a set. */
 enum {
   LOOPTAP_SKIP = 0,
   LOOPTAP_WARMUP = 1,         /* record, but leave out of statistics */
@@ -117,7 +126,7 @@ typedef struct looptap_record {
   const char* category; /* several are joined by commas; may be empty */
   int64_t begin_ns;     /* Unix time */
   int64_t duration_ns;  /* 0 unless a span */
-  int64_t self_ns;      /* the duration less that of the children; operators count apart */
+  int64_t self_ns;      /* the duration less its children's; an operator is no child of a span */
   int64_t batch;        /* the step that it is charged to */
   int64_t thread;       /* the system's thread id; a made-up one for a device's stream */
   const char* thread_name;
@@ -132,23 +141,24 @@ typedef struct looptap_records {
   size_t count;
 } looptap_records;
 
+/* [any thread] */
 static inline const looptap_record* looptap_record_at(const looptap_records* records, size_t i) {
   return (const looptap_record*)((const char*)records->data + (i * records->stride));
 }
 
-/* A run of recorded steps. Fields from end_ns on are set only when it closes. */
+/* Consecutive recorded steps. Fields from end_ns on are set only when it closes. */
 typedef struct looptap_window {
   uint32_t size;
   int64_t index;       /* counts the windows of this handler's schedule, from 0 */
   int64_t loop_thread; /* the thread that runs the steps */
   int64_t first_batch;
   int64_t begin_ns;
-  /* At the window's edge. On closing, `batch` is the number of steps completed and `epoch` is the
-   * window's own. */
+  /* Where the loop was as the window opened or closed. On closing, `batch` is the number of steps
+   * completed, and `epoch` is still the one that the window lay in. */
   const looptap_position* position;
   int64_t end_ns;
   int64_t warmup_steps;
-  int64_t active_steps; /* a window with none is not worth saving */
+  int64_t active_steps; /* may be 0; do not save such a window */
   int64_t dropped;      /* records that this handler did not get */
   const char* reason;   /* "schedule", "epoch_end", "run_end" or "request"; more may follow */
 } looptap_window;
@@ -194,76 +204,157 @@ typedef struct looptap_run_info {
   int64_t local_world_size;
   /* 0 with `output_dir: null`, and then nothing can be written under the two paths above. */
   uint32_t has_files;
-  /* The config's seed, or else LibTorch's as of "before_loop". Loop's thread only. */
+  /* The config's seed, or else LibTorch's as of "before_loop". Read these two on the loop thread.
+   */
   uint32_t has_seed;
   uint64_t seed;
   const char* description;      /* the config's; a "description" event replaces it */
   const char* version;          /* looptap's */
   const char* libtorch_version; /* empty in a program without it */
-  /* What was added to this rank's clock to make it rank 0's, and the most that it was then off by.
-   * The latter is -1 if the clocks were not aligned. */
+  /* The offset that aligned this rank's clock with rank 0's, and a bound on the remaining error.
+   * The bound is -1 if the clocks were not aligned. */
   int64_t clock_offset_ns;
   int64_t clock_error_ns;
 } looptap_run_info;
 
 typedef struct looptap_host looptap_host;
+/* [loop thread] */
 typedef int (*looptap_event_fn)(void* user, const looptap_event* event);
 
-/* One per instance, valid until destroy returns. Any thread may call its functions, unless stated.
- * In create there is no run yet, and only option, set_error and the log do anything. */
+/* One per instance, valid until destroy returns. In create there is no run yet: only option,
+ * set_error, the log and LOOPTAP_FILES work then. */
 struct looptap_host {
   uint32_t size;
   uint32_t abi_version;
   const looptap_run_info* run; /* NULL before start */
 
-  /* A declared option, validated, or its default; valid until destroy. NULL if not declared. */
+  /* [any thread] The checked value of a declared option, or its default; valid until destroy. NULL
+   * if it is not declared. */
   const looptap_value* (*option)(const looptap_host* host, const char* name);
-  /* Says why the current call on this thread fails. With an option's name (else NULL), the error
-   * points at that option's line. */
+  /* [any thread] Says why the plugin function that this thread is in fails. With an option's name
+   * (else NULL), the error points at that option's line. */
   void (*set_error)(const looptap_host* host, const char* option, const char* message);
+  /* [any thread] Writes to standard error and to the run's log. */
   void (*log)(const looptap_host* host, uint32_t level, const char* message);
-  /* The function table of an extension that the descriptor lists, or NULL. */
+  /* [any thread] The function table of an extension, or NULL if this process lacks it. */
   const void* (*extension)(const looptap_host* host, const char* id);
 
-  /* For callbacks, in start only. `fn` runs on the loop's thread. "*" stands for every event. */
+  /* [loop thread] For callbacks, in start only. "*" stands for every event. No event arrives once
+   * the plugin's close has been called. */
   int (*subscribe)(const looptap_host* host, const char* event, looptap_event_fn fn, void* user);
-  /* Off the loop's thread, events and metrics reach callbacks at the next edge of a step. */
+  /* [any thread] From the loop thread, callbacks get the event at once; from another, as the next
+   * step begins or ends; from start, after "init". */
   void (*emit)(const looptap_host* host, const char* event, const looptap_arg* args, size_t count);
+  /* [any thread] Adds to metrics.jsonl and the traces, and emits "metric". */
   void (*log_metric)(const looptap_host* host, const char* name, double value);
+  /* [any thread] Makes the program's run.should_stop() true. */
   void (*request_stop)(const looptap_host* host, const char* reason);
 
-  /* Nonzero while any handler wants records. The next four do nothing otherwise. */
+  /* [any thread] Nonzero while any handler wants records. The next four do nothing otherwise. */
   int (*is_recording)(const looptap_host* host);
-  /* Pass the result, even NULL, to end_span exactly once. */
+  /* [any thread] Pass the result, even NULL, to end_span exactly once. */
   void* (*begin_span)(const looptap_host* host, const char* name, const char* category);
+  /* [any thread] If another thread began the span, it is marked OVERLAPPING. */
   void (*end_span)(const looptap_host* host, void* span);
+  /* [any thread] */
   void (*instant)(const looptap_host* host, const char* name, const char* category);
-  /* Series that are neither INT nor FLOAT are skipped. */
+  /* [any thread] Series that are neither INT nor FLOAT are skipped. */
   void (*counter)(const looptap_host* host, const char* name, const char* category,
                   const looptap_arg* series, size_t count);
 
-  /* Emits "artifact" for a finished file, with args "path", "artifact_name" and "overwrite". */
+  /* [any thread] Offers a finished file to the stores, and emits "artifact" with the args "path",
+   * "artifact_name" and "overwrite". */
   void (*announce_file)(const looptap_host* host, const char* path, const char* artifact_name,
                         int overwrite);
-  /* Deletes a file once those who heard it announced are done with it. */
+  /* [any thread] Deletes a file, but not before callbacks have had its "artifact" event and every
+   * store has copied it. */
   void (*remove_file)(const looptap_host* host, const char* path);
-  /* For the whole run: messages below this level are dropped. */
+  /* [any thread] Drops the whole run's messages below this level. */
   void (*set_log_level)(const looptap_host* host, uint32_t level);
 };
 
 /* ---- Extensions ---- */
 
-/* Makes a callback a source of records for the profiler's windows. Beside its events on the loop's
- * thread, it gets a trace handler's calls on a thread of its own (close among them), and the
- * profiler's handlers wait for its on_window_close before they close the same window.
- * Its on_records may be NULL. */
+/* Name templates, and reading traces. Every host has it. */
+#define LOOPTAP_FILES "looptap.files/1"
+
+/* One entry of a file's "traceEvents". */
+typedef struct looptap_trace_event {
+  uint32_t size;
+  const char* json; /* the entry, as text */
+  int64_t process;  /* its "pid"; -1 if that is no whole number */
+  /* NULL unless it is a span, an instant or a counter. Its time counts from the file's
+   * "baseTimeNanoseconds", and self_ns, batch and thread_name are not set. */
+  const looptap_record* record;
+} looptap_trace_event;
+
+/* [any thread] Both are called on the thread that reads. Return nonzero to stop the reading. */
+typedef int (*looptap_window_fn)(void* user, const looptap_window* window,
+                                 const looptap_records* records);
+/* [any thread] */
+typedef int (*looptap_trace_event_fn)(void* user, const looptap_trace_event* event);
+
+typedef struct looptap_files {
+  uint32_t size;
+  /* [any thread] Fills a template such as "ba{batch:06d}-rank{rank}.json". With a NULL position,
+   * the position's placeholders are errors. Before start, the run's get made-up values. */
+  const char* (*fill_name)(const looptap_host* host, const char* name_template,
+                           const looptap_position* position, const char** name);
+  /* [any thread] Nonzero if the template has this placeholder, as "rank". */
+  int (*uses_placeholder)(const char* name_template, const char* placeholder);
+  /* [any thread] Nonzero if this rank could get `name` from the template at some position, with or
+   * without _1, _2 and so on before its extension. */
+  int (*matches_name)(const looptap_host* host, const char* name_template, const char* name);
+
+  /* [any thread] Reads a trace that looptap wrote, plain or gzipped, a window at a time. */
+  const char* (*read_windows)(const char* path, looptap_window_fn fn, void* user);
+  /* [any thread] Reads any Chrome trace. Sets `header` to its other keys, as a JSON object. */
+  const char* (*read_events)(const char* path, looptap_trace_event_fn fn, void* user,
+                             const char** header);
+} looptap_files;
+
+/* What `looptap report` does. Every run has it. */
+#define LOOPTAP_REPORT "looptap.report/1"
+
+typedef struct looptap_report {
+  uint32_t size;
+  /* [any thread] Writes a run folder's HTML report, and sets `findings` to them as plain text. */
+  const char* (*write)(const char* run_folder, const char* html_path, const char** findings);
+} looptap_report;
+
+/* The load on the machine's NVIDIA GPUs. Every run has it, with or without a driver. */
+#define LOOPTAP_GPUS "looptap.gpus/1"
+
+typedef struct looptap_gpu {
+  uint32_t size;
+  int64_t index; /* as nvidia-smi numbers it */
+  /* Each is -1 if the driver does not say. */
+  int64_t utilization_percent;
+  int64_t used_bytes;
+  int64_t free_bytes;
+} looptap_gpu;
+
+/* [any thread] Called on the thread that reads. */
+typedef void (*looptap_gpu_fn)(void* user, const looptap_gpu* gpu);
+
+typedef struct looptap_gpus {
+  uint32_t size;
+  /* [any thread] Calls `fn` for each GPU, and fails if there is none. The first call loads the
+   * driver's library, which is too slow for the loop thread. */
+  const char* (*read)(looptap_gpu_fn fn, void* user);
+} looptap_gpus;
+
+/* Makes a callback a source of records for the profiler's windows. It gets its events on the loop
+ * thread, and a trace handler's calls, close among them, on its plugin thread. The profiler's
+ * handlers wait for its on_window_close before they close the same window. Its on_records may be
+ * NULL. A config switches the source NAME on with keys NAME_OPTION under `profiler:`. */
 #define LOOPTAP_TRACE_SOURCE "looptap.trace_source/1"
 
 typedef struct looptap_trace_source {
   uint32_t size;
-  /* The time on the clock of the open window's records. Loop's thread only. */
+  /* [loop thread] The time on the clock of the open window's records. */
   int64_t (*now_ns)(const looptap_host* host);
-  /* Copies records into the closing window. In on_window_close only. */
+  /* [plugin thread] Copies records into the closing window. In on_window_close only. */
   void (*add_records)(const looptap_host* host, const looptap_records* records);
 } looptap_trace_source;
 
@@ -272,12 +363,12 @@ typedef struct looptap_trace_source {
  * looptap/torch/build.hpp spells the whole id. */
 #define LOOPTAP_LIBTORCH_PREFIX "looptap.libtorch/"
 
-/* `tensor` points to an at::Tensor. */
+/* [loop thread] `tensor` points to an at::Tensor. */
 typedef void (*looptap_tensor_fn)(void* user, const char* name, const void* tensor);
 
 typedef struct looptap_libtorch {
   uint32_t size;
-  /* Calls `visit` once for each parameter of what the program watches. Loop's thread only. */
+  /* [loop thread] Calls `visit` once for each parameter of what the program watches. */
   void (*visit_parameters)(const looptap_host* host, looptap_tensor_fn visit, void* user);
 } looptap_libtorch;
 
@@ -324,17 +415,17 @@ typedef struct looptap_tensor_info {
   size_t dimensions LOOPTAP_DEFAULT(0);
 } looptap_tensor_info;
 
-/* When a hook is called, as bits. Each says what the event's `tensors` are. */
+/* The points at which a hook can be called, as bits. Each says what the event's `tensors` are. */
 enum {
   LOOPTAP_ON_INPUTS = 1,              /* a module's arguments, before its forward */
   LOOPTAP_ON_OUTPUTS = 2,             /* its results; or a tap, whose type is "tap" */
   LOOPTAP_ON_OUTPUT_GRADIENT = 4,     /* the gradient that arrives at one result */
   LOOPTAP_ON_INPUT_GRADIENT = 8,      /* this call's share of one argument's gradient */
   LOOPTAP_ON_PARAMETER_GRADIENT = 16, /* what one backward pass gives one of its own parameters */
-  LOOPTAP_ON_BACKWARD_END = 32,       /* none: a pass that gave output gradients is over */
+  LOOPTAP_ON_BACKWARD_END = 32,       /* no tensors: a backward pass has ended */
   LOOPTAP_ON_LOSS = 64,               /* what looptap::backward was given */
   LOOPTAP_ON_LOGGED_TENSOR = 128,     /* what looptap::log_histogram was given, under its name */
-  /* No moment, but a wish: leave out a Sequential whose first and last child are hooked. */
+  /* A flag, not a hook point: skips a Sequential whose first and last children are hooked. */
   LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16
 };
 
@@ -351,44 +442,49 @@ typedef struct looptap_tensor_event {
   size_t input_count;
 } looptap_tensor_event;
 
+/* [any thread] Called on whichever thread computes, and on several at once if they do. */
 typedef int (*looptap_tensor_event_fn)(void* user, const looptap_tensor_event* event);
 
-/* A function that returns text returns NULL, or else why it failed; that text is valid until the
- * thread's next call. A handle that a function gives out is the caller's, to release. */
+/* A handle that a function gives out belongs to the caller, who must release it. */
 typedef struct looptap_tensors {
   uint32_t size;
-  /* For callbacks, in start only. `fn` runs on whichever thread computes, on several at once if
-   * they do. With a schedule, it runs only inside the training steps that are not skipped.
-   * `filter_option` is NULL, or names a list option that holds module patterns. */
+  /* [loop thread] For callbacks, in start only. If the callback has a schedule, `fn` runs only
+   * inside the training steps that it does not skip. `filter_option` is NULL, or names a list
+   * option that holds module patterns. */
   int (*hook)(const looptap_host* host, uint32_t moments, const char* filter_option,
               looptap_tensor_event_fn fn, void* user);
-  /* The parameters of all that the program watches, each once. Loop's thread only, and valid until
-   * the plugin returns to the host. */
+  /* [loop thread] The parameters of all that the program watches, each once. Valid until the plugin
+   * returns to the host. */
   const looptap_parameter* (*parameters)(const looptap_host* host, size_t* count);
 
+  /* [any thread] */
   const char* (*describe)(const looptap_tensor* tensor, looptap_tensor_info* info);
-  /* Dense and row-major: host_bytes of host_dtype, or with `as_double`, 8 bytes an element. */
+  /* [any thread] Writes the elements densely, in row-major order: host_bytes of host_dtype, or with
+   * `as_double`, 8 bytes for each. */
   const char* (*copy_to_host)(const looptap_tensor* tensor, int as_double, void* out);
-  /* Sets `text` as LibTorch prints it, valid until the thread's next call. */
+  /* [any thread] Sets `text` as LibTorch prints the tensor. */
   const char* (*print)(const looptap_tensor* tensor, const char** text);
+  /* [any thread] */
   const char* (*clone)(const looptap_tensor* tensor, looptap_tensor** copy);
+  /* [any thread] */
   void (*release)(looptap_tensor* tensor);
 
-  /* Computed where the tensors live, with one wait for each device. With `minus` (else NULL), they
-   * are of each tensor less its partner there. */
+  /* [any thread] Computes on the tensors' devices, and waits once for each device. If `minus` is
+   * not NULL, out[i] describes tensors[i] - minus[i]. */
   const char* (*statistics)(const looptap_tensor* const* tensors,
                             const looptap_tensor* const* minus, size_t count,
                             looptap_statistics* out);
-  /* Never waits for a device: it sets either `counts`, or `pending` for finish_counts. */
+  /* [any thread] Never waits for a device: it sets either `counts`, or `pending` for finish_counts.
+   */
   const char* (*count_non_finite)(const looptap_tensor* tensor, looptap_non_finite* counts,
                                   looptap_tensor** pending);
-  /* Waits once for each device. The caller still releases the handles. */
+  /* [any thread] Waits once for each device. The caller still releases the handles. */
   const char* (*finish_counts)(const looptap_tensor* const* pending, size_t count,
                                looptap_non_finite* out);
 } looptap_tensors;
 
-/* Checkpoints of all that the program watches. It is there wherever LOOPTAP_TENSORS is, and reports
- * failures in the same way. Loop's thread only, and not in close: the optimizers may be gone. */
+/* Checkpoints of all that the program watches. A program has it if it has LOOPTAP_TENSORS. Saving
+ * and restoring fail once the run is closing, since the optimizers may be gone by then. */
 #define LOOPTAP_STATE "looptap.state/1"
 
 typedef struct looptap_save_options {
@@ -403,16 +499,18 @@ typedef struct looptap_save_options {
 
 typedef struct looptap_state {
   uint32_t size;
-  /* Fails if there is nothing to save, or a thing that cannot be saved. */
+  /* [loop thread] Fails if there is nothing to save, or something that cannot be saved. */
   const char* (*check)(const looptap_host* host);
-  /* Atomic, and on the disk when it returns. Rank N other than 0 writes only its own part, to the
-   * path with ".rankN.pt" for its extension. `options` may be NULL. */
+  /* [loop thread] The file is whole and on the disk when it returns. Rank N other than 0 writes
+   * only its own part, to the path with ".rankN.pt" for its extension. `options` may be NULL. */
   const char* (*save)(const looptap_host* host, const char* path,
                       const looptap_save_options* options);
-  /* Moves the run to the file's position too. The program must watch all that the file holds. */
+  /* [loop thread] Also moves the run to the file's position. The program must watch all that the
+   * file holds. */
   const char* (*restore)(const looptap_host* host, const char* path);
-  /* A number among the file's notes, or NaN. It reads no tensor. */
+  /* [any thread] Sets `value` to a number among the file's notes, or to NaN. It reads no tensor. */
   const char* (*read_note)(const char* path, const char* name, double* value);
+  /* [loop thread] Remembers the state of the random number generators, for `for_replay`. */
   const char* (*mark_generators)(const looptap_host* host);
 } looptap_state;
 
@@ -439,12 +537,30 @@ typedef struct looptap_option {
   double min;                 /* inclusive, if flags say so */
   double max;                 /* likewise */
   const char* const* choices; /* for TEXT: NULL, or the allowed values followed by NULL */
+  const char* const* aliases; /* other names that a config may use; NULL, or ends in NULL */
 } looptap_option;
+
+/* Adds `looptap ctl RUN_FOLDER NAME [WORD...]`. The names status, capture and set are taken. */
+typedef struct looptap_command {
+  uint32_t size;
+  const char* name; /* letters, digits and underscores */
+  const char* help;
+} looptap_command;
+
+typedef struct looptap_request looptap_request;
+struct looptap_request {
+  uint32_t size;
+  const char* command;
+  const char* const* words; /* what the user typed after it */
+  size_t word_count;
+  /* [loop thread] or [plugin thread], inside on_request. Adds values for `looptap ctl` to print. */
+  void (*answer)(const looptap_request* request, const looptap_arg* values, size_t count);
+};
 
 enum {
   /* A failing callback is normally reported and switched off. A guard's failure stops the loop. */
   LOOPTAP_GUARD = 1,
-  /* Files are what it is for, so a run with `output_dir: null` leaves it out. */
+  /* It does nothing but write files, so a run with `output_dir: null` leaves it out. */
   LOOPTAP_WRITES_FILES = 2,
   /* Of several ranks, only rank 0 runs it, unless the config gives it `ranks`. */
   LOOPTAP_FIRST_RANK_ONLY = 4
@@ -459,41 +575,49 @@ typedef struct looptap_descriptor {
   const char* name; /* letters, digits and underscores; the same as the file's */
   const char* summary;
   const looptap_option* const* options; /* NULL, or ends in NULL */
-  const char* const* extensions;        /* those that it cannot do without; likewise */
+  const char* const* extensions;        /* those that it requires; NULL, or ends in NULL */
 
-  /* Required. Reads and checks the options, and touches nothing: validating a config calls create
-   * and destroy alone. */
+  /* [any thread] Required. Reads and checks the options, and has no other effect: validating a
+   * config calls only create and destroy. */
   int (*create)(const looptap_host* host, void** instance);
-  /* Before training, on the thread that makes the run. A failure here is fatal. */
+  /* [loop thread] Before training, where a failure stops the run from starting; or between two
+   * steps, if `looptap ctl` switches the plugin on. */
   int (*start)(void* instance);
-  /* Once, if every plugin started, even after a failure of this one. For a trace handler, on its
-   * own thread after its last window. */
+  /* [plugin thread] if it has one, else [loop thread]. Called once if the run started, even if this
+   * plugin failed later. */
   int (*close)(void* instance);
-  /* Not called for a handler that the run had to abandon. */
+  /* [any thread] Not called for a plugin that hung, and that the run had to abandon. */
   void (*destroy)(void* instance);
 
-  /* Required of a schedule. Asked on the loop's thread for each step, when the step before it has
-   * ended. It is asked again if an epoch begins or the run resumes before that step does. */
+  /* [loop thread] Required of a schedule. Called for each step, when the step before it has ended.
+   * It is called again for the same step if an epoch begins or the run resumes first. */
   int (*action)(void* instance, const looptap_position* position, uint32_t* action);
 
-  /* A trace handler's, called one at a time on a thread of its own. on_records is required, and
-   * comes only between the other two. */
+  /* [plugin thread] For a trace handler. */
   int (*on_window_open)(void* instance, const looptap_window* window);
+  /* [plugin thread] Required of a trace handler. Called only while a window is open. */
   int (*on_records)(void* instance, const looptap_records* records);
+  /* [plugin thread] For a trace handler. */
   int (*on_window_close)(void* instance, const looptap_window* window);
 
-  /* NULL; or as YAML, the schedule of its own that it has unless the config says otherwise. */
+  /* NULL to follow the profiler's schedule. Else its own schedule as YAML, which the config may
+   * replace. */
   const char* default_schedule;
 
-  /* A store's: the URI schemes that it takes beside plain names. NULL, or ends in NULL. */
+  /* For a store: the URI schemes that it takes beside plain names. NULL, or ends in NULL. */
   const char* const* schemes;
-  /* Required of a store. Called on a thread of its own, like its close. After a failure it is
-   * called again later, unless it has set `is_final`. The file is kept from retention until it
-   * succeeds. */
+  /* [plugin thread] Required of a store. After a failure it is called again later, unless it has
+   * set `is_final`. Retention does not delete the file until this has succeeded. */
   int (*put)(void* instance, const looptap_artifact* artifact, int* is_final);
+
+  /* For a trace handler or a callback: its commands. NULL, or ends in NULL. */
+  const looptap_command* const* commands;
+  /* [plugin thread] if it has one, after the records so far; else [loop thread], between two steps.
+   * Required with commands. A failure goes to the user who asked, and the plugin stays on. */
+  int (*on_request)(void* instance, const looptap_request* request);
 } looptap_descriptor;
 
-/* The one symbol that a plugin exports. May be called many times, from any thread. */
+/* [any thread] The one symbol that a plugin exports. It may be called many times. */
 __attribute__((visibility("default"))) const looptap_descriptor* looptap_plugin(void);
 
 #ifdef __cplusplus

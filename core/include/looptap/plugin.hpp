@@ -10,6 +10,9 @@
 //     void on_records(const looptap::Records& records) override { ... }
 //   };
 //   LOOPTAP_PLUGIN(SlowSpans, "slow_spans")
+//
+// Include the rest of the SDK as you need it: plugin/files.hpp, traces.hpp, json.hpp, text.hpp,
+// threads.hpp and process.hpp.
 #pragma once
 
 #include <looptap/plugin/export.hpp>  // IWYU pragma: export

@@ -1,22 +1,21 @@
 #include <algorithm>
 #include <looptap/devices.hpp>
 
-#include "config/scalars.hpp"
 #include "base/nvml.hpp"
+#include "config/scalars.hpp"
 
 namespace looptap {
 
 std::vector<Gpu> gpu_memory_map() {
-  const formats::Nvml nvml;
-  const std::vector<formats::Nvml::Reading> readings = nvml.read();
+  const base::Nvml nvml;
+  const std::vector<base::Nvml::Reading> readings = nvml.read();
   const std::vector<int> visible = nvml.cuda_devices();
   std::vector<Gpu> gpus;
   for (int index = 0; index < std::ssize(visible); ++index) {
     Gpu& gpu = gpus.emplace_back(Gpu{index, visible[index]});
-    const auto reading =
-        std::ranges::find(readings, gpu.nvml_index, &formats::Nvml::Reading::index);
+    const auto reading = std::ranges::find(readings, gpu.nvml_index, &base::Nvml::Reading::index);
     if (reading == readings.end()) continue;
-    const auto memory = reading->memory.value_or(formats::Nvml::Memory{});
+    const auto memory = reading->memory.value_or(base::Nvml::Memory{});
     gpu.used_bytes = static_cast<std::int64_t>(memory.used);
     gpu.total_bytes = static_cast<std::int64_t>(memory.total);
     gpu.utilization_percent = reading->utilization;

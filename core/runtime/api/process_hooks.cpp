@@ -26,7 +26,7 @@ void close_at_exit() {
     const std::scoped_lock lock(sessions().mutex);
     // Another thread's loop may still be running, and cannot be closed under it.
     std::ranges::copy_if(sessions().all, std::back_inserter(mine),
-                         [](Session* session) { return session->hub().bus.on_loop_thread(); });
+                         [](Session* session) { return session->bus().on_loop_thread(); });
   }
   for (Session* session : mine) session->close_quietly(Outcome::unfinished);
 }

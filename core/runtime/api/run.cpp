@@ -1,7 +1,7 @@
 #include <looptap/run/run.hpp>
 
-#include "config/document.hpp"
 #include "base/log.hpp"
+#include "config/document.hpp"
 #include "runtime/api/session.hpp"
 
 namespace looptap {
@@ -12,8 +12,8 @@ Config load_named_file(const std::filesystem::path& file, const ConfigOptions& o
   const std::string offered = config::environment("LOOPTAP_CONFIG");
   std::error_code ignored;
   if (!offered.empty() && !std::filesystem::equivalent(offered, file, ignored)) {
-    registry::log(LOOPTAP_LOG_WARNING, "this program reads " + file.string() + ", and not " +
-                                           offered + " from LOOPTAP_CONFIG; Run::from_env() would");
+    base::log(LOOPTAP_LOG_WARNING, "this program reads " + file.string() + ", and not " + offered +
+                                       " from LOOPTAP_CONFIG; Run::from_env() would");
   }
   return Config::load(file, options);
 }
@@ -33,7 +33,7 @@ Run::Run(const std::filesystem::path& config_file, const ConfigOptions& options)
 Run::Run(const Config& config, const Cluster& cluster)
     : config_(config),
       session_(std::make_unique<runtime::Session>(*config.plan_, cluster)),
-      recorder_(session_->hub().recorder.get()),
+      recorder_(&session_->recorder()),
       gate_(&recorder_->gate()) {}
 
 Run Run::from_env(const Cluster& cluster) { return Run(Config::from_env(), cluster); }
@@ -59,16 +59,16 @@ Scope Run::phase(Phase phase) {
 
 const Position& Run::position() const {
   session_->loop().make_ready();
-  return session_->hub().position;
+  return session_->loop().position();
 }
 
 std::optional<std::uint64_t> Run::seed() const {
-  runtime::Identity& identity = session_->hub().identity;
+  runtime::Identity& identity = session_->identity();
   identity.note_seed();
   return identity.info().has_seed != 0 ? std::optional(identity.info().seed) : std::nullopt;
 }
 
-Logger Run::logger() const { return Logger(*session_->hub().log); }
+Logger Run::logger() const { return Logger(session_->run_log()); }
 
 void Logger::set_level(LogLevel level) const { log_->set_level(static_cast<std::uint32_t>(level)); }
 
@@ -81,7 +81,7 @@ void Run::resume(const Position& position) { session_->loop().resume(position); 
 void Run::on(std::string_view event, std::function<void(const Event&)> handler,
              const CallbackOptions& options) {
   session_->loop().require_open("on()");
-  session_->hub().bus.subscribe(
+  session_->bus().subscribe(
       session_->add_listener(options.name, options.guard), event,
       [handler = std::move(handler)](const looptap_event& raw) { handler(Event(raw)); });
 }
@@ -125,57 +125,27 @@ Marker Run::marker(std::string_view name, const MarkerOptions& options) {
 }
 
 void Run::log(std::string_view name, double value) {
-  if (session_->hub().bus.on_loop_thread()) session_->loop().require_open("log()");
-  session_->hub().log_metric(name, value);
+  if (session_->bus().on_loop_thread()) session_->loop().require_open("log()");
+  session_->metrics().log(name, value);
 }
 
 void Run::emit(std::string_view event, std::initializer_list<Arg> args) {
-  if (session_->hub().bus.on_loop_thread()) session_->loop().require_open("emit()");
-  session_->hub().bus.publish(event, std::vector<looptap_arg>(args.begin(), args.end()));
+  if (session_->bus().on_loop_thread()) session_->loop().require_open("emit()");
+  session_->bus().publish(event, std::vector<looptap_arg>(args.begin(), args.end()));
 }
 
-bool Run::should_stop() const noexcept {
-  return session_->hub().stop_requested.load(std::memory_order_relaxed);
-}
+bool Run::should_stop() const noexcept { return session_->stop().is_made(); }
 
-void Run::request_stop(std::string_view reason) {
-  session_->hub().request_stop("the program", reason);
-}
+void Run::request_stop(std::string_view reason) { session_->stop().make("the program", reason); }
 
-link::Watched& link::Access::watched(Run& run) { return run.session_->hub().tensors.watched(); }
+bridge::RunBridge& bridge::of(const Run& run) { return *run.session_; }
 
-bool link::Access::wants_module_spans(const Run& run) { return run.session_->hub().module_spans; }
+void bridge::print_error(std::string_view message) { base::log(LOOPTAP_LOG_ERROR, message); }
 
-bool link::Access::is_idle(const Run& run) { return run.session_->hub().is_idle; }
+std::string Run::name() const { return session_->identity().info().name; }
 
-void link::Access::between_steps(Run& run, std::function<void()> action) {
-  run.session_->loop().between_steps(std::move(action));
-}
+std::filesystem::path Run::folder() const { return session_->identity().info().folder; }
 
-void link::Access::restore(Run& run, const std::function<Resumed()>& load) {
-  run.session_->loop().restore(load);
-}
-
-void link::Access::tell(Run& run, std::string_view message) {
-  run.session_->hub().log->write(LOOPTAP_LOG_INFO, message);
-}
-
-void link::Access::discard_step(Run& run) { run.session_->loop().discard_step(); }
-
-void link::Access::abandon(Run& run) noexcept {
-  run.session_->close_quietly(runtime::Outcome::unfinished);
-}
-
-std::optional<std::int64_t> link::Access::step_optimizer(const Run& run) {
-  return run.config_.plan_->step_optimizer;
-}
-
-void link::print_error(std::string_view message) { registry::log(LOOPTAP_LOG_ERROR, message); }
-
-std::string Run::name() const { return session_->hub().identity.info().name; }
-
-std::filesystem::path Run::folder() const { return session_->hub().identity.info().folder; }
-
-const Ranks& Run::ranks() const { return session_->hub().identity.ranks(); }
+const Ranks& Run::ranks() const { return session_->identity().ranks(); }
 
 }  // namespace looptap

@@ -1,10 +1,10 @@
 // A program's own settings, as a JSON file in the run folder.
 #include <fstream>
+#include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/json.hpp>
 #include <looptap/run/run.hpp>
 
-#include <looptap/plugin/files/atomic_file.hpp>
 #include "base/json_limits.hpp"
-#include <looptap/plugin/json.hpp>
 #include "runtime/api/session.hpp"
 
 namespace looptap {
@@ -27,17 +27,17 @@ config::Node to_node(const nlohmann::json& json, const config::Origin& origin) {
 }  // namespace
 
 void Run::save_config(const std::vector<Arg>& values, const std::string& name) const {
-  const looptap_run_info& run = session_->hub().identity.info();
+  const looptap_run_info& run = session_->identity().info();
   if (run.has_files == 0 || run.rank != 0) return;
   std::string text = "{";
   for (const Arg& arg : values) {
     text += text.size() > 1 ? ",\n  " : "\n  ";
-    formats::append_json_string(text, arg.name);
+    append_json_string(text, arg.name);
     text += ": ";
-    formats::append_json_value(text, arg.value);
+    append_json_value(text, arg.value);
   }
   try {
-    formats::write_atomically(folder() / name, text + "\n}\n");
+    write_atomically(folder() / name, text + "\n}\n");
   } catch (const std::system_error& error) {
     throw Error(error.what());
   }
@@ -51,7 +51,7 @@ Config Config::restore(const std::filesystem::path& folder, const std::string& n
   try {
     const std::string text(std::istreambuf_iterator<char>(stream), {});
     plan->resolved.set("variables",
-                       to_node(formats::parse_shallow_json(text), config::Origin::named(file)));
+                       to_node(base::parse_shallow_json(text), config::Origin::named(file)));
   } catch (const std::exception& error) {
     throw ConfigError(file + ": it is not JSON: " + error.what());
   }

@@ -1,15 +1,17 @@
-// All that is behind a Run: puts its parts together, and closes them in order.
+// All that is behind a Run: owns its parts, connects them, and closes them in order.
 #pragma once
 
-#include "runtime/loop/loop.hpp"
+#include "bridge/run_bridge.hpp"
 #include "runtime/api/markers.hpp"
 #include "runtime/host/plugin_set.hpp"
+#include "runtime/ranks/identity.hpp"
 
 namespace looptap::runtime {
 
 class Control;
 
-class Session {
+/// It belongs to the loop's thread. Each part says which threads may use it.
+class Session final : public bridge::RunBridge {
  public:
   /// Throws ConfigError.
   Session(const registry::Plan& plan, const Cluster& cluster);
@@ -17,7 +19,13 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  Hub& hub() { return *hub_; }
+  // For Run, whose methods each forward to one part.
+  Identity& identity() { return parts_->identity; }
+  base::Log& run_log() { return parts_->log; }
+  record::Recorder& recorder() { return *parts_->recorder; }
+  EventBus& bus() { return parts_->bus; }
+  Metrics& metrics() { return parts_->metrics; }
+  StopRequest& stop() { return parts_->stop; }
   Loop& loop() { return loop_; }
   Markers& markers() { return markers_; }
   Listener& add_listener(std::string name, bool is_guard);
@@ -30,18 +38,49 @@ class Session {
   /// In the child of a fork, which must neither write the parent's files nor wait for its threads.
   void become_inert();
   bool is_inert() const { return inert_; }
-  /// Whether an exception is on its way out of the scope that made this run.
-  bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_; }
+
+  const bridge::BindingSettings& settings() const override { return settings_; }
+  void log(LogLevel level, std::string_view message) override;
+  bridge::Watched& watched() override { return parts_->tensors.watched(); }
+  void between_steps(std::function<void()> action) override;
+  void restore(const std::function<bridge::Resumed()>& load) override { loop_.restore(load); }
+  void discard_step() override { loop_.discard_step(); }
+  void abandon() noexcept override { close_quietly(Outcome::unfinished); }
 
  private:
-  void report_losses() const;
+  /// The parts that plugins call into. Each plugin shares in owning them, since one that hangs is
+  /// abandoned and may outlive the session.
+  struct SharedParts {
+    SharedParts(const registry::Plan& plan, const Cluster& cluster);
 
-  std::shared_ptr<Hub> hub_;
+    record::Clock clock;
+    Identity identity;
+    base::Log log;
+    std::shared_ptr<record::Recorder> recorder = std::make_shared<record::Recorder>();
+    Position position;
+    EventBus bus{*recorder, position, log};
+    Journal journal{identity.info().folder, identity.file_suffix(), clock, log};
+    Metrics metrics{journal, *recorder, bus};
+    StopRequest stop{log};
+    HeldFiles held_files;
+    TensorHooks tensors{bus};
+    RunState state{bus, tensors, journal, identity.info().rank};
+  };
+
+  PluginSet::Starter plugin_starter() const;
+  void start_plugins(const registry::Plan& plan);
+  void open_folder(const registry::Plan& plan);
+  void report_losses();
+
+  std::shared_ptr<SharedParts> parts_;
   std::shared_ptr<Windows> windows_;
   Loop loop_;
   Markers markers_;
-  Roster roster_;
-  std::unique_ptr<Control> control_;
+  Stores stores_;
+  PluginSet plugins_;
+  std::unique_ptr<Control> control_;  // null if the run has no folder
+  bridge::BindingSettings settings_;
+  std::chrono::duration<double> close_timeout_;
   std::shared_ptr<void> determinism_;
   int exceptions_ = std::uncaught_exceptions();
   bool closed_ = false;

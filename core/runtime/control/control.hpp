@@ -1,64 +1,71 @@
 // Answers `looptap ctl`. A thread of its own looks for requests, and the loop reads only a flag.
 #pragma once
 
-#include <set>
-
-#include "formats/control/control_files.hpp"
 #include <looptap/plugin/files/file_lock.hpp>
 #include <looptap/plugin/threads.hpp>
+#include <set>
+
+#include "runtime/control/plugin_command.hpp"
 #include "runtime/host/plugin_set.hpp"
 
 namespace looptap::runtime {
 
+/// Make and close it on the loop's thread.
 class Control {
  public:
-  Control(Hub& hub, Roster& roster, registry::Plan plan);
+  Control(const looptap_run_info& run, registry::Plan plan, Loop& loop, PluginSet& plugins,
+          Journal& journal, record::Recorder& recorder, base::Log& log);
 
-  /// On the loop's thread, after a step, if the hub's `has_request` is set.
-  void serve() noexcept;
-  /// Once the handlers have closed.
+  /// Call it once the handlers have closed.
   void close();
 
  private:
   using Json = nlohmann::json;
-  /// A request that needs the loop. There is one at a time.
+  /// A request that needs the loop's thread. There is one at a time, and later ones wait.
   struct Task {
     enum class Stage : std::uint8_t { waiting, recording, writing };
-    std::string id;
-    std::string command;
-    registry::Plan plan{};
+    std::shared_ptr<Reply> reply;
+    PluginCommand command;
+    Stage stage = Stage::waiting;
+    registry::Plan plan{};  // for set and capture
+    // For capture.
     std::optional<std::int64_t> first_step{};
     std::int64_t steps = 0;
-    Stage stage = Stage::waiting;
-    Roster::Capture capture{};
+    bool is_cancelled = false;
+    PluginSet::Capture capture{};
   };
 
-  // These hold the lock.
-  void tick();
-  void take(const std::string& id);
-  Task read_task(const std::string& id, const Json& request) const;
-  void begin(Task& task);
-  void begin_capture(Task& task);
-  void await_flight(const std::string& id);
+  // On the control thread. All but poll() expect the lock to be held.
+  void poll();
+  void follow_task();
+  /// False if the request has to wait for the task before it.
+  bool take(const std::string& id);
+  void read_task(Task& task, const Json& request) const;
   void finish_capture(const Task& task);
-  void reply(const std::string& id, const Json& message) const;
   void write_status(const char* state);
 
-  Hub& hub_;
-  Roster& roster_;
+  // On the loop's thread, between two steps. All but serve() expect the lock to be held.
+  void serve() noexcept;
+  void begin_capture(Task& task);
+  void change_config(Task& task);
+  void run_plugin_command(const Task& task) const;
+
   const looptap_run_info& run_;
-  formats::ControlFiles files_;
+  Loop& loop_;
+  PluginSet& plugins_;
+  Journal& journal_;
+  record::Recorder& recorder_;
+  base::Log& log_;
+  const formats::ControlFiles files_;
 
   std::mutex mutex_;
   registry::Plan plan_;
-  std::optional<formats::FileLock> alive_;
+  std::optional<FileLock> alive_;
   std::set<std::string> seen_;
   std::optional<Task> task_;
   std::chrono::steady_clock::time_point next_status_;
-  std::string flight_request_;  // the loop's; empty if none waits
-  bool hears_flights_ = false;
   bool has_failed_ = false;
-  std::unique_ptr<formats::Ticker> ticker_;
+  std::unique_ptr<Ticker> ticker_;
 };
 
 }  // namespace looptap::runtime

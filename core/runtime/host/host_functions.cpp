@@ -3,8 +3,9 @@
 #include <filesystem>
 
 #include "registry/extensions.hpp"
+#include "registry/files_extension.hpp"
+#include "runtime/host/tool_extensions.hpp"
 #include "runtime/windows/handler_worker.hpp"
-#include "runtime/host/state_functions.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -14,18 +15,17 @@ using HostPointer = const looptap_host*;
 const registry::HostTable& table_of(HostPointer host) {
   return *static_cast<const registry::HostTable*>(host);
 }
-Hub& hub_of(HostPointer host) { return *context_of(host).hub; }
-record::Recorder& recorder_of(HostPointer host) { return *hub_of(host).recorder; }
+record::Recorder& recorder_of(HostPointer host) { return services_of(host).recorder; }
 
 const record::Label* label_of(const char* name, const char* category) {
   return record::intern(name, category != nullptr ? category : "");
 }
 
-/// A guard that objects to a plugin's event cannot throw through that plugin.
+/// A guard may throw at an event that a plugin emits, and no exception may cross the C interface.
 template <class Body>
-void without_throwing(Hub& hub, const Body& body) {
-  if (hub.bus.on_loop_thread()) {
-    hub.bus.deferring(body);
+void without_throwing(EventBus& bus, const Body& body) {
+  if (bus.on_loop_thread()) {
+    bus.deferring(body);
   } else {
     body();
   }
@@ -39,13 +39,13 @@ int subscribe(HostPointer host, const char* event, looptap_event_fn function, vo
     if (!failure) return;
     throw Error(listener->is_guard ? listener->name + ": " + failure->message : failure->message);
   };
-  hub_of(host).bus.subscribe(*listener, event, handler);
+  services_of(host).bus.subscribe(*listener, event, handler);
   return 0;
 }
 
 void emit(HostPointer host, const char* event, const looptap_arg* args, std::size_t count) {
-  Hub& hub = hub_of(host);
-  without_throwing(hub, [&] { hub.bus.publish(event, {args, count}); });
+  EventBus& bus = services_of(host).bus;
+  without_throwing(bus, [&] { bus.publish(event, {args, count}); });
 }
 
 void announce_file(HostPointer host, const char* path, const char* artifact_name, int overwrite) {
@@ -55,9 +55,9 @@ void announce_file(HostPointer host, const char* path, const char* artifact_name
 }
 
 void remove_file(HostPointer host, const char* path) {
-  Hub& hub = hub_of(host);
-  hub.bus.after_artifacts([&hub, file = std::string(path)] {
-    hub.stores.when_free(file, [file, log = hub.log] {
+  const HostServices& run = services_of(host);
+  run.bus.after_artifacts([held = &run.held_files, log = &run.log, file = std::string(path)] {
+    held->when_free(file, [file, log] {
       std::error_code error;
       std::filesystem::remove(file, error);
       if (error) log->write(LOOPTAP_LOG_WARNING, "cannot remove " + file + ": " + error.message());
@@ -68,13 +68,13 @@ void remove_file(HostPointer host, const char* path) {
 void add_records(HostPointer /*host*/, const looptap_records* records) {
   const Recipients* recipients = HandlerWorker::closing_window();
   if (recipients == nullptr || records->count == 0 || recipients->handlers.empty()) return;
-  const auto store = std::make_shared<formats::RecordStore>();
+  const auto store = std::make_shared<RecordStore>();
   for (std::size_t i = 0; i < records->count; ++i) store->add(*looptap_record_at(records, i));
   for (const auto& handler : recipients->handlers) handler->add(recipients->window, store);
 }
 
 void visit_parameters(HostPointer host, looptap_tensor_fn visit, void* user) {
-  for (const looptap_parameter& each : hub_of(host).tensors.watched().parameters()) {
+  for (const looptap_parameter& each : services_of(host).tensors.watched().parameters()) {
     visit(user, each.name, each.value);
   }
 }
@@ -89,22 +89,22 @@ int hook_tensors(HostPointer host, std::uint32_t moments, const char* filter_opt
       (filter_option != nullptr && (filter == nullptr || filter->is_scalar()))) {
     return 1;
   }
-  auto hook = std::make_shared<link::TensorHook>();
+  auto hook = std::make_shared<bridge::TensorHook>();
   hook->moments = moments;
   if (filter != nullptr) {
     for (const config::Node& pattern : filter->children) hook->patterns.push_back(pattern.text);
     hook->where = filter->origin.str() + ": '" + filter_option + "' of " + entry.title();
   }
-  hub_of(host).tensors.add(*listener, std::move(hook), function, user);
+  services_of(host).tensors.add(*listener, std::move(hook), function, user);
   return 0;
 }
 
 const looptap_tensors* tensors_table() {
   static const looptap_tensors table = [] {
-    looptap_tensors whole = *link::program_libtorch()->tensors;
+    looptap_tensors whole = *bridge::program_libtorch()->tensors;
     whole.hook = hook_tensors;
     whole.parameters = [](HostPointer host, std::size_t* count) {
-      const auto all = hub_of(host).tensors.watched().parameters();
+      const auto all = services_of(host).tensors.watched().parameters();
       *count = all.size();
       return all.data();
     };
@@ -121,10 +121,13 @@ const void* extension(HostPointer host, const char* id) {
       },
       add_records};
   static constexpr looptap_libtorch libtorch{sizeof(looptap_libtorch), visit_parameters};
+  if (std::string_view(id) == LOOPTAP_FILES) return &registry::files_table();
+  if (std::string_view(id) == LOOPTAP_REPORT) return &report_table();
+  if (std::string_view(id) == LOOPTAP_GPUS) return &gpus_table();
   if (registry::depends_on_program(id)) {
     if (!registry::extension_problem(id).empty()) return nullptr;
     if (std::string_view(id) == LOOPTAP_TENSORS) return tensors_table();
-    if (std::string_view(id) == LOOPTAP_STATE) return state_table();
+    if (std::string_view(id) == LOOPTAP_STATE) return &state_table();
     return &libtorch;
   }
   const bool is_source = table_of(host).instance->entry().plugin->is_trace_source();
@@ -152,30 +155,43 @@ void connect_recorder(looptap_host& table) {
   };
 }
 
+PluginContext& connect(registry::Instance& instance, const HostServices& services) {
+  registry::HostTable& table = instance.host();
+  instance.log = {services.owner, &services.log};
+  table.run = &services.info;
+  table.context = std::make_shared<PluginContext>(PluginContext{services});
+  table.extension = extension;
+  table.subscribe = subscribe;
+  table.emit = emit;
+  table.log_metric = [](HostPointer host, const char* name, double value) {
+    without_throwing(services_of(host).bus, [&] { services_of(host).metrics.log(name, value); });
+  };
+  table.request_stop = [](HostPointer host, const char* reason) {
+    services_of(host).stop.make(table_of(host).instance->entry().title(), reason);
+  };
+  table.announce_file = announce_file;
+  table.remove_file = remove_file;
+  connect_recorder(table);
+  return context_of(&table);
+}
+
 }  // namespace
 
 PluginContext& context_of(HostPointer host) {
   return *static_cast<PluginContext*>(table_of(host).context.get());
 }
 
-PluginContext& connect(registry::Instance& instance, std::shared_ptr<Hub> hub) {
-  registry::HostTable& table = instance.host();
-  instance.log = hub->log;
-  table.run = &hub->identity.info();
-  table.context = std::make_shared<PluginContext>(PluginContext{std::move(hub)});
-  table.extension = extension;
-  table.subscribe = subscribe;
-  table.emit = emit;
-  table.log_metric = [](HostPointer host, const char* name, double value) {
-    without_throwing(hub_of(host), [&] { hub_of(host).log_metric(name, value); });
-  };
-  table.request_stop = [](HostPointer host, const char* reason) {
-    hub_of(host).request_stop(table_of(host).instance->entry().title(), reason);
-  };
-  table.announce_file = announce_file;
-  table.remove_file = remove_file;
-  connect_recorder(table);
-  return context_of(&table);
+std::shared_ptr<registry::Instance> start_plugin(const registry::Entry& entry,
+                                                 const HostServices& services, Listener* listener,
+                                                 config::Diagnostics& diagnostics) {
+  std::shared_ptr<registry::Instance> instance = registry::Instance::create(entry, diagnostics);
+  if (!instance) return nullptr;
+  PluginContext& context = connect(*instance, services);
+  context.listener = listener;
+  const auto failure = instance->call(instance->functions().start);
+  context.listener = nullptr;
+  if (failure) instance->report(*failure, diagnostics);
+  return failure ? nullptr : instance;
 }
 
 }  // namespace looptap::runtime

@@ -2,21 +2,44 @@
 #pragma once
 
 #include "registry/instance.hpp"
-#include "runtime/host/hub.hpp"
+#include "runtime/host/run_state.hpp"
+#include "runtime/host/stores.hpp"
 #include "runtime/windows/lane.hpp"
 
 namespace looptap::runtime {
 
+/// The parts of a run that the host functions call. Only those functions use it.
+struct HostServices {
+  /// Keeps the rest alive: a plugin that hangs is abandoned, and may call back after the run is
+  /// gone.
+  std::shared_ptr<void> owner;
+  const looptap_run_info& info;
+  base::Log& log;
+  record::Recorder& recorder;
+  EventBus& bus;
+  Metrics& metrics;
+  StopRequest& stop;
+  HeldFiles& held_files;
+  TensorHooks& tensors;
+  RunState& state;
+};
+
+/// What the host functions know of the plugin that calls them.
 struct PluginContext {
-  std::shared_ptr<Hub> hub;
-  /// Set only while a callback's start runs.
-  Listener* listener = nullptr;
-  const Lane* lane = nullptr;  // for a trace source
+  HostServices services;
+  Listener* listener = nullptr;  // set only while a callback's start runs
+  const Lane* lane = nullptr;    // for a trace source
 };
 
 PluginContext& context_of(const looptap_host* host);
+inline const HostServices& services_of(const looptap_host* host) {
+  return context_of(host).services;
+}
 
-/// Gives a plugin the run. The instance keeps the context alive.
-PluginContext& connect(registry::Instance& instance, std::shared_ptr<Hub> hub);
+/// Creates a plugin, gives it the run's host functions, and starts it. A callback's subscriptions
+/// go to `listener`. Returns null after reporting why.
+std::shared_ptr<registry::Instance> start_plugin(const registry::Entry& entry,
+                                                 const HostServices& services, Listener* listener,
+                                                 config::Diagnostics& diagnostics);
 
 }  // namespace looptap::runtime

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "config/yaml_writer.hpp"
-#include "runtime/host/host_functions.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -22,226 +21,226 @@ bool has_schedule(const Lane* lane, const Entry* schedule) {
 
 }  // namespace
 
-std::vector<const Entry*> Roster::entries_for_this_rank(const registry::Plan& plan) const {
+std::vector<const Entry*> PluginSet::entries_for_this_rank(const registry::Plan& plan) const {
   std::vector<const Entry*> all;
   for (const auto* entries : {&plan.handlers, &plan.callbacks, &plan.sources}) {
     for (const Entry& entry : *entries) {
-      if (entry.runs_on(hub_->identity.info().rank)) all.push_back(&entry);
+      if (entry.runs_on(rank_)) all.push_back(&entry);
     }
   }
   return all;
 }
 
-std::shared_ptr<Instance> Roster::start_plugin(const Entry& entry, Listener* listener,
-                                               config::Diagnostics& diagnostics) {
-  std::shared_ptr<Instance> instance = Instance::create(entry, diagnostics);
-  if (!instance) return nullptr;
-  PluginContext& context = connect(*instance, hub_);
-  context.listener = listener;
-  const auto failure = instance->call(instance->functions().start);
-  context.listener = nullptr;
-  if (failure) instance->report(*failure, diagnostics);
-  return failure ? nullptr : instance;
-}
-
-std::shared_ptr<Instance> Roster::start_schedule(const Entry* entry,
-                                                 config::Diagnostics& diagnostics) {
+std::shared_ptr<Instance> PluginSet::start_schedule(const Entry* entry,
+                                                    config::Diagnostics& diagnostics) {
   std::shared_ptr<Instance> instance =
-      entry != nullptr ? start_plugin(*entry, nullptr, diagnostics) : nullptr;
-  if (instance) on_loop_thread_.push_back(instance);
+      entry != nullptr ? start_plugin_(*entry, nullptr, diagnostics) : nullptr;
+  if (instance) on_loop_thread_.push_back({instance, nullptr});
   return instance;
 }
 
-Roster::Member* Roster::add(std::list<Member>& members, const Entry& entry,
-                            config::Diagnostics& diagnostics) {
-  const registry::Plugin& plugin = *entry.plugin;
-  Member member;
-  if (plugin.kind == registry::Kind::callback) {
-    member.listener = &hub_->bus.add_listener({.name = entry.label,
-                                               .is_guard = plugin.is_guard(),
-                                               .action = &windows_.profiler_lane().action(),
-                                               .is_paused = true});
+PluginSet::LoadedPlugin* PluginSet::add(std::list<LoadedPlugin>& plugins, const Entry& entry,
+                                        config::Diagnostics& diagnostics) {
+  const registry::Plugin& declared = *entry.plugin;
+  LoadedPlugin plugin;
+  if (declared.kind == registry::Kind::callback) {
+    plugin.listener = &bus_.add_listener({.name = entry.label,
+                                          .is_guard = declared.is_guard(),
+                                          .action = &windows_.profiler_lane().action(),
+                                          .is_paused = true});
   }
-  member.instance = start_plugin(entry, member.listener, diagnostics);
-  if (!member.instance) return nullptr;
-  if (plugin.kind == registry::Kind::trace_handler || plugin.is_trace_source()) {
-    member.worker = std::make_shared<HandlerWorker>(member.instance, close_timeout_ / 2);
-    if (is_launched_) member.worker->start();
-    const std::scoped_lock lock(workers_mutex_);
-    workers_.push_back(member.worker);
+  plugin.instance = start_plugin_(entry, plugin.listener, diagnostics);
+  if (!plugin.instance) return nullptr;
+  if (declared.kind == registry::Kind::trace_handler || declared.is_trace_source()) {
+    plugin.worker = std::make_shared<HandlerWorker>(plugin.instance, close_timeout_ / 2);
+    if (is_launched_) plugin.worker->start();
+    const std::scoped_lock lock(mutex_);
+    workers_.push_back(plugin.worker);
   } else {
-    on_loop_thread_.push_back(member.instance);
+    on_loop_thread_.push_back({plugin.instance, plugin.listener});
   }
-  return &members.emplace_back(std::move(member));
+  return &plugins.emplace_back(std::move(plugin));
 }
 
-void Roster::start(const registry::Plan& plan) {
-  windows_.add_lane();
-  config::Diagnostics diagnostics;
-  for (const Entry& entry : plan.stores) {
-    if (!entry.runs_on(hub_->identity.info().rank)) continue;
-    if (auto instance = start_plugin(entry, nullptr, diagnostics))
-      stores_.push_back(std::make_shared<StoreWorker>(std::move(instance)));
-  }
-  diagnostics.throw_if_failed();
-  hub_->stores.connect(hub_->bus, stores_);
-  change_to(plan);
-}
-
-void Roster::launch() {
+void PluginSet::launch() {
   is_launched_ = true;
   for (const auto& worker : workers_) worker->start();
-  for (const auto& store : stores_) store->start();
 }
 
-Roster::Wish Roster::prepare(const Entry& entry, config::Diagnostics& diagnostics) {
+PluginSet::PendingChange PluginSet::prepare(const Entry& entry, config::Diagnostics& diagnostics) {
   const auto known = std::ranges::find(
-      members_, entry.key, [](const Member& each) { return each.instance->entry().key; });
-  Member* member = known != members_.end() ? &*known : add(members_, entry, diagnostics);
-  if (is_launched_ && member != nullptr && known == members_.end() && member->listener != nullptr) {
-    member->listener->awaits_init = true;
+      plugins_, entry.key, [](const LoadedPlugin& each) { return each.instance->entry().key; });
+  LoadedPlugin* plugin = known != plugins_.end() ? &*known : add(plugins_, entry, diagnostics);
+  if (is_launched_ && plugin != nullptr && known == plugins_.end() && plugin->listener != nullptr) {
+    plugin->listener->awaits_init = true;
   }
   const bool is_same =
-      has_schedule(member != nullptr ? member->own_lane : nullptr, entry.schedule.get());
-  return {&entry, member, is_same ? nullptr : start_schedule(entry.schedule.get(), diagnostics)};
+      has_schedule(plugin != nullptr ? plugin->own_lane : nullptr, entry.schedule.get());
+  return {&entry, plugin, is_same ? nullptr : start_schedule(entry.schedule.get(), diagnostics)};
 }
 
-void Roster::change_to(const registry::Plan& plan) {
+void PluginSet::change_to(const registry::Plan& plan) {
   config::Diagnostics diagnostics;
   Lane& profiler = windows_.profiler_lane();
   const Entry* wanted = plan.schedule ? &*plan.schedule : nullptr;
   const bool is_rescheduled = !has_schedule(&profiler, wanted);
   const std::shared_ptr<Instance> schedule =
       is_rescheduled ? start_schedule(wanted, diagnostics) : nullptr;
-  std::vector<Wish> wishes;
+  std::vector<PendingChange> changes;
   for (const Entry* entry : entries_for_this_rank(plan))
-    wishes.push_back(prepare(*entry, diagnostics));
+    changes.push_back(prepare(*entry, diagnostics));
   diagnostics.throw_if_failed();
-  if (is_launched_) hub_->tensors.check_patterns();
+  for (const PendingChange& change : changes) {
+    const LoadedPlugin& plugin = *change.plugin;
+    if (is_launched_ && plugin.lane == nullptr && plugin.listener != nullptr)
+      tensors_.check_patterns(*plugin.listener);
+  }
 
   if (is_rescheduled) {
-    windows_.interrupt(profiler, hub_->position);
-    profiler.follow(schedule, hub_->position.batch);
+    windows_.interrupt(profiler, position_);
+    profiler.follow(schedule, position_.batch);
   }
-  for (Member& member : members_) {
-    if (std::ranges::count(wishes, &member, &Wish::member) == 0) move(member, nullptr);
+  for (LoadedPlugin& plugin : plugins_) {
+    if (std::ranges::count(changes, &plugin, &PendingChange::plugin) == 0) move(plugin, nullptr);
   }
-  for (const Wish& wish : wishes) grant(wish);
-  hub_->tensors.follow_schedules(false);
+  for (const PendingChange& change : changes) apply(change);
+  tensors_.follow_schedules(false);
+  list_commands();
   if (!is_launched_) return;
-  windows_.carry_on(hub_->position);
-  hub_->bus.deliver_missed_init();
+  windows_.carry_on(position_);
+  bus_.deliver_missed_init();
 }
 
-void Roster::grant(const Wish& wish) {
-  Member& member = *wish.member;
-  if (wish.new_schedule) {
-    if (member.own_lane == nullptr) member.own_lane = &windows_.add_lane();
-    windows_.interrupt(*member.own_lane, hub_->position);
-    member.own_lane->follow(wish.new_schedule, hub_->position.batch);
+void PluginSet::apply(const PendingChange& change) {
+  LoadedPlugin& plugin = *change.plugin;
+  if (change.new_schedule) {
+    if (plugin.own_lane == nullptr) plugin.own_lane = &windows_.add_lane();
+    windows_.interrupt(*plugin.own_lane, position_);
+    plugin.own_lane->follow(change.new_schedule, position_.batch);
   }
-  const bool has_own = wish.entry->schedule != nullptr;
-  move(member, has_own ? member.own_lane : &windows_.profiler_lane(), has_own);
+  const bool has_own = change.entry->schedule != nullptr;
+  move(plugin, has_own ? plugin.own_lane : &windows_.profiler_lane(), has_own);
 }
 
-void Roster::move(Member& member, Lane* lane, bool is_own) {
-  if (member.lane == lane) return;
-  const bool is_source = member.instance->entry().plugin->is_trace_source();
-  if (member.worker) {
-    // A handler gets whole windows, so it comes and goes at their edges.
-    for (Lane* affected : {member.lane, lane}) {
-      if (affected != nullptr) windows_.interrupt(*affected, hub_->position);
+void PluginSet::move(LoadedPlugin& plugin, Lane* lane, bool is_own) {
+  if (plugin.lane == lane) return;
+  const bool is_source = plugin.instance->entry().plugin->is_trace_source();
+  if (plugin.worker) {
+    // A handler must get whole windows, so the open ones close before it joins or leaves.
+    for (Lane* affected : {plugin.lane, lane}) {
+      if (affected != nullptr) windows_.interrupt(*affected, position_);
     }
-    if (member.lane != nullptr) member.lane->remove(member.worker->queue());
-    if (lane != nullptr) lane->add(member.worker->queue(), is_source);
-    if (lane != nullptr && is_source) context_of(&member.instance->host()).lane = lane;
+    if (plugin.lane != nullptr) plugin.lane->remove(plugin.worker->queue());
+    if (lane != nullptr) lane->add(plugin.worker->queue(), is_source);
+    if (lane != nullptr && is_source) context_of(&plugin.instance->host()).lane = lane;
     windows_.list_queues();
   }
-  member.lane = lane;
-  if (member.listener == nullptr) return;
-  member.listener->is_paused = lane == nullptr;
-  member.listener->only_when_scheduled = is_own || is_source;
-  if (lane != nullptr) member.listener->action = &lane->action();
+  plugin.lane = lane;
+  if (plugin.listener == nullptr) return;
+  plugin.listener->is_paused = lane == nullptr;
+  plugin.listener->only_when_scheduled = is_own || is_source;
+  if (lane != nullptr) plugin.listener->action = &lane->action();
 }
 
-Roster::Capture Roster::capture(const registry::Plan& plan, std::int64_t first_step,
-                                std::int64_t steps) {
+PluginSet::Capture PluginSet::capture(const registry::Plan& plan, std::int64_t first_step,
+                                      std::int64_t steps) {
   config::Diagnostics diagnostics;
-  std::vector<Member*> members;
+  std::vector<LoadedPlugin*> plugins;
   for (const Entry* entry : entries_for_this_rank(plan))
-    members.push_back(add(capturers_, *entry, diagnostics));
-  std::erase(members, nullptr);
+    plugins.push_back(add(capture_plugins_, *entry, diagnostics));
+  std::erase(plugins, nullptr);
   Capture capture{&windows_.add_lane(), {}};
-  for (Member* member : members) {
-    move(*member, capture.lane);
-    capture.workers.push_back(member->worker);
+  for (LoadedPlugin* plugin : plugins) {
+    move(*plugin, capture.lane);
+    capture.workers.push_back(plugin->worker);
   }
   if (diagnostics.failed()) end(capture);
   diagnostics.throw_if_failed();
-  // Two of one source, such as LibTorch's profiler, may not be able to run at once.
-  for (Member& other : members_) {
+  // Two instances of one source may not work at once: LibTorch has a single profiler.
+  for (LoadedPlugin& other : plugins_) {
     const auto is_same = [&](const Entry& entry) {
       return entry.plugin == other.instance->entry().plugin;
     };
     if (other.lane == nullptr || std::ranges::none_of(plan.sources, is_same)) continue;
-    windows_.interrupt(*other.lane, hub_->position);
+    windows_.interrupt(*other.lane, position_);
     other.listener->is_paused = true;
-    capture.silenced.push_back(other.listener);
+    capture.paused_sources.push_back(other.listener);
   }
   capture.lane->record_once(first_step, steps);
-  windows_.carry_on(hub_->position);
+  windows_.carry_on(position_);
   return capture;
 }
 
-void Roster::end(const Capture& capture) {
-  for (Member& member : capturers_) {
-    if (member.lane != capture.lane) continue;
-    move(member, nullptr);
-    member.worker->queue()->finish();
+void PluginSet::end(const Capture& capture) {
+  for (LoadedPlugin& plugin : capture_plugins_) {
+    if (plugin.lane != capture.lane) continue;
+    move(plugin, nullptr);
+    plugin.worker->queue()->finish();
   }
-  for (Listener* listener : capture.silenced) listener->is_paused = false;
+  for (Listener* listener : capture.paused_sources) listener->is_paused = false;
   windows_.retire(*capture.lane);
 }
 
-void Roster::close_handlers() {
-  const auto until = deadline();
+void PluginSet::close_handlers() {
+  {
+    const std::scoped_lock lock(mutex_);
+    commands_.clear();
+  }
+  // A trace source closes on its own thread, and must get no event while or after it does.
+  for (auto* all : {&plugins_, &capture_plugins_}) {
+    for (LoadedPlugin& plugin : *all) {
+      if (plugin.worker && plugin.listener != nullptr) plugin.listener->is_paused = true;
+    }
+  }
+  const auto until = base::deadline_after(close_timeout_);
   for (const auto& worker : workers_) worker->queue()->finish();
   for (const auto& worker : workers_) worker->join(until);
-  hub_->bus.drain();  // the files that they announced last
+  bus_.drain();  // the files that they announced last
 }
 
-void Roster::close_callbacks() {
-  for (const auto& instance : on_loop_thread_) {
+void PluginSet::close_callbacks() {
+  for (const auto& [instance, listener] : on_loop_thread_) {
+    if (listener != nullptr) listener->is_paused = true;
     const auto failure = instance->call(instance->functions().close);
     if (!failure) continue;
     const std::string message = instance->entry().title() + " failed to close: " + failure->message;
     if (instance->entry().plugin->is_guard()) {
-      hub_->bus.deferring([&] { throw Error(message); });
+      bus_.deferring([&] { throw Error(message); });
     } else {
-      hub_->log->write(LOOPTAP_LOG_ERROR, message);
+      bus_.log().write(LOOPTAP_LOG_ERROR, message);
     }
   }
-  hub_->bus.drain();
+  bus_.drain();
 }
 
-void Roster::close_stores() {
-  const auto until = deadline();
-  for (const auto& store : stores_) store->finish();
-  for (const auto& store : stores_) store->join(until);
-}
-
-std::vector<std::string> Roster::reports() const {
+std::vector<std::string> PluginSet::reports() const {
   std::vector<std::string> lines;
   for (const Lane* lane : windows_.lanes()) lines.push_back(lane->failure());
   for (const auto& worker : workers_) lines.push_back(worker->report());
-  for (const Listener& listener : hub_->bus.listeners()) lines.push_back(listener.failure);
-  for (const auto& store : stores_) lines.push_back(store->report());
+  for (const Listener& listener : bus_.listeners()) lines.push_back(listener.failure);
   return lines;
 }
 
-Roster::Costs Roster::costs() const {
-  Costs costs{{hub_->recorder->drops(), 0}};
-  const std::scoped_lock lock(workers_mutex_);
+void PluginSet::list_commands() {
+  const std::scoped_lock lock(mutex_);
+  commands_.clear();
+  for (const LoadedPlugin& plugin : plugins_) {
+    if (plugin.lane == nullptr) continue;
+    for (const registry::Command& command : plugin.instance->entry().plugin->commands)
+      commands_.emplace(command.name,
+                        CommandOwner{plugin.instance, plugin.worker, plugin.listener});
+  }
+}
+
+std::optional<PluginSet::CommandOwner> PluginSet::find_command(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = commands_.find(name);
+  return found != commands_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+PluginSet::Costs PluginSet::costs() const {
+  Costs costs;
+  const std::scoped_lock lock(mutex_);
   for (const auto& worker : workers_) {
     const Losses lost = worker->queue()->losses();
     costs.losses.records += lost.records;

@@ -3,97 +3,117 @@
 
 #include <list>
 
+#include "runtime/host/host_functions.hpp"
 #include "runtime/windows/handler_worker.hpp"
-#include "runtime/host/hub.hpp"
-#include "runtime/host/store_worker.hpp"
-#include "runtime/windows/windows.hpp"
 
 namespace looptap::runtime {
 
-/// It belongs to the loop's thread, unless stated.
-class Roster {
+/// It belongs to the loop's thread, unless stated. Stores are not in it: see Stores.
+class PluginSet {
  public:
   using Workers = std::vector<std::shared_ptr<HandlerWorker>>;
+  /// Creates and starts a plugin, or reports why not and returns null. A callback needs a listener.
+  using Starter = std::function<std::shared_ptr<registry::Instance>(
+      const registry::Entry&, Listener*, config::Diagnostics&)>;
   /// A lane of its own that records a few steps once.
   struct Capture {
     Lane* lane;
     Workers workers;
-    std::vector<Listener*> silenced{};
+    std::vector<Listener*> paused_sources{};
   };
   struct Costs {
     Losses losses;
     double handler_cpu_seconds = 0;
   };
+  /// A plugin that has a `looptap ctl` command.
+  struct CommandOwner {
+    std::shared_ptr<registry::Instance> instance;
+    std::shared_ptr<HandlerWorker> worker;  // null if it runs on the loop's thread
+    const Listener* listener;               // null for a trace handler
+  };
 
-  Roster(std::shared_ptr<Hub> hub, Windows& windows, std::chrono::duration<double> close_timeout)
-      : hub_(std::move(hub)), windows_(windows), close_timeout_(close_timeout) {}
+  PluginSet(Starter start_plugin, EventBus& bus, TensorHooks& tensors, Windows& windows,
+            const Position& position, std::int64_t rank,
+            std::chrono::duration<double> close_timeout)
+      : start_plugin_(std::move(start_plugin)),
+        bus_(bus),
+        tensors_(tensors),
+        windows_(windows),
+        position_(position),
+        rank_(rank),
+        close_timeout_(close_timeout) {}
 
-  /// Calls each plugin's start. Throws ConfigError.
-  void start(const registry::Plan& plan);
-  /// Lets the background threads go.
+  /// Before the run, or between steps: starts the plugins of `plan` that have not run yet, and
+  /// gives each its switch and schedule. Throws ConfigError, and changes nothing, if one cannot
+  /// start.
+  void change_to(const registry::Plan& plan);
+  /// Starts the handlers' threads, once the whole run has started.
   void launch();
 
-  /// Between steps: gives each plugin the switch and the schedule that it has in `plan`. Throws
-  /// ConfigError, and changes nothing, if one that has not run yet cannot start.
-  void change_to(const registry::Plan& plan);
   /// Between steps: records these with the handlers and sources of `plan`. Throws ConfigError.
   Capture capture(const registry::Plan& plan, std::int64_t first_step, std::int64_t steps);
   /// Its handlers then finish in the background.
   void end(const Capture& capture);
 
-  // The three parts of closing, in order. A guard's error is deferred.
+  // The two parts of closing, in order. A guard's error is deferred.
   void close_handlers();
   void close_callbacks();
-  void close_stores();
-  /// A line for each thing that failed or was lost.
+  /// A line for each plugin: what failed or was lost, or "".
   std::vector<std::string> reports() const;
 
   /// Any thread.
   Costs costs() const;
+  /// The first plugin that is switched on and has this command. Any thread.
+  std::optional<CommandOwner> find_command(const std::string& name) const;
 
  private:
-  struct Member {
+  struct LoadedPlugin {
     std::shared_ptr<registry::Instance> instance;
     Lane* lane = nullptr;  // null while it is switched off
     Lane* own_lane = nullptr;
     Listener* listener = nullptr;
     std::shared_ptr<HandlerWorker> worker{};
   };
-  struct Wish {
+  /// What change_to will do to one plugin, once it knows that all the others can start too.
+  struct PendingChange {
     const registry::Entry* entry;
-    Member* member;
-    std::shared_ptr<registry::Instance> new_schedule;  // if its own has changed
+    LoadedPlugin* plugin;
+    std::shared_ptr<registry::Instance> new_schedule;  // set if its own schedule has changed
+  };
+  /// A callback or a schedule, which close_callbacks closes.
+  struct LoopPlugin {
+    std::shared_ptr<registry::Instance> instance;
+    Listener* listener;
   };
 
-  std::chrono::steady_clock::time_point deadline() const {
-    return std::chrono::steady_clock::now() +
-           std::chrono::duration_cast<std::chrono::nanoseconds>(close_timeout_);
-  }
   std::vector<const registry::Entry*> entries_for_this_rank(const registry::Plan& plan) const;
-  std::shared_ptr<registry::Instance> start_plugin(const registry::Entry& entry, Listener* listener,
-                                                   config::Diagnostics& diagnostics);
   std::shared_ptr<registry::Instance> start_schedule(const registry::Entry* entry,
                                                      config::Diagnostics& diagnostics);
-  /// Starts it, switched off. Null if it fails.
-  Member* add(std::list<Member>& members, const registry::Entry& entry,
-              config::Diagnostics& diagnostics);
-  Wish prepare(const registry::Entry& entry, config::Diagnostics& diagnostics);
-  void grant(const Wish& wish);
-  /// To null switches it off.
-  void move(Member& member, Lane* lane, bool is_own = false);
+  /// Starts a plugin and adds it to `plugins`, switched off. Null if it fails.
+  LoadedPlugin* add(std::list<LoadedPlugin>& plugins, const registry::Entry& entry,
+                    config::Diagnostics& diagnostics);
+  PendingChange prepare(const registry::Entry& entry, config::Diagnostics& diagnostics);
+  void apply(const PendingChange& change);
+  /// Moves the plugin to another schedule's lane. A null lane switches it off.
+  void move(LoadedPlugin& plugin, Lane* lane, bool is_own = false);
+  void list_commands();
 
-  std::shared_ptr<Hub> hub_;
+  Starter start_plugin_;
+  EventBus& bus_;
+  TensorHooks& tensors_;
   Windows& windows_;
-  std::chrono::duration<double> close_timeout_;
+  const Position& position_;
+  const std::int64_t rank_;
+  const std::chrono::duration<double> close_timeout_;
   bool is_launched_ = false;
 
-  std::list<Member> members_;
-  std::list<Member> capturers_;
-  std::vector<std::shared_ptr<registry::Instance>> on_loop_thread_;  // callbacks and schedules
-  std::vector<std::shared_ptr<StoreWorker>> stores_;
+  std::list<LoadedPlugin> plugins_;
+  std::list<LoadedPlugin> capture_plugins_;
+  std::vector<LoopPlugin> on_loop_thread_;
 
-  mutable std::mutex workers_mutex_;
+  mutable std::mutex mutex_;  // other threads read the two below
   Workers workers_;
+  std::map<std::string, CommandOwner> commands_;
 };
 
 }  // namespace looptap::runtime

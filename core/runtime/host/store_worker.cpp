@@ -3,15 +3,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
-#include "formats/artifact_name.hpp"
-#include "common/back_off.hpp"
-#include "formats/background_thread.hpp"
+#include <looptap/plugin/files/names.hpp>
+#include <looptap/plugin/threads.hpp>
+#include <random>
 
 namespace looptap::runtime {
+namespace {
+
+/// Doubles from 1 to 32 seconds. Up to one more is random, so that ranks do not all retry at once.
+std::chrono::duration<double> retry_pause(int failures) {
+  std::random_device source;
+  return std::chrono::duration<double>((1 << std::min(failures, 5)) +
+                                       std::uniform_real_distribution()(source));
+}
+
+}  // namespace
 
 bool StoreWorker::takes(std::string_view artifact_name) const {
-  const std::string_view scheme = formats::scheme_of(artifact_name);
+  const std::string_view scheme = scheme_of(artifact_name);
   if (scheme.empty()) return !instance_->entry().is_implied;
   return std::ranges::count(instance_->entry().plugin->schemes, scheme) > 0;
 }
@@ -36,7 +45,7 @@ bool StoreWorker::attempt(const Upload& upload) {
                                   upload.file->path.c_str(), upload.name.c_str()};
   int is_final = 1;
   std::optional<registry::Failure> failure =
-      registry::Failure{"", formats::artifact_name_problem(upload.name)};
+      registry::Failure{"", artifact_name_problem(upload.name)};
   if (std::error_code ignored; !std::filesystem::is_regular_file(artifact.path, ignored))
     failure->message = "the file is gone";
   if (failure->message.empty()) {
@@ -61,7 +70,7 @@ bool StoreWorker::attempt(const Upload& upload) {
 }
 
 void StoreWorker::run() {
-  formats::become_background_thread(instance_->entry().label);
+  become_background_thread(instance_->entry().label);
   std::unique_lock lock(mutex_);
   for (int failures = 0; changed_.wait(lock, [&] { return !waiting_.empty() || is_finished_; }),
            !waiting_.empty() && !is_abandoned_;) {
@@ -77,7 +86,7 @@ void StoreWorker::run() {
     }
     waiting_.push_back(upload);  // so that one file's trouble holds up no other
     const bool was_finished = is_finished_;
-    changed_.wait_for(lock, formats::back_off(was_finished ? 0 : failures++),
+    changed_.wait_for(lock, retry_pause(was_finished ? 0 : failures++),
                       [&] { return is_finished_ != was_finished || is_abandoned_; });
   }
   if (is_abandoned_) return;

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <deque>
+#include <looptap/plugin/threads.hpp>
 
-#include "formats/steady_condition.hpp"
-#include "registry/instance.hpp"
 #include "base/abandonable_thread.hpp"
+#include "registry/instance.hpp"
 
 namespace looptap::runtime {
 
@@ -47,10 +47,10 @@ class StoreWorker : public std::enable_shared_from_this<StoreWorker> {
   bool attempt(const Upload& upload);
 
   std::shared_ptr<registry::Instance> instance_;
-  PluginThread thread_;
+  base::AbandonableThread thread_;
 
   mutable std::mutex mutex_;
-  formats::SteadyCondition changed_;
+  SteadyCondition changed_;
   std::deque<Upload> waiting_;  // the first is in hand
   std::vector<std::shared_ptr<HeldFile>> refused_;
   std::string last_failure_;

@@ -7,12 +7,12 @@
 
 namespace looptap::runtime {
 
-link::Watched& TensorHooks::watched() {
-  if (!watched_) watched_ = link::program_libtorch()->make_watched();
+bridge::Watched& TensorHooks::watched() {
+  if (!watched_) watched_ = bridge::program_libtorch()->make_watched();
   return *watched_;
 }
 
-void TensorHooks::add(Listener& listener, std::shared_ptr<link::TensorHook> hook,
+void TensorHooks::add(Listener& listener, std::shared_ptr<bridge::TensorHook> hook,
                       looptap_tensor_event_fn function, void* user) {
   Entry& entry = entries_.emplace_back();
   entry.listener = &listener;
@@ -23,7 +23,25 @@ void TensorHooks::add(Listener& listener, std::shared_ptr<link::TensorHook> hook
     if (failure) fail(entry, event, failure->message);
   };
   watched().add_hook(std::move(hook));
-  has_new_hooks_ = true;
+}
+
+void TensorHooks::check_patterns(const Listener& listener) const {
+  check_patterns_if([&](const Listener& each) { return &each == &listener; });
+}
+
+void TensorHooks::check_patterns_of_all() const {
+  check_patterns_if([](const Listener& each) { return !each.is_paused; });
+}
+
+void TensorHooks::check_patterns_if(const std::function<bool(const Listener&)>& is_chosen) const {
+  std::string problems;
+  for (const Entry& entry : entries_) {
+    if (!is_chosen(*entry.listener)) continue;
+    const std::string problem = watched_->pattern_problem(entry.hook->patterns);
+    if (!problem.empty())
+      problems += (problems.empty() ? "" : "\n") + entry.hook->where + ": " + problem;
+  }
+  if (!problems.empty()) throw ConfigError(problems);
 }
 
 void TensorHooks::fail(Entry& entry, const looptap_tensor_event& event, const std::string& reason) {
@@ -33,7 +51,8 @@ void TensorHooks::fail(Entry& entry, const looptap_tensor_event& event, const st
                                           LOOPTAP_ON_PARAMETER_GRADIENT | LOOPTAP_ON_BACKWARD_END;
     const std::string message = listener.name + ": " + reason;
     if (bus_.on_loop_thread() || (event.moment & in_backward) != 0) throw Error(message);
-    // Nothing on a worker's thread expects it, and the process would die without closing the run.
+    // Thrown on one of the program's other threads, it would end the process without closing the
+    // run. So the loop's thread throws it instead.
     bus_.post([message] { throw Error(message); }, true);
     return;
   }
@@ -41,7 +60,7 @@ void TensorHooks::fail(Entry& entry, const looptap_tensor_event& event, const st
   entry.hook->is_on = false;
   const std::string message =
       fmt::format("callback '{}' failed at {} and was switched off: {}", listener.name,
-                  debug::module_label(event.path, event.type), reason);
+                  module_label(event.path, event.type), reason);
   bus_.log().write(LOOPTAP_LOG_ERROR, message);
   bus_.post([&listener, message] { listener.failure = message; }, false);
 }

@@ -6,20 +6,23 @@
 
 namespace looptap::runtime {
 
+/// It belongs to the loop's thread; the hooks that it makes run on any.
 class TensorHooks {
  public:
   explicit TensorHooks(EventBus& bus) : bus_(bus) {}
 
   /// Only in a program that has declared its LibTorch.
-  link::Watched& watched();
-  void add(Listener& listener, std::shared_ptr<link::TensorHook> hook,
+  bridge::Watched& watched();
+  void add(Listener& listener, std::shared_ptr<bridge::TensorHook> hook,
            looptap_tensor_event_fn function, void* user);
 
-  /// Throws ConfigError for a module filter that matches nothing.
+  /// Once, before the first step, when the program has watched its models: throws ConfigError if a
+  /// callback that is on has a module filter that matches nothing.
   void check_patterns() {
-    if (!std::exchange(has_new_hooks_, false)) return;
-    watched_->check_hooks();
+    if (!std::exchange(has_checked_patterns_, true)) check_patterns_of_all();
   }
+  /// The same for one callback, which is about to be switched on.
+  void check_patterns(const Listener& listener) const;
   void begin_step(bool in_training_step) {
     if (!watched_) return;
     follow_schedules(in_training_step);
@@ -31,9 +34,9 @@ class TensorHooks {
     watched_->end_step();
   }
 
-  /// Switches each hook on or off, as its callback is.
+  /// Switches each hook on or off, to match its callback's state and schedule.
   void follow_schedules(bool in_training_step);
-  /// For good.
+  /// Switches every hook off for ever.
   void switch_off();
   /// Returns what the user should know, or "".
   std::string close();
@@ -41,15 +44,17 @@ class TensorHooks {
  private:
   struct Entry {
     Listener* listener;
-    std::shared_ptr<link::TensorHook> hook;
+    std::shared_ptr<bridge::TensorHook> hook;
     std::atomic<bool> is_off{false};
   };
+  void check_patterns_of_all() const;
+  void check_patterns_if(const std::function<bool(const Listener&)>& is_chosen) const;
   void fail(Entry& entry, const looptap_tensor_event& event, const std::string& reason);
 
   EventBus& bus_;
-  std::unique_ptr<link::Watched> watched_;
+  std::unique_ptr<bridge::Watched> watched_;
   std::deque<Entry> entries_;
-  bool has_new_hooks_ = false;
+  bool has_checked_patterns_ = false;
 };
 
 }  // namespace looptap::runtime

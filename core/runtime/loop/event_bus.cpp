@@ -3,33 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <looptap/run/error.hpp>
-
 #include <looptap/plugin/traces/record_store.hpp>
+#include <looptap/run/error.hpp>
 
 namespace looptap::runtime {
 namespace {
-
-bool spans_steps(std::string_view event) {
-  constexpr std::array<std::string_view, 17> events = {"before_loop",
-                                                       "description",
-                                                       "checkpoint_request",
-                                                       "init",
-                                                       "before_load",
-                                                       "after_load",
-                                                       "fit_start",
-                                                       "fit_end",
-                                                       "epoch_start",
-                                                       "iteration_start",
-                                                       "epoch_end",
-                                                       "artifact",
-                                                       "epoch_checkpoint",
-                                                       "iteration_end",
-                                                       "iteration_checkpoint",
-                                                       "window_open",
-                                                       "window_close"};
-  return std::ranges::find(events, event) != events.end();
-}
 
 void attach(EventBus::Topic& topic, EventBus::Subscription subscription) {
   const std::string& name = subscription.listener->name;
@@ -50,7 +28,7 @@ std::string describe_current_exception() {
 
 }  // namespace
 
-EventBus::EventBus(record::Recorder& recorder, const Position& position, registry::Log& log)
+EventBus::EventBus(record::Recorder& recorder, const Position& position, base::Log& log)
     : recorder_(recorder),
       position_(position),
       log_(log),
@@ -70,7 +48,7 @@ void EventBus::subscribe(Listener& listener, std::string_view event, Handler han
 
 EventBus::Topic& EventBus::topic(std::string_view name) {
   if (const auto found = topics_.find(name); found != topics_.end()) return found->second;
-  Topic& made = topics_.emplace(name, Topic{std::string(name), spans_steps(name)}).first->second;
+  Topic& made = topics_.emplace(name, Topic{std::string(name)}).first->second;
   for (const Subscription& subscription : wildcards_) attach(made, subscription);
   return made;
 }
@@ -85,7 +63,7 @@ void EventBus::deliver(Topic& topic, ArgSpan args, const std::uint8_t* schedule)
     const Subscription& subscription = topic.subscriptions[i];
     const Listener& listener = *subscription.listener;
     const bool skipping = listener.only_when_scheduled && *listener.action == LOOPTAP_SKIP;
-    if (listener.is_paused || !listener.failure.empty() || (skipping && !topic.spans_steps) ||
+    if (listener.is_paused || !listener.failure.empty() || (skipping && !topic.is_run_wide) ||
         (schedule != nullptr && schedule != listener.action)) {
       continue;
     }
@@ -109,14 +87,14 @@ void EventBus::deliver_missed_init() {
 void EventBus::call(const Subscription& subscription, const looptap_event& event) {
   record::OpenSpan* span =
       recorder_.wants() ? recorder_.buffer().begin(subscription.span) : nullptr;
-  std::exception_ptr objection;
+  std::exception_ptr guard_error;
   ++depth_;
   try {
     (*subscription.handler)(event);
   } catch (...) {
     Listener& listener = *subscription.listener;
     if (listener.is_guard) {
-      objection = std::current_exception();
+      guard_error = std::current_exception();
     } else {
       listener.failure =
           fmt::format("callback '{}' failed at {} of step {} and was switched off: {}",
@@ -126,49 +104,49 @@ void EventBus::call(const Subscription& subscription, const looptap_event& event
   }
   --depth_;
   if (span != nullptr) record::Recorder::end(*span);
-  if (objection) std::rethrow_exception(objection);
+  if (guard_error) std::rethrow_exception(guard_error);
 }
 
 void EventBus::publish(std::string_view event, ArgSpan args) {
-  if (muted_ || !has_subscriptions_) return;
-  if (on_loop_thread()) {
+  if (muted_ || (!is_holding_ && !has_subscriptions_)) return;
+  if (!is_holding_ && on_loop_thread()) {
     if (!wildcards_.empty() || topics_.contains(event)) emit(topic(event), args);
     return;
   }
-  auto store = std::make_shared<formats::RecordStore>();
+  auto store = std::make_shared<RecordStore>();
   const char* name = store->keep(event);
-  const ArgSpan kept(store->keep(args), args.size());
+  const ArgSpan kept(store->keep(args.data(), args.size()), args.size());
   post([this, store, name, kept] { publish(name, kept); }, event != "artifact");
 }
 
 void EventBus::after_artifacts(std::function<void()> action) {
-  if (muted_ || !hears_artifacts_) {
+  if (muted_ || (!is_holding_ && !hears_artifacts_)) {
     action();
   } else {
     post(std::move(action), false);
   }
 }
 
-void EventBus::post(std::function<void()> letter, bool may_drop) {
-  constexpr std::size_t max_letters = 20'000;
-  const std::scoped_lock lock(mail_mutex_);
-  if (may_drop && mail_.size() >= max_letters) {
+void EventBus::post(std::function<void()> task, bool may_drop) {
+  constexpr std::size_t max_tasks = 20'000;
+  const std::scoped_lock lock(posted_mutex_);
+  if (may_drop && posted_.size() >= max_tasks) {
     ++dropped_;
     return;
   }
-  mail_.push_back(std::move(letter));
-  has_mail_ = true;
+  posted_.push_back(std::move(task));
+  has_posted_ = true;
 }
 
-void EventBus::deliver_mail() {
+void EventBus::run_posted() {
   if (muted_) return;
-  std::vector<std::function<void()>> letters;
+  std::vector<std::function<void()>> tasks;
   {
-    const std::scoped_lock lock(mail_mutex_);
-    letters.swap(mail_);
-    has_mail_ = false;
+    const std::scoped_lock lock(posted_mutex_);
+    tasks.swap(posted_);
+    has_posted_ = false;
   }
-  for (const auto& letter : letters) deferring(letter);
+  for (const auto& task : tasks) deferring(task);
 }
 
 }  // namespace looptap::runtime

@@ -16,8 +16,8 @@
 #include <utility>
 #include <vector>
 
-#include "record/recorder.hpp"
 #include "base/log.hpp"
+#include "record/recorder.hpp"
 
 namespace looptap::runtime {
 
@@ -34,11 +34,11 @@ struct Listener {
 
   std::string name;
   bool is_guard = false;
-  /// What its schedule says of this step. The address also tells one schedule from another.
+  /// Points at its schedule's action for this step. The address also identifies that schedule.
   const std::uint8_t* action = &no_schedule;
   bool only_when_scheduled = false;
   bool is_paused = false;
-  bool awaits_init = false;  // it was started after the run
+  bool awaits_init = false;  // it was switched on after the run's "init"
   std::string failure{};     // not empty once it is switched off
 };
 
@@ -52,11 +52,12 @@ class EventBus {
   };
   struct Topic {
     std::string name;
-    bool spans_steps = false;  // and so reaches a callback whose schedule skips
+    /// It is about the run and not about one step, so it reaches callbacks that skip this step.
+    bool is_run_wide = false;
     std::deque<Subscription> subscriptions{};
   };
 
-  EventBus(record::Recorder& recorder, const Position& position, registry::Log& log);
+  EventBus(record::Recorder& recorder, const Position& position, base::Log& log);
 
   // ---- On the loop's thread ----
 
@@ -65,14 +66,17 @@ class EventBus {
   void subscribe(Listener& listener, std::string_view event, Handler handler);
 
   Topic& topic(std::string_view name);
-  /// Throws what a guard throws. With `schedule`, it reaches only the callbacks that follow it.
+  /// Throws what a guard throws. If `schedule` is given, only callbacks on that schedule get it.
   void emit(Topic& topic, ArgSpan args = {}, const std::uint8_t* schedule = nullptr) {
     if (!topic.subscriptions.empty()) deliver(topic, args, schedule);
   }
+  /// Gives "init" to the callbacks that were switched on after the run began.
   void deliver_missed_init();
+  /// Until this call, published events are held back: not every callback has subscribed yet.
+  void stop_holding() { is_holding_ = false; }
   /// Delivers what other threads have posted.
   void drain() {
-    if (has_mail_.load(std::memory_order_relaxed)) deliver_mail();
+    if (has_posted_.load(std::memory_order_relaxed)) run_posted();
   }
 
   /// Runs `body` where nothing may be thrown, and keeps the first error for raise_deferred.
@@ -100,22 +104,22 @@ class EventBus {
   void publish(std::string_view event, ArgSpan args);
   /// Runs `action` once the "artifact" events that were published so far have been delivered.
   void after_artifacts(std::function<void()> action);
-  /// Runs `letter` at the next drain(), where what it throws is deferred.
-  void post(std::function<void()> letter, bool may_drop);
+  /// Runs `task` at the next drain(), where what it throws is deferred.
+  void post(std::function<void()> task, bool may_drop);
   std::int64_t dropped_events() const { return dropped_; }
-  /// For good: after closing, and in a forked child.
+  /// Stops all delivery for ever: after closing, and in a forked child.
   void mute() { muted_ = true; }
   bool is_muted() const { return muted_.load(std::memory_order_relaxed); }
-  registry::Log& log() const { return log_; }
+  base::Log& log() const { return log_; }
 
  private:
   void deliver(Topic& topic, ArgSpan args, const std::uint8_t* schedule);
   void call(const Subscription& subscription, const looptap_event& event);
-  void deliver_mail();
+  void run_posted();
 
   record::Recorder& recorder_;
   const Position& position_;
-  registry::Log& log_;
+  base::Log& log_;
   std::deque<Listener> listeners_;
   std::map<std::string, Topic, std::less<>> topics_;
   std::vector<Subscription> wildcards_;
@@ -123,13 +127,14 @@ class EventBus {
   int depth_ = 0;
 
   std::atomic<std::thread::id> loop_thread_;
+  std::atomic<bool> is_holding_{true};
   std::atomic<bool> muted_{false};
   std::atomic<bool> has_subscriptions_{false};
   std::atomic<bool> hears_artifacts_{false};
-  std::atomic<bool> has_mail_{false};
+  std::atomic<bool> has_posted_{false};
   std::atomic<std::int64_t> dropped_{0};
-  std::mutex mail_mutex_;
-  std::vector<std::function<void()>> mail_;
+  std::mutex posted_mutex_;
+  std::vector<std::function<void()>> posted_;
 };
 
 }  // namespace looptap::runtime

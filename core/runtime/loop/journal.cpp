@@ -15,15 +15,19 @@ constexpr std::size_t most_metric_names = 100'000;
 }  // namespace
 
 Journal::Journal(const std::filesystem::path& folder, const std::string& suffix,
-                 const record::Clock& clock, registry::Log& log)
+                 const record::Clock& clock, base::Log& log)
     : clock_(clock),
       log_(log),
-      metrics_file_(folder / ("metrics" + suffix + ".jsonl"), true),
-      steps_file_(folder / ("steps" + suffix + ".jsonl"), true),
-      ticker_(std::make_unique<formats::Ticker>("journal", journal_interval, [this] { flush(); })) {
+      metrics_file_(folder / ("metrics" + suffix + ".jsonl"), AppendFile::Content::lines),
+      steps_file_(folder / ("steps" + suffix + ".jsonl"), AppendFile::Content::lines) {}
+
+void Journal::start() {
+  const std::scoped_lock lock(mutex_);
+  ticker_ = std::make_unique<Ticker>("journal", journal_interval, [this] { flush(); });
 }
 
 void Journal::add_metric(std::string_view name, double value, std::int64_t step) {
+  if (is_off_.load(std::memory_order_relaxed)) return;
   const std::scoped_lock lock(mutex_);
   auto latest = latest_.find(name);
   if (latest == latest_.end() && latest_.size() < most_metric_names)
@@ -38,6 +42,7 @@ void Journal::add_metric(std::string_view name, double value, std::int64_t step)
 }
 
 void Journal::add_step(const Position& position, double between_seconds) {
+  if (is_off_.load(std::memory_order_relaxed)) return;
   const std::scoped_lock lock(mutex_);
   position_ = position;
   last_step_ = record::now();
@@ -53,7 +58,8 @@ void Journal::flush() {
   const std::scoped_lock files_lock(files_mutex_);
   std::vector<Metric> metrics;
   std::unique_lock lock(mutex_);
-  metrics.reserve(std::min(metrics_.size(), metrics_worth_a_flush));  // so that the loop need not
+  metrics.reserve(
+      std::min(metrics_.size(), metrics_worth_a_flush));  // spares the loop from growing it
   metrics.swap(metrics_);
   const Stretch stretch = std::exchange(stretch_, {});
   if (stretch.steps > 0) previous_stretch_ = stretch;
@@ -65,9 +71,9 @@ void Journal::flush() {
     const std::int64_t ms = times.to_ns(metric.tick) / 1'000'000;
     fmt::format_to(std::back_inserter(lines), R"({{"step":{},"time":{}.{:03},"name":)", metric.step,
                    ms / 1000, ms % 1000);
-    formats::append_json_string(lines, *metric.name);
+    append_json_string(lines, *metric.name);
     lines += ",\"value\":";
-    formats::append_json_float(lines, metric.value);
+    append_json_float(lines, metric.value);
     lines += "}\n";
   }
   append(metrics_file_, lines);
@@ -80,7 +86,7 @@ void Journal::flush() {
                      stretch.slowest_step, stretch.slowest_seconds));
 }
 
-void Journal::append(formats::AppendFile& file, const std::string& lines) {
+void Journal::append(AppendFile& file, const std::string& lines) {
   try {
     file.append(lines);
   } catch (const std::system_error& error) {
@@ -98,6 +104,7 @@ Journal::Status Journal::status() {
 }
 
 std::string Journal::close() {
+  switch_off();
   std::unique_lock lock(mutex_);
   const std::int64_t dropped = dropped_;
   const auto ticker = std::move(ticker_);

@@ -2,15 +2,16 @@
 #pragma once
 
 #include <looptap/event.hpp>
-#include <map>
-
 #include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/threads.hpp>
-#include "record/clock.hpp"
+#include <map>
+
 #include "base/log.hpp"
+#include "record/clock.hpp"
 
 namespace looptap::runtime {
 
+/// Any thread.
 class Journal {
  public:
   /// The steps between two flushes.
@@ -18,7 +19,7 @@ class Journal {
     std::int64_t first_step = 0;
     std::int64_t steps = 0;
     double seconds = 0;
-    double between_seconds = 0;  // of those, outside the steps' scopes
+    double between_seconds = 0;  // the part of `seconds` that lay between steps
     std::int64_t slowest_step = 0;
     double slowest_seconds = 0;
   };
@@ -29,18 +30,23 @@ class Journal {
     std::map<std::string, double, std::less<>> metrics;
   };
 
-  /// `suffix` goes between each file's stem and its extension.
+  /// `suffix` goes between each file's stem and its extension. What it is given waits in memory
+  /// until start(), so that a run which fails to start writes nothing.
   Journal(const std::filesystem::path& folder, const std::string& suffix,
-          const record::Clock& clock, registry::Log& log);
+          const record::Clock& clock, base::Log& log);
 
-  // Any thread may call these.
+  void start();
+  /// It ignores all that it is given from now on. This takes no lock, so a forked child can call
+  /// it.
+  void switch_off() { is_off_ = true; }
+
   void add_metric(std::string_view name, double value, std::int64_t step);
-  /// After the position has counted it.
+  /// `position` already counts the step.
   void add_step(const Position& position, double between_seconds);
   void flush();
   Status status();
 
-  /// Flushes, and returns what was lost, or "".
+  /// Flushes and switches off. Returns what was lost, or "".
   std::string close();
 
  private:
@@ -50,10 +56,11 @@ class Journal {
     std::int64_t step;
     record::Tick tick;
   };
-  void append(formats::AppendFile& file, const std::string& lines);
+  void append(AppendFile& file, const std::string& lines);
 
   const record::Clock& clock_;
-  registry::Log& log_;
+  base::Log& log_;
+  std::atomic<bool> is_off_{false};
 
   std::mutex mutex_;
   std::vector<Metric> metrics_;
@@ -65,10 +72,10 @@ class Journal {
   std::int64_t dropped_ = 0;
 
   std::mutex files_mutex_;
-  formats::AppendFile metrics_file_;
-  formats::AppendFile steps_file_;
+  AppendFile metrics_file_;
+  AppendFile steps_file_;
   std::string failure_;
-  std::unique_ptr<formats::Ticker> ticker_;
+  std::unique_ptr<Ticker> ticker_;
 };
 
 }  // namespace looptap::runtime

@@ -26,35 +26,41 @@ void finally(const Body& body, const Cleanup& cleanup) {
 
 }  // namespace
 
-Loop::Loop(Hub& hub, Windows& windows)
-    : hub_(hub),
-      windows_(windows),
-      recorder_(*hub.recorder),
-      position_(hub.position),
-      stages_(hub.bus),
-      seconds_per_tick_(hub.clock.map_at(record::now()).ns_per_tick * 1e-9) {}
+Loop::Loop(Position& position, const Observers& observers, const StopRequest& stop,
+           const record::Clock& clock, Hook before_loop)
+    : position_(position),
+      bus_(observers.bus),
+      recorder_(observers.recorder),
+      windows_(observers.windows),
+      tensors_(observers.tensors),
+      metrics_(observers.metrics),
+      journal_(observers.journal),
+      stop_(stop),
+      before_loop_(std::move(before_loop)),
+      stages_(bus_),
+      seconds_per_tick_(clock.map_at(record::now()).ns_per_tick * 1e-9) {}
 
 void Loop::require_open(const char* call) const {
   if (closed_) throw Error(fmt::format("{} was called after the run was closed", call));
 }
 
-void Loop::take_over(const char* call) {
-  if (!hub_.bus.on_loop_thread()) {
+void Loop::claim_thread(const char* call) {
+  if (!bus_.on_loop_thread()) {
     if (in_step_) {
       throw Error(
           fmt::format("{} was called while another thread is in a step; a run has one loop, "
                       "and other threads use spans",
                       call));
     }
-    hub_.bus.claim_loop_thread();
+    bus_.claim_loop_thread();
   }
   require_open(call);
 }
 
 void Loop::become_ready() {
-  if (!hub_.bus.on_loop_thread() || closed_ || is_ready_.exchange(true)) return;
-  hub_.identity.note_seed();
-  emit(&hub_.bus.topic("before_loop"));
+  if (!bus_.on_loop_thread() || closed_ || is_ready_.exchange(true)) return;
+  before_loop_();
+  emit(&bus_.topic("before_loop"));
 }
 
 Loop::Frame* Loop::find(const Stage& stage) {
@@ -87,7 +93,7 @@ Loop::Id Loop::begin_fit() {
 }
 
 Loop::Id Loop::begin_epoch(std::int64_t length) {
-  take_over("epoch()");
+  claim_thread("epoch()");
   make_ready();
   if (length < 0) throw Error("an epoch's length cannot be negative; pass 0 if it is unknown");
   if (in_step_ || mode() != Mode::train || find(stages_.epoch) != nullptr) {
@@ -104,11 +110,11 @@ Loop::Id Loop::begin_epoch(std::int64_t length) {
 }
 
 Loop::Id Loop::begin_step() {
-  take_over("step()");
+  claim_thread("step()");
   make_ready();
-  hub_.bus.drain();
-  hub_.bus.raise_deferred();
-  hub_.tensors.check_patterns();
+  bus_.drain();
+  bus_.raise_deferred();
+  tensors_.check_patterns();
   if (mode() != Mode::train) return begin_evaluation_step();
   if (in_step_) throw Error("a step cannot begin inside a step; end the first one's scope");
 
@@ -116,10 +122,10 @@ Loop::Id Loop::begin_step() {
   gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(data.span) : std::nullopt;
   step_begin_ = record::now();
   if (previous_edge_ == 0) previous_edge_ = step_begin_;
-  hub_.metric_step.store(position_.batch, std::memory_order_relaxed);
+  metrics_.set_step(position_.batch);
   begin_implicit_fit();
   windows_.begin_step(position_);
-  hub_.tensors.begin_step(true);
+  tensors_.begin_step(true);
   if (!marks_data_) {
     emit(data.before);
     emit(data.after);
@@ -134,7 +140,7 @@ Loop::Id Loop::begin_evaluation_step() {
   const Stage& stage = stages_.step(now);
   const std::int64_t index =
       find(stages_.of(now == Mode::eval ? Phase::eval : Phase::predict))->batches++;
-  hub_.tensors.begin_step(in_step_);
+  tensors_.begin_step(in_step_);
   emit(stage.before);
   const Id id = push(stage, now);
   frames_.back().batches = index;
@@ -143,12 +149,12 @@ Loop::Id Loop::begin_evaluation_step() {
 
 const record::Label* Loop::foreign_phase(Phase phase) const {
   const Stage& stage = stages_.of(phase);
-  const bool may_take_over = stage.holds_steps || phase == Phase::load;
-  return hub_.bus.on_loop_thread() || may_take_over ? nullptr : stage.span;
+  const bool may_claim_thread = stage.holds_steps || phase == Phase::load;
+  return bus_.on_loop_thread() || may_claim_thread ? nullptr : stage.span;
 }
 
 Loop::Id Loop::begin_phase(Phase phase) {
-  take_over("phase()");
+  claim_thread("phase()");
   if (phase != Phase::load) make_ready();
   if (phase == Phase::fit) return begin_fit();
   if (phase == Phase::data && mode() == Mode::train) {
@@ -184,18 +190,18 @@ void Loop::count(Id step, std::int64_t samples, std::int64_t tokens) {
 }
 
 void Loop::require_between_epochs(const char* call) {
-  take_over(call);
+  claim_thread(call);
   if (in_step_ || find(stages_.epoch) != nullptr) {
     throw Error(fmt::format("{} cannot be called inside an epoch or a step", call));
   }
 }
 
-void Loop::restore(const std::function<link::Resumed()>& load) {
+void Loop::restore(const std::function<bridge::Resumed()>& load) {
   require_between_epochs("restore_checkpoint()");
   const Id scope = begin_phase(Phase::load);
   try {
-    const link::Resumed resumed = load();
-    if (!resumed.note.empty()) hub_.log->write(LOOPTAP_LOG_WARNING, resumed.note);
+    const bridge::Resumed resumed = load();
+    if (!resumed.note.empty()) bus_.log().write(LOOPTAP_LOG_WARNING, resumed.note);
     resume(resumed.position);
   } catch (...) {
     end(scope, Outcome::unfinished);
@@ -218,7 +224,7 @@ void Loop::resume(const Position& position) {
   if (std::min({position.epoch, position.batch, position.batch_in_epoch}) < 0) {
     throw Error("resume() was given a negative position");
   }
-  Position target = position;  // it may be our own
+  Position target = position;  // a copy, since `position` may be position_
   const bool in_load = find(stages_.of(Phase::load)) != nullptr;
   if (!in_load) emit(stages_.of(Phase::load).before);
   windows_.cross(Edge::end_of_epoch, position_);
@@ -227,7 +233,7 @@ void Loop::resume(const Position& position) {
   target.epoch_length = 0;
   target.first_batch = target.batch;
   position_ = target;
-  hub_.metric_step = std::max<std::int64_t>(target.batch - 1, 0);
+  metrics_.set_step(std::max<std::int64_t>(target.batch - 1, 0));
   is_mid_epoch_ = target.batch_in_epoch > 0;
   windows_.cross(Edge::next_step, position_);
   forget_gap();
@@ -269,7 +275,7 @@ void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
   if (frame.stage == &stages_.of(Phase::fit)) forget_gap();
   if (outcome == Outcome::finished) emit_closing_events(*frame.stage, before_checkpoint);
   if (left_evaluation && !in_step_ && previous_edge_ != 0) {
-    previous_edge_ = record::now();  // that time was no wait for data
+    previous_edge_ = record::now();  // so that the evaluation is not counted as a wait for data
     restart_gap();
   }
 }
@@ -291,7 +297,7 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
     if (gap_ && !marks_data_) recorder_.buffer().write_gap(*gap_);
   }
   in_step_.store(false, std::memory_order_relaxed);
-  hub_.tensors.end_step();
+  tensors_.end_step();
 
   ++position_.batch;
   ++position_.batch_in_epoch;
@@ -303,16 +309,14 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       static_cast<double>(tick - std::min(previous_edge_, tick)) * seconds_per_tick_;
   position_.epoch_wct += position_.batch_wct;
   position_.total_wct += position_.batch_wct;
-  if (hub_.journal && !hub_.bus.is_muted()) {
-    const record::Tick between = step_begin_ - std::min(previous_edge_, step_begin_);
-    hub_.journal->add_step(position_, static_cast<double>(between) * seconds_per_tick_);
-  }
+  const record::Tick between = step_begin_ - std::min(previous_edge_, step_begin_);
+  journal_.add_step(position_, static_cast<double>(between) * seconds_per_tick_);
   previous_edge_ = tick;
 
   finally(
       [&] {
         const std::vector<Hook> actions = std::exchange(after_step_, {});
-        hub_.bus.drain();
+        bus_.drain();
         if (outcome == Outcome::finished) {
           emit_closing_events(*frame.stage, before_checkpoint);
           for (const Hook& action : actions) action();
@@ -322,7 +326,7 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       },
       [&] {
         windows_.end_step(position_, tick);
-        if (hub_.has_request.load(std::memory_order_relaxed)) hub_.serve_request();
+        if (after_step_task_.is_due.load(std::memory_order_relaxed)) after_step_task_.run();
         restart_gap();
       });
 }
@@ -336,8 +340,8 @@ void Loop::discard_step() {
   end_span(frames_.back().span);
   frames_.pop_back();
   in_step_ = false;
-  hub_.tensors.end_step();
-  emit(&hub_.bus.topic("batch_discarded"));
+  tensors_.end_step();
+  emit(&bus_.topic("batch_discarded"));
 }
 
 void Loop::end_epoch(const Frame& frame, Outcome outcome, const Hook* before_checkpoint) {
@@ -346,7 +350,7 @@ void Loop::end_epoch(const Frame& frame, Outcome outcome, const Hook* before_che
   const bool has_all_steps =
       position_.epoch_length > 0 && position_.batch_in_epoch >= position_.epoch_length;
   // A stop in mid-epoch must leave a position that training can resume from.
-  if (outcome == Outcome::unfinished || (hub_.stop_requested && !has_all_steps)) return;
+  if (outcome == Outcome::unfinished || (stop_.is_made() && !has_all_steps)) return;
 
   is_mid_epoch_ = false;
   ++position_.epoch;
@@ -364,10 +368,10 @@ void Loop::end_implicit_fit(Outcome outcome) {
 }
 
 void Loop::close(Outcome outcome) noexcept {
-  hub_.bus.claim_loop_thread();
+  bus_.claim_loop_thread();
   if (in_step_) outcome = Outcome::unfinished;
   if (!frames_.empty()) end_quietly(frames_.front().id, outcome);
-  hub_.bus.deferring([&] { end_implicit_fit(outcome); });
+  bus_.deferring([&] { end_implicit_fit(outcome); });
   windows_.cross(Edge::end_of_run, position_);
   closed_ = true;
 }

@@ -4,8 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/host/hub.hpp"
+#include "runtime/host/tensor_hooks.hpp"
+#include "runtime/loop/metrics.hpp"
 #include "runtime/loop/stages.hpp"
+#include "runtime/loop/stop_request.hpp"
 #include "runtime/windows/windows.hpp"
 
 namespace looptap::runtime {
@@ -13,37 +15,61 @@ namespace looptap::runtime {
 /// A scope that is `unfinished` gets no closing events, and so is never checkpointed.
 enum class Outcome : std::uint8_t { finished, unfinished };
 
+/// Lets another thread get work done on the loop's thread, between two steps.
+struct AfterStepTask {
+  /// While it is set, the loop calls `run` after each step. Any thread may set it.
+  std::atomic<bool> is_due{false};
+  std::function<void()> run{};
+};
+
+/// It belongs to the loop's thread.
 class Loop {
  public:
   using Id = std::uint64_t;
   using Hook = std::function<void()>;
 
-  Loop(Hub& hub, Windows& windows);
+  /// Those that are told what the loop does.
+  struct Observers {
+    EventBus& bus;
+    record::Recorder& recorder;
+    Windows& windows;
+    TensorHooks& tensors;
+    Metrics& metrics;
+    Journal& journal;
+  };
+
+  /// `before_loop` is called once, just before the event of that name.
+  Loop(Position& position, const Observers& observers, const StopRequest& stop,
+       const record::Clock& clock, Hook before_loop);
+
+  const Position& position() const { return position_; }
+  AfterStepTask& after_step_task() { return after_step_task_; }
 
   Id begin_epoch(std::int64_t length);
   Id begin_step();
   Id begin_phase(Phase phase);
-  /// On a thread other than the loop's, a phase is only a span, of this name. Null otherwise.
+  /// On a thread other than the loop's, a phase is only a span: this returns its name. Null on the
+  /// loop's thread, and for a phase that makes the caller the loop's thread.
   const record::Label* foreign_phase(Phase phase) const;
 
   void count(Id step, std::int64_t samples, std::int64_t tokens);
   /// Ends the scopes inside it too. Does nothing if it has ended. Throws what a guard throws.
   void end(Id id, Outcome outcome, const Hook* before_checkpoint = nullptr);
   void end_quietly(Id id, Outcome outcome) noexcept {
-    hub_.bus.deferring([&] { end(id, outcome); });
+    bus_.deferring([&] { end(id, outcome); });
   }
 
-  /// For what was taken for the start of a step, and proved not to be one.
+  /// Ends the open step without counting it. An inferred step may prove to be none.
   void discard_step();
 
-  /// The first time, lets the plugins resume the run.
+  /// The first call emits "before_loop", at which a plugin may resume the run.
   void make_ready() {
     if (!is_ready_.load(std::memory_order_relaxed)) become_ready();
   }
   void resume(const Position& position);
   /// `load` restores the state, and says where to resume.
-  void restore(const std::function<link::Resumed()>& load);
-  /// Now; or inside a step, once it has ended well.
+  void restore(const std::function<bridge::Resumed()>& load);
+  /// Runs `action` now; or inside a step, once that step has ended without an error.
   void between_steps(Hook action);
   /// Ends every scope and window. Errors are deferred.
   void close(Outcome outcome) noexcept;
@@ -55,19 +81,19 @@ class Loop {
     Id id;
     const Stage* stage;
     record::OpenSpan* span;
-    Mode mode;                 // inside it
-    std::int64_t batches = 0;  // in an evaluation or prediction; for one of its steps, the index
+    Mode mode;                 // the mode inside this scope
+    std::int64_t batches = 0;  // an evaluation's steps so far; or such a step's index
     std::int64_t samples = 0;
     std::int64_t tokens = 0;
   };
 
   Mode mode() const { return frames_.empty() ? Mode::train : frames_.back().mode; }
   Frame* find(const Stage& stage);
-  void take_over(const char* call);
+  void claim_thread(const char* call);
   void become_ready();
   void require_between_epochs(const char* call);
   void emit(EventBus::Topic* topic) {
-    if (topic != nullptr) hub_.bus.emit(*topic);
+    if (topic != nullptr) bus_.emit(*topic);
   }
   Id push(const Stage& stage, Mode mode);
   Id begin_evaluation_step();
@@ -82,10 +108,16 @@ class Loop {
   void restart_gap();
   void forget_gap();
 
-  Hub& hub_;
-  Windows& windows_;
-  record::Recorder& recorder_;
   Position& position_;
+  EventBus& bus_;
+  record::Recorder& recorder_;
+  Windows& windows_;
+  TensorHooks& tensors_;
+  Metrics& metrics_;
+  Journal& journal_;
+  const StopRequest& stop_;
+  const Hook before_loop_;
+  AfterStepTask after_step_task_;
   const Stages stages_;
   const double seconds_per_tick_;
 
@@ -99,9 +131,9 @@ class Loop {
   std::atomic<bool> is_ready_{false};
   std::vector<Hook> after_step_;
   record::Tick step_begin_ = 0;
-  record::Tick previous_edge_ = 0;  // where the running step's time began; 0 if between stretches
-  bool has_gap_ = false;            // the time since then may become a span
-  std::optional<record::Raw> gap_;  // the one before the running step
+  record::Tick previous_edge_ = 0;  // where the running step's time counts from; 0 if not known yet
+  bool has_gap_ = false;            // the time since then is being recorded, as a wait for data
+  std::optional<record::Raw> gap_;  // the wait before the running step
 };
 
 }  // namespace looptap::runtime

@@ -16,9 +16,15 @@ Stages::Stages(EventBus& bus) : step_aborted(&bus.topic("batch_aborted")) {
   const auto start_to_end = [&](const std::string& name, bool checkpoints = false) {
     return stage(name, name + "_start", name + "_end", checkpoints ? name + "_checkpoint" : "");
   };
-  const auto holding_steps = [](Stage held) {
+  const auto run_wide = [](Stage wide) {
+    for (EventBus::Topic* topic : {wide.before, wide.after, wide.checkpoint}) {
+      if (topic != nullptr) topic->is_run_wide = true;
+    }
+    return wide;
+  };
+  const auto holding_steps = [&](Stage held) {
     held.holds_steps = true;
-    return held;
+    return run_wide(held);
   };
 
   epoch = holding_steps(start_to_end("epoch", true));
@@ -28,9 +34,9 @@ Stages::Stages(EventBus& bus) : step_aborted(&bus.topic("batch_aborted")) {
 
   // In the order of Phase.
   phases_.fill({holding_steps(start_to_end("fit")), holding_steps(start_to_end("iteration", true)),
-                around("load"), around("dataloader"), around("train_batch"), around("forward"),
-                around("loss"), around("backward"), around("optimizer_step"), start_to_end("eval"),
-                start_to_end("predict")});
+                run_wide(around("load")), around("dataloader"), around("train_batch"),
+                around("forward"), around("loss"), around("backward"), around("optimizer_step"),
+                start_to_end("eval"), start_to_end("predict")});
 
   // Outside training, the phases of a step get names of their own, and only forward has events.
   for (const auto& [mode, prefix] :

@@ -15,7 +15,7 @@ struct Stage {
   EventBus::Topic* before = nullptr;  // each may be null
   EventBus::Topic* after = nullptr;
   EventBus::Topic* checkpoint = nullptr;
-  /// It is timed even if nobody records when it begins, since windows open inside it.
+  /// Steps run inside it. It is timed even while nothing records, since a window may open later.
   bool holds_steps = false;
 };
 

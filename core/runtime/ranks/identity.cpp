@@ -38,7 +38,7 @@ std::string common_name(const registry::Plan& plan, const Cluster& cluster, cons
 }  // namespace
 
 std::string unique_name(std::int64_t time_ns) {
-  return fmt::format("{}-{:06x}", formats::local_time(time_ns, "%Y%m%d-%H%M%S"),
+  return fmt::format("{}-{:06x}", base::local_time(time_ns, "%Y%m%d-%H%M%S"),
                      std::random_device()() & 0xFFFFFF);
 }
 
@@ -81,21 +81,21 @@ void Identity::fill(const registry::Plan& plan, std::int64_t start_ns) {
   info_.seed = plan.seed.value_or(0);
   info_.description = description_.c_str();
   info_.version = LOOPTAP_VERSION;
-  const link::LibTorch* libtorch = link::program_libtorch();
+  const bridge::LibTorch* libtorch = bridge::program_libtorch();
   info_.libtorch_version =
       libtorch != nullptr ? libtorch->extension_id + std::strlen(LOOPTAP_LIBTORCH_PREFIX) : "";
   note_seed();
 }
 
 void Identity::apply_seed() const {
-  if (seed_is_given_ && link::program_libtorch() != nullptr)
-    link::program_libtorch()->set_seed(info_.seed);
+  if (seed_is_given_ && bridge::program_libtorch() != nullptr)
+    bridge::program_libtorch()->set_seed(info_.seed);
 }
 
 void Identity::note_seed() {
-  if (seed_is_given_ || link::program_libtorch() == nullptr) return;
+  if (seed_is_given_ || bridge::program_libtorch() == nullptr) return;
   info_.has_seed = 1;
-  info_.seed = link::program_libtorch()->seed();
+  info_.seed = bridge::program_libtorch()->seed();
 }
 
 }  // namespace looptap::runtime

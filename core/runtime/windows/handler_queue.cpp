@@ -107,6 +107,13 @@ void HandlerQueue::close(WindowClose message, int sources) {
   has_work_.notify_all();
 }
 
+void HandlerQueue::post(HandlerTask task) {
+  const std::scoped_lock lock(mutex_);
+  if (is_off() || finished_) return;
+  bytes_ += bytes_of(ready_.emplace_back(std::move(task)));  // even while a window is held back
+  has_work_.notify_all();
+}
+
 void HandlerQueue::wait_for_room() {
   if (!blocks_) return;
   std::unique_lock lock(mutex_);
@@ -121,7 +128,7 @@ void HandlerQueue::finish() {
   has_room_.notify_all();
 }
 
-void HandlerQueue::add(std::int64_t window, std::shared_ptr<const formats::RecordStore> records) {
+void HandlerQueue::add(std::int64_t window, std::shared_ptr<const RecordStore> records) {
   const std::scoped_lock lock(mutex_);
   const auto awaited = awaited_.find(window);
   // The handler may be idle, waiting for just these, while later windows fill its queue.

@@ -4,17 +4,17 @@
 #include <atomic>
 #include <chrono>
 #include <deque>
+#include <looptap/plugin/threads.hpp>
+#include <looptap/plugin/traces/record_store.hpp>
 #include <map>
 #include <mutex>
 #include <optional>
 
-#include <looptap/plugin/traces/record_store.hpp>
-#include "formats/steady_condition.hpp"
 #include "runtime/windows/messages.hpp"
 
 namespace looptap::runtime {
 
-using Additions = std::vector<std::shared_ptr<const formats::RecordStore>>;
+using Additions = std::vector<std::shared_ptr<const RecordStore>>;
 
 struct Losses {
   std::int64_t records = 0;
@@ -48,7 +48,7 @@ class HandlerQueue {
 
   // ---- For trace sources ----
 
-  void add(std::int64_t window, std::shared_ptr<const formats::RecordStore> records);
+  void add(std::int64_t window, std::shared_ptr<const RecordStore> records);
   void source_done(std::int64_t window);
 
   // ---- For the handler's thread ----
@@ -59,8 +59,10 @@ class HandlerQueue {
   Additions await_additions(looptap_window& window, std::chrono::duration<double> patience);
   void wait_until_finished();
 
-  // ---- For anyone ----
+  // ---- For any thread ----
 
+  /// Drops the task if the handler is switched off or closing.
+  void post(HandlerTask task);
   /// Counts what is waiting as lost, and takes no more.
   void switch_off();
   bool is_off() const { return off_.load(std::memory_order_relaxed); }
@@ -82,8 +84,8 @@ class HandlerQueue {
   std::atomic<bool> off_{false};
 
   mutable std::mutex mutex_;
-  formats::SteadyCondition has_work_;
-  formats::SteadyCondition has_room_;
+  SteadyCondition has_work_;
+  SteadyCondition has_room_;
   std::deque<Message> ready_;
   std::vector<Message> held_;
   std::map<std::int64_t, Awaited> awaited_;

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "formats/background_thread.hpp"
+#include <looptap/plugin/threads.hpp>
+
+#include "formats/trace/record_view.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -34,7 +36,7 @@ void HandlerWorker::start() {
 
 void HandlerWorker::run() {
   is_worker = true;
-  formats::become_background_thread(instance_->entry().label);
+  become_background_thread(instance_->entry().label);
   while (std::optional<Message> message = queue_->pop()) {
     std::visit([this](auto& content) { this->handle(content); }, *message);
     timespec used{};

@@ -1,10 +1,10 @@
 // The background thread of one trace handler or trace source.
 #pragma once
 
+#include "base/abandonable_thread.hpp"
 #include "registry/instance.hpp"
 #include "runtime/windows/decoder.hpp"
 #include "runtime/windows/handler_queue.hpp"
-#include "base/abandonable_thread.hpp"
 
 namespace looptap::runtime {
 
@@ -35,6 +35,7 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
   void handle(const ActionChange& change) { decoder_.note(change); }
   void handle(const Batch& batch) { deliver(decoder_.decode(batch)); }
   void handle(WindowClose& close);
+  static void handle(const HandlerTask& task) { task(); }
   void deliver(std::span<const looptap_record> records);
   void check(const std::optional<registry::Failure>& failure);
 
@@ -45,7 +46,7 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
   std::int64_t first_batch_ = 0;
   std::string failure_;
 
-  PluginThread thread_;
+  base::AbandonableThread thread_;
   std::atomic<double> cpu_seconds_{0};
   bool abandoned_ = false;
 };

@@ -1,6 +1,7 @@
 // What travels through a trace handler's queue.
 #pragma once
 
+#include <functional>
 #include <looptap/event.hpp>
 #include <memory>
 #include <variant>
@@ -55,6 +56,9 @@ struct Batch {
   }
 };
 
-using Message = std::variant<WindowOpen, ActionChange, Batch, WindowClose>;
+/// Work for the handler's thread, in order with its records. It is dropped if the handler fails.
+using HandlerTask = std::function<void()>;
+
+using Message = std::variant<WindowOpen, ActionChange, Batch, WindowClose, HandlerTask>;
 
 }  // namespace looptap::runtime

@@ -17,7 +17,10 @@ Windows::Windows(record::Recorder& recorder, const record::Clock& clock, EventBu
       window_open_(bus.topic("window_open")),
       window_close_(bus.topic("window_close")),
       flush_interval_(
-          static_cast<record::Tick>(flush_interval_ns / clock.map_at(record::now()).ns_per_tick)) {}
+          static_cast<record::Tick>(flush_interval_ns / clock.map_at(record::now()).ns_per_tick)) {
+  window_open_.is_run_wide = window_close_.is_run_wide = true;
+  add_lane();
+}
 
 void Windows::begin_step(const Position& position) {
   if (abandoned_) return;

@@ -17,8 +17,7 @@ class hooks::UserHooks final : public Attachment {
   void on_tap(const ModuleNode* around, const std::string& name,
               const at::Tensor& tensor) override {
     const ModuleNode& module = around != nullptr ? *around : tree().nodes().front();
-    if (is_chosen(module))
-      hook_({{debug::join_path(module.path, name), "tap"}, {}, {{"", tensor}}});
+    if (is_chosen(module)) hook_({{join_path(module.path, name), "tap"}, {}, {{"", tensor}}});
   }
 
   ForwardHook hook_;

@@ -1,8 +1,7 @@
 #include "torch/hooks/module_events.hpp"
 
-#include <torch/csrc/autograd/engine.h>
-
 #include "config/module_patterns.hpp"
+#include "torch/hooks/end_of_pass.hpp"
 #include "torch/hooks/gradient_hooks.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
@@ -17,7 +16,7 @@ Named named(const Tensors& tensors) {
   return all;
 }
 
-void deliver(const link::TensorHook& hook, std::uint32_t moment, const CallName& call,
+void deliver(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& call,
              c10::ArrayRef<looptap_named_tensor> tensors,
              c10::ArrayRef<looptap_named_tensor> inputs) {
   hook.deliver({sizeof(looptap_tensor_event), moment, call.path, call.type, call.caller, call.index,
@@ -26,7 +25,7 @@ void deliver(const link::TensorHook& hook, std::uint32_t moment, const CallName&
 
 }  // namespace
 
-void send(const link::TensorHook& hook, std::uint32_t moment, const CallName& call,
+void send(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& call,
           const char* name, const at::Tensor* tensor) {
   if (!hook.wants(moment) || (tensor != nullptr && !tensor->defined())) return;
   Named one;
@@ -35,15 +34,15 @@ void send(const link::TensorHook& hook, std::uint32_t moment, const CallName& ca
 }
 
 ModuleEvents::ModuleEvents(std::shared_ptr<const ModuleTree> tree, const std::string& model_name,
-                           std::shared_ptr<const link::TensorHook> hook, const ModuleFilter& filter,
-                           bool takes_outer_taps)
+                           std::shared_ptr<const bridge::TensorHook> hook,
+                           const ModuleFilter& filter, bool takes_outer_taps)
     : Attachment(std::move(tree), filter, true),
       hook_(std::move(hook)),
       takes_outer_taps_(takes_outer_taps) {
   for (const ModuleNode& node : this->tree().nodes()) {
     Site& site = sites_.emplace_back();
-    site.path = debug::join_path(model_name, node.path);
-    site.label = debug::module_label(site.path, node.type);
+    site.path = join_path(model_name, node.path);
+    site.label = module_label(site.path, node.type);
     site.passed_filter = is_chosen(node);
     if (!is_chosen(node) || (hook_->moments & LOOPTAP_ON_PARAMETER_GRADIENT) == 0) continue;
     for (const IndexedTensor& parameter : node.parameters) {
@@ -124,11 +123,11 @@ void ModuleEvents::on_tap(const ModuleNode* around, const std::string& name,
                           const at::Tensor& tensor) {
   const bool is_wanted = around != nullptr
                              ? sites_[around->index].passed_filter
-                             : takes_outer_taps_ && debug::passes(hook_->patterns, {name, "tap"});
+                             : takes_outer_taps_ && config::passes(hook_->patterns, {name, "tap"});
   if (!is_wanted) return;
   const Site* site = around != nullptr ? &sites_[around->index] : nullptr;
-  const auto path = std::make_shared<const std::string>(
-      site != nullptr ? debug::join_path(site->path, name) : name);
+  const auto path =
+      std::make_shared<const std::string>(site != nullptr ? join_path(site->path, name) : name);
   std::unique_lock lock(taps_mutex_);
   const CallName call{path->c_str(), "tap", site != nullptr ? site->label.c_str() : nullptr,
                       tap_calls_[*path]++, path};
@@ -140,11 +139,21 @@ void ModuleEvents::on_tap(const ModuleNode* around, const std::string& name,
 void ModuleEvents::note_backward_pass() {
   if (!hook_->wants(LOOPTAP_ON_BACKWARD_END)) return;
   const int pass = torch::autograd::get_current_graph_task_id();
-  if (backward_pass_.exchange(pass, std::memory_order_relaxed) == pass) return;
-  torch::autograd::Engine::get_default_engine().queue_callback([weak = weak_from_this()] {
-    if (const auto alive = weak.lock()) {
-      send(static_cast<ModuleEvents&>(*alive).hook(), LOOPTAP_ON_BACKWARD_END, {});
+  if (latest_pass_.exchange(pass, std::memory_order_relaxed) == pass) return;
+  {
+    const std::scoped_lock lock(passes_mutex_);
+    if (std::ranges::count(running_passes_, pass) > 0) return;
+    running_passes_.push_back(pass);
+  }
+  at_end_of_pass([weak = weak_from_this(), pass](bool has_succeeded) {
+    const auto alive = weak.lock();
+    if (!alive) return;
+    auto& events = static_cast<ModuleEvents&>(*alive);
+    {
+      const std::scoped_lock lock(events.passes_mutex_);
+      std::erase(events.running_passes_, pass);
     }
+    if (has_succeeded) send(events.hook(), LOOPTAP_ON_BACKWARD_END, {});
   });
 }
 

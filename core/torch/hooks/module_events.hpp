@@ -16,21 +16,21 @@ struct CallName {
 };
 
 /// Delivers an event with one tensor, or with none if that is null.
-void send(const link::TensorHook& hook, std::uint32_t moment, const CallName& call,
+void send(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& call,
           const char* name = "", const at::Tensor* tensor = nullptr);
 
 class ModuleEvents final : public Attachment {
  public:
   /// Of those that share a hook, one `takes_outer_taps`: the ones outside all modules.
   ModuleEvents(std::shared_ptr<const ModuleTree> tree, const std::string& model_name,
-               std::shared_ptr<const link::TensorHook> hook, const ModuleFilter& filter,
+               std::shared_ptr<const bridge::TensorHook> hook, const ModuleFilter& filter,
                bool takes_outer_taps);
 
   void detach() noexcept override;
   /// Calls count from 0 again.
   void begin_step();
 
-  const link::TensorHook& hook() const { return *hook_; }
+  const bridge::TensorHook& hook() const { return *hook_; }
   /// From autograd's hooks.
   void note_backward_pass();
 
@@ -58,11 +58,14 @@ class ModuleEvents final : public Attachment {
   void leave_out_sequentials();
   void hook_parameters();
 
-  std::shared_ptr<const link::TensorHook> hook_;
+  std::shared_ptr<const bridge::TensorHook> hook_;
   const bool takes_outer_taps_;
   std::deque<Site> sites_;
   std::vector<HookedParameter> parameters_;
-  std::atomic<int> backward_pass_{-1};
+
+  std::atomic<int> latest_pass_{-1};  // spares the lock while only one backward pass runs
+  std::mutex passes_mutex_;
+  std::vector<int> running_passes_;
 
   std::mutex taps_mutex_;
   std::map<std::string, std::int64_t> tap_calls_;

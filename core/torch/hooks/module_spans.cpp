@@ -8,7 +8,7 @@ ModuleSpans::ModuleSpans(const Run& run, std::shared_ptr<const ModuleTree> tree,
                          const std::string& model_name)
     : ModuleTimer(std::move(tree), {}, false), run_(run) {
   for (const ModuleNode& node : this->tree().nodes()) {
-    names_.emplace_back(debug::module_label(debug::join_path(model_name, node.path), node.type));
+    names_.emplace_back(module_label(join_path(model_name, node.path), node.type));
   }
 }
 

@@ -2,10 +2,9 @@
 // makes LibTorch rebuild its callback tables at every node, which costs several times as much.
 #include "torch/hooks/module_timer.hpp"
 
-#include <torch/csrc/autograd/engine.h>
-
 #include <algorithm>
 
+#include "torch/hooks/end_of_pass.hpp"
 #include "torch/hooks/own_nodes.hpp"
 
 namespace looptap::hooks {
@@ -77,10 +76,11 @@ void ModuleTimer::on_leave(Frame& frame, const Tensors& outputs) {
   }
 }
 
-std::vector<ModuleTimer::OpenCall>& ModuleTimer::open_on_this_thread() {
-  const std::thread::id thread = std::this_thread::get_id();
-  const auto found = std::ranges::find(open_, thread, &OpenCalls::thread);
-  return found != open_.end() ? found->calls : open_.emplace_back(OpenCalls{thread}).calls;
+std::vector<ModuleTimer::OpenCall>* ModuleTimer::find_open(int pass) {
+  const auto found = std::ranges::find_if(open_, [&](const OpenCalls& each) {
+    return each.pass == pass && each.thread == std::this_thread::get_id();
+  });
+  return found != open_.end() ? &found->calls : nullptr;
 }
 
 void ModuleTimer::open_with_outer(std::vector<OpenCall>& open,
@@ -95,37 +95,33 @@ void ModuleTimer::open_with_outer(std::vector<OpenCall>& open,
 }
 
 void ModuleTimer::begin_backward(const std::shared_ptr<const TimedCall>& call) {
+  const int pass = autograd::get_current_graph_task_id();
   std::unique_lock lock(open_mutex_);
-  const bool is_first = !std::exchange(is_in_backward_, true);
-  std::vector<OpenCall>& open = open_on_this_thread();
-  if (std::ranges::find(open, call, &OpenCall::call) == open.end()) open_with_outer(open, call);
+  const bool is_new_pass = std::ranges::count(open_, pass, &OpenCalls::pass) == 0;
+  std::vector<OpenCall>* open = find_open(pass);
+  if (open == nullptr)
+    open = &open_.emplace_back(OpenCalls{pass, std::this_thread::get_id()}).calls;
+  if (std::ranges::find(*open, call, &OpenCall::call) == open->end()) open_with_outer(*open, call);
   lock.unlock();
-  if (!is_first) return;
-  autograd::Engine::get_default_engine().queue_callback([weak = weak_from_this()] {
-    if (const auto alive = weak.lock()) static_cast<ModuleTimer&>(*alive).end_all_backward();
+  if (!is_new_pass) return;
+  at_end_of_pass([weak = weak_from_this(), pass](bool /*has_succeeded*/) {
+    if (const auto alive = weak.lock()) static_cast<ModuleTimer&>(*alive).end_pass(pass);
   });
 }
 
 void ModuleTimer::end_backward(const TimedCall& call) {
   const std::scoped_lock lock(open_mutex_);
-  std::vector<OpenCall>& open = open_on_this_thread();
+  std::vector<OpenCall>* open = find_open(autograd::get_current_graph_task_id());
   const auto is_it = [&](const OpenCall& each) { return each.call.get() == &call; };
-  while (std::ranges::any_of(open, is_it)) open.pop_back();
+  while (open != nullptr && std::ranges::any_of(*open, is_it)) open->pop_back();
 }
 
-void ModuleTimer::end_all_backward() {
-  constexpr std::size_t threads_to_remember = 64;
+void ModuleTimer::end_pass(int pass) {
   const std::scoped_lock lock(open_mutex_);
-  if (!std::exchange(is_in_backward_, false)) return;
-  for (auto& [thread, open] : open_) {
-    while (!open.empty()) open.pop_back();
+  for (OpenCalls& each : open_) {
+    while (each.pass == pass && !each.calls.empty()) each.calls.pop_back();  // innermost first
   }
-  if (open_.size() > threads_to_remember) open_.clear();
-}
-
-void ModuleTimer::end_step() {
-  drop_inferred_calls();
-  end_all_backward();
+  std::erase_if(open_, [&](const OpenCalls& each) { return each.pass == pass; });
 }
 
 }  // namespace looptap::hooks

@@ -15,12 +15,11 @@ class ModuleTimer : public Attachment {
  public:
   using Attachment::Attachment;
 
-  /// Ends what an exception has left open.
-  void end_step();
-
   // From autograd's hooks.
   void begin_backward(const std::shared_ptr<const TimedCall>& call);
   void end_backward(const TimedCall& call);
+  /// Ends the calls that the pass has left open.
+  void end_pass(int pass);
 
  protected:
   virtual Timing start(const TimedCall& call, bool is_backward) = 0;
@@ -30,20 +29,21 @@ class ModuleTimer : public Attachment {
     std::shared_ptr<const TimedCall> call;
     Timing timing;
   };
+  /// The calls that one thread has open in one backward pass. Several passes may run at once, and a
+  /// pass runs on one thread for each device.
   struct OpenCalls {
-    std::thread::id thread;  // each device has an autograd thread
+    int pass;
+    std::thread::id thread;
     std::vector<OpenCall> calls{};
   };
 
   void on_enter(Frame& frame, const Frame* outer) final;
   void on_leave(Frame& frame, const Tensors& outputs) final;
-  std::vector<OpenCall>& open_on_this_thread();
+  std::vector<OpenCall>* find_open(int pass);
   void open_with_outer(std::vector<OpenCall>& open, const std::shared_ptr<const TimedCall>& call);
-  void end_all_backward();
 
   std::mutex open_mutex_;
   std::vector<OpenCalls> open_;
-  bool is_in_backward_ = false;
 };
 
 }  // namespace looptap::hooks

@@ -81,7 +81,7 @@ const ModuleNode& ModuleTree::add(torch::nn::Module& module, const std::string& 
 
   const bool is_sequential = module.as<torch::nn::Sequential>() != nullptr;
   for (const auto& item : module.named_children()) {
-    const ModuleNode& child = add(*item.value(), debug::join_path(path, item.key()), &node);
+    const ModuleNode& child = add(*item.value(), join_path(path, item.key()), &node);
     if (is_sequential) node.sequence.push_back(&child);
     add_child(node, child);
   }
@@ -97,7 +97,7 @@ const ModuleNode& ModuleTree::add(const torch::jit::Module& module, const std::s
   node.parameters = defined_tensors(module.named_parameters(false));
   node.has_forward = node.always_reports = !forward_graphs(module).empty();
   for (const auto& [name, child] : module.named_children()) {
-    add_child(node, add(child, debug::join_path(path, name), &node));
+    add_child(node, add(child, join_path(path, name), &node));
   }
   return node;
 }

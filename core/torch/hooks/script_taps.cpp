@@ -90,7 +90,7 @@ jit::Module edited_clone(const jit::Module& module, void (*edit)(jit::Graph&)) {
 void detail::flatten_value(const c10::IValue& value, const std::string& index, Tensors& out) {
   const auto items = [&](c10::ArrayRef<c10::IValue> all) {
     for (std::size_t i = 0; i < all.size(); ++i) {
-      flatten_value(all[i], debug::join_path(index, std::to_string(i)), out);
+      flatten_value(all[i], join_path(index, std::to_string(i)), out);
     }
   };
   if (value.isTensor()) {
@@ -103,8 +103,7 @@ void detail::flatten_value(const c10::IValue& value, const std::string& index, T
     for (const auto& entry : value.toGenericDict()) {
       const c10::IValue& key = entry.key();
       flatten_value(entry.value(),
-                    debug::join_path(index, key.isString() ? key.toStringRef() : c10::str(key)),
-                    out);
+                    join_path(index, key.isString() ? key.toStringRef() : c10::str(key)), out);
     }
   }
 }

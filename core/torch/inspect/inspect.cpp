@@ -7,8 +7,8 @@
 #include <looptap/torch/inspect.hpp>
 #include <set>
 
-#include "config/module_patterns.hpp"
 #include "bridge/framework.hpp"
+#include "config/module_patterns.hpp"
 #include "torch/hooks/module_timer.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
@@ -51,7 +51,7 @@ class Snapshot {
       for (const auto& [tensor, copy] : copies_) tensor.variable_data().copy_(copy);
       set_generator_states(generators_);
     } catch (const std::exception& error) {
-      link::print_error(error.what());
+      bridge::print_error(error.what());
     }
   }
 
@@ -107,7 +107,7 @@ class Inspector final : public hooks::ModuleTimer {
       const bool is_shown = row.calls > 0 || std::ranges::any_of(node.descendants, ran);
       if (!is_shown || !is_chosen(node) || node.depth < min_depth) continue;
       if (row.calls == 0) row.self_seconds = 0;
-      row.path = debug::join_path(name_, node.path);
+      row.path = join_path(name_, node.path);
       row.type = node.type;
       row.depth = node.depth;
       row.children = node.children;
@@ -244,7 +244,7 @@ Inspection inspect(const InferenceFunction& callable, const NamedModels& models,
         differentiate(results, trainable);
         inspection.backward_seconds += clock.seconds() - middle;
       }
-      for (const auto& inspector : inspectors) inspector->end_step();
+      for (const auto& inspector : inspectors) inspector->drop_inferred_calls();
     }
   }
   for (const auto& inspector : inspectors) {

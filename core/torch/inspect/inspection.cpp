@@ -45,7 +45,7 @@ std::string Inspection::describe() const {
   std::vector<std::string> labels{"module"};
   for (const InspectedModule& module : modules) {
     labels.push_back(std::string(2 * (module.depth - top), ' ') +
-                     debug::module_label(module.path, module.type));
+                     module_label(module.path, module.type));
   }
   const std::size_t width = std::ranges::max(labels, {}, &std::string::size).size();
   for (std::string& label : labels) label.resize(width, ' ');

@@ -29,17 +29,22 @@ std::string_view symbol_names(void* library) {
 // The symbol is found by the start of its mangled name, so that its parameters need not be spelt.
 // Asking the loader for the name of our own function would fail in a program that hides symbols,
 // and such a program must still be able to train.
-void* find_in_libtorch(const std::type_info& owner, std::string_view method) {
+void* find_in_libtorch(const std::string& start) {
   static void* const library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-  std::string start = std::string("_Z") + owner.name();
-  start.insert(start.size() - 1, std::to_string(method.size()) + std::string(method));
-
+  if (void* whole_name = library != nullptr ? dlsym(library, start.c_str()) : nullptr)
+    return whole_name;
   const std::string_view names = symbol_names(library);
   for (auto at = names.find(start); at != names.npos; at = names.find(start, at + 1)) {
     if (void* definition = dlsym(library, &names[at])) return definition;
   }
   throw Error("libtorch_cpu.so has no " + start +
               "; build looptap against this program's LibTorch");
+}
+
+void* find_in_libtorch(const std::type_info& owner, std::string_view method) {
+  std::string start = std::string("_Z") + owner.name();
+  start.insert(start.size() - 1, std::to_string(method.size()) + std::string(method));
+  return find_in_libtorch(start);
 }
 
 }  // namespace looptap::hooks

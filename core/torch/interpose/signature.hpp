@@ -1,6 +1,7 @@
 // Lets an interposer take its types from LibTorch's declaration, whichever release that is from.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <typeinfo>
@@ -28,10 +29,13 @@ using ResultOf = typename Signature<decltype(function)>::Result;
 template <auto function, std::size_t index>
 using ParamOf = std::tuple_element_t<index, typename Signature<decltype(function)>::Params>;
 
-/// LibTorch's own definition of a method that has no overloads. Throws Error if there is none.
+/// LibTorch's own definition of the first symbol whose mangled name begins with `start`. Throws
+/// Error if there is none.
+void* find_in_libtorch(const std::string& start);
+/// The same for a method that has no overloads.
 void* find_in_libtorch(const std::type_info& owner, std::string_view method);
 
-/// The same, looked up once, for `function`, which takes its place.
+/// LibTorch's own definition of the method that `function` replaces. It is looked up once.
 template <auto function, class Owner>
 auto original(std::string_view method) {
   using Plain = typename Signature<decltype(function)>::Plain;

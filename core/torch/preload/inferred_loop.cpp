@@ -18,7 +18,7 @@ bool holds(const hooks::ModuleTree& model, const at::Tensor& parameter) {
 
 }  // namespace
 
-void UnseenLoop::see_model(torch::nn::Module& module) {
+void InferredLoop::see_model(torch::nn::Module& module) {
   constexpr std::size_t most_candidates = 16;  // each keeps its tensors alive
   const std::scoped_lock lock(mutex_);
   const auto is_known = [&](const auto& model) { return model->find(&module) != nullptr; };
@@ -31,8 +31,8 @@ void UnseenLoop::see_model(torch::nn::Module& module) {
   candidates_[&module] = std::make_shared<const hooks::ModuleTree>(module);
 }
 
-void UnseenLoop::see_parameters(const torch::optim::Optimizer& optimizer, bool is_new,
-                                const std::vector<at::Tensor>& parameters) {
+void InferredLoop::see_parameters(const torch::optim::Optimizer& optimizer, bool is_new,
+                                  const std::vector<at::Tensor>& parameters) {
   const std::scoped_lock lock(mutex_);
   if (is_new) optimizers_[&optimizer] = optimizers_made_++;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -52,7 +52,7 @@ void UnseenLoop::see_parameters(const torch::optim::Optimizer& optimizer, bool i
   }
 }
 
-void UnseenLoop::watch_new() {
+void InferredLoop::watch_new() {
   const std::scoped_lock lock(mutex_);
   if (watched_models_ < models_.size()) candidates_.clear();
   for (; watched_models_ < models_.size(); ++watched_models_)
@@ -60,7 +60,7 @@ void UnseenLoop::watch_new() {
   for (const auto& [name, tensor] : std::exchange(loose_parameters_, {})) watch(run_, tensor, name);
 }
 
-bool UnseenLoop::ensure_step() {
+bool InferredLoop::ensure_step() {
   std::thread::id owner;
   if (is_closed_ || (!loop_thread_.compare_exchange_strong(owner, std::this_thread::get_id()) &&
                      owner != std::this_thread::get_id()))
@@ -77,7 +77,7 @@ bool UnseenLoop::ensure_step() {
   return true;
 }
 
-void UnseenLoop::before_forward(const torch::nn::Module& module) {
+void InferredLoop::before_forward(const torch::nn::Module& module) {
   if (!at::GradMode::is_enabled() || !module.is_training() ||
       (loop_thread_ == std::this_thread::get_id() && step_))
     return;
@@ -88,7 +88,7 @@ void UnseenLoop::before_forward(const torch::nn::Module& module) {
   if (is_trained) ensure_step();
 }
 
-void UnseenLoop::in_phase(Phase phase, const std::function<void()>& body) {
+void InferredLoop::in_phase(Phase phase, const std::function<void()>& body) {
   /// While an exception is on its way, ending the step marks it as aborted.
   struct EndsStepOnFailure {
     std::optional<Step>& step;
@@ -103,7 +103,7 @@ void UnseenLoop::in_phase(Phase phase, const std::function<void()>& body) {
   guard.has_succeeded = true;
 }
 
-void UnseenLoop::backward(const at::Tensor& loss, const std::function<void()>& real) {
+void InferredLoop::backward(const at::Tensor& loss, const std::function<void()>& real) {
   if (!ensure_step() || depth_ > 0) {
     real();
     return;
@@ -118,16 +118,17 @@ void UnseenLoop::backward(const at::Tensor& loss, const std::function<void()>& r
   });
 }
 
-bool UnseenLoop::ends_step(std::int64_t optimizer) {
+bool InferredLoop::ends_step(std::int64_t optimizer) {
   constexpr std::int64_t updates_before_giving_up = 100;
-  if (const std::optional<std::int64_t> chosen = link::Access::step_optimizer(run_))
+  if (const std::optional<std::int64_t> chosen = bridge::of(run_).settings().step_optimizer)
     return optimizer == *chosen;
   if (optimizer == optimizers_made_ - 1) stand_in_.reset();
   if (++updates_in_step_ > updates_before_giving_up) stand_in_ = optimizer;
   return optimizer == stand_in_.value_or(optimizers_made_ - 1);
 }
 
-void UnseenLoop::step(const torch::optim::Optimizer& optimizer, const std::function<void()>& real) {
+void InferredLoop::step(const torch::optim::Optimizer& optimizer,
+                        const std::function<void()>& real) {
   if (!ensure_step()) {
     real();
     return;
@@ -144,10 +145,10 @@ void UnseenLoop::step(const torch::optim::Optimizer& optimizer, const std::funct
   ending.end();
 }
 
-std::string UnseenLoop::summary() const {
+std::string InferredLoop::summary() const {
   const std::int64_t steps = run_.position().batch;
   const std::int64_t chosen =
-      link::Access::step_optimizer(run_).value_or(stand_in_.value_or(optimizers_made_ - 1));
+      bridge::of(run_).settings().step_optimizer.value_or(stand_in_.value_or(optimizers_made_ - 1));
   std::string text =
       c10::str("saw ", steps, " steps and ", models_.size(),
                models_.size() == 1 ? " model" : " models", " from outside the program.");
@@ -164,20 +165,20 @@ std::string UnseenLoop::summary() const {
          "both count as event/dataloader.";
 }
 
-void UnseenLoop::close() noexcept {
+void InferredLoop::close() noexcept {
   if (is_closed_.exchange(true)) return;
   try {
-    link::Access::discard_step(run_);  // such as a forward pass after the last update
-    if (!link::Access::is_idle(run_)) link::Access::tell(run_, summary());
+    bridge::of(run_).discard_step();  // such as a forward pass after the last update
+    if (!bridge::of(run_).settings().is_idle) bridge::of(run_).log(LogLevel::info, summary());
     run_.close();
   } catch (const std::exception& error) {
-    link::print_error(error.what());
+    bridge::print_error(error.what());
   }
 }
 
-void UnseenLoop::abandon() noexcept {
+void InferredLoop::abandon() noexcept {
   if (loop_thread_ == std::this_thread::get_id() && !is_closed_.exchange(true))
-    link::Access::abandon(run_);
+    bridge::of(run_).abandon();
 }
 
 }  // namespace looptap::preload

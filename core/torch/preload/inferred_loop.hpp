@@ -16,9 +16,9 @@ namespace looptap::preload {
 
 /// A step begins with the first training forward or backward pass, and ends with an optimizer's
 /// step. The first thread to begin one is the loop's, and the calls of others only pass through.
-class UnseenLoop {
+class InferredLoop {
  public:
-  explicit UnseenLoop(const Config& config) : run_(config) {}
+  explicit InferredLoop(const Config& config) : run_(config) {}
 
   /// The program has asked a module for its parameters, and may be about to optimise them.
   void see_model(torch::nn::Module& module);

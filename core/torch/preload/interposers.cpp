@@ -1,6 +1,5 @@
 // What `looptap run` loads into a program that does not link looptap. Beside the modules' forwards,
-// it takes the place of the LibTorch functions that give a loop away.
-#include <dlfcn.h>
+// it takes the place of the LibTorch functions that show the shape of a loop.
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 #include <looptap/torch/watch.hpp>
 
 #include "torch/hooks/attachment.hpp"
+#include "torch/interpose/signature.hpp"
 #include "torch/preload/inferred_loop.hpp"
 
 namespace looptap::preload {
@@ -16,13 +16,13 @@ namespace {
 
 using torch::optim::Optimizer;
 
-constinit UnseenLoop* the_loop = nullptr;  // null in a forked child
+constinit InferredLoop* the_loop = nullptr;  // null in a forked child
 constinit std::terminate_handler terminate_before = nullptr;
 constinit thread_local bool is_reading_module = false;
 
 template <class Function>
-Function* real_one(Function* /*ours*/, const char* symbol) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, symbol));
+Function* original_of(Function* /*ours*/, const char* symbol) {
+  return reinterpret_cast<Function*>(hooks::find_in_libtorch(symbol));
 }
 
 void drop_first_entry(const char* variable) {
@@ -43,7 +43,7 @@ bool begin() noexcept {
     for (const char* variable :
          {"LOOPTAP_CONFIG", "LOOPTAP_SECTION", "LOOPTAP_SET", "LOOPTAP_EXPERIMENT"})
       unsetenv(variable);
-    the_loop = new UnseenLoop(config);
+    the_loop = new InferredLoop(config);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     _exit(2);
@@ -81,7 +81,7 @@ auto read_parameters(const torch::nn::Module* module, bool recurse, Real real) {
 #define INTERPOSE_AS(symbol, Result, name, ...)                        \
   [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol); \
   auto real_##name() {                                                 \
-    static const auto real = real_one(&name, symbol);                  \
+    static const auto real = original_of(&name, symbol);               \
     return real;                                                       \
   }                                                                    \
   Result name(__VA_ARGS__)

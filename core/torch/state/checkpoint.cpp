@@ -1,6 +1,6 @@
+#include <looptap/plugin/files/checkpoint_names.hpp>
 #include <looptap/torch/checkpoint.hpp>
 
-#include <looptap/plugin/files/checkpoint_names.hpp>
 #include "torch/state/run_state.hpp"
 
 namespace looptap {
@@ -15,29 +15,29 @@ void request_checkpoint(Run& run, bool is_best) {
 }
 
 void save_checkpoint(Run& run, const std::filesystem::path& file) {
-  link::Access::between_steps(run, [&run, file = std::filesystem::absolute(file)] {
+  bridge::of(run).between_steps([&run, file = std::filesystem::absolute(file)] {
     WatchList::of(run).save(file, run.position(), run.ranks().rank, {});
   });
 }
 
 c10::IValue restore_checkpoint(Run& run, const std::filesystem::path& file) {
   c10::IValue dict;
-  link::Access::restore(run, [&] {
+  bridge::of(run).restore([&] {
     state::Restored restored =
         state::restore_run_state(WatchList::of(run), file, run.ranks().rank, false);
     dict = std::move(restored.dict);
-    return link::Resumed{restored.position, restored.note};
+    return bridge::Resumed{restored.position, restored.note};
   });
   return dict;
 }
 
 std::optional<std::filesystem::path> latest_checkpoint(const std::filesystem::path& folder) {
-  const auto files = formats::checkpoints_in(folder);
+  const auto files = checkpoints_in(folder);
   return files.empty() ? std::nullopt : std::optional(files.rbegin()->second);
 }
 
 std::optional<std::filesystem::path> best_checkpoint(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / formats::best_checkpoint_name;
+  const std::filesystem::path file = folder / best_checkpoint_name;
   return std::filesystem::exists(file) ? std::optional(file) : std::nullopt;
 }
 

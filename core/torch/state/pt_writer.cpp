@@ -3,15 +3,19 @@
 #include <caffe2/serialize/inline_container.h>
 
 #include <bit>
+#include <looptap/plugin/files/atomic_file.hpp>
 #include <looptap/run/error.hpp>
 
-#include <looptap/plugin/files/atomic_file.hpp>
-#include "common/little_endian.hpp"
 #include "torch/state/pt_file.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::state {
 namespace {
+
+void append_number(std::string& out, std::uint64_t value, std::size_t bytes) {
+  static_assert(std::endian::native == std::endian::little, "pickles are little-endian");
+  out.append(reinterpret_cast<const char*>(&value), bytes);
+}
 
 class Pickler {
  public:
@@ -30,12 +34,12 @@ class Pickler {
     } else if (value.isBool()) {
       bytes += value.toBool() ? '\x88' : '\x89';
     } else if (value.isInt()) {
-      formats::append_little_endian(bytes += "\x8a\x08", value.toInt(), 8);
+      append_number(bytes += "\x8a\x08", value.toInt(), 8);
     } else if (value.isDouble()) {
-      formats::append_little_endian(
-          bytes += 'G', __builtin_bswap64(std::bit_cast<std::uint64_t>(value.toDouble())), 8);
+      append_number(bytes += 'G', __builtin_bswap64(std::bit_cast<std::uint64_t>(value.toDouble())),
+                    8);
     } else if (value.isString()) {
-      formats::append_little_endian(bytes += 'X', value.toStringRef().size(), 4);
+      append_number(bytes += 'X', value.toStringRef().size(), 4);
       bytes += value.toStringRef();
     } else if (value.isTensor()) {
       add_tensor(value.toTensor());
@@ -93,7 +97,7 @@ class Pickler {
   std::unordered_map<const void*, std::pair<at::Tensor, std::size_t>> stored_;
 };
 
-void write_archive(formats::AtomicFile& file, const Pickler& pickle) {
+void write_archive(AtomicFile& file, const Pickler& pickle) {
   // The writer finishes the archive in its destructor, where a failure would end the process.
   std::exception_ptr failure;
   caffe2::serialize::PyTorchStreamWriter archive([&](const void* data, std::size_t size) {
@@ -117,7 +121,7 @@ void write_archive(formats::AtomicFile& file, const Pickler& pickle) {
 
 void write_pt(const std::filesystem::path& path, const c10::IValue& value) {
   try {
-    formats::AtomicFile file(path.parent_path());
+    AtomicFile file(path.parent_path());
     write_archive(file, Pickler(value));
     file.publish_durably(path);
   } catch (const std::system_error& error) {

@@ -35,7 +35,7 @@ bool Restoration::fits(const c10::IValue& saved, const at::Tensor& ours, const s
 void Restoration::plan_tensors(const c10::IValue& saved, const Tensors& ours,
                                const std::string& owner) {
   const auto what = [&](const std::string& name) {
-    return "the tensor '" + debug::join_path(owner, name) + "'";
+    return "the tensor '" + join_path(owner, name) + "'";
   };
   std::unordered_set<std::string> names;
   for (const auto& [name, tensor] : ours) {

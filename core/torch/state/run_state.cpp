@@ -1,7 +1,8 @@
 #include "torch/state/run_state.hpp"
 
-#include "config/module_patterns.hpp"
 #include <looptap/plugin/files/checkpoint_names.hpp>
+
+#include "config/module_patterns.hpp"
 #include "torch/state/optimizer_state.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
@@ -42,7 +43,7 @@ NameOf names_in(const WatchList& watched) {
   std::unordered_map<const void*, std::string> names;
   const auto add = [&](const std::string& prefix, const Tensors& tensors) {
     for (const auto& [name, tensor] : tensors)
-      names.emplace(tensor.unsafeGetTensorImpl(), debug::join_path(prefix, name));
+      names.emplace(tensor.unsafeGetTensorImpl(), join_path(prefix, name));
   };
   for (const WatchList::WatchedModel& model : watched.models())
     add(model.name, model.tree->state().parameters);
@@ -163,7 +164,7 @@ Dict run_state(WatchList& watched, const Position& position, std::int64_t rank,
 Restored restore_run_state(WatchList& watched, const std::filesystem::path& file, std::int64_t rank,
                            bool whole) {
   Restored restored{read_our_file(file), {}, ""};
-  const std::filesystem::path part = formats::rank_part(file, rank);
+  const std::filesystem::path part = rank_part(file, rank);
   const bool has_part = rank != 0 && std::filesystem::exists(part);
   if (rank != 0 && !has_part)
     restored.note =

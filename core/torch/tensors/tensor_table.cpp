@@ -11,6 +11,7 @@
 #include <span>
 #include <sstream>
 
+#include "base/failure_text.hpp"
 #include "base/non_finite.hpp"
 
 namespace looptap {
@@ -21,15 +22,15 @@ using at::ScalarType;
 struct KnownType {
   ScalarType type;
   const char* name;
-  const char* numpy;                 // null if NumPy has no such type
-  const debug::FloatFormat* format;  // null unless count_non_finite can read it
+  const char* numpy;                // null if NumPy has no such type
+  const base::FloatFormat* format;  // null unless count_non_finite can read it
 };
 
 constexpr std::array<KnownType, 20> known_types{{
-    {ScalarType::Float, "float32", "<f4", &debug::float32},
-    {ScalarType::Double, "float64", "<f8", &debug::float64},
-    {ScalarType::Half, "float16", "<f2", &debug::float16},
-    {ScalarType::BFloat16, "bfloat16", nullptr, &debug::bfloat16},
+    {ScalarType::Float, "float32", "<f4", &base::float32},
+    {ScalarType::Double, "float64", "<f8", &base::float64},
+    {ScalarType::Half, "float16", "<f2", &base::float16},
+    {ScalarType::BFloat16, "bfloat16", nullptr, &base::bfloat16},
     {ScalarType::Long, "int64", "<i8", nullptr},
     {ScalarType::Int, "int32", "<i4", nullptr},
     {ScalarType::Short, "int16", "<i2", nullptr},
@@ -42,8 +43,8 @@ constexpr std::array<KnownType, 20> known_types{{
     {ScalarType::ComplexHalf, "complex32", nullptr, nullptr},
     {ScalarType::ComplexFloat, "complex64", "<c8", nullptr},
     {ScalarType::ComplexDouble, "complex128", "<c16", nullptr},
-    {ScalarType::Float8_e5m2, "float8_e5m2", nullptr, &debug::float8_e5m2},
-    {ScalarType::Float8_e4m3fn, "float8_e4m3fn", nullptr, &debug::float8_e4m3fn},
+    {ScalarType::Float8_e5m2, "float8_e5m2", nullptr, &base::float8_e5m2},
+    {ScalarType::Float8_e4m3fn, "float8_e4m3fn", nullptr, &base::float8_e4m3fn},
     {ScalarType::Float8_e5m2fnuz, "float8_e5m2fnuz", nullptr, nullptr},
     {ScalarType::Float8_e4m3fnuz, "float8_e4m3fnuz", nullptr, nullptr},
 }};
@@ -63,13 +64,6 @@ looptap_tensor* give_out(at::Tensor tensor) {
   return reinterpret_cast<looptap_tensor*>(new at::Tensor(std::move(tensor)));
 }
 
-/// A pointer, since thread_local objects are gone when a run closes inside exit().
-const char* keep_text(std::string text) {
-  static constinit thread_local std::string* kept = nullptr;
-  if (kept == nullptr) kept = new std::string;
-  return (*kept = std::move(text)).c_str();
-}
-
 template <class Body>
 const char* guarded(const Body& body) noexcept {
   try {
@@ -77,9 +71,9 @@ const char* guarded(const Body& body) noexcept {
     body();
     return nullptr;
   } catch (const c10::Error& error) {
-    return keep_text(error.what_without_backtrace());
+    return base::keep_text(error.what_without_backtrace());
   } catch (const std::exception& error) {
-    return keep_text(error.what());
+    return base::keep_text(error.what());
   }
 }
 
@@ -139,7 +133,7 @@ const char* print_tensor(const looptap_tensor* handle, const char** text) {
   return guarded([&] {
     std::ostringstream stream;
     stream << dense(from_handle(handle).detach());
-    *text = keep_text(stream.str());
+    *text = base::keep_text(stream.str());
   });
 }
 
@@ -163,13 +157,13 @@ const char* tensor_statistics(const looptap_tensor* const* handles,
 }
 
 bool count_in_memory(const at::Tensor& tensor, looptap_non_finite& counts) {
-  const debug::FloatFormat* format = look_up(tensor.scalar_type()).format;
+  const base::FloatFormat* format = look_up(tensor.scalar_type()).format;
   if (format == nullptr || !tensor.is_cpu() || tensor.layout() != at::kStrided ||
       tensor.is_nested() || tensor.is_neg() || tensor._is_zerotensor() ||
       !tensor.is_non_overlapping_and_dense()) {
     return false;
   }
-  counts = debug::count_non_finite(tensor.const_data_ptr(), tensor.numel(), *format);
+  counts = base::count_non_finite(tensor.const_data_ptr(), tensor.numel(), *format);
   return true;
 }
 

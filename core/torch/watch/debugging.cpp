@@ -14,15 +14,16 @@ namespace {
 
 constexpr const char* cublas_variable = "CUBLAS_WORKSPACE_CONFIG";
 
-std::shared_ptr<link::TensorHook> make_hook(
+std::shared_ptr<bridge::TensorHook> make_hook(
     std::uint32_t moments, std::function<void(const looptap_tensor_event&)> deliver) {
-  auto hook = std::make_shared<link::TensorHook>();
+  auto hook = std::make_shared<bridge::TensorHook>();
   hook->moments = moments;
   hook->deliver = std::move(deliver);
   return hook;
 }
 
-std::shared_ptr<hooks::ModuleEvents> events_of(Model model, std::shared_ptr<link::TensorHook> hook,
+std::shared_ptr<hooks::ModuleEvents> events_of(Model model,
+                                               std::shared_ptr<bridge::TensorHook> hook,
                                                const ModuleFilter& filter) {
   return std::make_shared<hooks::ModuleEvents>(std::make_shared<hooks::ModuleTree>(model), "",
                                                std::move(hook), filter, true);
@@ -50,12 +51,12 @@ class NanHooks {
     return first_path_.compare_exchange_strong(first, path) || first == path;
   }
 
-  void report(const std::optional<debug::Fault>& fault) const {
+  void report(const std::optional<plugins::Fault>& fault) const {
     if (fault && raises_) throw Error("nan: " + fault->message);
-    if (fault && fault->is_news) link::print_error("nan: " + fault->message);
+    if (fault && fault->is_news) bridge::print_error("nan: " + fault->message);
   }
 
-  debug::NanFinder finder_;
+  plugins::NanFinder finder_;
   bool raises_;
   std::atomic<const char*> first_path_{nullptr};
   std::atomic<std::int64_t> steps_{0};
@@ -66,13 +67,13 @@ class NanHooks {
 HookHandle register_nan_hooks(Model model, bool raise_exception, const ModuleFilter& filter) {
   const auto state = std::make_shared<NanHooks>(raise_exception, static_cast<bool>(filter));
   const auto see = [state](const looptap_tensor_event& event) { state->see(event); };
-  return events_of(model, make_hook(debug::NanFinder::moments, see), filter)->attach_for_user();
+  return events_of(model, make_hook(plugins::NanFinder::moments, see), filter)->attach_for_user();
 }
 
 HookHandle register_print_forward_hooks(Model model, bool print_shape_only,
                                         const ModuleFilter& filter) {
   const auto print = [print_shape_only](const looptap_tensor_event& event) {
-    debug::print_forward({tensor_table(), event}, print_shape_only, "");
+    plugins::print_forward({tensor_table(), event}, print_shape_only, "");
   };
   return events_of(model, make_hook(LOOPTAP_ON_OUTPUTS, print), filter)->attach_for_user();
 }
@@ -122,9 +123,9 @@ struct DumpContext::State {
     if (!failure.empty()) throw Error("dump: " + std::exchange(failure, ""));
   }
 
-  debug::Dumper dumper;
+  plugins::Dumper dumper;
   ModuleFilter filter;
-  std::shared_ptr<link::TensorHook> hook;
+  std::shared_ptr<bridge::TensorHook> hook;
   std::shared_ptr<hooks::ModuleEvents> events;
   HookHandle handle;
   std::int64_t steps = 0;
@@ -143,7 +144,7 @@ DumpContext::DumpContext(const std::filesystem::path& outdir, Model model,
     throw Error(error.what());
   }
   state_->hook =
-      make_hook(debug::Dumper::moments, [weak = std::weak_ptr(state_)](const auto& event) {
+      make_hook(plugins::Dumper::moments, [weak = std::weak_ptr(state_)](const auto& event) {
         if (const auto state = weak.lock()) state->deferring([&] { state->dumper.see(event); });
       });
   state_->hook->is_on = false;
@@ -153,7 +154,7 @@ DumpContext::DumpContext(const std::filesystem::path& outdir, Model model,
 DumpContext::~DumpContext() {
   disable_collection();
   state_->deferring([&] { state_->dumper.flush(); });
-  if (!state_->failure.empty()) link::print_error("dump: " + state_->failure);
+  if (!state_->failure.empty()) bridge::print_error("dump: " + state_->failure);
 }
 
 void DumpContext::setup_hooks(Model model) {

@@ -12,10 +12,10 @@
 namespace looptap {
 
 bool detail::declare_libtorch() noexcept {
-  static const link::LibTorch libtorch{
+  static const bridge::LibTorch libtorch{
       .extension_id = LOOPTAP_LIBTORCH,
       .tensors = &tensor_table(),
-      .make_watched = []() -> std::unique_ptr<link::Watched> {
+      .make_watched = []() -> std::unique_ptr<bridge::Watched> {
         return std::make_unique<WatchList>();
       },
       .enable_determinism = []() -> std::shared_ptr<void> {
@@ -29,13 +29,14 @@ bool detail::declare_libtorch() noexcept {
                 state::entry_of(state::entry_of(state::read_pt(file, false), "notes"), name);
             return note.isScalar() ? note.toScalar().toDouble() : std::nan("");
           }};
-  link::declare(libtorch);
+  bridge::declare(libtorch);
   return true;
 }
 
 void watch(Run& run, Model model, const std::string& name) {
   WatchList::of(run).add(
-      run, std::make_shared<const hooks::ModuleTree>(model, !link::Access::is_idle(run)), name);
+      run, std::make_shared<const hooks::ModuleTree>(model, !bridge::of(run).settings().is_idle),
+      name);
 }
 
 void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name) {

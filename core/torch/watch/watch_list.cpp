@@ -2,10 +2,10 @@
 
 #include <torch/optim/optimizer.h>
 
+#include <looptap/plugin/files/checkpoint_names.hpp>
 #include <unordered_set>
 
 #include "config/module_patterns.hpp"
-#include <looptap/plugin/files/checkpoint_names.hpp>
 #include "torch/state/run_state.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
@@ -40,8 +40,7 @@ std::string name_silent_modules(const WatchList::WatchedModel& model) {
   for (const hooks::ModuleNode& node : model.tree->nodes()) {
     saw_any = saw_any || node.has_fired;
     if (node.has_fired || !node.has_forward || ++silent > most) continue;
-    names += (silent == 1 ? "" : ", ") +
-             debug::module_label(debug::join_path(model.name, node.path), node.type);
+    names += (silent == 1 ? "" : ", ") + module_label(join_path(model.name, node.path), node.type);
   }
   if (silent == 0 || !saw_any) return "";
   if (silent > most) names += " and " + std::to_string(silent - most) + " more";
@@ -75,7 +74,7 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   if (name.empty())
     added.name = same != models_.end() ? same->name : free_name(models_, "model", replaces);
 
-  if (link::Access::wants_module_spans(run)) {
+  if (bridge::of(run).settings().module_spans) {
     try {
       added.spans = std::make_shared<hooks::ModuleSpans>(run, tree, added.name);
     } catch (const Error& error) {
@@ -142,7 +141,7 @@ void WatchList::list_parameters() {
   const auto list = [&](const std::string& prefix, const Tensors& tensors) {
     for (const auto& [name, tensor] : tensors) {
       if (!seen.insert(tensor.unsafeGetTensorImpl()).second) continue;
-      all_parameters_.push_back({debug::join_path(prefix, name), tensor});
+      all_parameters_.push_back({join_path(prefix, name), tensor});
     }
   };
   for (const WatchedModel& model : models_) list(model.name, model.parameters);
@@ -164,10 +163,10 @@ std::span<const looptap_parameter> WatchList::parameters() {
   return handles_;
 }
 
-void WatchList::hook(WatchedModel& model, const std::shared_ptr<link::TensorHook>& hook) {
+void WatchList::hook(WatchedModel& model, const std::shared_ptr<bridge::TensorHook>& hook) {
   if ((hook->moments & ~std::uint32_t{LOOPTAP_ON_LOSS | LOOPTAP_ON_LOGGED_TENSOR}) == 0) return;
   const auto filter = [&](const ModuleInfo& module) {
-    return debug::passes(hook->patterns, {debug::join_path(model.name, module.path), module.type});
+    return config::passes(hook->patterns, {join_path(model.name, module.path), module.type});
   };
   model.events.push_back(std::make_shared<hooks::ModuleEvents>(model.tree, model.name, hook, filter,
                                                                model.tree->nodes().empty()));
@@ -179,26 +178,20 @@ void WatchList::detach(WatchedModel& model) noexcept {
   for (const auto& events : std::exchange(model.events, {})) events->detach();
 }
 
-void WatchList::add_hook(std::shared_ptr<link::TensorHook> hook) {
+void WatchList::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
   for (WatchedModel& model : models_) this->hook(model, hook);
   this->hook(outside_, hook);
   hooks_.push_back(std::move(hook));
 }
 
-void WatchList::check_hooks() {
-  std::vector<debug::ModuleName> modules;
+std::string WatchList::pattern_problem(const std::vector<std::string>& patterns) const {
+  std::vector<config::ModuleName> modules;
   for (const WatchedModel& model : models_) {
     for (const hooks::ModuleNode& node : model.tree->nodes()) {
-      modules.push_back({debug::join_path(model.name, node.path), node.type});
+      modules.push_back({join_path(model.name, node.path), node.type});
     }
   }
-  std::string problems;
-  for (; checked_hooks_ < hooks_.size(); ++checked_hooks_) {
-    const link::TensorHook& hook = *hooks_[checked_hooks_];
-    const std::string problem = debug::pattern_problem(hook.patterns, modules);
-    if (!problem.empty()) problems += (problems.empty() ? "" : "\n") + hook.where + ": " + problem;
-  }
-  if (!problems.empty()) throw ConfigError(problems);
+  return config::pattern_problem(patterns, modules);
 }
 
 void WatchList::show(std::uint32_t moment, const char* name, const at::Tensor& tensor) const {
@@ -214,7 +207,7 @@ void WatchList::begin_step() {
 
 void WatchList::end_step() {
   for (const WatchedModel& model : models_) {
-    if (model.spans) model.spans->end_step();
+    if (model.spans) model.spans->drop_inferred_calls();
   }
 }
 
@@ -239,11 +232,11 @@ void WatchList::check_state() {
 
 void WatchList::save(const std::filesystem::path& file, const Position& position, std::int64_t rank,
                      const looptap_save_options& options) {
-  state::write_pt(options.for_replay != 0 ? file : formats::rank_part(file, rank),
+  state::write_pt(options.for_replay != 0 ? file : rank_part(file, rank),
                   state::run_state(*this, position, rank, options));
 }
 
-link::Resumed WatchList::restore(const std::filesystem::path& file, std::int64_t rank) {
+bridge::Resumed WatchList::restore(const std::filesystem::path& file, std::int64_t rank) {
   const state::Restored restored = state::restore_run_state(*this, file, rank, true);
   return {restored.position, restored.note};
 }

@@ -3,13 +3,13 @@
 
 #include <looptap/torch/watch.hpp>
 
-#include "bridge/framework.hpp"
+#include "bridge/run_bridge.hpp"
 #include "torch/hooks/module_events.hpp"
 #include "torch/hooks/module_spans.hpp"
 
 namespace looptap {
 
-class WatchList final : public link::Watched {
+class WatchList final : public bridge::Watched {
  public:
   struct WatchedModel {
     std::string name;
@@ -30,7 +30,7 @@ class WatchList final : public link::Watched {
     std::function<void(const c10::IValue&)> restore;
   };
 
-  static WatchList& of(Run& run) { return static_cast<WatchList&>(link::Access::watched(run)); }
+  static WatchList& of(Run& run) { return static_cast<WatchList&>(bridge::of(run).watched()); }
   ~WatchList() override;
 
   void add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree, const std::string& name);
@@ -48,19 +48,19 @@ class WatchList final : public link::Watched {
   const Tensors& marked_generators() const { return marked_generators_; }
 
   std::span<const looptap_parameter> parameters() override;
-  void add_hook(std::shared_ptr<link::TensorHook> hook) override;
-  void check_hooks() override;
+  void add_hook(std::shared_ptr<bridge::TensorHook> hook) override;
+  std::string pattern_problem(const std::vector<std::string>& patterns) const override;
   void begin_step() override;
   void end_step() override;
   std::string close() override;
   void check_state() override;
   void save(const std::filesystem::path& file, const Position& position, std::int64_t rank,
             const looptap_save_options& options) override;
-  link::Resumed restore(const std::filesystem::path& file, std::int64_t rank) override;
+  bridge::Resumed restore(const std::filesystem::path& file, std::int64_t rank) override;
   void mark_generators() override;
 
  private:
-  static void hook(WatchedModel& model, const std::shared_ptr<link::TensorHook>& hook);
+  static void hook(WatchedModel& model, const std::shared_ptr<bridge::TensorHook>& hook);
   static void detach(WatchedModel& model) noexcept;
   void list_parameters();
 
@@ -70,8 +70,7 @@ class WatchList final : public link::Watched {
   std::vector<WatchedState> extras_;
   Tensors marked_generators_;
 
-  std::vector<std::shared_ptr<link::TensorHook>> hooks_;
-  std::size_t checked_hooks_ = 0;
+  std::vector<std::shared_ptr<bridge::TensorHook>> hooks_;
   WatchedModel outside_{"", std::make_shared<const hooks::ModuleTree>(), {}};  // for taps
 
   bool is_listed_ = false;

@@ -2,20 +2,20 @@
 #include <fmt/format.h>
 
 #include <atomic>
-
-#include <looptap/plugin/files/run_path.hpp>
-#include "debug/module_filter.hpp"
-#include "debug/nan/replay_keeper.hpp"
-#include "debug/tools/nan_finder.hpp"
+#include <looptap/plugin/files.hpp>
 #include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/files/checkpoint_names.hpp>
 #include <looptap/plugin/json.hpp>
 
+#include "debug/module_filter.hpp"
+#include "debug/nan/replay_keeper.hpp"
+#include "debug/tools/nan_finder.hpp"
+
 namespace {
 
 using looptap::Event;
-using looptap::debug::Fault;
-using looptap::debug::NanFinder;
+using looptap::plugins::Fault;
+using looptap::plugins::NanFinder;
 using looptap::plugins::ReplayKeeper;
 using Subject = NanFinder::Subject;
 
@@ -116,14 +116,14 @@ struct Nan : looptap::plugins::ModuleHook {
 
   std::string write_replay(const Fault& fault) const {
     const looptap::RunInfo& run = host().run();
-    const auto file = looptap::formats::rank_part(
+    const auto file = looptap::rank_part(
         std::filesystem::path(run.folder) / fmt::format("replay_{}.pt", fault.step), run.rank);
     try {
       replay_->save(file, fault.message);
     } catch (const std::exception& error) {
       return fmt::format(" The step could not be saved: {}", error.what());
     }
-    looptap::plugins::announce(host(), file, true);
+    looptap::announce(host(), file, true);
     return " To replay it, restore " + file.string();
   }
 
@@ -143,13 +143,14 @@ struct Nan : looptap::plugins::ModuleHook {
     if (run.has_files == 0) return;
     std::string line;
     for (const looptap::Arg& fact : facts) {
-      looptap::formats::append_json_value(
+      looptap::append_json_value(
           line += fmt::format("{}\"{}\":", line.empty() ? "{" : ",", fact.name), fact.value);
     }
     try {
       const std::string name =
           run.rank == 0 ? "nan.jsonl" : fmt::format("nan.rank{}.jsonl", run.rank);
-      looptap::formats::AppendFile(std::filesystem::path(run.folder) / name, true)
+      looptap::AppendFile(std::filesystem::path(run.folder) / name,
+                          looptap::AppendFile::Content::lines)
           .append(line + "}\n");
     } catch (const std::system_error& error) {
       host().warning(error.what());  // as a guard, it would otherwise stop the loop

@@ -15,9 +15,7 @@ class ReplayKeeper {
   static constexpr std::uint32_t moments = LOOPTAP_ON_INPUTS | LOOPTAP_ON_OUTPUTS;
 
   explicit ReplayKeeper(Host host)
-      : host_(host),
-        state_(
-            *static_cast<const looptap_state*>(host.abi()->extension(host.abi(), LOOPTAP_STATE))) {}
+      : host_(host), state_(host.extension<looptap_state>(LOOPTAP_STATE)) {}
 
   /// On the loop's thread: the next module to run there begins a forward pass.
   void expect_pass(bool begins_step) {

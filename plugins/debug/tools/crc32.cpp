@@ -8,7 +8,7 @@
 #include <wmmintrin.h>
 #endif
 
-namespace looptap::formats {
+namespace looptap::plugins {
 namespace {
 
 std::uint32_t zlib_crc32(std::uint32_t crc, std::string_view bytes) {
@@ -48,4 +48,4 @@ std::uint32_t add_to_crc32(std::uint32_t crc, std::string_view bytes) {
   return zlib_crc32(crc, bytes);
 }
 
-}  // namespace looptap::formats
+}  // namespace looptap::plugins

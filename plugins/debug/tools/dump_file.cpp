@@ -2,11 +2,18 @@
 
 #include <algorithm>
 #include <array>
-
 #include <looptap/plugin/json.hpp>
+
 #include "debug/tools/npz_writer.hpp"
 
-namespace looptap::debug {
+namespace looptap::plugins {
+
+namespace {
+
+constexpr int dump_format_version = 1;
+constexpr const char* dump_manifest_key = "__manifest__";
+
+}  // namespace
 
 void DumpFile::add(const std::string& key, const looptap_tensor_info& info, Capture capture) {
   const std::span shape(info.shape, info.dimensions);
@@ -34,7 +41,7 @@ std::string DumpFile::manifest() const {
   std::string text = "{\"format\":" + std::to_string(dump_format_version);
   const auto text_field = [&](const char* name, std::string_view value) {
     text.append(name);
-    formats::append_json_string(text, value);
+    append_json_string(text, value);
   };
   const auto list_field = [&](const char* name, const Array& array, std::int64_t Capture::* field) {
     text.append(name);
@@ -57,8 +64,8 @@ std::string DumpFile::manifest() const {
 }
 
 void DumpFile::write(const std::filesystem::path& path) const {
-  formats::AtomicFile file(path.parent_path());
-  formats::NpzWriter npz(file);
+  AtomicFile file(path.parent_path());
+  NpzWriter npz(file);
   for (const Array& array : arrays_) {
     std::vector<std::int64_t> shape = array.shape;
     shape.insert(shape.begin(), std::ssize(array.rows));
@@ -74,4 +81,4 @@ void DumpFile::write(const std::filesystem::path& path) const {
   file.publish(path);
 }
 
-}  // namespace looptap::debug
+}  // namespace looptap::plugins

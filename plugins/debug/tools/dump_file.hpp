@@ -9,10 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace looptap::debug {
-
-inline constexpr int dump_format_version = 1;
-inline constexpr const char* dump_manifest_key = "__manifest__";
+namespace looptap::plugins {
 
 class DumpFile {
  public:
@@ -48,4 +45,4 @@ class DumpFile {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace looptap::debug
+}  // namespace looptap::plugins

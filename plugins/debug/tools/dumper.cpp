@@ -1,19 +1,17 @@
 #include "debug/tools/dumper.hpp"
 
+#include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/names.hpp>
+#include <looptap/plugin/text.hpp>
+#include <looptap/plugin/threads.hpp>
 #include <span>
 #include <utility>
 
-#include "config/module_patterns.hpp"
-#include <looptap/plugin/files/atomic_file.hpp>
-#include "formats/background_thread.hpp"
-#include <looptap/plugin/files/names.hpp>
-#include "base/text.hpp"
-
-namespace looptap::debug {
+namespace looptap::plugins {
 
 Dumper::Dumper(const looptap_tensors& table, DumperOptions options)
     : table_(table), options_(std::move(options)) {
-  auto earlier = formats::numbered_files(options_.folder, "dumps_", ".npz");
+  auto earlier = numbered_files(options_.folder, "dumps_", ".npz");
   if (!earlier.empty() && options_.if_exists == LOOPTAP_IF_EXISTS_ERROR) {
     throw Error(earlier.begin()->second.string() +
                 " is from an earlier run; choose another folder, or set overwrite");
@@ -23,7 +21,7 @@ Dumper::Dumper(const looptap_tensors& table, DumperOptions options)
   } else if (!earlier.empty()) {
     next_number_ = earlier.rbegin()->first + 1;
   }
-  const formats::AtomicFile proof_of_access(options_.folder);
+  AtomicFile::prepare_folder(options_.folder);
 }
 
 Dumper::~Dumper() = default;
@@ -42,12 +40,12 @@ void Dumper::see(const looptap_tensor_event& event) {
   const std::scoped_lock lock(mutex_);
   if (!step_) return;
   const bool is_root = *event.path == '\0';
-  std::string stem = formats::printable(is_root ? event.type : event.path);
+  std::string stem = printable(is_root ? event.type : event.path);
   if (is_root) file_.set_root(stem);
   if (event.call > 0) stem += ".call" + std::to_string(event.call);
   stem = prefix_ + stem + (event.moment == LOOPTAP_ON_OUTPUTS ? ".fwd" : ".bwd");
   for (const looptap_named_tensor& each : std::span(event.tensors, event.tensor_count)) {
-    capture(join_path(stem, formats::printable(each.name)), each.tensor);
+    capture(join_path(stem, printable(each.name)), each.tensor);
   }
 }
 
@@ -95,7 +93,7 @@ void Dumper::start_writing() {
   wait_for_writer();
   bytes_being_written_ = file_.bytes();
   writer_ = std::async(std::launch::async, [this, file = std::exchange(file_, {})]() mutable {
-    formats::become_background_thread("dump");
+    become_background_thread("dump");
     write(std::exchange(file, {}));
   });
 }
@@ -115,4 +113,4 @@ void Dumper::write(const DumpFile& file) {
   if (options_.on_written) options_.on_written(path);
 }
 
-}  // namespace looptap::debug
+}  // namespace looptap::plugins

@@ -10,7 +10,7 @@
 
 #include "debug/tools/dump_file.hpp"
 
-namespace looptap::debug {
+namespace looptap::plugins {
 
 struct DumperOptions {
   std::filesystem::path folder;
@@ -68,4 +68,4 @@ class LOOPTAP_API Dumper {
   std::future<void> writer_;
 };
 
-}  // namespace looptap::debug
+}  // namespace looptap::plugins

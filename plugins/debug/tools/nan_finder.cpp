@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <looptap/plugin/text.hpp>
 #include <utility>
 
-#include "config/module_patterns.hpp"
-
-namespace looptap::debug {
+namespace looptap::plugins {
 namespace {
 
 /// More than any step has. It bounds a loop of forward passes alone.
@@ -194,4 +193,4 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
   return fault;
 }
 
-}  // namespace looptap::debug
+}  // namespace looptap::plugins

@@ -8,7 +8,7 @@
 #include <set>
 #include <span>
 
-namespace looptap::debug {
+namespace looptap::plugins {
 
 struct Fault {
   std::int64_t step = 0;
@@ -89,4 +89,4 @@ class LOOPTAP_API NanFinder {
   std::int64_t masked_count_ = 0;
 };
 
-}  // namespace looptap::debug
+}  // namespace looptap::plugins

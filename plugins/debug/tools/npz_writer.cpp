@@ -2,10 +2,10 @@
 
 #include <initializer_list>
 
-#include "debug/tools/crc32.hpp"
 #include "common/little_endian.hpp"
+#include "debug/tools/crc32.hpp"
 
-namespace looptap::formats {
+namespace looptap::plugins {
 namespace {
 
 // Every member is ZIP64, as in NumPy's own files, so there is no size at which the layout changes.
@@ -87,4 +87,4 @@ void NpzWriter::finish() {
                     {0, 2}}));
 }
 
-}  // namespace looptap::formats
+}  // namespace looptap::plugins

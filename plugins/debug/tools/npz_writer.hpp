@@ -2,13 +2,12 @@
 // their pieces to the file with no copy between, and so that no program must link a ZIP library.
 #pragma once
 
+#include <looptap/plugin/files/atomic_file.hpp>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <looptap/plugin/files/atomic_file.hpp>
-
-namespace looptap::formats {
+namespace looptap::plugins {
 
 class NpzWriter {
  public:
@@ -25,4 +24,4 @@ class NpzWriter {
   std::uint64_t members_ = 0;
 };
 
-}  // namespace looptap::formats
+}  // namespace looptap::plugins

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-namespace looptap::debug {
+namespace looptap::plugins {
 namespace {
 
 std::string shapes_of(const NamedTensors& tensors) {
@@ -32,4 +32,4 @@ void print_forward(const TensorEvent& call, bool shape_only, std::string_view pr
   std::fflush(stdout);  // it is often the last line before a crash that matters
 }
 
-}  // namespace looptap::debug
+}  // namespace looptap::plugins

@@ -3,17 +3,18 @@
 
 #include <algorithm>
 #include <deque>
+#include <looptap/plugin/files.hpp>
+#include <looptap/plugin/text.hpp>
+#include <looptap/plugin/traces/durations.hpp>
 #include <memory>
 
-#include <looptap/plugin/files/run_path.hpp>
-#include "formats/median.hpp"
-#include "base/text.hpp"
 #include "handlers/flight_recorder/recordings.hpp"
 
 namespace {
 
 using namespace looptap::plugins;
 using looptap::Record;
+using looptap::show_time;
 
 constexpr std::size_t steps_in_median = 101;
 constexpr std::size_t steps_before_judging = 10;
@@ -53,14 +54,16 @@ struct FlightRecorder : looptap::TraceHandler {
     spec.option("max_files", &FlightRecorder::max_files,
                 "Past this many, a worse incident replaces the mildest.")
         .min(1);
+    spec.command("flight", &FlightRecorder::write_now,
+                 "Writes the last steps, and prints the path.");
   }
 
-  void check() override { path_ = {"folder", folder}; }
+  void check() override { path_ = {host(), "folder", folder}; }
 
   void start() override {
     recent_ = std::make_unique<RecentSteps>(steps, max_memory);
     recordings_ = std::make_unique<Recordings>(
-        path_.in(host().run()),
+        path_.get(),
         Recordings::Limits{std::chrono::duration<double>(cool_down_seconds),
                            static_cast<std::size_t>(max_files)},
         host());
@@ -79,8 +82,8 @@ struct FlightRecorder : looptap::TraceHandler {
       recent_->add(record,
                    open_.empty() ? record.batch() : std::min(open_.begin()->first, record.batch()));
       note(record);
-      // The wait for a step's data is recorded after the step, so it is whole once the next has
-      // ended.
+      // A step's wait for data is recorded after the step itself, so a step is judged only when the
+      // next has ended.
       if (record.is_step()) judge_before(record.batch());
     }
   }
@@ -95,8 +98,16 @@ struct FlightRecorder : looptap::TraceHandler {
   }
 
  private:
+  void write_now(const looptap::CommandRequest& request) {
+    if (latest_step_ < 0) throw std::runtime_error("it has not recorded a step yet");
+    const Incident incident{"request", fmt::format("step {} was asked for", latest_step_),
+                            latest_step_};
+    request.answer({{"path", recordings_->save(incident, *recent_, window_).string()}});
+  }
+
   struct OpenStep {
     std::int64_t ns = 0;
+    std::int64_t end_ns = 0;
     bool has_ended = false;
     std::string reason;
     std::string message;
@@ -106,13 +117,12 @@ struct FlightRecorder : looptap::TraceHandler {
     const auto blame = [&](const char* reason, const char* what) {
       OpenStep& step = open_[record.batch()];
       if (step.reason.empty()) step.reason = reason;
+      step.end_ns = record.end_ns();
       step.message += fmt::format(
           "{}{}", step.message.empty() ? fmt::format("step {} ", record.batch()) : ", and ", what);
     };
     if (record.is_instant() && record.name() == "nan" && record.category() == "fault")
       blame("nan", "made a NaN or an infinity");
-    if (record.is_instant() && record.name() == "flight_recorder")
-      blame("request", "was asked for");
     if (!record.is_span() || record.thread() != window_.loop_thread) return;
     if (record.is_step() && record.args().number("aborted"))
       blame("exception", "was left by an exception or by exit()");
@@ -126,7 +136,9 @@ struct FlightRecorder : looptap::TraceHandler {
         record.duration_ns() -
         (record.is_step() && evaluation_.first >= record.begin_ns() ? evaluation_.second : 0);
     step.has_ended = step.has_ended || record.is_step();
-    if (record.is_step()) latest_step_ = record.batch();
+    if (!record.is_step()) return;
+    step.end_ns = record.end_ns();
+    latest_step_ = record.batch();
   }
 
   void judge_before(std::int64_t step) {
@@ -134,23 +146,21 @@ struct FlightRecorder : looptap::TraceHandler {
       const auto& [batch, open] = *open_.begin();
       recent_->trim(batch);
       if (!open.reason.empty()) {
-        recordings_->consider({open.reason, open.message, batch}, *recent_, window_);
+        recordings_->consider({open.reason, open.message, batch, open.end_ns}, *recent_, window_);
       } else if (open.has_ended) {
-        judge_time(batch, static_cast<double>(open.ns));
+        judge_time(batch, static_cast<double>(open.ns), open.end_ns);
       }
     }
   }
 
-  void judge_time(std::int64_t batch, double ns) {
+  void judge_time(std::int64_t batch, double ns, std::int64_t end_ns) {
     if (times_.size() >= steps_before_judging && ns > min_excess_ms * 1e6) {
-      const double median =
-          std::max(looptap::formats::median_of({times_.begin(), times_.end()}), 1.0);
+      const double median = std::max(looptap::median_of({times_.begin(), times_.end()}), 1.0);
       if (ns >= std::max(slow_factor * median, median + (min_excess_ms * 1e6))) {
-        using looptap::formats::show_time;
         recordings_->consider({"slow_step",
                                fmt::format("step {} took {}, against a median of {}", batch,
                                            show_time(ns), show_time(median)),
-                               batch, ns / median},
+                               batch, end_ns, ns / median},
                               *recent_, window_);
       }
     }
@@ -158,7 +168,7 @@ struct FlightRecorder : looptap::TraceHandler {
     if (times_.size() > steps_in_median) times_.pop_front();
   }
 
-  RunPath path_;
+  looptap::RunPath path_;
   std::unique_ptr<RecentSteps> recent_;
   std::unique_ptr<Recordings> recordings_;
   looptap::Window window_{};

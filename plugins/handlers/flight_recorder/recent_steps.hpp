@@ -2,16 +2,15 @@
 #pragma once
 
 #include <looptap/plugin.hpp>
-#include <map>
-
 #include <looptap/plugin/traces/record_store.hpp>
+#include <map>
 
 namespace looptap::plugins {
 
 class RecentSteps {
  public:
   struct Step {
-    formats::RecordStore records;
+    RecordStore records;
     std::int64_t dropped = 0;
   };
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
-
-#include <looptap/plugin/files/window_files.hpp>
+#include <looptap/plugin/files.hpp>
 #include <looptap/plugin/json.hpp>
+#include <looptap/plugin/traces/writer.hpp>
+#include <utility>
 
 namespace looptap::plugins {
 namespace {
@@ -20,7 +20,7 @@ double weight_of(const Incident& incident) {
 std::string header_keys(const Incident& incident) {
   std::string keys = R"("flightRecorder":{"reason":")" + incident.reason + R"(","step":)" +
                      std::to_string(incident.step) + ",\"message\":";
-  formats::append_json_string(keys, incident.message);
+  append_json_string(keys, incident.message);
   return keys + "},";
 }
 
@@ -36,37 +36,44 @@ Recordings::Recordings(std::filesystem::path folder, Limits limits, Host host)
     if (host.run().if_exists == LOOPTAP_IF_EXISTS_ERROR) refuse_earlier_run(entry);
     if (host.run().if_exists == LOOPTAP_IF_EXISTS_OVERWRITE) to_overwrite_.push_back(entry);
   }
-  const formats::AtomicFile proof_of_access(folder_);
+  AtomicFile::prepare_folder(folder_);
 }
 
 bool Recordings::is_cooling_down(const Incident& incident) const {
   const auto latest = latest_.find(incident.reason);
-  // A hiccup must not hide the stall that follows it.
-  return latest != latest_.end() && Clock::now() < latest->second.time + limits_.cool_down &&
-         incident.ratio <= 1.5 * latest->second.ratio;
+  if (latest == latest_.end()) return false;
+  const std::chrono::nanoseconds since(incident.time_ns - latest->second.time_ns);
+  // A much worse stall is written at once, so that a small one cannot hide it.
+  return since < limits_.cool_down && incident.ratio <= 1.5 * latest->second.ratio;
 }
 
 void Recordings::consider(const Incident& incident, const RecentSteps& recent,
                           const Window& window) {
-  const bool is_asked = incident.reason == "request";
-  const auto mildest = std::ranges::min_element(written_, {}, &Written::weight);
-  const bool is_full = written_.size() >= limits_.most_files;
-  if (!is_asked &&
-      (is_cooling_down(incident) || (is_full && mildest->weight >= weight_of(incident)))) {
+  const bool has_no_room =
+      written_.size() >= limits_.most_files &&
+      std::ranges::min(written_, {}, &Written::weight).weight >= weight_of(incident);
+  if (is_cooling_down(incident) || has_no_room) {
     ++passed_over_;
-    return;
+  } else {
+    save(incident, recent, window);
   }
-  const std::filesystem::path path = write(incident, recent, window);
-  if (is_full) {
+}
+
+std::filesystem::path Recordings::save(const Incident& incident, const RecentSteps& recent,
+                                       const Window& window) {
+  std::filesystem::path path = write(incident, recent, window);
+  if (written_.size() >= limits_.most_files) {
+    const auto mildest = std::ranges::min_element(written_, {}, &Written::weight);
     host_.remove_file(mildest->path);
     written_.erase(mildest);
   }
   written_.push_back({path, weight_of(incident)});
-  latest_[incident.reason] = {Clock::now(), incident.ratio};
+  latest_[incident.reason] = {incident.time_ns, incident.ratio};
   announce(host_, path, false);
   host_.warning(incident.message + "; wrote " + path.string());
   host_.emit("flight_recorded",
              {{"path", path.string()}, {"reason", incident.reason}, {"step", incident.step}});
+  return path;
 }
 
 std::filesystem::path Recordings::write(const Incident& incident, const RecentSteps& recent,
@@ -75,8 +82,8 @@ std::filesystem::path Recordings::write(const Incident& incident, const RecentSt
   Position end;
   Window window{sizeof(Window),         0, latest.loop_thread, -1, INT64_MAX, &end, 0, 0, 0, 0,
                 incident.reason.c_str()};
-  formats::AtomicFile file(folder_);
-  formats::TraceWriter writer(trace_identity(host_.run()));
+  AtomicFile file(folder_);
+  TraceWriter writer(trace_identity(host_.run()));
   std::string text;
   writer.header(text, header_keys(incident));
   writer.begin_window(text, window);
@@ -99,7 +106,7 @@ std::filesystem::path Recordings::write(const Incident& incident, const RecentSt
     file.write(std::exchange(text, {}));
   }
   writer.end_window(text, window);
-  formats::TraceWriter::footer(text, window.dropped);
+  TraceWriter::footer(text, window.dropped);
   file.write(text);
   std::filesystem::path path;
   for (int n = 0; n == 0 || std::filesystem::exists(path); ++n) {

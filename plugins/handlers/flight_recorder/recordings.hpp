@@ -12,6 +12,7 @@ struct Incident {
   std::string reason;  // slow_step, nan, exception or request
   std::string message;
   std::int64_t step;
+  std::int64_t time_ns = 0;
   double ratio = 0;  // of a slow step to the median
 };
 
@@ -25,18 +26,20 @@ class Recordings {
   /// Throws if it may not or cannot write.
   Recordings(std::filesystem::path folder, Limits limits, Host host);
 
-  /// Writes the steps up to the one after the incident's, unless the limits forbid it.
+  /// Writes the steps up to the one after the incident's, and returns the file.
+  std::filesystem::path save(const Incident& incident, const RecentSteps& recent,
+                             const Window& window);
+  /// The same, unless the limits forbid it.
   void consider(const Incident& incident, const RecentSteps& recent, const Window& window);
   std::int64_t passed_over() const { return passed_over_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
   struct Written {
     std::filesystem::path path;
     double weight;
   };
   struct Latest {
-    Clock::time_point time;
+    std::int64_t time_ns;
     double ratio;
   };
 

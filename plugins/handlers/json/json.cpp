@@ -2,23 +2,24 @@
 #include <memory>
 
 #include "handlers/json/merged_trace.hpp"
-#include <looptap/plugin/files/window_files.hpp>
 
 namespace {
 
-using looptap::formats::AtomicFile;
-using looptap::formats::TraceWriter;
+using looptap::AtomicFile;
+using looptap::TraceWriter;
+using looptap::WindowFileOptions;
+using looptap::WindowFiles;
 using namespace looptap::plugins;
 
-struct Json : looptap::TraceHandler, TraceFileOptions {
+struct Json : looptap::TraceHandler, WindowFileOptions {
   std::optional<std::string> merged_trace_filename = "node{node_rank}.json";
   std::optional<std::string> merged_trace_artifact_name = "{run_name}/traces/merged_trace.json";
 
   Json()
-      : TraceFileOptions{.folder = "{run_name}/traces",
-                         .filename = "ep{epoch}-ba{batch}-rank{rank}.json",
-                         .artifact_name = "{run_name}/traces/ep{epoch}-ba{batch}-rank{rank}.json"} {
-  }
+      : WindowFileOptions{
+            .folder = "{run_name}/traces",
+            .filename = "ep{epoch}-ba{batch}-rank{rank}.json",
+            .artifact_name = "{run_name}/traces/ep{epoch}-ba{batch}-rank{rank}.json"} {}
 
   static void describe(looptap::Spec<Json>& spec) {
     spec.summary("Writes each window as a trace file that Perfetto opens.");
@@ -26,22 +27,23 @@ struct Json : looptap::TraceHandler, TraceFileOptions {
     spec.option("merged_trace_filename", &Json::merged_trace_filename,
                 "One more file in the folder, with every window; null for none.");
     spec.option("merged_trace_artifact_name", &Json::merged_trace_artifact_name,
-                "The name that the merged file is announced under; null for no announcement.");
+                "The name that stores give the merged file; null keeps it from them.")
+        .alias("merged_trace_remote_file_name");
   }
 
   void check() override {
-    files_ = std::make_unique<OutputFiles>(*this, OutputFiles::one_per_window, host());
+    files_ = std::make_unique<WindowFiles>(host(), *this);
     if (!merged_trace_filename) return;
-    merged_files_ = std::make_unique<OutputFiles>(
-        TraceFileOptions{folder, *merged_trace_filename, merged_trace_artifact_name, overwrite},
-        OutputFiles::Naming{"merged_trace_filename", "merged_trace_artifact_name", false}, host());
+    merged_file_ = std::make_unique<MergedFile>(
+        host(),
+        WindowFileOptions{folder, *merged_trace_filename, merged_trace_artifact_name, overwrite});
   }
 
   void start() override {
     files_->start();
-    if (merged_files_) merged_ = std::make_unique<MergedTrace>(*merged_files_, host());
-    writer_ =
-        std::make_unique<TraceWriter>(merged_ ? merged_->identity() : trace_identity(host().run()));
+    if (merged_file_) merged_ = std::make_unique<MergedTrace>(*merged_file_, host());
+    writer_ = std::make_unique<TraceWriter>(merged_ ? merged_->identity()
+                                                    : looptap::trace_identity(host().run()));
     writer_->header(header_);
   }
 
@@ -69,7 +71,7 @@ struct Json : looptap::TraceHandler, TraceFileOptions {
     files_->close();
     if (merged_) merged_->close();
     merged_.reset();
-    if (merged_files_) merged_files_->close();
+    if (merged_file_) merged_file_->close();
   }
 
  private:
@@ -87,8 +89,8 @@ struct Json : looptap::TraceHandler, TraceFileOptions {
     if (merged_) merged_->add(*file_, header_.size(), events_end, window);
   }
 
-  std::unique_ptr<OutputFiles> files_;
-  std::unique_ptr<OutputFiles> merged_files_;
+  std::unique_ptr<WindowFiles> files_;
+  std::unique_ptr<MergedFile> merged_file_;
   std::unique_ptr<MergedTrace> merged_;
   std::unique_ptr<TraceWriter> writer_;
   std::unique_ptr<AtomicFile> file_;

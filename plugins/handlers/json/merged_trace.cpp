@@ -6,10 +6,9 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
-#include <utility>
-
 #include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/files/file_lock.hpp>
+#include <utility>
 
 namespace looptap::plugins {
 
@@ -41,7 +40,7 @@ class MergedTrace::Turn {
     std::string text = fmt::format("{} {} {} {} {}", ledger.base_ns, ledger.number, ledger.size,
                                    ledger.published_size, ledger.dropped);
     for (const auto& [rank, pid] : ledger.ranks) text += fmt::format(" {} {}", rank, pid);
-    formats::write_atomically(ledger_file(), text);
+    write_atomically(ledger_file(), text);
   }
   void remove_all() const {
     for (const char* extension : {".ledger", ".events", ".lock"})
@@ -51,7 +50,7 @@ class MergedTrace::Turn {
  private:
   std::filesystem::path ledger_file() const { return trace_.stem_.string() + ".ledger"; }
 
-  formats::FileLock lock_;
+  FileLock lock_;
   MergedTrace& trace_;
 };
 
@@ -62,42 +61,42 @@ bool MergedTrace::Ledger::has_living_rank() const {
   });
 }
 
-MergedTrace::MergedTrace(OutputFiles& files, Host host)
-    : files_(files),
+MergedTrace::MergedTrace(MergedFile& file, Host host)
+    : file_(file),
       host_(host),
-      sharers_(files.differs_by_rank() ? 1 : host.run().local_world_size),
+      sharers_(file.differs_by_rank() ? 1 : host.run().local_world_size),
       identity_(trace_identity(host.run())) {
-  const std::filesystem::path file = files.single_path();
-  stem_ = file.parent_path() / ("." + file.filename().string());
+  const std::filesystem::path path = file.path();
+  stem_ = path.parent_path() / ("." + path.filename().string());
   Turn turn(*this);
   const std::int64_t self = host.run().local_rank;
   // A ledger that has this rank in it already is an earlier attempt's.
   const bool joins =
       !ledger_.ranks.empty() && (!ledger_.ranks.contains(self) || ledger_.has_living_rank());
   try {
-    files.start(joins);
+    file.start(joins);
   } catch (...) {
     if (ledger_.ranks.empty()) turn.remove_all();
     throw;
   }
   if (!joins) {
     std::filesystem::remove(turn.events_file());
-    ledger_ = {identity_.base_ns, files.free_number()};
+    ledger_ = {identity_.base_ns, file.free_number()};
   }
   identity_.base_ns = ledger_.base_ns;
   ledger_.ranks[self] = getpid();
   turn.commit();
 }
 
-void MergedTrace::add(const formats::AtomicFile& source, std::uint64_t begin, std::uint64_t end,
+void MergedTrace::add(const AtomicFile& source, std::uint64_t begin, std::uint64_t end,
                       const Window& window) {
   Turn turn(*this);
-  formats::AppendFile events(turn.events_file(), false);
+  AppendFile events(turn.events_file(), AppendFile::Content::bytes);
   const auto append = [&](std::string_view bytes) {
     events.append(bytes);
     ledger_.size += bytes.size();
   };
-  const formats::TraceWriter writer(identity_);
+  const TraceWriter writer(identity_);
   std::string text;
   if (ledger_.size == 0) {
     writer.header(text);
@@ -119,14 +118,14 @@ void MergedTrace::add(const formats::AtomicFile& source, std::uint64_t begin, st
 }
 
 void MergedTrace::publish(Turn& turn, bool is_last) {
-  formats::AtomicFile copy(files_.folder());
+  AtomicFile copy(stem_.parent_path());
   copy.append(turn.events_file());
   std::string footer;
-  formats::TraceWriter::footer(footer, ledger_.dropped);
+  TraceWriter::footer(footer, ledger_.dropped);
   copy.write(footer);
   // One announcer at a time, or a store could take an older copy after a newer one.
-  files_.publish_single(copy, position_, ledger_.number,
-                        is_last || host_.run().local_rank == 0 || sharers_ == 1);
+  file_.publish(copy, position_, ledger_.number,
+                is_last || host_.run().local_rank == 0 || sharers_ == 1);
   ledger_.published_size = ledger_.size;
   turn.commit();
 }

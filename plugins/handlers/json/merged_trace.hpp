@@ -2,9 +2,10 @@
 #pragma once
 
 #include <chrono>
+#include <looptap/plugin/traces/writer.hpp>
 #include <map>
 
-#include <looptap/plugin/files/window_files.hpp>
+#include "handlers/json/merged_file.hpp"
 
 namespace looptap::plugins {
 
@@ -13,17 +14,16 @@ namespace looptap::plugins {
 /// stays in proportion to the run however many windows it has.
 class MergedTrace {
  public:
-  /// Joins the ranks that are writing it, or else starts the files. Throws as OutputFiles::start.
-  MergedTrace(OutputFiles& files, Host host);
+  /// Joins the ranks that are writing it, or else starts the files. Throws as MergedFile::start.
+  MergedTrace(MergedFile& file, Host host);
   MergedTrace(const MergedTrace&) = delete;
   MergedTrace& operator=(const MergedTrace&) = delete;
   ~MergedTrace();
 
   /// What its own windows must be written with, for their times to fit the others'.
-  const formats::TraceIdentity& identity() const { return identity_; }
+  const TraceIdentity& identity() const { return identity_; }
   /// Takes the events in bytes [begin, end) of a window's own file.
-  void add(const formats::AtomicFile& source, std::uint64_t begin, std::uint64_t end,
-           const Window& window);
+  void add(const AtomicFile& source, std::uint64_t begin, std::uint64_t end, const Window& window);
   void close();
 
  private:
@@ -43,11 +43,11 @@ class MergedTrace {
 
   void publish(Turn& turn, bool is_last);
 
-  OutputFiles& files_;
+  MergedFile& file_;
   Host host_;
   std::int64_t sharers_;
   std::filesystem::path stem_;
-  formats::TraceIdentity identity_;
+  TraceIdentity identity_;
   Ledger ledger_;  // as of its last turn
   Position position_;
   bool has_added_ = false;

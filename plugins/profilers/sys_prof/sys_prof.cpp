@@ -2,32 +2,28 @@
 #include <unistd.h>
 
 #include <looptap/plugin.hpp>
+#include <looptap/plugin/threads.hpp>
 #include <memory>
 #include <mutex>
-#include <thread>
 
-#include "base/nvml.hpp"
-#include "formats/steady_condition.hpp"
 #include "profilers/sys_prof/cgroup.hpp"
 #include "profilers/sys_prof/proc.hpp"
 
 namespace {
 
 using namespace looptap::plugins;
-using looptap::formats::Nvml;
 using Clock = std::chrono::steady_clock;
 
-void read_gpus(const Nvml& nvml, Counters& out) {
-  for (const auto& [index, utilization, memory] : nvml.read()) {
-    const std::string prefix = "gpu/" + std::to_string(index);
-    if (utilization)
-      out.push_back({prefix + "/utilization", "gpu", {{"gpu_percent", *utilization}}});
-    if (!memory) continue;
-    out.push_back({prefix + "/memory",
-                   "gpu",
-                   {{"used_gb", static_cast<double>(memory->used) / gib},
-                    {"free_gb", static_cast<double>(memory->free) / gib}}});
-  }
+void add_gpu(void* counters, const looptap_gpu* gpu) noexcept {
+  Counters& out = *static_cast<Counters*>(counters);
+  const std::string prefix = "gpu/" + std::to_string(gpu->index);
+  if (gpu->utilization_percent >= 0)
+    out.push_back({prefix + "/utilization", "gpu", {{"gpu_percent", gpu->utilization_percent}}});
+  if (gpu->used_bytes < 0) return;
+  out.push_back({prefix + "/memory",
+                 "gpu",
+                 {{"used_gb", static_cast<double>(gpu->used_bytes) / gib},
+                  {"free_gb", static_cast<double>(gpu->free_bytes) / gib}}});
 }
 
 struct SysProf : looptap::TraceSource {
@@ -61,13 +57,10 @@ struct SysProf : looptap::TraceSource {
 
   void on_window_open(const looptap::Window& /*window*/) override {
     const std::scoped_lock lock(mutex_);
-    if (!timer_.joinable()) {
-      load_nvml();  // slow, so not on the loop's thread
-      timer_ = std::jthread([this](const std::stop_token& stop) { run_timer(stop); });
-    }
+    if (!timer_)
+      timer_.emplace("sys_prof", std::chrono::duration<double>(interval), [this] { add_sample(); });
     at_open_ = sample_for_edge();
     window_is_open_ = true;
-    wake_.notify_all();
   }
 
   void on_window_close(const looptap::Window& window) override {
@@ -78,13 +71,14 @@ struct SysProf : looptap::TraceSource {
     add(sample_for_edge(), window.end_ns, window.position->batch - 1);
   }
 
-  void close() override { timer_ = {}; }
+  void close() override { timer_.reset(); }
 
  private:
-  void load_nvml() {
-    if (!gpu.value_or(true)) return;
-    nvml_ = std::make_unique<Nvml>();
-    if (gpu && !nvml_->problem().empty()) host().warning("no GPU counters: " + nvml_->problem());
+  void read_gpus() {
+    const char* problem = host().extension<looptap_gpus>(LOOPTAP_GPUS).read(add_gpu, &latest_);
+    if (problem == nullptr) return;
+    if (gpu) host().warning(std::string("no GPU counters: ") + problem);
+    gpu = false;
   }
 
   const Counters& sample() {
@@ -100,7 +94,7 @@ struct SysProf : looptap::TraceSource {
     }
     if (disk) proc_.read_disks(latest_);
     if (net) proc_.read_network(latest_);
-    if (nvml_) read_gpus(*nvml_, latest_);
+    if (gpu.value_or(true)) read_gpus();
     constexpr int rest_per_sample = 20;
     fresh_until_ = start + std::min<Clock::duration>((Clock::now() - start) * rest_per_sample,
                                                      std::chrono::milliseconds(50));
@@ -120,20 +114,15 @@ struct SysProf : looptap::TraceSource {
     add_records(records.data(), records.size());
   }
 
-  void run_timer(const std::stop_token& stop) {
+  /// On the timer's thread.
+  void add_sample() {
     const looptap_host* abi = host().abi();
-    const std::chrono::duration<double> pause(interval);
-    const auto waker = wake_.notify_on(stop, mutex_);
-    const auto is_stopped = [&] { return stop.stop_requested(); };
-    std::unique_lock lock(mutex_);
+    const std::scoped_lock lock(mutex_);
+    if (!window_is_open_ || !host().is_recording() || !timer_failure_.empty()) return;
     try {
-      while (wake_.wait(lock, [&] { return window_is_open_ || is_stopped(); }), !is_stopped()) {
-        wake_.wait_for(lock, pause, is_stopped);
-        if (!host().is_recording()) continue;
-        for (const Counter& counter : sample()) {
-          abi->counter(abi, counter.name.c_str(), counter.category, counter.series.data(),
-                       counter.series.size());
-        }
+      for (const Counter& counter : sample()) {
+        abi->counter(abi, counter.name.c_str(), counter.category, counter.series.data(),
+                     counter.series.size());
       }
     } catch (const std::exception& error) {
       timer_failure_ = error.what();
@@ -142,16 +131,14 @@ struct SysProf : looptap::TraceSource {
 
   Proc proc_;
   std::unique_ptr<Cgroup> cgroup_;
-  std::unique_ptr<Nvml> nvml_;
   Counters latest_;
   Counters at_open_;
   Clock::time_point fresh_until_;
 
   std::mutex mutex_;
-  looptap::formats::SteadyCondition wake_;
   bool window_is_open_ = false;
   std::string timer_failure_;
-  std::jthread timer_;
+  std::optional<looptap::Ticker> timer_;
 };
 
 }  // namespace

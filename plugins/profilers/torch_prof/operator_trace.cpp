@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
+#include <looptap/plugin/json.hpp>
 #include <utility>
 
-#include <looptap/plugin/json.hpp>
 #include "profilers/torch_prof/fit.hpp"
 
 namespace looptap::plugins {
@@ -38,46 +39,47 @@ std::vector<looptap_arg> args_without(const looptap_record& record, const Predic
   return args;
 }
 
-void set_args(looptap_record& record, std::span<const looptap_arg> args,
-              formats::RecordStore& store) {
-  record.args = store.keep(args);
+void set_args(looptap_record& record, std::span<const looptap_arg> args, RecordStore& store) {
+  record.args = store.keep(args.data(), args.size());
   record.arg_count = args.size();
 }
 
 }  // namespace
 
-OperatorTrace::OperatorTrace(const Capture& capture, std::vector<looptap_record>& spans,
+OperatorTrace::OperatorTrace(Host host, const Capture& capture, std::vector<looptap_record>& spans,
                              OperatorDetail detail, const std::filesystem::path& scratch)
     : spans_(spans), started_(capture.started), stopped_(capture.stopped) {
-  std::ranges::sort(spans, formats::comes_before);
+  std::ranges::sort(spans, comes_before);
   for (const looptap_record& span : spans) {
     if (Record(span).is_step()) steps_.push_back(&span);
   }
   capture.result.save(scratch);
-  header_ = formats::read_trace(scratch, [this](const json& event, std::int64_t) { take(event); });
+  header_ =
+      json::parse(read_events(host, scratch, [this](const TraceEvent& event) { take(event); }));
   kineto_base_ns_ = header_.value("baseTimeNanoseconds", std::int64_t{0});
   place(capture.result.flops(), detail);
 }
 
-void OperatorTrace::take(const json& event) {
-  const auto pid = event.find("pid");
-  if (pid == event.end() || !pid->is_number_integer()) return;  // Kineto's notes on itself
-  const std::string category = event.value("cat", "");
+void OperatorTrace::take(const TraceEvent& event) {
+  if (event.process < 0) return;  // Kineto's notes on itself
+  const std::string_view category = event.record != nullptr ? event.record->category : "";
   const bool on_device = category == "kernel" || category.starts_with("gpu_");
-  std::optional<looptap_record> record = formats::to_record(event, store_);
-  const bool on_host = record && !on_device && *pid == getpid();
-  if (!on_host && (event.value("ph", "") != "M" || *pid != getpid())) others_.push_back(event);
-  if (!record || (!on_host && !Record(*record).is_operator())) return;
-
-  if (on_host) {
-    record->thread_name = "LibTorch worker";
-  } else {
-    const auto device = pid->get<std::int64_t>();
-    record->thread_name = store_.keep(fmt::format("GPU {} stream {}", device, record->thread));
-    record->thread =
-        first_stream_thread + (device * streams_per_device) + (record->thread % streams_per_device);
+  const bool on_host = event.record != nullptr && !on_device && event.process == getpid();
+  if (!on_host) {
+    json other = json::parse(event.json);
+    if (other.value("ph", "") != "M" || event.process != getpid())
+      others_.push_back(std::move(other));
   }
-  store_.records().push_back(*record);
+  if (event.record == nullptr || (!on_host && !Record(*event.record).is_operator())) return;
+
+  looptap_record& record = store_.add(*event.record);
+  if (on_host) {
+    record.thread_name = "LibTorch worker";
+  } else {
+    record.thread_name = store_.keep(fmt::format("GPU {} stream {}", event.process, record.thread));
+    record.thread = first_stream_thread + (event.process * streams_per_device) +
+                    (record.thread % streams_per_device);
+  }
 }
 
 std::int64_t OperatorTrace::to_window_clock(std::int64_t file_ns) const {
@@ -100,11 +102,11 @@ std::int64_t OperatorTrace::batch_at(std::int64_t time_ns) const {
 void OperatorTrace::place(const std::unordered_map<std::int64_t, std::int64_t>& flops,
                           OperatorDetail detail) {
   std::vector<looptap_record>& records = store_.records();
-  std::ranges::stable_sort(records, formats::comes_before);
+  std::ranges::stable_sort(records, comes_before);
   std::vector<looptap_record*> operators;
   std::vector<std::int64_t> file_times;
   for (looptap_record& record : records) {
-    if (formats::nests(record)) {
+    if (nests(record)) {
       operators.push_back(&record);
       file_times.push_back(record.begin_ns);
     }
@@ -118,7 +120,7 @@ void OperatorTrace::place(const std::unordered_map<std::int64_t, std::int64_t>& 
     moved_.try_emplace({op.thread, *file_time++}, op.begin_ns);
     annotate(op, stack, flops, detail);
   });
-  formats::sort_and_set_self_times(records);
+  sort_and_set_self_times(records);
 }
 
 void OperatorTrace::annotate(looptap_record& op, std::span<const looptap_record* const> stack,
@@ -142,11 +144,11 @@ void OperatorTrace::annotate(looptap_record& op, std::span<const looptap_record*
   set_args(op, args, store_);
 }
 
-void OperatorTrace::write(formats::TraceIdentity identity, const Window& window,
+void OperatorTrace::write(TraceIdentity identity, const Window& window,
                           const std::function<void(std::string_view)>& out) const {
   identity.pid = getpid();  // low numbers are the devices'
   const std::int64_t base_ns = identity.base_ns;
-  formats::TraceWriter writer(std::move(identity));
+  TraceWriter writer(std::move(identity));
   std::string text;
   const auto flush_if_large = [&] {
     if (text.size() > (1 << 17)) out(std::exchange(text, {}));
@@ -174,21 +176,22 @@ void OperatorTrace::write(formats::TraceIdentity identity, const Window& window,
     flush_if_large();
   }
   for (json event : others_) {
-    std::int64_t time_ns = to_window_clock(formats::nanoseconds(event.value("ts", json(0))));
+    const std::int64_t file_ns = std::llround(event.value("ts", 0.0) * 1000);
+    std::int64_t time_ns = to_window_clock(file_ns);
     if (const json thread = event.value("tid", json()); thread.is_number_integer()) {
-      const auto moved = moved_.find({thread, formats::nanoseconds(event.value("ts", json(0)))});
+      const auto moved = moved_.find({thread, file_ns});
       if (moved != moved_.end()) time_ns = moved->second;
     }
     event.erase("ts");
     text += ",\n" + event.dump();
     text.back() = ',';
     text += "\"ts\":";
-    formats::append_microseconds(text, time_ns - base_ns);
+    append_microseconds(text, time_ns - base_ns);
     text += '}';
     flush_if_large();
   }
   writer.end_window(text, window);
-  formats::TraceWriter::footer(text, window.dropped);
+  TraceWriter::footer(text, window.dropped);
   out(text);
 }
 

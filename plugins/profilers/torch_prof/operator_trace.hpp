@@ -3,9 +3,11 @@
 
 #include <functional>
 #include <looptap/plugin.hpp>
+#include <looptap/plugin/traces.hpp>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <span>
 
-#include "formats/trace/reader.hpp"
-#include <looptap/plugin/traces/writer.hpp>
 #include "profilers/torch_prof/kineto.hpp"
 
 namespace looptap::plugins {
@@ -31,17 +33,17 @@ struct OperatorDetail {
 class OperatorTrace {
  public:
   /// Sorts `spans`, which must outlive it. Kineto writes its own file to `scratch` on the way.
-  OperatorTrace(const Capture& capture, std::vector<looptap_record>& spans, OperatorDetail detail,
-                const std::filesystem::path& scratch);
+  OperatorTrace(Host host, const Capture& capture, std::vector<looptap_record>& spans,
+                OperatorDetail detail, const std::filesystem::path& scratch);
 
   /// Kineto's file, with flops, stacks and the run's spans added, in blocks of text.
-  void write(formats::TraceIdentity identity, const Window& window,
+  void write(TraceIdentity identity, const Window& window,
              const std::function<void(std::string_view)>& out) const;
   /// Operators, kernels and the memory curve, for the trace handlers.
   std::vector<looptap_record> records_for_handlers();
 
  private:
-  void take(const nlohmann::json& event);
+  void take(const TraceEvent& event);
   std::int64_t to_window_clock(std::int64_t file_ns) const;
   void place(const std::unordered_map<std::int64_t, std::int64_t>& flops, OperatorDetail detail);
   void annotate(looptap_record& op, std::span<const looptap_record* const> stack,
@@ -55,7 +57,7 @@ class OperatorTrace {
   std::int64_t kineto_base_ns_ = 0;
   std::vector<const looptap_record*> steps_;
 
-  formats::RecordStore store_;  // host events, and a copy of each device's
+  RecordStore store_;  // host events, and a copy of each device's
   /// What is written as it came, but for its time: device events, flows and metadata.
   std::vector<nlohmann::json> others_;
   /// Where an operator's begin has moved, for the flow arrows that start or end on it.

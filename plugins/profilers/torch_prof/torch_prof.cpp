@@ -1,27 +1,46 @@
 // Runs LibTorch's profiler over the active steps of each window. Starting and stopping it is all
 // that happens on the loop's thread.
 #include <fmt/format.h>
+#include <zlib.h>
 
 #include <atomic>
 #include <chrono>
+#include <looptap/plugin/files.hpp>
 #include <looptap/torch/build.hpp>
 #include <mutex>
 
-#include <looptap/plugin/files/window_files.hpp>
-#include "formats/trace/gzip.hpp"
 #include "profilers/torch_prof/operator_trace.hpp"
 
 namespace {
 
 using namespace looptap::plugins;
+using looptap::AtomicFile;
 using looptap::Event;
-using looptap::formats::AtomicFile;
-using looptap::formats::RecordStore;
+using looptap::RecordStore;
+using looptap::WindowFileOptions;
+using looptap::WindowFiles;
 
 /// While more events than this wait to be saved, windows go without operators. Each takes 1 kB.
 constexpr std::size_t max_unsaved_events = 1'000'000;
 
-struct TorchProf : looptap::TraceSource, TraceFileOptions {
+using Sink = std::function<void(std::string_view)>;
+
+/// LibTorch takes a name that ends in .gz, but does not compress.
+void write_gzipped(const std::filesystem::path& path,
+                   const std::function<void(const Sink&)>& fill) {
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "wbe1"), gzclose);
+  const auto require = [&](bool is_done) {
+    if (!is_done)
+      throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+  };
+  require(file != nullptr);
+  fill([&](std::string_view text) {
+    require(gzfwrite(text.data(), 1, text.size(), file.get()) == text.size());
+  });
+  require(gzclose(file.release()) == Z_OK);
+}
+
+struct TorchProf : looptap::TraceSource, WindowFileOptions {
   bool use_gzip = false;
   bool record_shapes = false;
   bool profile_memory = false;
@@ -29,7 +48,7 @@ struct TorchProf : looptap::TraceSource, TraceFileOptions {
   bool with_flops = false;
 
   TorchProf()
-      : TraceFileOptions{
+      : WindowFileOptions{
             .folder = "{run_name}/torch_traces",
             .filename = "rank{rank}.{batch}.pt.trace.json",
             .artifact_name = "{run_name}/torch_traces/rank{rank}.{batch}.pt.trace.json"} {}
@@ -53,7 +72,7 @@ struct TorchProf : looptap::TraceSource, TraceFileOptions {
     if (!use_gzip && filename.ends_with(".gz")) {
       throw looptap::OptionError("filename", "it ends in .gz, so set torch_prof_use_gzip: true");
     }
-    files_ = std::make_unique<OutputFiles>(*this, OutputFiles::one_per_window, host());
+    files_ = std::make_unique<WindowFiles>(host(), *this);
   }
 
   void start() override {
@@ -79,7 +98,7 @@ struct TorchProf : looptap::TraceSource, TraceFileOptions {
 
   void on_records(const looptap::Records& records) override {
     for (const looptap::Record record : records) {
-      if (looptap::formats::nests(record.abi())) spans_->add(record.abi());
+      if (looptap::nests(record.abi())) spans_->add(record.abi());
     }
   }
 
@@ -147,17 +166,16 @@ struct TorchProf : looptap::TraceSource, TraceFileOptions {
 
   void save(const Capture& capture, const looptap::Window& window) {
     const AtomicFile scratch(files_->folder());
-    OperatorTrace trace(capture, spans_->records(), {record_shapes, with_stack},
+    OperatorTrace trace(host(), capture, spans_->records(), {record_shapes, with_stack},
                         scratch.temporary_path());
     const std::vector<looptap_record> records = trace.records_for_handlers();
     add_records(records.data(), records.size());
 
     AtomicFile file(files_->folder());
-    const auto identity = trace_identity(host().run());
+    const auto identity = looptap::trace_identity(host().run());
     if (use_gzip) {
-      looptap::formats::GzipWriter gzip(file);
-      trace.write(identity, window, [&](std::string_view text) { gzip.write(text); });
-      gzip.finish();
+      write_gzipped(file.temporary_path(),
+                    [&](const Sink& out) { trace.write(identity, window, out); });
     } else {
       trace.write(identity, window, [&](std::string_view text) { file.write(text); });
     }
@@ -176,7 +194,7 @@ struct TorchProf : looptap::TraceSource, TraceFileOptions {
   std::atomic<bool> broken_{false};
 
   // The background thread.
-  std::unique_ptr<OutputFiles> files_;
+  std::unique_ptr<WindowFiles> files_;
   std::unique_ptr<RecordStore> spans_;
 };
 

@@ -1,7 +1,7 @@
 // Uploads announced files to S3, or to any service that is compatible with it.
 #include <looptap/plugin.hpp>
+#include <looptap/plugin/files/names.hpp>
 
-#include "formats/artifact_name.hpp"
 #include "stores/s3/s3_client.hpp"
 
 namespace {
@@ -30,8 +30,7 @@ struct S3 : looptap::Store {
   void check() override {
     if (!root) return;
     if (!root->ends_with('/')) *root += '/';
-    if (!root->starts_with(s3_prefix) ||
-        !looptap::formats::artifact_name_problem(*root + "file").empty()) {
+    if (!root->starts_with(s3_prefix) || !looptap::artifact_name_problem(*root + "file").empty()) {
       throw looptap::OptionError("root", "write it as s3://bucket or s3://bucket/prefix");
     }
   }

@@ -7,10 +7,10 @@
 #include <array>
 #include <fstream>
 #include <looptap/plugin.hpp>
+#include <looptap/plugin/text.hpp>
 #include <thread>
 
 #include "common/back_off.hpp"
-#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -57,8 +57,8 @@ HttpReply checked(HttpReply reply) {
   const std::string code = xml_text(reply.body, "Code");
   if (reply.is_ok() && code.empty()) return reply;
   if (reply.status == 0) throw std::runtime_error(reply.body);
-  const std::string message = formats::printable(
-      fmt::format("HTTP {} {}: {}", reply.status, code, xml_text(reply.body, "Message")));
+  const std::string message =
+      printable(fmt::format("HTTP {} {}: {}", reply.status, code, xml_text(reply.body, "Message")));
   if (reply.is_ok() || reply.is_worth_a_retry() || code == "RequestTimeout" ||
       code == "NoSuchUpload")
     throw std::runtime_error(message);
@@ -142,7 +142,7 @@ void S3Client::upload_in_parts(std::istream& file, const std::string& url,
       const std::string target = fmt::format("{}?partNumber={}&{}", url, number, upload);
       HttpReply reply = send("PUT", target, part);
       for (int attempt = 0; reply.is_worth_a_retry() && attempt + 1 < tries_for_a_part; ++attempt) {
-        std::this_thread::sleep_for(formats::back_off(attempt));
+        std::this_thread::sleep_for(back_off(attempt));
         reply = send("PUT", target, part);
       }
       parts += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", number,

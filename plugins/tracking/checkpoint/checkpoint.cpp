@@ -2,10 +2,10 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <looptap/plugin/files.hpp>
 #include <memory>
 #include <utility>
 
-#include <looptap/plugin/files/run_path.hpp>
 #include "tracking/checkpoint/checkpoint_folder.hpp"
 #include "tracking/checkpoint/termination.hpp"
 
@@ -50,7 +50,7 @@ struct Checkpoint : looptap::Callback {
   }
 
   void check() override {
-    path_ = {"folder", folder};
+    path_ = {host(), "folder", folder};
     if (path_.differs_by_rank())
       throw looptap::OptionError("folder", "all ranks share it, so it cannot have a rank in it");
     if (checkpoints_to_keep == 0) {
@@ -60,10 +60,9 @@ struct Checkpoint : looptap::Callback {
   }
 
   void start() override {
-    const looptap_host* abi = host().abi();
-    state_ = static_cast<const looptap_state*>(abi->extension(abi, LOOPTAP_STATE));
+    state_ = &host().extension<looptap_state>(LOOPTAP_STATE);
     if_exists_ = overwrite ? std::uint32_t{LOOPTAP_IF_EXISTS_OVERWRITE} : host().run().if_exists;
-    files_ = std::make_unique<CheckpointFolder>(path_.in(host().run()), if_exists_, host());
+    files_ = std::make_unique<CheckpointFolder>(path_.get(), if_exists_, host());
     if (save_on_sigterm) termination_ = std::make_unique<HeldTermination>();
 
     on("before_loop", [this](const Event&) { resume(); });
@@ -159,7 +158,7 @@ struct Checkpoint : looptap::Callback {
     }
   }
 
-  RunPath path_;
+  looptap::RunPath path_;
   const looptap_state* state_ = nullptr;
   std::uint32_t if_exists_ = LOOPTAP_IF_EXISTS_ERROR;
   std::unique_ptr<CheckpointFolder> files_;

@@ -1,10 +1,9 @@
 #include "tracking/checkpoint/checkpoint_folder.hpp"
 
+#include <looptap/plugin/files.hpp>
+#include <looptap/plugin/files/atomic_file.hpp>
 #include <ranges>
 #include <utility>
-
-#include <looptap/plugin/files/run_path.hpp>
-#include <looptap/plugin/files/atomic_file.hpp>
 
 namespace looptap::plugins {
 
@@ -14,27 +13,24 @@ CheckpointFolder::CheckpointFolder(fs::path folder, std::uint32_t if_exists, Hos
     : folder_(std::move(folder)), host_(host) {
   const std::int64_t rank = host.run().rank;
   std::vector<fs::path> earlier;
-  for (auto& [steps, file] : formats::checkpoints_in(folder_, rank)) earlier.push_back(file);
-  if (const fs::path file = formats::rank_part(best(), rank); fs::exists(file))
-    earlier.push_back(file);
+  for (auto& [steps, file] : checkpoints_in(folder_, rank)) earlier.push_back(file);
+  if (const fs::path file = rank_part(best(), rank); fs::exists(file)) earlier.push_back(file);
   if (!earlier.empty() && if_exists == LOOPTAP_IF_EXISTS_ERROR) refuse_earlier_run(earlier.front());
   if (if_exists == LOOPTAP_IF_EXISTS_OVERWRITE) to_overwrite_ = std::move(earlier);
-  formats::AtomicFile::remove_abandoned(folder_);
-  const formats::AtomicFile proof_of_access(folder_);
+  AtomicFile::prepare_folder(folder_);
 }
 
 bool CheckpointFolder::is_whole(const fs::path& checkpoint) const {
   for (std::int64_t rank = 1; rank < host_.run().world_size; ++rank) {
     // A rank with no file here at all does not share this folder, or does not run the plugin.
-    if (!fs::exists(formats::rank_part(checkpoint, rank)) &&
-        !formats::checkpoints_in(folder_, rank).empty())
+    if (!fs::exists(rank_part(checkpoint, rank)) && !checkpoints_in(folder_, rank).empty())
       return false;
   }
   return true;
 }
 
 std::optional<fs::path> CheckpointFolder::latest() const {
-  const auto all = formats::checkpoints_in(folder_);
+  const auto all = checkpoints_in(folder_);
   for (const auto& [steps, file] : std::views::reverse(all)) {
     if (is_whole(file)) return file;
   }
@@ -42,7 +38,7 @@ std::optional<fs::path> CheckpointFolder::latest() const {
 }
 
 void CheckpointFolder::note_saved(const fs::path& checkpoint) {
-  const fs::path own = formats::rank_part(checkpoint, host_.run().rank);
+  const fs::path own = rank_part(checkpoint, host_.run().rank);
   for (const fs::path& earlier : std::exchange(to_overwrite_, {})) {
     if (earlier != own) fs::remove(earlier);
   }
@@ -52,7 +48,7 @@ void CheckpointFolder::note_saved(const fs::path& checkpoint) {
 void CheckpointFolder::keep_newest(std::int64_t count, std::int64_t last_step) {
   if (count < 0) return;
   // Each rank removes its own parts, which its own stores may still be reading.
-  const auto own = formats::checkpoints_in(folder_, host_.run().rank);
+  const auto own = checkpoints_in(folder_, host_.run().rank);
   std::int64_t oldest_kept = removed_below_;
   for (const auto& [steps, file] : std::views::reverse(own)) {
     if (steps < removed_below_ || steps > last_step) continue;

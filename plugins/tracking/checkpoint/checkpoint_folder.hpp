@@ -2,9 +2,8 @@
 #pragma once
 
 #include <looptap/plugin.hpp>
-#include <optional>
-
 #include <looptap/plugin/files/checkpoint_names.hpp>
+#include <optional>
 
 namespace looptap::plugins {
 
@@ -14,9 +13,9 @@ class CheckpointFolder {
   CheckpointFolder(std::filesystem::path folder, std::uint32_t if_exists, Host host);
 
   std::filesystem::path at_step(std::int64_t steps) const {
-    return folder_ / formats::checkpoint_name(steps);
+    return folder_ / checkpoint_name(steps);
   }
-  std::filesystem::path best() const { return folder_ / formats::best_checkpoint_name; }
+  std::filesystem::path best() const { return folder_ / best_checkpoint_name; }
   /// The newest that every rank has finished; failing that, the newest.
   std::optional<std::filesystem::path> latest() const;
 

@@ -1,17 +1,16 @@
 #include "tracking/run_record/git_source.hpp"
 
 #include <fstream>
+#include <looptap/plugin/process.hpp>
 #include <set>
 #include <sstream>
 
-#include <looptap/plugin/process.hpp>
-#include "base/text.hpp"
+#include "common/text.hpp"
 
 namespace looptap::plugins {
 namespace {
 
 namespace fs = std::filesystem;
-using formats::Finished;
 
 class Git {
  public:
@@ -42,16 +41,15 @@ class Git {
 
   const fs::path& root() const { return folder_; }
 
-  Finished attempt(std::vector<std::string> words, std::string_view input = {}) const {
+  ProgramResult attempt(std::vector<std::string> words, std::string_view input = {}) const {
     words.insert(words.begin(),
                  {"git", "-C", folder_, "--literal-pathspecs", "-c", "core.splitIndex=false", "-c",
                   "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"});
-    return formats::run_program(std::move(words), variables_, input);
+    return run_program(std::move(words), variables_, input);
   }
   std::string output(std::vector<std::string> words, std::string_view input = {}) const {
-    Finished finished = attempt(std::move(words), input);
-    if (!finished.succeeded)
-      throw std::runtime_error("git says: " + std::string(formats::trim(finished.errors)));
+    ProgramResult finished = attempt(std::move(words), input);
+    if (!finished.succeeded) throw std::runtime_error("git says: " + trim(finished.errors));
     return std::move(finished.output);
   }
   std::string line(std::vector<std::string> words) const {

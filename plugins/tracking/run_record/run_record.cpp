@@ -1,14 +1,14 @@
 // Records how a run was made.
+#include <fmt/chrono.h>
 #include <link.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <fstream>
+#include <looptap/plugin/files.hpp>
+#include <looptap/plugin/files/atomic_file.hpp>
 #include <nlohmann/json.hpp>
 
-#include <looptap/plugin/files/run_path.hpp>
-#include <looptap/plugin/files/atomic_file.hpp>
-#include "base/local_time.hpp"
 #include "tracking/run_record/git_source.hpp"
 
 namespace {
@@ -16,13 +16,20 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 using namespace looptap::plugins;
-using namespace looptap::formats;
+using namespace looptap;
 
 std::vector<std::string> command_line() {
   std::vector<std::string> words;
   std::ifstream file("/proc/self/cmdline", std::ios::binary);
   for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
   return words;
+}
+
+std::string local_time(std::int64_t unix_ns) {
+  const std::time_t seconds = unix_ns / 1'000'000'000;
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  return fmt::format("{:%Y-%m-%dT%H:%M:%S%z}", local);
 }
 
 /// Their real names, which have their versions in them.
@@ -73,7 +80,7 @@ struct RunRecord : looptap::Callback {
         {"format", 1},
         {"run_name", run.name},
         {"description", run.description},
-        {"started", local_time(run.start_ns, "%Y-%m-%dT%H:%M:%S%z")},
+        {"started", local_time(run.start_ns)},
         {"seed", nullptr},
         {"command", secrets.scrub_command(command_line())},
         {"working_directory", fs::current_path().string()},

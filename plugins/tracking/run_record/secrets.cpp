@@ -7,7 +7,7 @@
 #include <array>
 #include <cctype>
 
-#include "base/text.hpp"
+#include "common/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -26,7 +26,7 @@ bool names_a_secret(std::string_view name) {
   constexpr std::array<std::string_view, 12> whole = {
       "auth", "authorization", "pat",  "pwd",   "pw",     "dsn",
       "jwt",  "sas",           "keys", "creds", "bearer", "connection"};
-  const std::string lowered = formats::lower(name);
+  const std::string lowered = lower(name);
   if (lowered == "pwd") return false;
   for (auto begin = lowered.begin(); begin != lowered.end();) {
     const auto end = std::find_if_not(begin, lowered.end(), is_word_character);

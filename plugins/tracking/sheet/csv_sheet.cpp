@@ -6,12 +6,12 @@
 #include <cmath>
 #include <fstream>
 #include <iterator>
+#include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/file_lock.hpp>
 #include <mutex>
 #include <utility>
 
-#include <looptap/plugin/files/atomic_file.hpp>
-#include <looptap/plugin/files/file_lock.hpp>
-#include "base/text.hpp"
+#include "common/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -84,7 +84,7 @@ bool holds(const std::string& field, const std::string& text) {
 /// People move columns, and pad headings. Past the last, if there is none.
 std::size_t column_of(const std::vector<std::string>& headings, const std::string& heading) {
   const auto is_it = [&](const std::string& each) {
-    return holds(each, heading) || formats::trim(each) == heading;
+    return holds(each, heading) || trim(each) == heading;
   };
   return std::ranges::find_if(headings, is_it) - headings.begin();
 }
@@ -118,7 +118,7 @@ void update_csv(const std::filesystem::path& file, const Row& row) {
   static std::mutex between_runs;
   const std::scoped_lock in_this_process(between_runs);
   // Not on the file itself, which each update replaces.
-  formats::FileLock lock(file.parent_path() / ("." + file.filename().string() + ".lock"));
+  FileLock lock(file.parent_path() / ("." + file.filename().string() + ".lock"));
   if (!lock.take(std::chrono::seconds(10)))
     throw std::runtime_error("another process keeps " + file.string() + " locked");
   std::ifstream stream(file, std::ios::binary);
@@ -133,7 +133,7 @@ void update_csv(const std::filesystem::path& file, const Row& row) {
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(file.string() + " was left as it is, since " + error.what());
   }
-  formats::write_atomically(file, text.substr(0, mark) + print_csv(table));
+  write_atomically(file, text.substr(0, mark) + print_csv(table));
 }
 
 }  // namespace looptap::plugins

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <looptap/plugin/threads.hpp>
 #include <mutex>
-
-#include "formats/steady_condition.hpp"
 
 namespace looptap::plugins {
 
@@ -30,7 +29,7 @@ class Deadline {
 
  private:
   std::mutex mutex_;
-  formats::SteadyCondition changed_;
+  SteadyCondition changed_;
   Clock::time_point time_ = Clock::time_point::max();
 };
 

@@ -2,18 +2,19 @@
 
 #include <fmt/format.h>
 
-#include "base/json_limits.hpp"
-#include "base/text.hpp"
+#include <looptap/plugin/text.hpp>
+
+#include "tracking/sheet/shallow_json.hpp"
 
 namespace looptap::plugins {
 namespace {
 
 nlohmann::json answer_of(const HttpReply& reply, const std::string& url) {
-  if (reply.is_ok()) return formats::parse_shallow_json(reply.body);
+  if (reply.is_ok()) return parse_shallow_json(reply.body);
   const std::string message =
       fmt::format("{}: {}{}", url.substr(0, url.find('?')),
                   reply.status == 0 ? "" : fmt::format("HTTP {} ", reply.status),
-                  formats::printable(reply.body.substr(0, 400)));
+                  printable(reply.body.substr(0, 400)));
   // Drive says with a 403 what Sheets says with a 429.
   const bool is_over_quota =
       reply.status == 403 && reply.body.find("usageLimits") != std::string::npos;

@@ -4,8 +4,8 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "tracking/sheet/deadline.hpp"
 #include "net/http.hpp"
+#include "tracking/sheet/deadline.hpp"
 #include "tracking/sheet/service_account.hpp"
 
 namespace looptap::plugins {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "common/back_off.hpp"
-#include "base/text.hpp"
+#include "common/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -31,9 +31,7 @@ std::string cell_name(std::size_t column, std::size_t line) {
 }
 
 /// What it reads back must equal what it wrote, and JSON carries only UTF-8.
-std::string sendable(const std::string& text) {
-  return formats::is_utf8(text) ? text : formats::printable(text);
-}
+std::string sendable(const std::string& text) { return is_utf8(text) ? text : printable(text); }
 
 json value_of(const Cell& cell) {
   if (const auto* text = std::get_if<std::string>(&cell.value)) return sendable(*text);
@@ -58,7 +56,7 @@ void GoogleSheet::update(const Row& row) {
       try_update(row);
       return;
     } catch (const PassingFailure&) {
-      if (attempt == most_retries || !deadline_.sleep(formats::back_off(attempt))) throw;
+      if (attempt == most_retries || !deadline_.sleep(back_off(attempt))) throw;
     } catch (const std::exception&) {
       has_worksheet_ = false;  // someone may have removed it
       throw;
@@ -128,8 +126,7 @@ json GoogleSheet::worksheet_properties() {
   const auto find = [&]() -> json {
     for (const json& sheet :
          api_.call(url_ + "?fields=sheets.properties").value("sheets", json::array())) {
-      if (formats::lower(sheet.at("properties").value("title", "")) ==
-          formats::lower(address_.worksheet))
+      if (lower(sheet.at("properties").value("title", "")) == lower(address_.worksheet))
         return sheet.at("properties");
     }
     return nullptr;

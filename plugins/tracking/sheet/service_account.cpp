@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "base/json_limits.hpp"
+#include "tracking/sheet/shallow_json.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -34,7 +34,7 @@ ServiceAccount::ServiceAccount(const std::filesystem::path& key_file) {
   std::string pem;
   try {
     const nlohmann::json key =
-        formats::parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
+        parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
     email_ = key.at("client_email");
     token_url_ = key.at("token_uri");
     key_id_ = key.value("private_key_id", "");

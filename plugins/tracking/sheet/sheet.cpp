@@ -1,12 +1,12 @@
 // Keeps one row for each run, with its latest metrics.
+#include <looptap/plugin/files.hpp>
+#include <looptap/plugin/threads.hpp>
 #include <memory>
 #include <unordered_map>
 #include <utility>
 
-#include "tracking/sheet/deadline.hpp"
-#include <looptap/plugin/files/run_path.hpp>
-#include <looptap/plugin/threads.hpp>
 #include "tracking/sheet/csv_sheet.hpp"
+#include "tracking/sheet/deadline.hpp"
 #ifdef LOOPTAP_WITH_NETWORK
 #include "tracking/sheet/google_sheet.hpp"
 #endif
@@ -49,7 +49,7 @@ struct Sheet : looptap::Callback {
   }
 
   void check() override {
-    path_ = {"filename", filename};
+    path_ = {host(), "filename", filename};
     if (sheet_track_name && !credential_path)
       throw OptionError("sheet_track_name", "it needs 'credential_path' too");
     if (credential_path && !sheet_track_name)
@@ -63,7 +63,7 @@ struct Sheet : looptap::Callback {
     row_.run = run.rank == 0 ? run.name : run.name + (" rank " + std::to_string(run.rank));
     set("description", run.description);
     update_ = sheet_track_name ? google_updater()
-                               : [file = path_.in(run)](const Row& row) { update_csv(file, row); };
+                               : [file = path_.get()](const Row& row) { update_csv(file, row); };
     on("description", [this](const Event& event) {
       set("description", std::string(event.args().text("text").value_or("")));
     });
@@ -74,7 +74,7 @@ struct Sheet : looptap::Callback {
       set(is_taken ? name + " (metric)" : name, event.args().number("value").value_or(0));
     });
     on("init", [this](const Event&) {
-      ticker_ = std::make_unique<looptap::formats::Ticker>(
+      ticker_ = std::make_unique<looptap::Ticker>(
           "sheet", std::chrono::duration<double>(interval_seconds), [this] { send(); });
       ticker_->hurry();
     });
@@ -131,7 +131,7 @@ struct Sheet : looptap::Callback {
     }
   }
 
-  RunPath path_;
+  looptap::RunPath path_;
   Deadline deadline_;
   Updater update_;
   std::string failure_;
@@ -140,7 +140,7 @@ struct Sheet : looptap::Callback {
   Row row_;
   std::unordered_map<std::string, std::size_t> columns_;
   bool has_changed_ = false;
-  std::unique_ptr<looptap::formats::Ticker> ticker_;
+  std::unique_ptr<looptap::Ticker> ticker_;
 };
 
 }  // namespace

@@ -4,14 +4,12 @@
 #include <bit>
 #include <boost/crc.hpp>
 #include <cmath>
+#include <looptap/plugin/text.hpp>
 
 #include "common/little_endian.hpp"
-#include "base/text.hpp"
 
 namespace looptap::plugins {
 namespace {
-
-using formats::append_little_endian;
 
 /// A protobuf message. The numbers are fields', from TensorBoard's event.proto and summary.proto.
 class Message {
@@ -74,7 +72,7 @@ Message event_at(EventTime time) {
 }
 
 /// One tag that is not UTF-8 would make readers refuse the event.
-Message value_of(std::string_view tag) { return Message().text(1, formats::printable(tag)); }
+Message value_of(std::string_view tag) { return Message().text(1, printable(tag)); }
 
 const std::vector<double>& bucket_edges() {
   static const std::vector<double> edges = [] {

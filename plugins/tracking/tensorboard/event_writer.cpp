@@ -5,10 +5,9 @@
 
 #include <array>
 #include <charconv>
-#include <utility>
-
-#include <looptap/plugin/files/run_path.hpp>
+#include <looptap/plugin/files.hpp>
 #include <looptap/plugin/files/atomic_file.hpp>
+#include <utility>
 
 namespace looptap::plugins {
 namespace {
@@ -50,10 +49,10 @@ fs::path next_event_file(const fs::path& folder) {
 EventWriter::EventWriter(const fs::path& folder, std::uint32_t if_exists)
     : to_overwrite_(if_exists == LOOPTAP_IF_EXISTS_RESUME ? std::vector<fs::path>()
                                                           : event_files(folder)),
-      file_(next_event_file(folder), false) {
+      file_(next_event_file(folder), AppendFile::Content::bytes) {
   if (!to_overwrite_.empty() && if_exists == LOOPTAP_IF_EXISTS_ERROR)
     refuse_earlier_run(to_overwrite_.front());
-  const formats::AtomicFile proof_of_access(folder);
+  AtomicFile::prepare_folder(folder);
 }
 
 void EventWriter::start_at(std::int64_t step) { add({Kind::start, {unix_seconds(), step}}); }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <atomic>
-
 #include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/threads.hpp>
+
 #include "tracking/tensorboard/event_file.hpp"
 
 namespace looptap::plugins {
@@ -44,9 +44,9 @@ class EventWriter {
 
   std::mutex file_mutex_;
   std::vector<std::filesystem::path> to_overwrite_;
-  formats::AppendFile file_;
+  AppendFile file_;
   std::atomic<bool> has_written_{false};
-  formats::Ticker ticker_{"tensorboard", std::chrono::milliseconds(500), [this] { write(); }};
+  Ticker ticker_{"tensorboard", std::chrono::milliseconds(500), [this] { write(); }};
 };
 
 }  // namespace looptap::plugins

@@ -1,9 +1,9 @@
 // Writes metrics, and statistics of the watched parameters, for TensorBoard.
+#include <looptap/plugin/files.hpp>
 #include <map>
 #include <memory>
 #include <utility>
 
-#include <looptap/plugin/files/run_path.hpp>
 #include "tracking/tensorboard/event_writer.hpp"
 
 namespace {
@@ -45,12 +45,12 @@ struct TensorBoard : looptap::Callback {
                 "Replace an earlier run's files, whatever if_exists says.");
   }
 
-  void check() override { path_ = {"folder", folder}; }
+  void check() override { path_ = {host(), "folder", folder}; }
 
   void start() override {
     const looptap::RunInfo& run = host().run();
     writer_ = std::make_unique<EventWriter>(
-        run.rank == 0 ? path_.in(run) : path_.for_this_rank(run),
+        run.rank == 0 ? path_.get() : path_.for_this_rank(),
         overwrite ? std::uint32_t{LOOPTAP_IF_EXISTS_OVERWRITE} : run.if_exists);
     on("before_loop", [this](const Event&) { is_ready_ = true; });
     on("metric", [this](const Event& event) { add_metric(event); });
@@ -187,7 +187,7 @@ struct TensorBoard : looptap::Callback {
     }
   }
 
-  RunPath path_;
+  looptap::RunPath path_;
   std::unique_ptr<EventWriter> writer_;
   std::int64_t step_ = 0;
   std::int64_t first_step_ = -1;

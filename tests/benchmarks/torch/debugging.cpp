@@ -20,8 +20,8 @@ void compare_finite_checks() {
     };
   };
   const auto ours = [&] {
-    return looptap::debug::count_non_finite(values.data_ptr(), values.numel(),
-                                            looptap::debug::float32)
+    return looptap::base::count_non_finite(values.data_ptr(), values.numel(),
+                                           looptap::base::float32)
                .nan == 0;
   };
   compare({"Checking 16K floats, in thread CPU time", 101, repeats},

@@ -32,6 +32,7 @@ class Exported {
       if (broken_) throw std::runtime_error(*broken_);
       plugin = new P();
       base(plugin).host_ = host;
+      base(plugin).spec_ = &spec_;
       for (const OptionSpec& option : spec_.options_) {
         option.assign_(*plugin, *host->option(host, option.name_.c_str()));
       }
@@ -63,10 +64,11 @@ class Exported {
 
     for (OptionSpec& option : spec_.options_) options_.push_back(option.finish());
     options_.push_back(nullptr);
-    for (const std::string& id : spec_.extensions_) extensions_.push_back(id.c_str());
-    extensions_.push_back(nullptr);
-    for (const std::string& scheme : spec_.schemes_) schemes_.push_back(scheme.c_str());
-    schemes_.push_back(nullptr);
+    for (const auto& command : spec_.commands_) commands_.push_back(&command.declared);
+    commands_.push_back(nullptr);
+    descriptor_.commands = commands_.data();
+    extensions_ = null_terminated(spec_.extensions_);
+    schemes_ = null_terminated(spec_.schemes_);
     descriptor_.schemes = schemes_.data();
     if (!spec_.default_schedule_.empty())
       descriptor_.default_schedule = spec_.default_schedule_.c_str();
@@ -80,6 +82,13 @@ class Exported {
     descriptor_.start = [](void* self) { return call<Plugin>(self, [](auto& p) { p.start(); }); };
     descriptor_.close = [](void* self) { return call<Plugin>(self, [](auto& p) { p.close(); }); };
     descriptor_.destroy = [](void* self) { delete static_cast<P*>(self); };
+    descriptor_.on_request = [](void* self, const looptap_request* request) {
+      return call<P>(self, [&](P& plugin) {
+        for (const auto& command : static_cast<const Spec<P>*>(base(self).spec_)->commands_) {
+          if (command.name == request->command) (plugin.*command.method)(CommandRequest(*request));
+        }
+      });
+    };
     if constexpr (std::is_base_of_v<Schedule, P>) {
       descriptor_.kind = LOOPTAP_SCHEDULE;
       descriptor_.action = [](void* self, const Position* position, std::uint32_t* action) {
@@ -123,6 +132,7 @@ class Exported {
   looptap_descriptor descriptor_{};
   Spec<P> spec_;
   std::vector<const looptap_option*> options_;
+  std::vector<const looptap_command*> commands_;
   std::vector<const char*> extensions_;
   std::vector<const char*> schemes_;
   std::optional<std::string> broken_;

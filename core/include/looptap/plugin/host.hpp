@@ -75,6 +75,14 @@ class Host {
   }
   void remove_file(const std::string& path) const { host_->remove_file(host_, path.c_str()); }
 
+  /// The function table of an extension of abi.h. Throws if this process lacks it.
+  template <class Table>
+  const Table& extension(const char* id) const {
+    const void* table = host_->extension(host_, id);
+    if (table == nullptr) throw std::runtime_error(std::string("the host lacks ") + id);
+    return *static_cast<const Table*>(table);
+  }
+
   /// The C table, for what this class does not wrap.
   const looptap_host* abi() const { return host_; }
 

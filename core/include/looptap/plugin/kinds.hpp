@@ -50,8 +50,8 @@ class Plugin {
   Plugin& operator=(const Plugin&) = delete;
   virtual ~Plugin() = default;
 
-  /// The options are set: throw if they do not fit together. Touch nothing, since
-  /// `looptap validate` calls this too.
+  /// Called once the options are set: throw if they do not fit together. It must have no other
+  /// effect, since `looptap validate` calls it too.
   virtual void check() {}
   /// Before training. An exception here ends the program's start-up.
   virtual void start() {}
@@ -65,6 +65,7 @@ class Plugin {
   template <class P>
   friend class Exported;
   const looptap_host* host_ = nullptr;
+  const void* spec_ = nullptr;  // the Spec of the derived class
 };
 
 class RecordConsumer {
@@ -133,7 +134,8 @@ class Callback : public detail::Plugin {
     }
   }
 
-  /// Of all that the program watches. For event handlers, and valid until they return.
+  /// The parameters of all that the program watches. For event handlers, and valid until they
+  /// return.
   Parameters parameters() const { return {tensors(), host().abi()}; }
 
  private:
@@ -157,7 +159,7 @@ class Callback : public detail::Plugin {
     return detail::call_guarded(subscription.host, [&] { subscription.handler(Event(*event)); });
   }
 
-  // The host holds their addresses.
+  // Lists, since the host keeps pointers to their elements.
   std::list<Subscription> subscriptions_;
   std::list<Hook> hooks_;
 };
@@ -179,8 +181,7 @@ class TraceSource : public Callback, public detail::RecordConsumer {
 
  private:
   const looptap_trace_source& table() const {
-    const looptap_host* abi = host().abi();
-    return *static_cast<const looptap_trace_source*>(abi->extension(abi, LOOPTAP_TRACE_SOURCE));
+    return host().extension<looptap_trace_source>(LOOPTAP_TRACE_SOURCE);
   }
 };
 

@@ -6,11 +6,22 @@
 #include <list>
 #include <looptap/plugin/kinds.hpp>
 #include <looptap/plugin/option_types.hpp>
+#include <looptap/plugin/request.hpp>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace looptap {
+
+namespace detail {
+
+inline std::vector<const char*> null_terminated(const std::vector<std::string>& texts) {
+  std::vector<const char*> pointers(texts.size() + 1);
+  for (std::size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].c_str();
+  return pointers;
+}
+
+}  // namespace detail
 
 class OptionSpec {
  public:
@@ -34,6 +45,11 @@ class OptionSpec {
     option_.flags |= LOOPTAP_OPTION_BYTES;
     return *this;
   }
+  /// Another name that a config may use for it, such as one that it had before.
+  OptionSpec& alias(std::string name) {
+    aliases_.push_back(std::move(name));
+    return *this;
+  }
   /// The config must give it; the member's initial value is then unused.
   OptionSpec& required() {
     required_ = true;
@@ -51,9 +67,10 @@ class OptionSpec {
     option_.name = name_.c_str();
     option_.help = help_.c_str();
     option_.default_yaml = required_ ? nullptr : default_yaml_.c_str();
-    for (const std::string& choice : choices_) choice_pointers_.push_back(choice.c_str());
-    choice_pointers_.push_back(nullptr);
+    choice_pointers_ = detail::null_terminated(choices_);
     option_.choices = choices_.empty() ? nullptr : choice_pointers_.data();
+    alias_pointers_ = detail::null_terminated(aliases_);
+    option_.aliases = alias_pointers_.data();
     return &option_;
   }
 
@@ -64,6 +81,8 @@ class OptionSpec {
   bool required_ = false;
   std::vector<std::string> choices_;
   std::vector<const char*> choice_pointers_;
+  std::vector<std::string> aliases_;
+  std::vector<const char*> alias_pointers_;
   std::function<void(detail::Plugin&, const looptap_value&)> assign_;
 };
 
@@ -95,6 +114,16 @@ class Spec {
     return spec;
   }
 
+  /// Adds `looptap ctl RUN_FOLDER name`, which calls `method`. For a trace handler or a trace
+  /// source that is on its own thread, and for any other callback between two steps. What it throws
+  /// goes to the user who asked.
+  void command(std::string name, void (P::*method)(const CommandRequest&), std::string help) {
+    static_assert(std::is_base_of_v<Callback, P> || std::is_base_of_v<TraceHandler, P>,
+                  "only a trace handler or a callback can have a command");
+    Command& added = commands_.emplace_back(Command{std::move(name), std::move(help), method});
+    added.declared = {sizeof(looptap_command), added.name.c_str(), added.help.c_str()};
+  }
+
   /// The plugin is refused at start-up by a host without this extension.
   void needs(std::string extension) { extensions_.push_back(std::move(extension)); }
 
@@ -109,7 +138,7 @@ class Spec {
   /// Of several ranks, only rank 0 runs it, unless the config gives it `ranks`.
   void first_rank_only() { flags_ |= LOOPTAP_FIRST_RANK_ONLY; }
 
-  /// The schedule of its own that it has unless the config says otherwise, as YAML: "always".
+  /// Gives it a schedule of its own, as YAML: "always". The config may replace it.
   void default_schedule(std::string yaml) { default_schedule_ = std::move(yaml); }
   /// For a store that takes artifact names such as "s3://bucket/key".
   void scheme(std::string name) { schemes_.push_back(std::move(name)); }
@@ -118,9 +147,17 @@ class Spec {
   friend class detail::Exported<P>;
   Spec() = default;
 
+  struct Command {
+    std::string name;
+    std::string help;
+    void (P::*method)(const CommandRequest&);
+    looptap_command declared{};
+  };
+
   const P* defaults_ = nullptr;
   std::string summary_;
   std::list<OptionSpec> options_;
+  std::list<Command> commands_;
   std::vector<std::string> extensions_;
   std::vector<std::string> schemes_;
   std::string default_schedule_;

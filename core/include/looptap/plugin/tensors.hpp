@@ -12,7 +12,7 @@
 
 namespace looptap {
 
-/// For the functions of looptap_tensors that this header does not wrap.
+/// For the host functions of abi.h that return NULL, or else why they failed.
 inline void throw_if_failed(const char* failure) {
   if (failure != nullptr) throw std::runtime_error(failure);
 }

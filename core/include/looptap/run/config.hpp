@@ -17,9 +17,6 @@ namespace looptap {
 namespace registry {
 struct Plan;
 }
-namespace link {
-class Access;
-}
 
 struct ConfigOptions {
   /// The dotted key of the config inside a larger file. A key named `profiler` is that block alone.
@@ -75,7 +72,6 @@ class LOOPTAP_API Config {
 
  private:
   friend class Run;
-  friend class link::Access;
   explicit Config(std::shared_ptr<const registry::Plan> plan);
 
   bool read_bool(std::string_view path) const;

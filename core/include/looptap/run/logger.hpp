@@ -6,7 +6,7 @@
 
 namespace looptap {
 
-namespace registry {
+namespace base {
 class Log;
 }
 
@@ -25,10 +25,10 @@ class LOOPTAP_API Logger {
 
  private:
   friend class Run;
-  explicit Logger(registry::Log& log) : log_(&log) {}
+  explicit Logger(base::Log& log) : log_(&log) {}
   void write(LogLevel level, std::string_view message) const;
 
-  registry::Log* log_;
+  base::Log* log_;
 };
 
 }  // namespace looptap

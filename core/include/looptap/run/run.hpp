@@ -27,9 +27,10 @@ class Recorder;
 namespace runtime {
 class Session;
 }
-namespace link {
-class Access;
-}
+namespace bridge {
+class RunBridge;
+LOOPTAP_API RunBridge& of(const Run& run);
+}  // namespace bridge
 namespace detail {
 inline Span span_at(const Run& run, SpanSite& site) noexcept;
 }
@@ -117,7 +118,7 @@ class LOOPTAP_API Run {
 
  private:
   friend Span detail::span_at(const Run& run, detail::SpanSite& site) noexcept;
-  friend class link::Access;
+  friend bridge::RunBridge& bridge::of(const Run& run);
   void* begin_span(std::string_view name, std::string_view category) const noexcept;
   void* begin_span(detail::SpanSite& site) const noexcept;
   Span span_at(detail::SpanSite& site) const noexcept {

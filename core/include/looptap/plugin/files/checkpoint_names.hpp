@@ -3,7 +3,7 @@
 
 #include <looptap/plugin/files/names.hpp>
 
-namespace looptap::formats {
+namespace looptap {
 
 inline constexpr const char* best_checkpoint_name = "best.pt";
 
@@ -25,4 +25,4 @@ inline auto checkpoints_in(const std::filesystem::path& folder, std::int64_t ran
   return numbered_files(folder, "checkpoint_", checkpoint_extension(rank));
 }
 
-}  // namespace looptap::formats
+}  // namespace looptap

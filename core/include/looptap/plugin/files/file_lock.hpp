@@ -8,13 +8,14 @@
 #include <system_error>
 #include <thread>
 
-namespace looptap::formats {
+namespace looptap {
 
 /// A lock between processes that ends with its holder, however that dies. A forked child does not
 /// inherit it. It does not keep the threads of one process apart.
 class FileLock {
  public:
-  /// Makes the file and its folder if need be. Throws std::system_error.
+  /// Makes the file and its folder if they are missing, but does not lock it. Throws
+  /// std::system_error.
   explicit FileLock(const std::filesystem::path& file) {
     std::error_code reported_below;
     std::filesystem::create_directories(file.parent_path(), reported_below);
@@ -26,9 +27,9 @@ class FileLock {
   FileLock& operator=(const FileLock&) = delete;
   ~FileLock() { ::close(descriptor_); }
 
-  /// False if another process holds it for all that time.
-  bool take(std::chrono::duration<double> patience) const {
-    const auto deadline = std::chrono::steady_clock::now() + patience;
+  /// Locks it. Returns false if another process still holds it after `timeout`.
+  bool take(std::chrono::duration<double> timeout) const {
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
     struct flock whole{};
     whole.l_type = F_WRLCK;
     while (::fcntl(descriptor_, F_SETLK, &whole) != 0) {
@@ -39,7 +40,8 @@ class FileLock {
     return true;
   }
 
-  /// Whether another process holds it. It needs no right to write.
+  /// Whether another process holds it. Read access is enough. Do not ask about a lock that this
+  /// process holds: closing any descriptor of the file releases it.
   static bool is_held(const std::filesystem::path& file) {
     const int descriptor = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return false;
@@ -54,4 +56,4 @@ class FileLock {
   int descriptor_ = -1;
 };
 
-}  // namespace looptap::formats
+}  // namespace looptap

@@ -2,19 +2,19 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <map>
+#include <vector>
 
-namespace looptap::formats {
+namespace looptap {
 
 class Durations {
  public:
   void add(std::int64_t ns) {
-    // Buckets are at most 1/128 wide, and stand for the mean of what they hold.
+    // A bucket holds the durations that share their top 8 bits, and stands for their mean.
     const auto bits = static_cast<std::uint64_t>(std::max<std::int64_t>(ns, 0));
-    const int dropped = std::max(0, 56 - std::countl_zero(bits));
+    const int dropped = std::max(0, 56 - __builtin_clzll(bits | 1));
     Bucket& bucket = buckets_[bits >> dropped << dropped];
     ++bucket.count;
     bucket.sum += static_cast<double>(ns);
@@ -28,7 +28,8 @@ class Durations {
   /// Interpolates between neighbours, as NumPy does. Within 1%.
   double quantile(double fraction) const {
     const double rank = fraction * static_cast<double>(count_ - 1);
-    return std::lerp(nth(std::floor(rank)), nth(std::ceil(rank)), rank - std::floor(rank));
+    const double below = nth(std::floor(rank));
+    return below + ((nth(std::ceil(rank)) - below) * (rank - std::floor(rank)));
   }
 
  private:
@@ -50,4 +51,12 @@ class Durations {
   std::int64_t total_ = 0;
 };
 
-}  // namespace looptap::formats
+/// The upper of the two middle values, if their number is even; 0 if there are none.
+inline double median_of(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+}  // namespace looptap

@@ -1,5 +1,5 @@
-# How each sort of target is built. The build tree has the layout of an installation, so that the
-# library finds its built-in plugins in the same way in both.
+# Compiler settings, and how a plugin is built. The whole project uses them too. The build tree has
+# the layout of an installation, so that the library finds its built-in plugins in the same way in both.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,7 +23,6 @@ if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize) # whose runtime may be only in the ex
   set(LOOPTAP_NO_UNDEFINED LINKER:--no-undefined)
 endif()
 
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
 set(LOOPTAP_PLUGIN_FOLDER lib/looptap/plugins)
 
 # A shared object that exports only what `script` lists, with its copies of other libraries hidden.
@@ -37,19 +36,7 @@ function(looptap_add_plugin name folder)
   set(target looptap_plugin_${name})
   add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE looptap::plugin)
-  looptap_limit_exports(${target} ${PROJECT_SOURCE_DIR}/cmake/plugin.map)
+  looptap_limit_exports(${target} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin.map)
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/${folder}>)
-endfunction()
-
-# looptap_embed(OUTPUT FILE...) writes the files as C++ initialisers, {"name", "text"}, to OUTPUT.
-function(looptap_embed output)
-  set(embedded "")
-  foreach(file IN LISTS ARGN)
-    file(READ ${file} text)
-    get_filename_component(name ${file} NAME)
-    string(APPEND embedded "{\"${name}\", R\"embedded(${text})embedded\"},\n")
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-  endforeach()
-  file(CONFIGURE OUTPUT ${output} CONTENT "@embedded@" @ONLY)
 endfunction()

@@ -1,0 +1,11 @@
+# looptap_embed(OUTPUT FILE...) writes the files as C++ initialisers, {"name", "text"}, to OUTPUT.
+function(looptap_embed output)
+  set(embedded "")
+  foreach(file IN LISTS ARGN)
+    file(READ ${file} text)
+    get_filename_component(name ${file} NAME)
+    string(APPEND embedded "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  file(CONFIGURE OUTPUT ${output} CONTENT "@embedded@" @ONLY)
+endfunction()

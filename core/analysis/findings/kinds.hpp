@@ -1,0 +1,29 @@
+// The kinds of finding, each in a file of its own, and the measures that they share.
+#pragma once
+
+#include "analysis/findings/findings.hpp"
+#include "analysis/findings/words.hpp"
+
+namespace looptap::analysis {
+
+using Findings = std::vector<Finding>;
+
+// Each appends what it finds. docs/live.md gives their thresholds to users.
+void find_slow_steps(const RunData& run, Findings& findings);
+void find_data_wait(const RunData& run, Findings& findings);
+void find_straggler(const RunData& run, Findings& findings);
+void find_slowdown(const RunData& run, Findings& findings);
+void find_gaps(const RunData& run, Findings& findings);
+
+/// The share of a step from which a wait is worth a finding.
+inline constexpr double large_share = 0.2;
+/// With fewer steps, a median says nothing.
+inline constexpr std::size_t fewest_steps = 3;
+
+/// The mean time of its steps, in nanoseconds.
+double stretch_mean(const Stretch& stretch);
+double median_stretch(std::span<const Stretch> stretches, double (*measure)(const Stretch&));
+/// How many steps the run made.
+std::int64_t all_steps(const RunData& run);
+
+}  // namespace looptap::analysis

@@ -1,0 +1,55 @@
+#include "runtime/control/status.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cmath>
+
+#include "config/yaml_writer.hpp"
+
+namespace looptap::runtime {
+namespace {
+
+std::string schedule_text(const registry::Entry& schedule) {
+  config::Node values = schedule.values;
+  values.take("enabled");
+  return schedule.label + " " + config::to_flow_yaml(values);
+}
+
+}  // namespace
+
+nlohmann::json status_of(const char* state, const looptap_run_info& run, const registry::Plan& plan,
+                         const Journal::Status& pace, const PluginSet::Costs& costs) {
+  using Json = nlohmann::json;
+  Json metrics = Json::object();
+  for (const auto& [name, value] : pace.metrics) {
+    constexpr std::size_t most_metrics = 1000;
+    if (metrics.size() < most_metrics)
+      metrics[name] = std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value));
+  }
+  Json plugins = Json::array();
+  for (const auto* entries : {&plan.handlers, &plan.sources, &plan.callbacks, &plan.stores}) {
+    for (const registry::Entry& entry : *entries) {
+      plugins.push_back(
+          {{"name", entry.label},
+           {"schedule", entry.schedule ? Json(schedule_text(*entry.schedule)) : Json()}});
+    }
+  }
+  return {{"format", 1},
+          {"state", state},
+          {"rank", run.rank},
+          {"world_size", run.world_size},
+          {"pid", getpid()},
+          {"step", pace.position.batch},
+          {"epoch", pace.position.epoch},
+          {"steps_per_second", pace.steps_per_second},
+          {"seconds_since_step", pace.seconds_since_step},
+          {"metrics", metrics},
+          {"schedule", plan.schedule ? Json(schedule_text(*plan.schedule)) : Json()},
+          {"plugins", plugins},
+          {"dropped_records", costs.losses.records},
+          {"dropped_windows", costs.losses.windows},
+          {"handler_cpu_seconds", costs.handler_cpu_seconds}};
+}
+
+}  // namespace looptap::runtime

@@ -1,0 +1,27 @@
+// Sends each logged metric to the journal, the traces and the callbacks.
+#pragma once
+
+#include "runtime/loop/event_bus.hpp"
+#include "runtime/loop/journal.hpp"
+
+namespace looptap::runtime {
+
+/// Any thread.
+class Metrics {
+ public:
+  Metrics(Journal& journal, record::Recorder& recorder, EventBus& bus)
+      : journal_(journal), recorder_(recorder), bus_(bus) {}
+
+  /// The step that metrics belong to from now on: the one that is running, or the last that ended.
+  void set_step(std::int64_t step) { step_.store(step, std::memory_order_relaxed); }
+  /// On the loop's thread, it throws what a guard throws.
+  void log(std::string_view name, double value);
+
+ private:
+  Journal& journal_;
+  record::Recorder& recorder_;
+  EventBus& bus_;
+  std::atomic<std::int64_t> step_{0};
+};
+
+}  // namespace looptap::runtime
