@@ -159,12 +159,18 @@ def test_nothing_but_our_own_symbols_is_exported(box):
         assert exported(plugin) == ["looptap_plugin"]
     symbols = exported(BUILD / "lib/liblooptap.so")
     assert [s for s in symbols if not re.match(r"([a-z ]+ for )?looptap::", s)] == []
-    assert [s for s in symbols if re.match("looptap::(config|registry|record|runtime)", s)] == []
+    inner = [s for s in symbols if re.match("looptap::(config|registry|record|runtime)", s)]
+    # The LibTorch layer matches module patterns, and tests replace the clock.
+    assert {re.match(r"[\w:]+", symbol)[0] for symbol in inner} == {
+        "looptap::config::passes",
+        "looptap::config::pattern_problem",
+        "looptap::record::replace_clock",
+    }
 
 
 def test_public_headers_include_no_third_party_but_libtorch_in_the_torch_ones():
     for header in INCLUDE.rglob("*.h*"):
-        allowed = {"looptap"} | (
+        allowed = {"looptap", "sys"} | (
             {"ATen", "c10", "torch"} if "torch" in header.parts[-2:][0] else set()
         )
         assert set(re.findall(r"#include [<\"](\w+)/", header.read_text())) <= allowed, header

@@ -50,7 +50,7 @@ def test_a_later_layer_wins_whichever_name_it_uses(box):
     [
         ({"gauge_readng": 1}, "reading"),
         ({"gauge": {"reading": 1, "level": 2}}, "level"),
-        ({"guage": None}, "gauge"),
+        ({"gauge": {"reading": "high"}}, "a number"),
     ],
 )
 def test_mistakes_in_its_keys_are_named(box, keys, says):
@@ -97,7 +97,7 @@ def test_the_template_rotates_and_announces_its_files_and_respects_if_exists(box
     box.run("c++", "-std=c++17", "-shared", "-fPIC", "-I", INCLUDE, template, "-o", "my_plugin.so")
     handler = {"my_plugin": {"num_traces_to_keep": 2, "artifact_name": "up/{batch}.jsonl"}}
     config = profiler({"always": {"save_every": 2}}, [handler], name='"quoted"\n')
-    config |= {"plugin_paths": ".", "stores": [{"folder": {"path": "store"}}]}
+    config |= {"plugin_paths": ".", "stores": [{"folder": {"root": "store"}}]}
     box.train(config)
     assert box.files("r/my_plugin") == ["ba6-rank0.jsonl", "ba8-rank0.jsonl"]
     assert box.files("store") == [f"up/{batch}.jsonl" for batch in (2, 4, 6, 8)]
