@@ -67,6 +67,15 @@ if(LOOPTAP_WITH_TORCH)
   endforeach()
   target_link_options(mislinked_training PRIVATE LINKER:--exclude-libs,ALL)
 
+  add_executable(lifetimes support/lifetimes.cpp)
+  target_link_libraries(lifetimes PRIVATE torch)
+  add_executable(linked_lifetimes support/lifetimes.cpp)
+  target_link_libraries(linked_lifetimes PRIVATE looptap::torch)
+  target_compile_definitions(linked_lifetimes PRIVATE LINKED)
+  foreach(program lifetimes linked_lifetimes)
+    target_compile_options(${program} PRIVATE -O0)
+  endforeach()
+
   add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 3 e2e compat
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(e2e PROPERTIES ENVIRONMENT LOOPTAP_BUILD_DIR=${PROJECT_BINARY_DIR})

@@ -71,6 +71,8 @@ struct LibTorch {
   void (*set_seed)(std::uint64_t seed);
   std::uint64_t (*seed)();
   double (*read_note)(const char* file, const char* name);
+  /// Why a checkpoint is damaged, or "". Throws if it cannot be read.
+  std::string (*find_damage)(const std::filesystem::path& file);
 };
 
 /// `libtorch` must be static.

@@ -31,11 +31,20 @@ class RunBridge {
   virtual void restore(const std::function<Resumed()>& load) = 0;
   /// Ends the open step without counting it, for a binding that infers steps and guessed wrongly.
   virtual void discard_step() = 0;
+  /// Closes the run as its destructor would: a guard's error is printed, and fails the process.
+  virtual void finish() noexcept = 0;
   /// Closes the run as an exception would: open scopes stay unfinished.
   virtual void abandon() noexcept = 0;
+  /// When the process exits, `close` is called in place of abandon(). That is on the loop's thread,
+  /// unless another thread exits and the loop does not come to a step's edge in time.
+  virtual void close_at_exit_with(std::function<void()> close) = 0;
 
  protected:
   ~RunBridge() = default;
 };
+
+/// Closes every run. A library that is loaded before the C library must call it from its own
+/// exit().
+LOOPTAP_API void before_exit() noexcept;
 
 }  // namespace looptap::bridge

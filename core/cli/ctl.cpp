@@ -51,6 +51,10 @@ void print_status(const std::vector<Reply>& ranks) {
                plugin.at("schedule").is_null() ? "" : ", on " + plain(plugin.at("schedule")));
   }
   fmt::print("dropped   {} records, {} windows\n", records, windows);
+  for (const Reply& status : ranks) {
+    for (const Reply& gap : status.value("gaps", Reply::array()))
+      fmt::print("gap       {}\n", plain(gap));
+  }
 }
 
 /// A step that every rank can still reach after it has seen the request.

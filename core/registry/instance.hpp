@@ -23,6 +23,7 @@ struct HostTable : looptap_host {
 struct Failure {
   std::string option;  // may be empty
   std::string message;
+  bool is_disk_full = false;
 };
 
 class Instance {
@@ -50,8 +51,11 @@ class Instance {
   template <class Function, class... Args>
   static std::optional<Failure> call_plugin(Function function, Args... args) {
     try {
-      if (function(args...) == 0) return std::nullopt;
-      return take_failure();
+      const int status = function(args...);
+      if (status == 0) return std::nullopt;
+      Failure failure = take_failure();
+      failure.is_disk_full = status == LOOPTAP_DISK_FULL;
+      return failure;
     } catch (const std::exception& error) {  // the ABI forbids it, but it need not be fatal
       return Failure{"", error.what()};
     }

@@ -174,6 +174,45 @@ def test_what_python_saved_is_read_whole(box, protocol):
         torch.testing.assert_close(read["tensors"][name], tensor.detach(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_the_rest_of_what_weights_only_allows_is_read(box, protocol):
+    tagged = torch.ones(2)
+    tagged.note = "an attribute"
+    state = {
+        "counter": collections.Counter([3, 7, 7]),
+        "set": {5},
+        "bytes": b"ab",
+        "array": bytearray(b"cd"),
+        "complex": 1 + 2j,
+        "huge": 2**100,
+        "keys": {(1, 2): "pair", None: "none"},
+        "tagged": tagged,
+        "coo": torch.eye(2).to_sparse(),
+        "bsr": torch.eye(4).to_sparse_bsr(2),
+    }
+    torch.save(state, box / "in.pt", pickle_protocol=protocol)
+    box.run("scenarios", "echo_file")
+    read = load(box / "out.pt")["extra"]["read"]
+    for name in ("tagged", "coo", "bsr"):
+        torch.testing.assert_close(read.pop(name), state[name], rtol=0, atol=0)
+    assert int(read.pop("huge"), 16) == 2**100
+    assert read == {
+        "counter": {3: 1, 7: 2},
+        "set": [5],
+        "bytes": "ab",
+        "array": "cd",
+        "complex": 1 + 2j,
+        "keys": {"(1, 2)": "pair", "None": "none"},
+    }
+
+
+def test_what_cannot_be_read_is_named_with_a_way_to_convert_it(box):
+    torch.save({"w": torch.ones(2)}, box / "in.pt", _use_new_zipfile_serialization=False)
+    assert "older format" in box.run("scenarios", "echo_file", status=1).stderr
+    torch.save(torch.ones(2, device="meta"), box / "in.pt")
+    assert "meta device" in box.run("scenarios", "echo_file", status=1).stderr
+
+
 class RunsCode:
     def __reduce__(self):
         return os.mkdir, ("ran",)

@@ -67,6 +67,15 @@ def test_blocking_loses_nothing(box):
     assert received(result) == {"windows": 1, "metrics": 200, "others": 200_399, "dropped": 0}
 
 
+def test_a_blocking_handler_that_is_stuck_is_named_and_the_loop_goes_on(box):
+    stuck = {"unruly": {"wait_for_file": "trained", "queue_size": "4KiB", "when_full": "block"}}
+    config = profiler("always", [stuck], batches=200, spans=500, touch="trained")
+    result = box.train(config, "close_timeout_seconds=2")
+    assert result.stdout == "finished 200 steps\n"
+    assert "'unruly' has taken no records for 2 s" in result.stderr
+    assert re.search(r"lost \d+ records and 0 whole windows while it was stuck", result.stderr)
+
+
 def test_every_thread_that_blocks_gets_its_turn(box):
     slow = {"unruly": {"sleep_ms": 1, "queue_size": "4KiB", "when_full": "block"}}
     config = profiler("always", [slow], batches=1, spans=0, special_step=0, special="many_threads")

@@ -39,19 +39,29 @@ def wait_for_complaint(job):
     return line
 
 
-def test_a_disk_that_is_full_for_a_while(box):
+def test_after_a_full_disk_writing_resumes_and_the_gap_is_shown(box):
     with box.start(JOB, FULL_DISK=1, **DURING) as job:
         wait_for_a_window(box)
         box.write("fault", "")
-        assert "No space left" in wait_for_complaint(job)
-        time.sleep(1)
+        while "'json' loses its windows" not in (line := job.stderr.readline()):
+            assert line, "it ended without a complaint"
+        assert "No space left" in line
         (box / "fault").unlink()
         step = box.status()[0]["step"]
+        assert re.search(
+            r"gap +.*'json' lost \d+ windows?, .*No space left", box.ctl("status").stdout
+        )
+        wait_for(lambda: box.status()[0]["step"] > step + 40)
         output, errors = box.stop(job)
-    assert int(output.split()[1]) >= step
+    last = int(output.split()[1]) - 1
     assert "record has gaps" in errors
-    assert check_readable(box)[:20] == list(range(20))
-    assert json_lines(box / "r/metrics.jsonl")[-1]["step"] == int(output.split()[1]) - 1
+    traced = check_readable(box)
+    assert (traced[:20], traced[-1]) == (list(range(20)), last)
+    assert len(traced) <= last
+    assert box.merged().steps() == traced
+    (gap,) = (finding for finding in box.findings() if finding["kind"] == "gap")
+    assert gap["windows"] * 20 == last + 1 - len(traced)
+    assert [line["step"] for line in json_lines(box / "r/metrics.jsonl")] == list(range(last + 1))
 
 
 def test_a_folder_that_becomes_read_only(box):

@@ -43,9 +43,26 @@ def test_a_resumed_job_restores_each_ranks_random_numbers(box):
     assert weights_of(torchrun(box, "run_name=r", "if_exists=resume")) == weights_of(unbroken)
 
 
+KILLS_RANK_1_ONCE = """
+if [ "$TORCHELASTIC_RESTART_COUNT$RANK" != 01 ]; then exec "$@"; fi
+"$@" variables.slow_rank=1 variables.slow_ms=20 &
+until [ -e runs/r/checkpoint_50.rank1.pt ] && [ -e runs/r/checkpoint_50.pt ]; do sleep 0.01; done
+kill -9 $!
+wait
+exit 1
+"""
+
+
+def test_torchrun_restarts_a_killed_job_and_it_carries_on(box):
+    wrapper = ["sh", box.write("wrapper.sh", KILLS_RANK_1_ONCE)]
+    restarted = torchrun(box, "run_name=r", restarts=1, wrapper=wrapper)
+    assert "resumed from" in (box / "runs/r/log.txt").read_text()
+    assert weights_of(restarted)[-2:] == weights_of(torchrun(box, "run_name=whole"))
+
+
 def test_a_delay_on_rank_1_is_what_the_report_names(box):
     torchrun(
-        box, "run_name=r", "variables.slow_rank=1", "variables.slow_ms=60", "variables.steps=30"
+        box, "run_name=r", "variables.slow_rank=1", "variables.slow_ms=200", "variables.steps=30"
     )
     (straggler,) = (f for f in box.findings("runs/r") if f["kind"] == "straggler")
     assert (straggler["rank"], straggler["phase"]) == (1, "data")

@@ -3,6 +3,8 @@
 int main(int argc, char** argv) {
   try {
     const std::map<std::string, void (*)(looptap::Run&)> scenarios{
+        {"epochs", scenario::epochs},       {"trained_epochs", scenario::trained_epochs},
+        {"sparse", scenario::sparse},       {"new_head", scenario::new_head},
         {"twin", scenario::twin},           {"script", scenario::script},
         {"resumable", scenario::resumable}, {"echo_file", scenario::echo_file},
         {"v0.1", scenario::as_of_0_1},      {"gan", scenario::gan},

@@ -14,6 +14,10 @@ namespace nn = torch::nn;
 void twin(looptap::Run& run);
 void script(looptap::Run& run);
 void resumable(looptap::Run& run);
+void epochs(looptap::Run& run);
+void trained_epochs(looptap::Run& run);
+void sparse(looptap::Run& run);
+void new_head(looptap::Run& run);
 void echo_file(looptap::Run& run);
 void as_of_0_1(looptap::Run& run);  // NOLINT(readability-redundant-declaration): in compat/
 void gan(looptap::Run& run);

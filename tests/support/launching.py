@@ -8,7 +8,7 @@ from harness import ROOT, free_port
 EXAMPLE = ROOT / "examples/data_parallel/config.yaml"
 
 
-def torchrun(box, *settings, nodes=1):
+def torchrun(box, *settings, nodes=1, restarts=0, wrapper=()):
     """Two ranks on each node. Gives what they all print."""
     meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", f"--nnodes={nodes}"]
 
@@ -18,8 +18,9 @@ def torchrun(box, *settings, nodes=1):
             *meeting,
             f"--node-rank={rank}",
             "--nproc-per-node=2",
+            f"--max-restarts={restarts}",
         ]
-        program = ["--no-python", "data_parallel", EXAMPLE, *settings]
+        program = ["--no-python", *wrapper, "data_parallel", EXAMPLE, *settings]
         return box.run(*launcher, *program, timeout=300, GLOO_SOCKET_IFNAME="lo").stdout
 
     with ThreadPoolExecutor() as pool:

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <fstream>
 #include <looptap/looptap.hpp>
@@ -134,7 +135,7 @@ class Script {
     std::printf("finished %ld steps\n", run_.position().batch);
     if (config_.has_variable("touch"))
       std::ofstream(config_.variable<std::string>("touch")).put('x');
-    run_.close();
+    if (config_.variable("closes", true)) run_.close();
   }
 
  private:
@@ -162,6 +163,13 @@ class Script {
   void do_special(const std::string& what) {
     if (what == "load") make_load(run_);
     for (int i = 0; what == "many_names" && i < 140'000; ++i) run_.span(std::to_string(i)).end();
+    for (int i = 0; what == "many_markers" && i < 140'000; ++i)
+      run_.marker(std::to_string(i)).start();
+    if (what == "guard_fails") {
+      run_.on("batch_end", [](const looptap::Event&) { throw std::runtime_error("objection"); },
+              {.guard = true});
+    }
+    if (what == "kill") std::raise(SIGKILL);
     if (what == "oddities") {
       run_.marker("overlaps").start();
       run_.counter("not a number", std::nan(""));

@@ -22,6 +22,23 @@ void find_gaps(const RunData& run, Findings& findings) {
          "",
          {{"ranks", dead}}});
   }
+  for (const nlohmann::json& status : run.statuses) {
+    for (const nlohmann::json& gap : status.value("gaps", nlohmann::json::array())) {
+      // Records that were dropped from windows which were saved have their own finding, below.
+      if (status.at("dropped_windows") == 0 && run.traced.dropped > 0) continue;
+      findings.push_back(
+          {"gap",
+           "the traces have a gap: " + printable(gap.get<std::string>()),
+           "",
+           {{"rank", status.at("rank")}, {"windows", status.at("dropped_windows")}}});
+    }
+  }
+  if (run.has_earlier_run) {
+    findings.push_back({"earlier_run",
+                        "the folder also holds an earlier run, which this one did not resume; the "
+                        "report leaves it out",
+                        "", nlohmann::json::object()});
+  }
   if (run.traced.dropped > 0) {
     findings.push_back({"dropped",
                         fmt::format("{} records were dropped, so the traces have gaps",

@@ -1,5 +1,7 @@
 #include "analysis/run_folder/run_data.hpp"
 
+#include <fmt/format.h>
+
 #include <fstream>
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <looptap/plugin/files/names.hpp>
@@ -27,10 +29,39 @@ void for_each_line(const fs::path& file, const Use& use) {
   }
 }
 
-void read_metrics(RunData& run) {
+/// The Unix time at which the last attempt that did not resume began, or 0. Whatever is older in
+/// the folder belongs to another run.
+double time_of_fresh_start(const fs::path& folder, std::int64_t rank) {
+  double time = 0;
+  const std::string suffix = rank == 0 ? "" : fmt::format(".rank{}", rank);
+  for_each_line(folder / ("steps" + suffix + ".jsonl"), [&](const json& line) {
+    // Within the range in which it can be counted in nanoseconds.
+    if (line.at("first_step") == 0) time = std::clamp(line.value("started", 0.0), 0.0, 9e9);
+  });
+  return time;
+}
+
+void refuse_several_runs(const fs::path& folder, const std::set<std::string>& names) {
+  if (names.size() < 2) return;
+  throw std::runtime_error(fmt::format(
+      "{} holds several runs, such as {} and {}; name the folder of one, or of two to compare them",
+      folder.string(), *names.begin(), *names.rbegin()));
+}
+
+std::set<std::string> inner_runs(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (std::error_code no_folder; fs::exists(entry.path() / "resolved_config.yaml", no_folder))
+      names.insert(entry.path().string());
+  }
+  return names;
+}
+
+void read_metrics(RunData& run, double began) {
   constexpr std::size_t most_metrics = 60;
   std::int64_t latest_step = 0;
   for_each_line(run.folder / "metrics.jsonl", [&](const json& line) {
+    if (line.value("time", began) < began) return;
     const std::int64_t step = line.at("step");
     // Another thread's metric may come one step late; a resumed run goes further back.
     if (std::exchange(latest_step, step) > step + 1) {
@@ -71,8 +102,26 @@ RunData read_run(const fs::path& folder) {
     throw std::runtime_error(folder.string() + ": there is no such folder");
   RunData run;
   run.folder = fs::canonical(folder);
-  run.traced = digest_traces(run.folder);
-  read_metrics(run);
+  const fs::path config = run.folder / "resolved_config.yaml";
+  const int attempts = first_free_number(config);
+  if (attempts == 0) {
+    const std::set<std::string> inner = inner_runs(folder);
+    refuse_several_runs(folder, inner);
+    if (!inner.empty()) return read_run(*inner.begin());
+  }
+  std::map<std::int64_t, double> starts;
+  const auto began = [&](std::int64_t rank) {
+    const auto [start, is_new] = starts.try_emplace(rank);
+    if (is_new) start->second = time_of_fresh_start(run.folder, rank);
+    return start->second;
+  };
+  run.traced = digest_traces(
+      run.folder, [&](std::int64_t rank) { return static_cast<std::int64_t>(began(rank) * 1e9); });
+  // A folder may be renamed between attempts, so names count only where no config says that it is
+  // one run's.
+  if (attempts == 0) refuse_several_runs(folder, run.traced.run_names);
+  run.has_earlier_run = run.traced.has_earlier_run;
+  read_metrics(run, began(0));
   read_stretches(run);
   run.statuses = formats::ControlFiles(run.folder).statuses();
   for (const auto& entry : fs::directory_iterator(run.folder)) {
@@ -81,7 +130,7 @@ RunData read_run(const fs::path& folder) {
       continue;
     for_each_line(entry, [&](const json& line) {
       if (line.at("message").is_string() && line.at("step").is_number() &&
-          run.nan_reports.size() < most_nan_reports) {
+          line.value("time", 0.0) >= began(0) && run.nan_reports.size() < most_nan_reports) {
         run.nan_reports.push_back(line);
       }
     });
@@ -89,8 +138,6 @@ RunData read_run(const fs::path& folder) {
   std::ranges::stable_sort(run.nan_reports, {},
                            [](const json& report) { return report.at("step").get<double>(); });
 
-  const fs::path config = run.folder / "resolved_config.yaml";
-  const int attempts = first_free_number(config);
   if (attempts == 0 && run.traced.steps.empty() && run.stretches.empty()) {
     throw std::runtime_error(
         folder.string() +

@@ -78,6 +78,8 @@ struct Traced {
   std::int64_t dropped = 0;
   double callback_ns = 0;
   std::vector<std::string> unreadable;
+  std::set<std::string> run_names;
+  bool has_earlier_run = false;
 
   std::span<const TracedStep> of_first_rank() const {
     if (steps.empty()) return {};
@@ -104,10 +106,12 @@ struct RunData {
   std::vector<nlohmann::json> nan_reports;
   std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
   std::string config;
+  /// The folder also holds data of a run that this one did not resume, which is left out.
+  bool has_earlier_run = false;
 };
 
-/// Takes whatever of it can be read, so that it works on a run that crashed. Throws if it is no
-/// run's folder.
+/// Takes whatever of it can be read, so that it works on a run that crashed. Throws if it is not
+/// the folder of one run.
 RunData read_run(const std::filesystem::path& folder);
 
 /// Of some measure of the steps that are no warm-up.

@@ -6,6 +6,7 @@
 
 #include "analysis/traces/trace_files.hpp"
 #include "formats/trace/saved_windows.hpp"
+#include "formats/trace/scanner.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -47,6 +48,22 @@ bool is_evaluation(std::string_view name) {
   return name.starts_with("event/eval") || name.starts_with("event/predict");
 }
 
+bool is_in_inner_run(const std::filesystem::path& file, const std::filesystem::path& folder) {
+  for (auto inner = file.parent_path(); inner != folder; inner = inner.parent_path()) {
+    if (std::filesystem::exists(inner / "resolved_config.yaml")) return true;
+  }
+  return false;
+}
+
+/// As it stands in the file, with its quotes.
+std::string run_name_in(const std::filesystem::path& trace) {
+  constexpr std::string_view key = "\"runName\":";
+  const std::string start = formats::first_bytes(trace, 1024);
+  const std::size_t at = start.find(key);
+  if (at == start.npos) return "";
+  return start.substr(at + key.size(), start.find("\",", at + key.size()) + 1 - at - key.size());
+}
+
 class Digest {
  public:
   void add(std::int64_t rank, const Window& window, std::span<const looptap_record> records) {
@@ -85,6 +102,8 @@ class Digest {
     return std::move(traced_);
   }
 
+  void note_earlier_run() { traced_.has_earlier_run = true; }
+  void note_run_name(std::string name) { traced_.run_names.insert(std::move(name)); }
   void note_unreadable(std::string why) { traced_.unreadable.push_back(std::move(why)); }
 
  private:
@@ -192,9 +211,11 @@ class Digest {
 
 }  // namespace
 
-Traced digest_traces(const std::filesystem::path& folder) {
+Traced digest_traces(const std::filesystem::path& folder,
+                     const std::function<std::int64_t(std::int64_t rank)>& began_ns) {
   Digest digest;
   std::vector<std::filesystem::path> files = trace_files(folder);
+  std::erase_if(files, [&](const auto& file) { return is_in_inner_run(file, folder); });
   // A step counts in the first file that has it, and these say most about it.
   const auto precedence = [&](const std::filesystem::path& file) {
     const std::string top = file.lexically_relative(folder).begin()->string();
@@ -205,8 +226,10 @@ Traced digest_traces(const std::filesystem::path& folder) {
   for (const std::filesystem::path& file : files) {
     try {
       if (!is_ours(file) || is_operator_trace(file) || windows.has_last_of(file)) continue;
+      digest.note_run_name(run_name_in(file));
       formats::read_windows(file, [&](const formats::SavedWindow& saved) {
         windows.add(saved.rank, saved.window.begin_ns);
+        if (saved.window.end_ns < began_ns(saved.rank)) return digest.note_earlier_run();
         digest.add(saved.rank, saved.window, saved.records);
       });
     } catch (const std::exception& error) {

@@ -20,6 +20,10 @@ class ControlFiles {
   std::filesystem::path status(std::int64_t rank) const {
     return folder_ / ("rank" + std::to_string(rank) + ".json");
   }
+  /// The launcher's ids for the job that last used the folder.
+  std::filesystem::path launch(std::int64_t rank) const {
+    return folder_ / ("rank" + std::to_string(rank) + ".launch");
+  }
   /// All ranks read the same one.
   std::filesystem::path request(const std::string& id) const { return folder_ / (id + ".request"); }
   /// The sender of a request holds it while it waits, so that the job can tell if it is killed.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include <ranges>
 #include <unordered_map>
 
 namespace looptap::formats {
@@ -42,12 +43,15 @@ class Unpickler {
       case 'J':
         return push({Kind::integer, signed_number(4)});
       case '\x8a':
-        return push({Kind::integer, signed_number(number(1))});
+        return push(long_number(take(number(1))));
       case 'G':
         return push({Kind::real, 0, std::bit_cast<double>(__builtin_bswap64(number(8)))});
       case 'X':
+      case 'B':  // bytes
         return push({.kind = Kind::text, .text = std::string(take(number(4)))});
       case '\x8c':
+      case 'C':  // bytes
+      case 'U':
         return push({.kind = Kind::text, .text = std::string(take(number(1)))});
       case '\x80':
         take(1);
@@ -68,6 +72,7 @@ class Unpickler {
       case '}':
         return push({Kind::dict});
       case ']':
+      case '\x8f':  // a set
         return push({Kind::list});
       case ')':
         return push({Kind::tuple});
@@ -80,6 +85,7 @@ class Unpickler {
       case 'a':
         return extend(Kind::list, pop(1));
       case 'e':
+      case '\x90':
         return extend(Kind::list, pop_to_mark());
       case 's':
         return extend(Kind::dict, pop(2));
@@ -189,8 +195,6 @@ class Unpickler {
   }
   std::uint64_t number(std::uint64_t bytes) {
     const std::string_view digits = take(bytes);
-    // A ninth byte of zero is the sign of an unsigned 64-bit number, such as a seed.
-    if (digits.find_first_not_of('\0', 8) != digits.npos) fail("it has a number of over 64 bits");
     std::uint64_t value = 0;
     for (std::size_t i = 0; i < std::min<std::size_t>(bytes, 8); ++i) {
       value |= std::uint64_t{static_cast<unsigned char>(digits[i])} << (8 * i);
@@ -200,6 +204,16 @@ class Unpickler {
   std::int64_t signed_number(std::uint64_t bytes) {
     const std::uint64_t unused = bytes == 0 || bytes > 8 ? 0 : 64 - (8 * bytes);
     return static_cast<std::int64_t>(number(bytes) << unused) >> unused;
+  }
+
+  /// One of over 64 bits, such as the state of NumPy's generator, becomes its digits in hex.
+  static Pickle::Object long_number(std::string_view bytes) {
+    if (bytes.find_first_not_of('\0', 8) == bytes.npos)
+      return {Kind::integer, Unpickler(bytes).signed_number(bytes.size())};
+    std::string digits = "0x";
+    for (const char byte : std::views::reverse(bytes))
+      digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+    return {.kind = Kind::text, .text = digits};
   }
 
   static constexpr const char* damaged = "its pickle is damaged";

@@ -37,7 +37,7 @@ struct Pickle {
   std::size_t root = 0;
 };
 
-/// An OrderedDict becomes a dict. Throws std::runtime_error.
+/// An OrderedDict becomes a dict, a set a list, and bytes text. Throws std::runtime_error.
 LOOPTAP_API Pickle read_pickle(std::string_view bytes);
 
 }  // namespace looptap::formats

@@ -7,6 +7,7 @@
  *  - Strings end in NUL. They should be UTF-8, but names that come from users may hold any byte.
  *  - A pointer that is passed to a function is valid during that call only, unless stated.
  *  - A plugin function that returns int returns 0, or calls set_error and returns anything else.
+ *    See LOOPTAP_DISK_FULL for the one failure that does not switch the plugin off.
  *  - No exception may leave a plugin function.
  *  - Structs that start with `size` only ever grow at their end. Skip kinds, types and flags that
  *    you do not know.
@@ -36,6 +37,11 @@ extern "C" {
 
 /* Rises whenever the host offers more. A host loads every plugin of its version or an older one. */
 #define LOOPTAP_ABI_VERSION 2
+
+/* A plugin returns this from a window function or an event function when it could not write for
+ * lack of space. Unless it is a guard, it stays switched on. A trace handler then gets nothing more
+ * of that window, not even on_window_close, and the host counts the window as lost. */
+enum { LOOPTAP_DISK_FULL = -28 };
 
 /* ---- Values ---- */
 
@@ -215,6 +221,9 @@ typedef struct looptap_run_info {
    * The bound is -1 if the clocks were not aligned. */
   int64_t clock_offset_ns;
   int64_t clock_error_ns;
+  /* If a launcher has restarted a job whose if_exists was overwrite, if_exists is now resume, and
+   * files older than this Unix time are from the run that it replaces. Else 0. Since version 2. */
+  int64_t replaced_before_ns;
 } looptap_run_info;
 
 typedef struct looptap_host looptap_host;
@@ -487,6 +496,9 @@ typedef struct looptap_tensors {
  * and restoring fail once the run is closing, since the optimizers may be gone by then. */
 #define LOOPTAP_STATE "looptap.state/1"
 
+/* A note that the host adds if any watched weights are NaN or infinite: in how many tensors. */
+#define LOOPTAP_NON_FINITE_NOTE "non_finite_tensors"
+
 typedef struct looptap_save_options {
   uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_save_options));
   /* Saves `inputs`, the generators as mark_generators saw them, and a whole file on any rank. */
@@ -512,6 +524,9 @@ typedef struct looptap_state {
   const char* (*read_note)(const char* path, const char* name, double* value);
   /* [loop thread] Remembers the state of the random number generators, for `for_replay`. */
   const char* (*mark_generators)(const looptap_host* host);
+  /* [any thread] Checks every record of a file against its CRC. If it fails, `is_damaged` tells
+   * damage from a file that cannot be read. Since version 2. */
+  const char* (*verify)(const char* path, int* is_damaged);
 } looptap_state;
 
 /* ---- What a plugin declares ---- */

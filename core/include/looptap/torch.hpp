@@ -7,5 +7,6 @@
 #include <looptap/torch/debugging.hpp>   // IWYU pragma: export
 #include <looptap/torch/hooks.hpp>       // IWYU pragma: export
 #include <looptap/torch/inspect.hpp>     // IWYU pragma: export
+#include <looptap/torch/resumable.hpp>   // IWYU pragma: export
 #include <looptap/torch/trainer.hpp>     // IWYU pragma: export
 #include <looptap/torch/watch.hpp>       // IWYU pragma: export

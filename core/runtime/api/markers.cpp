@@ -32,6 +32,17 @@ void point(const MarkerState& marker, std::uint8_t kind, std::span<const looptap
 
 MarkerState& runtime::Markers::find(std::string_view name, const MarkerOptions* options) {
   const std::scoped_lock lock(mutex_);
+  const bool is_full =
+      markers_.size() >= record::max_labels || name_bytes_ >= record::max_label_bytes;
+  if (is_full && !markers_.contains(name)) {
+    if (overflow_.is_overflow) return overflow_;
+    overflow_.recorder = &recorder_;
+    overflow_.is_overflow = true;
+    log_.write(LOOPTAP_LOG_WARNING,
+               "the run has too many marker names, and new ones record nothing; for a name that "
+               "changes, use run.span()");
+    return overflow_;
+  }
   const auto [entry, is_new] = markers_.try_emplace(std::string(name));
   MarkerState& marker = entry->second;
   if (!is_new && options == nullptr) return marker;
@@ -45,6 +56,7 @@ MarkerState& runtime::Markers::find(std::string_view name, const MarkerOptions* 
   if (is_new) {
     marker.recorder = &recorder_;
     marker.name = name;
+    name_bytes_ += name.size();
     for (const Action action : given.actions) marker.actions |= static_cast<std::uint8_t>(action);
     marker.instant_on_start = given.record_instant_on_start;
     marker.instant_on_finish = given.record_instant_on_finish;
@@ -54,6 +66,7 @@ MarkerState& runtime::Markers::find(std::string_view name, const MarkerOptions* 
 
 void Marker::start() {
   MarkerState& marker = state_of(state_);
+  if (marker.is_overflow) return;
   if (marker.started.exchange(true)) {
     throw Error("marker '" + marker.name + "' is started already; finish it first");
   }
@@ -62,6 +75,7 @@ void Marker::start() {
 
 void Marker::finish() {
   MarkerState& marker = state_of(state_);
+  if (marker.is_overflow) return;
   if (OpenSpan* span = marker.open.exchange(nullptr)) record::Recorder::end(*span);
   if (!marker.started.exchange(false)) {
     throw Error("marker '" + marker.name + "' is not started, so it cannot finish");

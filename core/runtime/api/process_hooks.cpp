@@ -1,6 +1,10 @@
+// A run must close before exit() starts to destroy statics, since its threads are still using
+// LibTorch's. An atexit handler comes too late: it runs after every static that was made after it.
 #include "runtime/api/process_hooks.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -20,39 +24,85 @@ Sessions& sessions() {
   return *instance;
 }
 
-void close_at_exit() {
-  std::vector<Session*> mine;
-  {
-    const std::scoped_lock lock(sessions().mutex);
-    // Another thread's loop may still be running, and cannot be closed under it.
-    std::ranges::copy_if(sessions().all, std::back_inserter(mine),
-                         [](Session* session) { return session->bus().on_loop_thread(); });
+constinit std::atomic<pid_t> exiting_thread{0};
+constinit std::atomic<bool> is_closing{false};
+constinit std::atomic<pid_t> failed_process{0};
+constinit std::atomic<bool> has_had_session{false};
+
+void close_sessions() {
+  if (pid_t first = 0; !exiting_thread.compare_exchange_strong(first, gettid())) {
+    // Closing takes time, in which another thread may reach its own exit. The first status counts.
+    while (first != gettid()) pause();
+    return;
   }
-  for (Session* session : mine) session->close_quietly(Outcome::unfinished);
+  std::unique_lock lock(sessions().mutex);
+  const std::vector<Session*> all = sessions().all;
+  is_closing = true;
+  lock.unlock();  // a callback may fork
+  for (Session* session : all) session->close_for_exit();
+  is_closing = false;
+  is_closing.notify_all();
+}
+
+/// Returning from main destroys that thread's thread-local objects before any static.
+struct CloseWithMainThread {
+  CloseWithMainThread() = default;
+  CloseWithMainThread(const CloseWithMainThread&) = delete;
+  CloseWithMainThread& operator=(const CloseWithMainThread&) = delete;
+  ~CloseWithMainThread() { bridge::before_exit(); }
+};
+
+[[gnu::constructor]] void watch_main_thread() {
+  if (gettid() == getpid()) thread_local const CloseWithMainThread watcher;
 }
 
 void after_fork_in_child() {
   for (Session* session : sessions().all) session->become_inert();
+  exiting_thread = 0;
+  is_closing = false;
   sessions().mutex.unlock();
 }
 
 }  // namespace
 
 void watch_process(Session& session) {
-  static std::once_flag once;
-  std::call_once(once, [] {
+  if (!has_had_session.exchange(true)) {
     pthread_atfork([] { sessions().mutex.lock(); }, [] { sessions().mutex.unlock(); },
                    after_fork_in_child);
-  });
-  // Anew for each run, so that it comes before the static destructors of the plugins just loaded.
-  std::atexit(close_at_exit);
+    std::at_quick_exit(close_sessions);
+  }
+  // For a program that loads looptap with dlopen, and so calls the C library's exit() directly.
+  std::atexit(close_sessions);
   const std::scoped_lock lock(sessions().mutex);
   sessions().all.push_back(&session);
 }
 
 void unwatch_process(Session& session) {
-  const std::scoped_lock lock(sessions().mutex);
+  std::unique_lock lock(sessions().mutex);
   std::erase(sessions().all, &session);
+  lock.unlock();
+  if (exiting_thread != gettid()) is_closing.wait(true);  // that thread may still be using it
+}
+
+void fail_at_exit() {
+  if (failed_process.exchange(getpid()) != 0) return;
+  // The C library lets a handler call exit() again, and then runs the remaining handlers.
+  on_exit(
+      [](int status, void*) {
+        if (status == 0 && failed_process == getpid()) std::exit(1);
+      },
+      nullptr);
 }
 
 }  // namespace looptap::runtime
+
+void looptap::bridge::before_exit() noexcept {
+  if (runtime::has_had_session) runtime::close_sessions();
+}
+
+/// Takes the place of the C library's, for an exit() on a thread other than the main one.
+extern "C" [[gnu::visibility("default")]] void exit(int status) noexcept {
+  looptap::bridge::before_exit();
+  reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "exit"))(status);
+  __builtin_unreachable();
+}

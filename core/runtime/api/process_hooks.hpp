@@ -5,8 +5,11 @@ namespace looptap::runtime {
 
 class Session;
 
-/// From now on, exit() on the loop's thread closes the session, and a forked child's is inert.
+/// From now on, the session is closed before the process exits, and a forked child's is inert.
 void watch_process(Session& session);
 void unwatch_process(Session& session);
+
+/// Makes the exit status 1 if it would have been 0.
+void fail_at_exit();
 
 }  // namespace looptap::runtime

@@ -9,6 +9,7 @@
 #include "config/yaml_writer.hpp"
 #include "runtime/api/process_hooks.hpp"
 #include "runtime/control/control.hpp"
+#include "runtime/ranks/restart.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -17,14 +18,9 @@ namespace {
 constexpr std::array run_wide_events{"init", "before_loop", "description", "checkpoint_request",
                                      "artifact"};
 
-void save_resolved_config(const registry::Plan& plan, const looptap_run_info& run) {
-  const std::filesystem::path path = std::filesystem::path(run.folder) / "resolved_config.yaml";
-  try {
-    write_atomically(numbered_name(path, first_free_number(path)), config::to_yaml(plan.resolved));
-  } catch (const std::system_error& error) {
-    throw ConfigError(fmt::format("{}: {}; choose another 'output_dir'",
-                                  plan.resolved.find("output_dir")->origin.str(), error.what()));
-  }
+/// Removes `path`, and those of later attempts that are numbered after it.
+void remove_numbered(const std::filesystem::path& path) {
+  for (int n = first_free_number(path); n-- > 0;) std::filesystem::remove(numbered_name(path, n));
 }
 
 }  // namespace
@@ -37,8 +33,8 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
       windows_(std::make_shared<Windows>(recorder(), parts_->clock, bus())),
       loop_(parts_->position,
             {bus(), recorder(), *windows_, parts_->tensors, metrics(), parts_->journal}, stop(),
-            parts_->clock, [this] { identity().note_seed(); }),
-      markers_(recorder()),
+            exit_gate_, parts_->clock, [this] { identity().note_seed(); }),
+      markers_(recorder(), run_log()),
       stores_(bus(), parts_->held_files),
       plugins_(plugin_starter(), bus(), parts_->tensors, *windows_, parts_->position,
                identity().info().rank, plan.close_timeout),
@@ -54,6 +50,12 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
     parts_->journal.switch_off();
     run_log().keep_in(std::nullopt);
   }
+  if (has_folder) folder_lock_.emplace(identity().info().folder, identity().info().rank);
+  if (has_folder && is_restart() && !plan.run_name && identity().info().world_size == 1) {
+    log(LogLevel::warning,
+        "the launcher has restarted this job, but it starts anew in a new folder; set 'run_name' "
+        "for a restart to carry on");
+  }
   parts_->state.set_loop(&loop_);
   try {
     start_plugins(plan);
@@ -67,8 +69,8 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
   plugins_.launch();
   stores_.launch();
   if (has_folder) {
-    control_ = std::make_unique<Control>(identity().info(), plan, loop_, plugins_, parts_->journal,
-                                         recorder(), run_log());
+    control_ = std::make_unique<Control>(identity().info(), *folder_lock_, plan, loop_, plugins_,
+                                         parts_->journal, recorder(), run_log());
   }
   watch_process(*this);
   windows_->cross(Edge::next_step, loop_.position());
@@ -77,7 +79,7 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
     bus().emit(bus().topic("init"));
     bus().drain();  // what the plugins emitted as they started
   } catch (...) {
-    close_quietly(Outcome::unfinished);
+    close_quietly(Outcome::unfinished, true);
     unwatch_process(*this);
     throw;
   }
@@ -85,7 +87,7 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
 
 Session::~Session() {
   const bool is_unwinding = std::uncaught_exceptions() > exceptions_;
-  close_quietly(is_unwinding ? Outcome::unfinished : Outcome::finished);
+  close_quietly(is_unwinding ? Outcome::unfinished : Outcome::finished, is_unwinding);
   unwatch_process(*this);
 }
 
@@ -112,10 +114,25 @@ void Session::start_plugins(const registry::Plan& plan) {
 
 void Session::open_folder(const registry::Plan& plan) {
   const looptap_run_info& run = identity().info();
-  if (run.rank == 0) save_resolved_config(plan, run);
-  run_log().keep_in(std::filesystem::path(run.folder) /
-                    ("log" + identity().file_suffix() + ".txt"));
-  parts_->journal.start();
+  const bool overwrites = run.if_exists == LOOPTAP_IF_EXISTS_OVERWRITE;
+  const std::filesystem::path folder = run.folder;
+  const std::filesystem::path config = folder / "resolved_config.yaml";
+  const std::filesystem::path log_file = folder / ("log" + identity().file_suffix() + ".txt");
+  try {
+    folder_lock_.value().take();
+    note_launch(folder, run.rank);
+    if (overwrites) std::filesystem::remove(log_file);
+    if (run.rank == 0) {
+      if (overwrites) remove_numbered(config);
+      write_atomically(numbered_name(config, first_free_number(config)),
+                       config::to_yaml(plan.resolved));
+    }
+  } catch (const std::system_error& error) {
+    throw ConfigError(fmt::format("{}: {}; choose another 'output_dir'",
+                                  plan.resolved.find("output_dir")->origin.str(), error.what()));
+  }
+  run_log().keep_in(log_file);
+  parts_->journal.start(overwrites);
 }
 
 Listener& Session::add_listener(std::string name, bool is_guard) {
@@ -131,7 +148,9 @@ void Session::between_steps(std::function<void()> action) {
 }
 
 void Session::close(Outcome outcome) {
-  if (inert_ || std::exchange(closed_, true)) return;
+  if (inert_) return;
+  exit_gate_.pass();
+  if (closed_.exchange(true)) return;
   parts_->state.set_loop(nullptr);
   loop_.after_step_task().run = [] {};
   loop_.close(outcome);
@@ -150,17 +169,31 @@ void Session::close(Outcome outcome) {
 
   if (!note_on_modules.empty()) log(LogLevel::info, note_on_modules);
   report_losses();
+  folder_lock_.reset();
+  has_closed_ = true;
+  has_closed_.notify_all();
   bus().raise_deferred();
 }
 
-void Session::close_quietly(Outcome outcome) noexcept {
+void Session::close_quietly(Outcome outcome, bool is_failing) noexcept {
   try {
     close(outcome);
+    return;
   } catch (const std::exception& error) {
     log(LogLevel::error, error.what());
   } catch (...) {
     log(LogLevel::error, "a guard threw something that is no std::exception");
   }
+  if (!is_failing) fail_at_exit();
+}
+
+void Session::close_for_exit() {
+  // A handler that calls exit() cannot be waited for.
+  if (inert_ || HandlerWorker::is_current_thread()) return;
+  if (bus().on_loop_thread()) return exit_gate_.close_for_exit({});
+  if (closed_) return has_closed_.wait(false);
+  // In a callback, the loop's thread is using what closing would take away, so it gets longer.
+  exit_gate_.close_for_exit(bus().is_delivering() ? close_timeout_ : std::chrono::seconds(1));
 }
 
 void Session::report_losses() {
@@ -180,14 +213,18 @@ void Session::report_losses() {
   if (!report.empty()) log(LogLevel::warning, "this run's record has gaps:" + report);
 }
 
-void Session::become_inert() {
-  inert_ = true;
+void Session::stop_observing() {
   loop_.after_step_task().is_due = false;
   bus().mute();
   parts_->journal.switch_off();
   parts_->tensors.switch_off();
-  run_log().leave_file();
   windows_->abandon();
+}
+
+void Session::become_inert() {
+  inert_ = true;
+  stop_observing();
+  run_log().leave_file();
   recorder().detach_after_fork();
 }
 

@@ -3,6 +3,7 @@
 
 #include "bridge/run_bridge.hpp"
 #include "runtime/api/markers.hpp"
+#include "runtime/control/folder_lock.hpp"
 #include "runtime/host/plugin_set.hpp"
 #include "runtime/ranks/identity.hpp"
 
@@ -32,8 +33,10 @@ class Session final : public bridge::RunBridge {
 
   /// Throws what a guard has thrown, after everything is closed.
   void close(Outcome outcome);
-  /// Prints that error instead.
-  void close_quietly(Outcome outcome) noexcept;
+  /// Prints that error instead, and makes the process fail unless the run ends by a failure anyway.
+  void close_quietly(Outcome outcome, bool is_failing = false) noexcept;
+  /// For exit(), on any thread. The program may go on using the run, which then does nothing.
+  void close_for_exit();
 
   /// In the child of a fork, which must neither write the parent's files nor wait for its threads.
   void become_inert();
@@ -45,7 +48,11 @@ class Session final : public bridge::RunBridge {
   void between_steps(std::function<void()> action) override;
   void restore(const std::function<bridge::Resumed()>& load) override { loop_.restore(load); }
   void discard_step() override { loop_.discard_step(); }
+  void finish() noexcept override { close_quietly(Outcome::finished); }
   void abandon() noexcept override { close_quietly(Outcome::unfinished); }
+  void close_at_exit_with(std::function<void()> close) override {
+    close_at_exit_ = std::move(close);
+  }
 
  private:
   /// The parts that plugins call into. Each plugin shares in owning them, since one that hangs is
@@ -71,8 +78,15 @@ class Session final : public bridge::RunBridge {
   void start_plugins(const registry::Plan& plan);
   void open_folder(const registry::Plan& plan);
   void report_losses();
+  void stop_observing();
 
   std::shared_ptr<SharedParts> parts_;
+  std::optional<FolderLock> folder_lock_;  // empty if the run has no folder
+  std::function<void()> close_at_exit_ = [this] { abandon(); };
+  ExitGate exit_gate_{[this] {
+    close_at_exit_();
+    stop_observing();
+  }};
   std::shared_ptr<Windows> windows_;
   Loop loop_;
   Markers markers_;
@@ -83,7 +97,8 @@ class Session final : public bridge::RunBridge {
   std::chrono::duration<double> close_timeout_;
   std::shared_ptr<void> determinism_;
   int exceptions_ = std::uncaught_exceptions();
-  bool closed_ = false;
+  std::atomic<bool> closed_{false};      // from when closing begins
+  std::atomic<bool> has_closed_{false};  // from when it ends
   bool inert_ = false;
 };
 

@@ -20,9 +20,11 @@ std::filesystem::path capture_folder(const looptap_run_info& run, const std::str
 
 }  // namespace
 
-Control::Control(const looptap_run_info& run, registry::Plan plan, Loop& loop, PluginSet& plugins,
-                 Journal& journal, record::Recorder& recorder, base::Log& log)
+Control::Control(const looptap_run_info& run, FolderLock& folder_lock, registry::Plan plan,
+                 Loop& loop, PluginSet& plugins, Journal& journal, record::Recorder& recorder,
+                 base::Log& log)
     : run_(run),
+      folder_lock_(folder_lock),
       loop_(loop),
       plugins_(plugins),
       journal_(journal),
@@ -137,11 +139,7 @@ void Control::finish_capture(const Task& task) {
 
 void Control::write_status(const char* state) {
   next_status_ = std::chrono::steady_clock::now() + status_interval;
-  // Someone may have removed the folder, and the lock with it.
-  if (!alive_ || !std::filesystem::exists(files_.lock(run_.rank))) {
-    alive_.reset();
-    alive_.emplace(files_.lock(run_.rank)).take({});
-  }
+  folder_lock_.renew();
   PluginSet::Costs costs = plugins_.costs();
   costs.losses.records += recorder_.drops();
   formats::ControlFiles::write(files_.status(run_.rank),
@@ -217,7 +215,6 @@ void Control::close() {
   } catch (const std::exception& error) {
     if (!has_failed_) log_.write(LOOPTAP_LOG_WARNING, error.what());
   }
-  alive_.reset();
 }
 
 }  // namespace looptap::runtime

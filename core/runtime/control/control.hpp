@@ -1,10 +1,10 @@
 // Answers `looptap ctl`. A thread of its own looks for requests, and the loop reads only a flag.
 #pragma once
 
-#include <looptap/plugin/files/file_lock.hpp>
 #include <looptap/plugin/threads.hpp>
 #include <set>
 
+#include "runtime/control/folder_lock.hpp"
 #include "runtime/control/plugin_command.hpp"
 #include "runtime/host/plugin_set.hpp"
 
@@ -13,8 +13,8 @@ namespace looptap::runtime {
 /// Make and close it on the loop's thread.
 class Control {
  public:
-  Control(const looptap_run_info& run, registry::Plan plan, Loop& loop, PluginSet& plugins,
-          Journal& journal, record::Recorder& recorder, base::Log& log);
+  Control(const looptap_run_info& run, FolderLock& folder_lock, registry::Plan plan, Loop& loop,
+          PluginSet& plugins, Journal& journal, record::Recorder& recorder, base::Log& log);
 
   /// Call it once the handlers have closed.
   void close();
@@ -51,6 +51,7 @@ class Control {
   void run_plugin_command(const Task& task) const;
 
   const looptap_run_info& run_;
+  FolderLock& folder_lock_;
   Loop& loop_;
   PluginSet& plugins_;
   Journal& journal_;
@@ -60,7 +61,6 @@ class Control {
 
   std::mutex mutex_;
   registry::Plan plan_;
-  std::optional<FileLock> alive_;
   std::set<std::string> seen_;
   std::optional<Task> task_;
   std::chrono::steady_clock::time_point next_status_;

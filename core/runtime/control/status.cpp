@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <array>
 #include <cmath>
 
 #include "config/yaml_writer.hpp"
@@ -14,6 +15,12 @@ std::string schedule_text(const registry::Entry& schedule) {
   config::Node values = schedule.values;
   values.take("enabled");
   return schedule.label + " " + config::to_flow_yaml(values);
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 }  // namespace
@@ -40,6 +47,7 @@ nlohmann::json status_of(const char* state, const looptap_run_info& run, const r
           {"rank", run.rank},
           {"world_size", run.world_size},
           {"pid", getpid()},
+          {"host", host_name()},
           {"step", pace.position.batch},
           {"epoch", pace.position.epoch},
           {"steps_per_second", pace.steps_per_second},
@@ -49,6 +57,7 @@ nlohmann::json status_of(const char* state, const looptap_run_info& run, const r
           {"plugins", plugins},
           {"dropped_records", costs.losses.records},
           {"dropped_windows", costs.losses.windows},
+          {"gaps", costs.gaps},
           {"handler_cpu_seconds", costs.handler_cpu_seconds}};
 }
 

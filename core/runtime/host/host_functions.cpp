@@ -34,9 +34,14 @@ void without_throwing(EventBus& bus, const Body& body) {
 int subscribe(HostPointer host, const char* event, looptap_event_fn function, void* user) {
   Listener* listener = context_of(host).listener;
   if (listener == nullptr) return 1;
-  const auto handler = [listener, function, user](const looptap_event& happened) {
+  const auto handler = [host, listener, function, user](const looptap_event& happened) {
     const auto failure = registry::Instance::call_plugin(function, user, &happened);
     if (!failure) return;
+    if (failure->is_disk_full && !listener->is_guard) {
+      if (!std::exchange(listener->has_met_full_disk, true))
+        services_of(host).log.write(LOOPTAP_LOG_ERROR, listener->name + ": " + failure->message);
+      return;
+    }
     throw Error(listener->is_guard ? listener->name + ": " + failure->message : failure->message);
   };
   services_of(host).bus.subscribe(*listener, event, handler);

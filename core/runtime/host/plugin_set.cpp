@@ -52,7 +52,7 @@ PluginSet::LoadedPlugin* PluginSet::add(std::list<LoadedPlugin>& plugins, const 
   plugin.instance = start_plugin_(entry, plugin.listener, diagnostics);
   if (!plugin.instance) return nullptr;
   if (declared.kind == registry::Kind::trace_handler || declared.is_trace_source()) {
-    plugin.worker = std::make_shared<HandlerWorker>(plugin.instance, close_timeout_ / 2);
+    plugin.worker = std::make_shared<HandlerWorker>(plugin.instance, close_timeout_);
     if (is_launched_) plugin.worker->start();
     const std::scoped_lock lock(mutex_);
     workers_.push_back(plugin.worker);
@@ -242,9 +242,10 @@ PluginSet::Costs PluginSet::costs() const {
   Costs costs;
   const std::scoped_lock lock(mutex_);
   for (const auto& worker : workers_) {
-    const Losses lost = worker->queue()->losses();
+    const Losses lost = worker->losses();
     costs.losses.records += lost.records;
     costs.losses.windows += lost.windows;
+    if (std::string gap = worker->report(); !gap.empty()) costs.gaps.push_back(std::move(gap));
     costs.handler_cpu_seconds += worker->cpu_seconds();
   }
   return costs;

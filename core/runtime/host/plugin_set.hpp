@@ -24,6 +24,7 @@ class PluginSet {
   struct Costs {
     Losses losses;
     double handler_cpu_seconds = 0;
+    std::vector<std::string> gaps;  // which handler lost what, and why
   };
   /// A plugin that has a `looptap ctl` command.
   struct CommandOwner {

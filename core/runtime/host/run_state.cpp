@@ -49,6 +49,15 @@ const looptap_state& state_table() {
       .mark_generators =
           [](HostPointer host) {
             return failure_of([&] { services_of(host).tensors.watched().mark_generators(); });
+          },
+      .verify =
+          [](const char* path, int* is_damaged) {
+            *is_damaged = 0;
+            return failure_of([&] {
+              const std::string damage = bridge::program_libtorch()->find_damage(path);
+              *is_damaged = damage.empty() ? 0 : 1;
+              if (!damage.empty()) throw Error(path + (" is damaged: " + damage));
+            });
           }};
   return table;
 }

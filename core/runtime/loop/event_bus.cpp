@@ -56,7 +56,8 @@ EventBus::Topic& EventBus::topic(std::string_view name) {
 void EventBus::deliver(Topic& topic, ArgSpan args, const std::uint8_t* schedule) {
   constexpr int max_depth = 32;
   if (muted_.load(std::memory_order_relaxed)) return;
-  if (depth_ >= max_depth) throw Error("callbacks keep emitting '" + topic.name + "' in a circle");
+  if (depth_.load(std::memory_order_relaxed) >= max_depth)
+    throw Error("callbacks keep emitting '" + topic.name + "' in a circle");
 
   const std::size_t count = topic.subscriptions.size();  // a handler may subscribe another
   for (std::size_t i = 0; i < count; ++i) {
@@ -88,7 +89,8 @@ void EventBus::call(const Subscription& subscription, const looptap_event& event
   record::OpenSpan* span =
       recorder_.wants() ? recorder_.buffer().begin(subscription.span) : nullptr;
   std::exception_ptr guard_error;
-  ++depth_;
+  const int depth = depth_.load(std::memory_order_relaxed);
+  depth_.store(depth + 1, std::memory_order_relaxed);
   try {
     (*subscription.handler)(event);
   } catch (...) {
@@ -102,7 +104,7 @@ void EventBus::call(const Subscription& subscription, const looptap_event& event
       log_.write(LOOPTAP_LOG_ERROR, listener.failure);
     }
   }
-  --depth_;
+  depth_.store(depth, std::memory_order_relaxed);
   if (span != nullptr) record::Recorder::end(*span);
   if (guard_error) std::rethrow_exception(guard_error);
 }

@@ -39,7 +39,8 @@ struct Listener {
   bool only_when_scheduled = false;
   bool is_paused = false;
   bool awaits_init = false;  // it was switched on after the run's "init"
-  std::string failure{};     // not empty once it is switched off
+  bool has_met_full_disk = false;
+  std::string failure{};  // not empty once it is switched off
 };
 
 class EventBus {
@@ -106,6 +107,8 @@ class EventBus {
   void after_artifacts(std::function<void()> action);
   /// Runs `task` at the next drain(), where what it throws is deferred.
   void post(std::function<void()> task, bool may_drop);
+  /// Whether the loop's thread is in a callback.
+  bool is_delivering() const { return depth_.load(std::memory_order_relaxed) > 0; }
   std::int64_t dropped_events() const { return dropped_; }
   /// Stops all delivery for ever: after closing, and in a forked child.
   void mute() { muted_ = true; }
@@ -124,7 +127,7 @@ class EventBus {
   std::map<std::string, Topic, std::less<>> topics_;
   std::vector<Subscription> wildcards_;
   std::exception_ptr deferred_;
-  int depth_ = 0;
+  std::atomic<int> depth_{0};  // only the loop's thread changes it
 
   std::atomic<std::thread::id> loop_thread_;
   std::atomic<bool> is_holding_{true};

@@ -10,6 +10,7 @@ namespace {
 constexpr std::chrono::milliseconds journal_interval{500};
 constexpr std::size_t metrics_worth_a_flush = 20'000;
 constexpr std::size_t most_waiting_metrics = 1'000'000;
+constexpr std::size_t most_unwritten_bytes = 64 << 20;
 constexpr std::size_t most_metric_names = 100'000;
 
 }  // namespace
@@ -18,10 +19,11 @@ Journal::Journal(const std::filesystem::path& folder, const std::string& suffix,
                  const record::Clock& clock, base::Log& log)
     : clock_(clock),
       log_(log),
-      metrics_file_(folder / ("metrics" + suffix + ".jsonl"), AppendFile::Content::lines),
-      steps_file_(folder / ("steps" + suffix + ".jsonl"), AppendFile::Content::lines) {}
+      metrics_file_{{folder / ("metrics" + suffix + ".jsonl"), AppendFile::Content::lines}},
+      steps_file_{{folder / ("steps" + suffix + ".jsonl"), AppendFile::Content::lines}} {}
 
-void Journal::start() {
+void Journal::start(bool overwrites) {
+  may_overwrite_ = overwrites;
   const std::scoped_lock lock(mutex_);
   ticker_ = std::make_unique<Ticker>("journal", journal_interval, [this] { flush(); });
 }
@@ -58,12 +60,18 @@ void Journal::flush() {
   const std::scoped_lock files_lock(files_mutex_);
   std::vector<Metric> metrics;
   std::unique_lock lock(mutex_);
+  if (may_overwrite_ && stretch_.steps == 0 && (!is_off_ || metrics_.empty())) return;
   metrics.reserve(
       std::min(metrics_.size(), metrics_worth_a_flush));  // spares the loop from growing it
   metrics.swap(metrics_);
   const Stretch stretch = std::exchange(stretch_, {});
   if (stretch.steps > 0) previous_stretch_ = stretch;
   lock.unlock();
+  if (std::exchange(may_overwrite_, false) && stretch.first_step == 0) {
+    std::error_code missing;
+    for (const File* old : {&metrics_file_, &steps_file_})
+      std::filesystem::remove(old->file.path(), missing);
+  }
 
   const record::TickMap times = clock_.map_at(record::now());
   std::string lines;
@@ -77,18 +85,31 @@ void Journal::flush() {
     lines += "}\n";
   }
   append(metrics_file_, lines);
-  if (stretch.steps == 0) return;
-  append(steps_file_,
-         fmt::format(R"({{"first_step":{},"steps":{},"seconds":{:.9g},"between_seconds":{:.9g},)"
-                     R"("slowest_step":{},"slowest_seconds":{:.9g}}})"
-                     "\n",
-                     stretch.first_step, stretch.steps, stretch.seconds, stretch.between_seconds,
-                     stretch.slowest_step, stretch.slowest_seconds));
+  append(steps_file_, stretch.steps > 0 ? line_of(stretch) : "");
 }
 
-void Journal::append(AppendFile& file, const std::string& lines) {
+std::string Journal::line_of(const Stretch& stretch) {
+  std::string line =
+      fmt::format(R"({{"first_step":{},"steps":{},"seconds":{:.9g},"between_seconds":{:.9g},)"
+                  R"("slowest_step":{},"slowest_seconds":{:.9g})",
+                  stretch.first_step, stretch.steps, stretch.seconds, stretch.between_seconds,
+                  stretch.slowest_step, stretch.slowest_seconds);
+  if (!std::exchange(has_written_steps_, true)) {
+    const std::int64_t ms = clock_.start_ns() / 1'000'000;
+    line += fmt::format(R"(,"started":{}.{:03})", ms / 1000, ms % 1000);
+  }
+  return line + "}\n";
+}
+
+void Journal::append(File& file, const std::string& lines) {
+  if (file.unwritten.size() < most_unwritten_bytes) {
+    file.unwritten += lines;
+  } else {
+    has_lost_lines_ = true;
+  }
   try {
-    file.append(lines);
+    file.file.append(file.unwritten);
+    file.unwritten.clear();
   } catch (const std::system_error& error) {
     if (failure_.empty()) log_.write(LOOPTAP_LOG_ERROR, failure_ = error.what());
   }
@@ -111,7 +132,8 @@ std::string Journal::close() {
   lock.unlock();
   flush();
   const std::scoped_lock files_lock(files_mutex_);
-  if (!failure_.empty()) return "some metrics or step times were lost: " + failure_;
+  if (has_lost_lines_ || !metrics_file_.unwritten.empty() || !steps_file_.unwritten.empty())
+    return "some metrics or step times were lost: " + failure_;
   return dropped > 0 ? fmt::format("{} metrics were too many to write", dropped) : "";
 }
 

@@ -35,7 +35,9 @@ class Journal {
   Journal(const std::filesystem::path& folder, const std::string& suffix,
           const record::Clock& clock, base::Log& log);
 
-  void start();
+  /// If it `overwrites`, an earlier run's lines go once the first step has shown that this run
+  /// starts from step 0. A program that resumes by itself keeps them.
+  void start(bool overwrites);
   /// It ignores all that it is given from now on. This takes no lock, so a forked child can call
   /// it.
   void switch_off() { is_off_ = true; }
@@ -56,7 +58,12 @@ class Journal {
     std::int64_t step;
     record::Tick tick;
   };
-  void append(AppendFile& file, const std::string& lines);
+  struct File {
+    AppendFile file;
+    std::string unwritten{};  // kept while the disk is full
+  };
+  void append(File& file, const std::string& lines);
+  std::string line_of(const Stretch& stretch);
 
   const record::Clock& clock_;
   base::Log& log_;
@@ -72,9 +79,12 @@ class Journal {
   std::int64_t dropped_ = 0;
 
   std::mutex files_mutex_;
-  AppendFile metrics_file_;
-  AppendFile steps_file_;
+  File metrics_file_;
+  File steps_file_;
+  bool may_overwrite_ = false;  // it is not known yet where the run starts
+  bool has_written_steps_ = false;
   std::string failure_;
+  bool has_lost_lines_ = false;
   std::unique_ptr<Ticker> ticker_;
 };
 

@@ -27,7 +27,7 @@ void finally(const Body& body, const Cleanup& cleanup) {
 }  // namespace
 
 Loop::Loop(Position& position, const Observers& observers, const StopRequest& stop,
-           const record::Clock& clock, Hook before_loop)
+           ExitGate& exit_gate, const record::Clock& clock, Hook before_loop)
     : position_(position),
       bus_(observers.bus),
       recorder_(observers.recorder),
@@ -36,15 +36,19 @@ Loop::Loop(Position& position, const Observers& observers, const StopRequest& st
       metrics_(observers.metrics),
       journal_(observers.journal),
       stop_(stop),
+      exit_gate_(exit_gate),
       before_loop_(std::move(before_loop)),
       stages_(bus_),
       seconds_per_tick_(clock.map_at(record::now()).ns_per_tick * 1e-9) {}
 
 void Loop::require_open(const char* call) const {
-  if (closed_) throw Error(fmt::format("{} was called after the run was closed", call));
+  exit_gate_.pass();
+  if (closed_ && !exit_gate_.is_exiting())
+    throw Error(fmt::format("{} was called after the run was closed", call));
 }
 
 void Loop::claim_thread(const char* call) {
+  exit_gate_.pass();
   if (!bus_.on_loop_thread()) {
     if (in_step_) {
       throw Error(
@@ -117,6 +121,8 @@ Loop::Id Loop::begin_step() {
   tensors_.check_patterns();
   if (mode() != Mode::train) return begin_evaluation_step();
   if (in_step_) throw Error("a step cannot begin inside a step; end the first one's scope");
+  if (position_.epoch_length > 0 && position_.batch_in_epoch == position_.epoch_length)
+    warn_of_overrun();
 
   const Stage& data = stages_.of(Phase::data);
   gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(data.span) : std::nullopt;
@@ -183,7 +189,9 @@ Loop::Id Loop::begin_phase(Phase phase) {
 }
 
 void Loop::count(Id step, std::int64_t samples, std::int64_t tokens) {
+  exit_gate_.pass();
   const auto frame = std::ranges::find(frames_, step, &Frame::id);
+  if (frame == frames_.end() && exit_gate_.is_exiting()) return;
   if (frame == frames_.end()) throw Error("count() was called on a step that has ended");
   frame->samples += samples;
   frame->tokens += tokens;
@@ -235,6 +243,7 @@ void Loop::resume(const Position& position) {
   position_ = target;
   metrics_.set_step(std::max<std::int64_t>(target.batch - 1, 0));
   is_mid_epoch_ = target.batch_in_epoch > 0;
+  resumed_ = is_mid_epoch_ ? ResumedEpoch{target.epoch, target.batch_in_epoch} : ResumedEpoch{};
   windows_.cross(Edge::next_step, position_);
   forget_gap();
   if (!in_load) emit(stages_.of(Phase::load).after);
@@ -243,6 +252,7 @@ void Loop::resume(const Position& position) {
 // ---- Ending ----
 
 void Loop::end(Id id, Outcome outcome, const Hook* before_checkpoint) {
+  exit_gate_.pass();
   const auto is_open = [&] { return std::ranges::find(frames_, id, &Frame::id) != frames_.end(); };
   while (is_open()) {
     try {
@@ -353,6 +363,10 @@ void Loop::end_epoch(const Frame& frame, Outcome outcome, const Hook* before_che
   if (outcome == Outcome::unfinished || (stop_.is_made() && !has_all_steps)) return;
 
   is_mid_epoch_ = false;
+  if (position_.epoch == resumed_.epoch) resumed_.steps = position_.batch_in_epoch;
+  if (position_.epoch == resumed_.epoch + 1 && resumed_.first_step > 0 &&
+      resumed_.steps == resumed_.first_step + position_.batch_in_epoch)
+    warn_of_repeated_batches();
   ++position_.epoch;
   position_.batch_in_epoch = position_.sample_in_epoch = position_.token_in_epoch = 0;
   position_.epoch_wct = 0;
@@ -374,6 +388,27 @@ void Loop::close(Outcome outcome) noexcept {
   bus_.deferring([&] { end_implicit_fit(outcome); });
   windows_.cross(Edge::end_of_run, position_);
   closed_ = true;
+}
+
+void Loop::warn_of_overrun() {
+  if (position_.epoch == resumed_.epoch) return warn_of_repeated_batches();
+  if (std::exchange(has_warned_of_length_, true)) return;
+  bus_.log().write(
+      LOOPTAP_LOG_WARNING,
+      fmt::format("epoch {} runs past the {} steps that run.epoch() was given; pass its "
+                  "true length, or none",
+                  position_.epoch, position_.epoch_length));
+}
+
+void Loop::warn_of_repeated_batches() {
+  if (std::exchange(has_warned_of_length_, true)) return;
+  bus_.log().write(
+      LOOPTAP_LOG_WARNING,
+      fmt::format(
+          "epoch {} resumed after {} of its steps, but the loop began its data again, so the "
+          "epoch runs past its length and training differs from an unbroken run. To carry on "
+          "where it stopped, write: for (auto& batch : looptap::resumable(run, *loader))",
+          resumed_.epoch, resumed_.first_step));
 }
 
 void Loop::restart_gap() {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/host/tensor_hooks.hpp"
+#include "runtime/loop/exit_gate.hpp"
 #include "runtime/loop/metrics.hpp"
 #include "runtime/loop/stages.hpp"
 #include "runtime/loop/stop_request.hpp"
@@ -39,7 +40,7 @@ class Loop {
   };
 
   /// `before_loop` is called once, just before the event of that name.
-  Loop(Position& position, const Observers& observers, const StopRequest& stop,
+  Loop(Position& position, const Observers& observers, const StopRequest& stop, ExitGate& exit_gate,
        const record::Clock& clock, Hook before_loop);
 
   const Position& position() const { return position_; }
@@ -73,7 +74,8 @@ class Loop {
   void between_steps(Hook action);
   /// Ends every scope and window. Errors are deferred.
   void close(Outcome outcome) noexcept;
-  /// Throws Error after close().
+  /// Throws Error after close(), unless the process is exiting: the program cannot know of that
+  /// close.
   void require_open(const char* call) const;
 
  private:
@@ -105,6 +107,8 @@ class Loop {
   void end_step(const Frame& frame, Outcome outcome, const Hook* before_checkpoint);
   void end_epoch(const Frame& frame, Outcome outcome, const Hook* before_checkpoint);
   void emit_closing_events(const Stage& stage, const Hook* before_checkpoint);
+  void warn_of_overrun();
+  void warn_of_repeated_batches();
   void restart_gap();
   void forget_gap();
 
@@ -116,6 +120,7 @@ class Loop {
   Metrics& metrics_;
   Journal& journal_;
   const StopRequest& stop_;
+  ExitGate& exit_gate_;
   const Hook before_loop_;
   AfterStepTask after_step_task_;
   const Stages stages_;
@@ -128,6 +133,13 @@ class Loop {
   bool marks_data_ = false;
   bool is_mid_epoch_ = false;  // the next epoch scope carries on with an epoch that has started
   bool closed_ = false;
+  /// Of an epoch that was resumed part of the way through.
+  struct ResumedEpoch {
+    std::int64_t epoch = -1;
+    std::int64_t first_step = 0;
+    std::int64_t steps = 0;  // when it ended
+  } resumed_;
+  bool has_warned_of_length_ = false;
   std::atomic<bool> is_ready_{false};
   std::vector<Hook> after_step_;
   record::Tick step_begin_ = 0;

@@ -8,6 +8,7 @@
 #include "base/local_time.hpp"
 #include "bridge/framework.hpp"
 #include "runtime/ranks/launcher.hpp"
+#include "runtime/ranks/restart.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -55,6 +56,10 @@ Identity::Identity(const registry::Plan& plan, record::Clock& clock, const Clust
   const ClockAlignment alignment =
       has_company && cluster.meet ? align_clock(clock, cluster.meet, ranks_) : ClockAlignment{};
   fill(plan, clock.start_ns());
+  if (const auto first = plan.is_idle() ? std::nullopt : first_attempt_ns(folder_)) {
+    if (info_.if_exists == LOOPTAP_IF_EXISTS_OVERWRITE) info_.replaced_before_ns = *first;
+    info_.if_exists = LOOPTAP_IF_EXISTS_RESUME;
+  }
   info_.clock_offset_ns = alignment.offset_ns;
   info_.clock_error_ns = alignment.error_bound_ns;
 }

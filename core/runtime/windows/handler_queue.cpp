@@ -115,9 +115,17 @@ void HandlerQueue::post(HandlerTask task) {
 }
 
 void HandlerQueue::wait_for_room() {
-  if (!blocks_) return;
+  if (!blocking_) return;
   std::unique_lock lock(mutex_);
-  has_room_.wait(lock, [&] { return bytes_ < limit_ || ready_.empty() || finished_; });
+  const auto may_go_on = [&] { return bytes_ < limit_ || ready_.empty() || finished_ || !blocks_; };
+  for (std::int64_t taken = taken_; !has_room_.wait_for(lock, blocking_->timeout, may_go_on);) {
+    if (std::exchange(taken, taken_) != taken_) continue;
+    blocks_ = false;
+    has_room_.notify_all();
+    lock.unlock();
+    blocking_->on_stuck();
+    return;
+  }
   has_room_.notify_one();  // each wakes the next: waking all at every pop is quadratic in threads
 }
 
@@ -158,6 +166,8 @@ std::optional<Message> HandlerQueue::pop() {
   if (ready_.empty()) return std::nullopt;
   std::optional<Message> message = std::move(ready_.front());
   ready_.pop_front();
+  ++taken_;
+  blocks_ = blocking_.has_value();
   bytes_ -= bytes_of(*message);
   if (ready_.empty()) {
     has_room_.notify_all();

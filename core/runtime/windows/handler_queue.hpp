@@ -26,8 +26,18 @@ class HandlerQueue {
   /// Beyond the limit, for window edges and metrics.
   static constexpr std::size_t reserve_bytes = std::size_t{4} << 20;
 
+  /// For `when_full: block`.
+  struct Blocking {
+    /// If the handler takes nothing for this long, the queue drops records until it takes one.
+    std::chrono::duration<double> timeout;
+    std::function<void()> on_stuck;
+  };
+
   /// With a limit of 0, it carries only window edges.
-  HandlerQueue(std::size_t limit_bytes, bool blocks) : limit_(limit_bytes), blocks_(blocks) {}
+  HandlerQueue(std::size_t limit_bytes, std::optional<Blocking> blocking)
+      : limit_(limit_bytes), blocking_(std::move(blocking)), blocks_(blocking_.has_value()) {}
+
+  bool blocks() const { return blocking_.has_value(); }
 
   // ---- For producers ----
 
@@ -80,7 +90,7 @@ class HandlerQueue {
   std::int64_t count_in_window(const Batch& batch) const;
 
   const std::size_t limit_;
-  const bool blocks_;
+  const std::optional<Blocking> blocking_;
   std::atomic<bool> off_{false};
 
   mutable std::mutex mutex_;
@@ -90,6 +100,8 @@ class HandlerQueue {
   std::vector<Message> held_;
   std::map<std::int64_t, Awaited> awaited_;
   std::size_t bytes_ = 0;
+  bool blocks_;             // false while the handler is stuck
+  std::int64_t taken_ = 0;  // messages that the handler has popped
   State state_ = State::closed;
   record::Tick window_begin_ = 0;
   std::int64_t dropped_in_window_ = 0;

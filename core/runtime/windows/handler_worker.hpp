@@ -11,9 +11,9 @@ namespace looptap::runtime {
 /// Its thread keeps it alive, so that the run can walk away from a handler that hangs.
 class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
  public:
-  /// `patience` is how long it waits for a trace source at the end of a window.
+  /// `timeout` is how long a plugin may make no progress before it counts as stuck.
   HandlerWorker(std::shared_ptr<registry::Instance> instance,
-                std::chrono::duration<double> patience);
+                std::chrono::duration<double> timeout);
 
   const std::shared_ptr<HandlerQueue>& queue() const { return queue_; }
   void start();
@@ -21,8 +21,10 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
   void join(std::chrono::steady_clock::time_point deadline);
   bool is_done() const { return thread_.is_done(); }
   double cpu_seconds() const { return cpu_seconds_; }
-  /// What went wrong or was lost, or "".
+  /// What went wrong or was lost, or "". Any thread.
   std::string report() const;
+  /// Of its queue, and the windows that it could not write. Any thread.
+  Losses losses() const;
 
   /// Whether the caller is one of these threads, which must never wait for room in a queue.
   static bool is_current_thread();
@@ -41,14 +43,20 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
 
   std::shared_ptr<registry::Instance> instance_;
   std::shared_ptr<HandlerQueue> queue_;
-  std::chrono::duration<double> patience_;
+  std::chrono::duration<double> timeout_;
   Decoder decoder_;
   std::int64_t first_batch_ = 0;
+  bool skips_window_ = false;  // the disk was full in it
+
+  mutable std::mutex mutex_;  // for the four below, which report() reads
   std::string failure_;
+  std::string disk_failure_;
+  std::int64_t unwritten_windows_ = 0;
+  std::int64_t first_unwritten_step_ = 0;
 
   base::AbandonableThread thread_;
   std::atomic<double> cpu_seconds_{0};
-  bool abandoned_ = false;
+  std::atomic<bool> abandoned_{false};
 };
 
 }  // namespace looptap::runtime

@@ -45,7 +45,7 @@ ModuleEvents::ModuleEvents(std::shared_ptr<const ModuleTree> tree, const std::st
     site.label = module_label(site.path, node.type);
     site.passed_filter = is_chosen(node);
     if (!is_chosen(node) || (hook_->moments & LOOPTAP_ON_PARAMETER_GRADIENT) == 0) continue;
-    for (const IndexedTensor& parameter : node.parameters) {
+    for (const WeakTensor& parameter : node.parameters) {
       parameters_.push_back({&node, &parameter, std::nullopt});
     }
   }
@@ -65,7 +65,8 @@ void ModuleEvents::leave_out_sequentials() {
 void ModuleEvents::detach() noexcept {
   Attachment::detach();
   for (HookedParameter& each : parameters_) {
-    if (each.position) each.parameter->tensor.remove_hook(*each.position);
+    const at::Tensor tensor = each.parameter->lock();
+    if (each.position && tensor.defined()) tensor.remove_hook(*each.position);
   }
   parameters_.clear();
 }
@@ -82,16 +83,17 @@ void ModuleEvents::begin_step() {
 /// At each step, since a frozen parameter takes no hook, and may be thawed.
 void ModuleEvents::hook_parameters() {
   for (auto& [owner, parameter, position] : parameters_) {
-    if (position || !parameter->tensor.requires_grad()) continue;
+    if (position) continue;
+    const at::Tensor tensor = parameter->lock();
+    if (!tensor.defined() || !tensor.requires_grad()) continue;
     const CallName call{sites_[owner->index].path.c_str(), owner->type.c_str()};
-    position = parameter->tensor.register_hook(
-        [weak = weak_from_this(), call,
-         name = parameter->index.c_str()](const at::Tensor& gradient) {
-          if (const auto alive = weak.lock()) {
-            send(static_cast<ModuleEvents&>(*alive).hook(), LOOPTAP_ON_PARAMETER_GRADIENT, call,
-                 name, &gradient);
-          }
-        });
+    position = tensor.register_hook([weak = weak_from_this(), call,
+                                     name = parameter->name().c_str()](const at::Tensor& gradient) {
+      if (const auto alive = weak.lock()) {
+        send(static_cast<ModuleEvents&>(*alive).hook(), LOOPTAP_ON_PARAMETER_GRADIENT, call, name,
+             &gradient);
+      }
+    });
   }
 }
 

@@ -43,7 +43,7 @@ class ModuleEvents final : public Attachment {
   };
   struct HookedParameter {
     const ModuleNode* owner;
-    const IndexedTensor* parameter;
+    const WeakTensor* parameter;
     std::optional<unsigned> position;  // among its hooks
   };
 

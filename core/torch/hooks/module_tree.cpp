@@ -43,9 +43,11 @@ ModuleTree::ModuleTree(Model model, bool hooked) {
   if (torch::nn::Module* eager = model.eager_) {
     root_ = eager;
     add(*eager, "", nullptr);
-    read_state_ = [alive = eager->weak_from_this(), at_first = state_of(*eager)] {
-      const std::shared_ptr<torch::nn::Module> current = alive.lock();
-      return current ? state_of(*current) : at_first;
+    const ModelState first = state_of(*eager);
+    read_state_ = [life = by_address_.at(eager).life, parameters = weak(first.parameters),
+                   buffers = weak(first.buffers)] {
+      const std::shared_ptr<torch::nn::Module> current = life.lock();
+      return current ? state_of(*current) : ModelState{living(parameters), living(buffers)};
     };
     return;
   }
@@ -65,7 +67,7 @@ ModuleNode& ModuleTree::add_node(const void* address, ModuleInfo info, const Mod
   node.index = nodes_.size() - 1;
   node.parent = parent;
   node.depth = parent != nullptr ? parent->depth + 1 : 0;
-  by_address_[address] = {&node, std::nullopt};
+  by_address_[address] = {&node};
   return node;
 }
 
@@ -73,11 +75,11 @@ const ModuleNode& ModuleTree::add(torch::nn::Module& module, const std::string& 
                                   const ModuleNode* parent) {
   if (const ModuleNode* known = find(&module)) return *known;
   ModuleNode& node = add_node(&module, {path, short_type(module.name()), &module}, parent);
-  node.parameters = defined_tensors(module.named_parameters(false).pairs());
+  node.parameters = weak(defined_tensors(module.named_parameters(false).pairs()));
   node.always_reports = module.name().starts_with("torch::nn::");
   node.has_forward =
       !node.always_reports || !(node.type.ends_with("List") || node.type.ends_with("Dict"));
-  if (!module.weak_from_this().expired()) by_address_[&module].owner = module.weak_from_this();
+  by_address_[&module].life = ModuleLife(module);
 
   const bool is_sequential = module.as<torch::nn::Sequential>() != nullptr;
   for (const auto& item : module.named_children()) {
@@ -94,7 +96,7 @@ const ModuleNode& ModuleTree::add(const torch::jit::Module& module, const std::s
   if (const ModuleNode* known = find(address)) return *known;
   const std::string type = module.type()->name().value_or("Module").name();
   ModuleNode& node = add_node(address, {path, type}, parent);
-  node.parameters = defined_tensors(module.named_parameters(false));
+  node.parameters = weak(defined_tensors(module.named_parameters(false)));
   node.has_forward = node.always_reports = !forward_graphs(module).empty();
   for (const auto& [name, child] : module.named_children()) {
     add_child(node, add(child, join_path(path, name), &node));
@@ -102,11 +104,16 @@ const ModuleNode& ModuleTree::add(const torch::jit::Module& module, const std::s
   return node;
 }
 
+bool ModuleTree::is_gone() const {
+  return std::ranges::all_of(by_address_,
+                             [](const auto& each) { return each.second.life.is_gone(); });
+}
+
 const ModuleNode* ModuleTree::find(const void* module) const {
   const auto found = by_address_.find(module);
   if (found == by_address_.end()) return nullptr;
   const Entry& entry = found->second;
-  return entry.owner && entry.owner->expired() ? nullptr : entry.node;
+  return entry.life.is_gone() ? nullptr : entry.node;
 }
 
 }  // namespace looptap::hooks

@@ -8,6 +8,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "torch/hooks/module_life.hpp"
+#include "torch/tensors/weak_tensor.hpp"
+
 namespace looptap::hooks {
 
 struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
@@ -15,7 +18,7 @@ struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
   const ModuleNode* parent = nullptr;
   std::int64_t depth = 0;
   std::int64_t children = 0;
-  Tensors parameters;  // its own, by name
+  WeakTensors parameters;  // its own, by name
   bool always_reports = false;
   bool has_forward = true;
   mutable std::atomic<bool> has_fired{false};
@@ -52,14 +55,18 @@ class ModuleTree {
   const void* root() const { return root_; }
   const std::deque<ModuleNode>& nodes() const { return nodes_; }
   bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }
-  /// As it is now; or as it was, for a model that is on the stack or gone.
+  /// Whether none of its modules is left. The parts of a model outlive a move of it.
+  bool is_gone() const;
+  /// Whether a shared_ptr owned the model, and the last one has gone.
+  bool has_lost_owner() const { return by_address_.at(root_).life.has_lost_owner(); }
+  /// As it is now; or for a model that is gone, those of its tensors that still exist. The tree
+  /// keeps no tensor of a torch::nn model alive.
   ModelState state() const { return read_state_(); }
 
  private:
   struct Entry {
     ModuleNode* node;
-    /// Tells a module from a later one at its address. A module on the stack has none.
-    std::optional<std::weak_ptr<torch::nn::Module>> owner;
+    ModuleLife life{};  // tells a module from a later one at its address
   };
   ModuleNode& add_node(const void* address, ModuleInfo info, const ModuleNode* parent);
   const ModuleNode& add(torch::nn::Module& module, const std::string& path,

@@ -146,7 +146,7 @@ class Inspector final : public hooks::ModuleTimer {
   void count_parameters(const ModuleNode& node, InspectedModule& row) const {
     std::unordered_set<const void*> seen;
     const auto count = [&](const ModuleNode* part) {
-      for (const auto& [name, tensor] : part->parameters) {
+      for (const auto& [name, tensor] : living(part->parameters)) {
         if (seen.insert(tensor.unsafeGetTensorImpl()).second) row.parameters += tensor.numel();
         add_once(row.parameter_dtypes, dtype_name(tensor.scalar_type()));
       }

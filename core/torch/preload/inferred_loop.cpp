@@ -1,9 +1,11 @@
 #include "torch/preload/inferred_loop.hpp"
 
 #include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
 
 #include <algorithm>
 
+#include "torch/preload/optimizer_life.hpp"
 #include "torch/watch/watch_list.hpp"
 
 namespace looptap::preload {
@@ -11,15 +13,21 @@ namespace {
 
 bool holds(const hooks::ModuleTree& model, const at::Tensor& parameter) {
   return std::ranges::any_of(model.nodes(), [&](const hooks::ModuleNode& node) {
-    return std::ranges::any_of(
-        node.parameters, [&](const IndexedTensor& own) { return own.tensor.is_same(parameter); });
+    return std::ranges::any_of(node.parameters, [&](const WeakTensor& own) {
+      return own.address() == parameter.unsafeGetTensorImpl();
+    });
   });
 }
 
 }  // namespace
 
+InferredLoop::InferredLoop(const Config& config) : run_(config) {
+  WatchList::of(run_).follow_inferred_loop();
+  bridge::of(run_).close_at_exit_with([this] { close(); });
+}
+
 void InferredLoop::see_model(torch::nn::Module& module) {
-  constexpr std::size_t most_candidates = 16;  // each keeps its tensors alive
+  constexpr std::size_t most_candidates = 64;
   const std::scoped_lock lock(mutex_);
   const auto is_known = [&](const auto& model) { return model->find(&module) != nullptr; };
   if (is_closed_ || std::ranges::any_of(models_, is_known)) return;
@@ -34,7 +42,7 @@ void InferredLoop::see_model(torch::nn::Module& module) {
 void InferredLoop::see_parameters(const torch::optim::Optimizer& optimizer, bool is_new,
                                   const std::vector<at::Tensor>& parameters) {
   const std::scoped_lock lock(mutex_);
-  if (is_new) optimizers_[&optimizer] = optimizers_made_++;
+  if (is_new) optimizers_[&optimizer.defaults()] = optimizers_made_++;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const auto has_it = [&](const auto& model) { return holds(*model, parameters[i]); };
     if (std::ranges::any_of(models_, has_it)) continue;
@@ -44,20 +52,45 @@ void InferredLoop::see_parameters(const torch::optim::Optimizer& optimizer, bool
         largest = model;
     }
     if (largest) {
+      std::erase_if(models_, [](const auto& model) { return model->is_gone(); });
       models_.push_back(largest);
+      unwatched_models_.push_back(largest);
+      ++models_seen_;
     } else if (parameters[i].defined()) {
-      loose_parameters_.push_back(
-          {c10::str("optimizer", optimizers_[&optimizer], ".", i), parameters[i]});
+      loose_parameters_.emplace_back(c10::str("optimizer", number_of(optimizer), ".", i),
+                                     parameters[i]);
     }
   }
 }
 
+std::int64_t InferredLoop::number_of(const torch::optim::Optimizer& optimizer) {
+  const std::scoped_lock lock(mutex_);
+  const auto known = optimizers_.find(&optimizer.defaults());
+  return known != optimizers_.end() ? known->second : optimizers_made_ - 1;
+}
+
 void InferredLoop::watch_new() {
   const std::scoped_lock lock(mutex_);
-  if (watched_models_ < models_.size()) candidates_.clear();
-  for (; watched_models_ < models_.size(); ++watched_models_)
-    WatchList::of(run_).add(run_, models_[watched_models_], "");
-  for (const auto& [name, tensor] : std::exchange(loose_parameters_, {})) watch(run_, tensor, name);
+  if (!unwatched_models_.empty()) candidates_.clear();
+  for (const auto& model : std::exchange(unwatched_models_, {})) {
+    if (!model->is_gone()) WatchList::of(run_).add(run_, model, "");
+  }
+  for (const auto& [name, tensor] : living(std::exchange(loose_parameters_, {})))
+    watch(run_, tensor, name);
+}
+
+/// Only in its step() is an optimizer sure to be at the address that it will keep.
+void InferredLoop::watch_optimizer(torch::optim::Optimizer& optimizer) {
+  WatchList& watched = WatchList::of(run_);
+  std::size_t parameters = 0;
+  for (const auto& group : optimizer.param_groups()) parameters += group.params().size();
+  const auto is_watched = [&](const WatchList::WatchedOptimizer& each) {
+    return each.optimizer == &optimizer && each.parameters.size() == parameters && each.is_there();
+  };
+  if (std::ranges::any_of(watched.optimizers(), is_watched)) return;
+  std::function<bool()> is_there = presence_of(optimizer);
+  if (!is_there || !state::can_save(optimizer)) return;
+  watched.add(optimizer, c10::str("optimizer", number_of(optimizer)), std::move(is_there));
 }
 
 bool InferredLoop::ensure_step() {
@@ -127,22 +160,21 @@ bool InferredLoop::ends_step(std::int64_t optimizer) {
   return optimizer == stand_in_.value_or(optimizers_made_ - 1);
 }
 
-void InferredLoop::step(const torch::optim::Optimizer& optimizer,
-                        const std::function<void()>& real) {
+void InferredLoop::step(torch::optim::Optimizer& optimizer, const std::function<void()>& real) {
   if (!ensure_step()) {
     real();
     return;
   }
+  watch_optimizer(optimizer);
   in_phase(Phase::optimizer, real);
   std::unique_lock lock(mutex_);
-  const auto known = optimizers_.find(&optimizer);
-  if (!ends_step(known != optimizers_.end() ? known->second : optimizers_made_ - 1) || !step_)
-    return;
+  if (!ends_step(number_of(optimizer)) || !step_) return;
   updates_in_step_ = 0;
   lock.unlock();
   Step ending = std::move(*step_);
   step_.reset();
   ending.end();
+  WatchList::of(run_).release_parameters();
 }
 
 std::string InferredLoop::summary() const {
@@ -150,8 +182,8 @@ std::string InferredLoop::summary() const {
   const std::int64_t chosen =
       bridge::of(run_).settings().step_optimizer.value_or(stand_in_.value_or(optimizers_made_ - 1));
   std::string text =
-      c10::str("saw ", steps, " steps and ", models_.size(),
-               models_.size() == 1 ? " model" : " models", " from outside the program.");
+      c10::str("saw ", steps, " steps and ", models_seen_, models_seen_ == 1 ? " model" : " models",
+               " from outside the program.");
   if (optimizers_made_ > 1 || chosen > 0) {
     text += c10::str(" It made ", optimizers_made_, " optimizers, and number ", chosen,
                      " ended each step; 'step_optimizer' picks another, from 0.");
@@ -170,10 +202,10 @@ void InferredLoop::close() noexcept {
   try {
     bridge::of(run_).discard_step();  // such as a forward pass after the last update
     if (!bridge::of(run_).settings().is_idle) bridge::of(run_).log(LogLevel::info, summary());
-    run_.close();
   } catch (const std::exception& error) {
     bridge::print_error(error.what());
   }
+  bridge::of(run_).finish();
 }
 
 void InferredLoop::abandon() noexcept {

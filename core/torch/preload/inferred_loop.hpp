@@ -18,7 +18,7 @@ namespace looptap::preload {
 /// step. The first thread to begin one is the loop's, and the calls of others only pass through.
 class InferredLoop {
  public:
-  explicit InferredLoop(const Config& config) : run_(config) {}
+  explicit InferredLoop(const Config& config);
 
   /// The program has asked a module for its parameters, and may be about to optimise them.
   void see_model(torch::nn::Module& module);
@@ -26,16 +26,19 @@ class InferredLoop {
                       const std::vector<at::Tensor>& parameters);
   void before_forward(const torch::nn::Module& module);
   void backward(const at::Tensor& loss, const std::function<void()>& real);
-  void step(const torch::optim::Optimizer& optimizer, const std::function<void()>& real);
+  void step(torch::optim::Optimizer& optimizer, const std::function<void()>& real);
 
-  /// Says what it could not see.
-  void close() noexcept;
   void abandon() noexcept;
 
  private:
   /// False on another thread than the loop's.
   bool ensure_step();
+  /// In the order in which the program made them.
+  std::int64_t number_of(const torch::optim::Optimizer& optimizer);
   void watch_new();
+  void watch_optimizer(torch::optim::Optimizer& optimizer);
+  /// Says what it could not see.
+  void close() noexcept;
   void in_phase(Phase phase, const std::function<void()>& body);
   bool ends_step(std::int64_t optimizer);
   std::string summary() const;
@@ -50,9 +53,10 @@ class InferredLoop {
   /// By their roots. Each was read while it surely lived, which it need not any more.
   std::map<const void*, std::shared_ptr<const hooks::ModuleTree>> candidates_;
   std::vector<std::shared_ptr<const hooks::ModuleTree>> models_;
-  std::size_t watched_models_ = 0;
-  Tensors loose_parameters_;
-  std::map<const void*, std::int64_t> optimizers_;
+  std::vector<std::shared_ptr<const hooks::ModuleTree>> unwatched_models_;
+  std::int64_t models_seen_ = 0;
+  WeakTensors loose_parameters_;
+  std::map<const void*, std::int64_t> optimizers_;  // by their defaults, which a move takes along
   std::int64_t optimizers_made_ = 0;
   std::optional<std::int64_t> stand_in_;  // for a last optimizer that never steps
   std::int64_t updates_in_step_ = 0;

@@ -1,5 +1,6 @@
 // What `looptap run` loads into a program that does not link looptap. Beside the modules' forwards,
 // it takes the place of the LibTorch functions that show the shape of a loop.
+#include <dlfcn.h>
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
 #include <unistd.h>
@@ -7,9 +8,11 @@
 #include <cstdio>
 #include <looptap/torch/watch.hpp>
 
+#include "bridge/run_bridge.hpp"
 #include "torch/hooks/attachment.hpp"
 #include "torch/interpose/signature.hpp"
 #include "torch/preload/inferred_loop.hpp"
+#include "torch/preload/optimizer_life.hpp"
 
 namespace looptap::preload {
 namespace {
@@ -31,9 +34,8 @@ void drop_first_entry(const char* variable) {
   rest != nullptr ? setenv(variable, std::string(rest + 1).c_str(), 1) : unsetenv(variable);
 }
 
-void end_of_program() {
-  if (the_loop != nullptr) the_loop->close();
-}
+/// Until its base class has been made, an optimizer is of that class.
+bool is_constructed(const Optimizer& optimizer) { return typeid(optimizer) != typeid(Optimizer); }
 
 bool begin() noexcept {
   try {
@@ -58,7 +60,7 @@ bool begin() noexcept {
     if (the_loop != nullptr) the_loop->before_forward(module);
   };
   ++detail::hook_count;
-  return std::atexit(end_of_program) == 0;
+  return true;
 }
 
 [[maybe_unused]] const bool has_begun = begin();
@@ -106,6 +108,7 @@ INTERPOSE_STEP(LBFGS, 5)
 INTERPOSE_AS("_ZN5torch5optim9Optimizer15add_param_groupERKNS0_19OptimizerParamGroupE", void,
              add_group, Optimizer* self, const torch::optim::OptimizerParamGroup& group) {
   const bool is_new = self->param_groups().empty();
+  if (is_new && the_loop != nullptr && !is_constructed(*self)) track_life(*self);
   real_add_group()(self, group);
   if (the_loop != nullptr) the_loop->see_parameters(*self, is_new, group.params());
 }
@@ -132,3 +135,10 @@ INTERPOSE_AS("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_
 }
 
 }  // namespace looptap::preload
+
+/// liblooptap has one too, but here it is loaded after the C library.
+extern "C" [[gnu::visibility("default")]] void exit(int status) noexcept {
+  looptap::bridge::before_exit();
+  reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "exit"))(status);
+  __builtin_unreachable();
+}

@@ -19,25 +19,29 @@ struct OptimizerKind {
   const char* name;
 };
 
-/// Calls `use` with the OptimizerKind of the optimizer's class, or of its base.
+/// Calls `use` with the OptimizerKind of the optimizer's class, or of its base. False if it has
+/// none.
 template <class Use>
-void with_kind(torch::optim::Optimizer& optimizer, const Use& use) {
+bool visit_kind(torch::optim::Optimizer& optimizer, const Use& use) {
   using namespace torch::optim;
   const auto is = [&]<class Class>(Class* /*tag*/, auto kind) {
     const bool matches = dynamic_cast<Class*>(&optimizer) != nullptr;
     if (matches) use(kind);
     return matches;
   };
-  if (is(static_cast<SGD*>(nullptr), OptimizerKind<SGDOptions, SGDParamState>{"SGD"}) ||
-      is(static_cast<Adam*>(nullptr), OptimizerKind<AdamOptions, AdamParamState>{"Adam"}) ||
-      is(static_cast<AdamW*>(nullptr), OptimizerKind<AdamWOptions, AdamWParamState>{"AdamW"}) ||
-      is(static_cast<RMSprop*>(nullptr),
-         OptimizerKind<RMSpropOptions, RMSpropParamState>{"RMSprop"}) ||
-      is(static_cast<Adagrad*>(nullptr),
-         OptimizerKind<AdagradOptions, AdagradParamState>{"Adagrad"}) ||
-      is(static_cast<LBFGS*>(nullptr), OptimizerKind<LBFGSOptions, LBFGSParamState>{"LBFGS"})) {
-    return;
-  }
+  return is(static_cast<SGD*>(nullptr), OptimizerKind<SGDOptions, SGDParamState>{"SGD"}) ||
+         is(static_cast<Adam*>(nullptr), OptimizerKind<AdamOptions, AdamParamState>{"Adam"}) ||
+         is(static_cast<AdamW*>(nullptr), OptimizerKind<AdamWOptions, AdamWParamState>{"AdamW"}) ||
+         is(static_cast<RMSprop*>(nullptr),
+            OptimizerKind<RMSpropOptions, RMSpropParamState>{"RMSprop"}) ||
+         is(static_cast<Adagrad*>(nullptr),
+            OptimizerKind<AdagradOptions, AdagradParamState>{"Adagrad"}) ||
+         is(static_cast<LBFGS*>(nullptr), OptimizerKind<LBFGSOptions, LBFGSParamState>{"LBFGS"});
+}
+
+template <class Use>
+void with_kind(torch::optim::Optimizer& optimizer, const Use& use) {
+  if (visit_kind(optimizer, use)) return;
   throw Error(
       "a checkpoint cannot hold a " + c10::demangle(typeid(optimizer).name()) +
       ", which is none of LibTorch's optimizers; give its state to looptap::watch_state instead");

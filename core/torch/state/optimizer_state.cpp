@@ -25,7 +25,8 @@ void field_from_value(T& field, const c10::IValue& value, const at::Tensor& like
     field.reset();
     if (!value.isNone()) field_from_value(field.emplace(), value, like);
   } else if constexpr (std::is_same_v<T, at::Tensor>) {
-    if (!value.isNone()) field = value.toTensor().to(like.options(), false, /*copy=*/true);
+    if (!value.isNone())
+      field = value.toTensor().to(like.device(), like.scalar_type(), false, /*copy=*/true);
   } else if constexpr (requires { field.front().defined(); }) {
     for (const c10::IValue& item : value.toListRef())
       field_from_value(field.emplace_back(), item, like);
@@ -112,18 +113,23 @@ void plan_state(Restoration& restoration, const c10::IValue& saved, Optimizer& o
 
 template <class Kind>
 void plan_for(const Kind& kind, Restoration& restoration, const c10::IValue& saved,
-              Optimizer& optimizer, const NameOf& name_of) {
+              Optimizer& optimizer, const NameOf& name_of, std::size_t first_group) {
   const std::string type = entry_of(saved, "type").toStringRef();
   const List groups = entry_of(saved, "param_groups").toList();
-  if (type != kind.name || groups.size() != optimizer.param_groups().size()) {
+  // Groups that come late may arrive together with ones that are new in this step.
+  const bool has_too_many = first_group == 0 && groups.size() < optimizer.param_groups().size();
+  if (type != kind.name || has_too_many) {
     restoration.refuse(c10::str("the file's optimizer is ", type, " with ", groups.size(),
                                 " groups, and the program's is ", kind.name, " with ",
                                 optimizer.param_groups().size()));
     return;
   }
-  restoration.plan([&optimizer] { optimizer.state().clear(); });
+  if (first_group == 0) restoration.plan([&optimizer] { optimizer.state().clear(); });
   std::int64_t place = 0;
-  for (std::size_t i = 0; i < groups.size(); ++i) {
+  for (std::size_t i = 0; i < first_group; ++i)
+    place += std::ssize(optimizer.param_groups()[i].params());
+  for (std::size_t i = first_group; i < std::min(groups.size(), optimizer.param_groups().size());
+       ++i) {
     auto& options = dynamic_cast<typename Kind::Options&>(optimizer.param_groups()[i].options());
     auto restored = options;
     fields_from_dict(restored, groups[i], {});
@@ -156,9 +162,18 @@ Dict optimizer_dict(Optimizer& optimizer, const NameOf& name_of) {
 }
 
 void plan_optimizer(Restoration& restoration, const c10::IValue& saved, Optimizer& optimizer,
-                    const NameOf& name_of) {
-  with_kind(optimizer,
-            [&](const auto& kind) { plan_for(kind, restoration, saved, optimizer, name_of); });
+                    const NameOf& name_of, std::size_t first_group) {
+  with_kind(optimizer, [&](const auto& kind) {
+    plan_for(kind, restoration, saved, optimizer, name_of, first_group);
+  });
+}
+
+std::size_t group_count(const c10::IValue& saved) {
+  return entry_of(saved, "param_groups").toListRef().size();
+}
+
+bool can_save(Optimizer& optimizer) {
+  return visit_kind(optimizer, [](const auto&) {});
 }
 
 }  // namespace looptap::state

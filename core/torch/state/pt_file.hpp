@@ -16,7 +16,10 @@ inline List make_list() { return List(c10::AnyType::get()); }
 /// Atomic, and on the disk when it returns. Python opens it with weights_only=True.
 void write_pt(const std::filesystem::path& file, const c10::IValue& value);
 
-/// Without `with_tensors`, each is None.
+/// Why the file is damaged, or "". Throws std::system_error if it cannot be read.
+std::string find_damage(const std::filesystem::path& file);
+
+/// It checks every record's CRC. Without `with_tensors`, it checks none, and each tensor is None.
 c10::IValue read_pt(const std::filesystem::path& file, bool with_tensors = true);
 
 }  // namespace looptap::state

@@ -3,10 +3,13 @@
 #include <c10/core/CPUAllocator.h>
 #include <caffe2/serialize/inline_container.h>
 
+#include <fstream>
 #include <looptap/run/error.hpp>
 
 #include "formats/pickle/pickle.hpp"
+#include "formats/zip/checksums.hpp"
 #include "torch/state/pt_file.hpp"
+#include "torch/state/sparse.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::state {
@@ -14,6 +17,13 @@ namespace {
 
 using formats::Pickle;
 using PickledKind = Pickle::Kind;
+
+constexpr std::array<std::pair<std::string_view, const char*>, 3> special_tensors{{
+    {"_rebuild_qtensor", "it holds a quantized tensor. In Python, save tensor.dequantize()"},
+    {"_rebuild_nested_tensor", "it holds a nested tensor. In Python, save tensor.unbind()"},
+    {"_rebuild_meta_tensor_no_storage",
+     "it holds a tensor on the meta device, which has no values. In Python, leave it out"},
+}};
 
 /// From "torch.FloatStorage" or "torch.float32".
 at::ScalarType scalar_type_named(const std::string& name) {
@@ -26,6 +36,26 @@ at::ScalarType scalar_type_named(const std::string& name) {
   }
   throw Error("it holds a " + name +
               ", which is no plain data. In Python, save model.state_dict()");
+}
+
+/// LibTorch's dicts cannot hash a tuple or None, so such a key becomes its text.
+c10::IValue as_key(const c10::IValue& key) {
+  if (!key.isTuple()) return key.isNone() ? "None" : key;
+  const auto& parts = key.toTupleRef().elements();
+  if (!std::ranges::all_of(parts,
+                           [](const auto& part) { return part.isScalar() || part.isString(); }))
+    throw Error("a dict has a key that is no number, text or tuple of those");
+  return c10::str(key);
+}
+
+/// How pickle's protocol 2 writes bytes: each as one character of UTF-8 text.
+std::string from_latin1_text(const std::string& text) {
+  std::string bytes;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto lead = static_cast<unsigned char>(text[i]);
+    bytes += lead < 0x80 ? text[i] : static_cast<char>((lead << 6) | (text[++i] & 0x3F));
+  }
+  return bytes;
 }
 
 class PtReader {
@@ -84,6 +114,8 @@ class PtReader {
       case PickledKind::text:
         return object.text;
       case PickledKind::global:
+        if (object.text == "torch.Tensor" || object.text.starts_with("torch._utils._rebuild"))
+          return object.text;  // an argument of _rebuild_from_type_v2
         return c10::str("torch.", dtype_name(scalar_type_named(object.text)));
       case PickledKind::tuple:
         return c10::ivalue::Tuple::create(items(object, depth));
@@ -101,22 +133,49 @@ class PtReader {
     }
     Dict dict = make_dict();
     const std::vector<c10::IValue> pairs = items(object, depth);
-    for (std::size_t i = 0; i < pairs.size(); i += 2) dict.insert_or_assign(pairs[i], pairs[i + 1]);
+    for (std::size_t i = 0; i < pairs.size(); i += 2)
+      dict.insert_or_assign(as_key(pairs[i]), pairs[i + 1]);
     return dict;
   }
 
-  /// Stands in for the few functions that torch.save names.
   c10::IValue rebuild(const Pickle::Object& call, int depth) {
     const std::string& function = pickle_.objects[call.items[0]].text;
-    const auto arguments = [&] {
-      return value(call.items[1], depth).toTupleRef().elements().vec();
-    };
-    if (function == "torch._utils._rebuild_parameter" || function == "torch.Size")
+    return stand_in(function,
+                    [&] { return value(call.items[1], depth).toTupleRef().elements().vec(); });
+  }
+
+  /// Stands in for the functions that torch.load(weights_only=True) may call.
+  c10::IValue stand_in(const std::string& function,
+                       const std::function<std::vector<c10::IValue>()>& arguments) const {
+    const std::string_view name = std::string_view(function).substr(function.rfind('.') + 1);
+    const bool is_built_in =
+        function.starts_with("builtins.") || function.starts_with("__builtin__.");
+    if (function.starts_with("torch._utils._rebuild_parameter") || function == "torch.Size" ||
+        function == "torch.serialization._get_layout" || function == "collections.Counter" ||
+        (is_built_in && name == "set"))
       return arguments().at(0);
+    if (is_built_in && (name == "bytearray" || name == "bytes"))
+      return arguments().empty() ? "" : arguments().front();
+    if (is_built_in && name == "complex")
+      return c10::complex(arguments().at(0).toDouble(), arguments().at(1).toDouble());
+    if (function == "_codecs.encode") return from_latin1_text(arguments().at(0).toStringRef());
     if (function == "torch.device") {
       const std::vector<c10::IValue> parts = arguments();
       return parts.at(0).toStringRef() +
              (parts.size() > 1 ? ":" + std::to_string(parts[1].toInt()) : "");
+    }
+    if (function == "torch._tensor._rebuild_from_type_v2") {  // a tensor with Python attributes
+      const std::vector<c10::IValue> parts = arguments();
+      return stand_in(parts.at(0).toStringRef(),
+                      [&] { return parts.at(2).toTupleRef().elements().vec(); });
+    }
+    if (function == "torch._utils._rebuild_sparse_tensor") {
+      const std::vector<c10::IValue> parts = arguments();
+      if (!with_tensors_) return {};
+      return sparse_from({parts.at(0).toStringRef(), parts.at(1).toTupleRef().elements().vec()});
+    }
+    for (const auto& [special, advice] : special_tensors) {
+      if (name == special) throw Error(advice);
     }
     const bool names_type = function == "torch._utils._rebuild_tensor_v3";
     if (!names_type && function != "torch._utils._rebuild_tensor_v2") {
@@ -184,13 +243,43 @@ class PtReader {
   std::unordered_map<std::string, at::Storage> storages_;
 };
 
+/// That format begins with a pickle of this number.
+bool is_in_old_format(const std::filesystem::path& file) {
+  std::string start(24, '\0');
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.front() == '\x80' &&
+         start.find("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8") != start.npos;
+}
+
 }  // namespace
+
+std::string find_damage(const std::filesystem::path& file) {
+  if (is_in_old_format(file)) return "";
+  std::string damage = formats::find_zip_damage(file);
+  if (!damage.empty()) return damage;
+  try {
+    // LibTorch reads more of the list of records than the CRCs cover.
+    caffe2::serialize::PyTorchStreamReader archive(file.string());
+    for (const std::string& name : archive.getAllRecords()) archive.getRecordOffset(name);
+    return archive.hasRecord("data.pkl") ? "" : "it has no data.pkl";
+  } catch (const c10::Error&) {
+    return "its list of records is damaged";
+  }
+}
 
 c10::IValue read_pt(const std::filesystem::path& file, bool with_tensors) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(file, ignored)) {
     throw Error(file.string() + ": there is no such file");
   }
   try {
+    if (is_in_old_format(file)) {
+      throw Error(
+          "it is in torch.save's older format, from before PyTorch 1.6. To convert it, in Python: "
+          "torch.save(torch.load(old, weights_only=True), new)");
+    }
+    if (const std::string damage = with_tensors ? formats::find_zip_damage(file) : "";
+        !damage.empty())
+      throw Error("it is damaged, or not from torch.save: " + damage);
     return PtReader(file, with_tensors).root();
   } catch (const c10::Error& error) {
     const std::string reason = error.what_without_backtrace();

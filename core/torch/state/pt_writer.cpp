@@ -7,6 +7,7 @@
 #include <looptap/run/error.hpp>
 
 #include "torch/state/pt_file.hpp"
+#include "torch/state/sparse.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::state {
@@ -41,6 +42,11 @@ class Pickler {
     } else if (value.isString()) {
       append_number(bytes += 'X', value.toStringRef().size(), 4);
       bytes += value.toStringRef();
+    } else if (value.isComplexDouble()) {
+      const c10::complex<double> number = value.toComplexDouble();
+      add_items("c__builtin__\ncomplex\n(", std::array{number.real(), number.imag()}, "tR");
+    } else if (value.isTensor() && is_sparse(value.toTensor())) {
+      add_sparse(value.toTensor());
     } else if (value.isTensor()) {
       add_tensor(value.toTensor());
     } else if (value.isTuple()) {
@@ -76,6 +82,14 @@ class Pickler {
     return entry->second = {tensor, storages.size() - 1};
   }
 
+  void add_sparse(const at::Tensor& given) {
+    auto [entry, is_new] = sparse_.try_emplace(given.unsafeGetTensorImpl());
+    if (is_new) entry->second = parts_of(given.detach());
+    bytes += "ctorch._utils\n_rebuild_sparse_tensor\n(";
+    add_items("ctorch.serialization\n_get_layout\n(", std::array{entry->second.layout}, "tR");
+    add_items("(", entry->second.data, "ttR");
+  }
+
   void add_tensor(const at::Tensor& given) {
     const auto& [tensor, index] = stored(given);
     bytes += "ctorch._utils\n_rebuild_tensor_v3\n((";
@@ -95,6 +109,7 @@ class Pickler {
   }
 
   std::unordered_map<const void*, std::pair<at::Tensor, std::size_t>> stored_;
+  std::unordered_map<const void*, SparseParts> sparse_;  // keeps the parts' addresses in use
 };
 
 void write_archive(AtomicFile& file, const Pickler& pickle) {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "config/module_patterns.hpp"
+#include "torch/state/sparse.hpp"
 
 namespace looptap::state {
 
@@ -11,6 +12,13 @@ Dict dict_of(const Tensors& tensors) {
   Dict dict = make_dict();
   for (const auto& [name, tensor] : tensors) dict.insert(name, tensor);
   return dict;
+}
+
+Tensors tensors_of(const c10::IValue& dict) {
+  Tensors tensors;
+  for (const auto& entry : dict.toGenericDict())
+    tensors.push_back({entry.key().toStringRef(), entry.value().toTensor()});
+  return tensors;
 }
 
 c10::IValue entry_of(const c10::IValue& dict, const c10::IValue& key) {
@@ -42,7 +50,7 @@ void Restoration::plan_tensors(const c10::IValue& saved, const Tensors& ours,
     names.insert(name);
     const c10::IValue value = entry_of(saved, name);
     if (fits(value, tensor, what(name)))
-      plan([tensor = tensor, value] { tensor.copy_(value.toTensor()); });
+      plan([tensor = tensor, value] { copy_in_any_layout(tensor, value.toTensor()); });
   }
   if (!saved.isGenericDict()) return;
   for (const auto& entry : saved.toGenericDict()) {

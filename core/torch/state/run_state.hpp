@@ -22,6 +22,8 @@ struct Restored {
 Restored restore_run_state(WatchList& watched, const std::filesystem::path& file, std::int64_t rank,
                            bool whole);
 
+/// The names of the tensors that the run watches now.
+NameOf names_in(const WatchList& watched);
 Tensors state_tensors(const hooks::ModuleTree& model);
 
 }  // namespace looptap::state

@@ -2,12 +2,13 @@
 #include <ATen/ops/cat.h>
 #include <torch/cuda.h>
 #include <torch/nn/module.h>
-#include <torch/optim/optimizer.h>
+#include <torch/optim/lbfgs.h>
 
 #include <looptap/torch/hooks.hpp>
 #include <looptap/torch/trainer.hpp>
 
 #include "torch/trainer/progress_bar.hpp"
+#include "torch/watch/watch_list.hpp"
 
 namespace looptap {
 namespace {
@@ -61,6 +62,8 @@ class EvaluationMode {
   std::vector<std::pair<torch::nn::Module*, bool>> modes_;
 };
 
+constexpr const char* pass_name = "trainer";
+
 bool reached(const std::optional<std::int64_t>& limit, std::int64_t count) {
   return limit && count >= *limit;
 }
@@ -108,6 +111,12 @@ void Trainer::train_epoch(const Batches& data, const FitOptions& options, Progre
     evaluate(*options.eval);
   };
   Epoch epoch = run_.epoch(data.count);
+  state::DataPasses& passes = WatchList::of(run_).passes();
+  if (data.is_from_loader && (at.batch_in_epoch == 0 || passes.is_resuming(pass_name, at))) {
+    passes.begin(pass_name, at, [&](std::int64_t taken) {
+      if (taken > 0) data.fetch(at.epoch, taken - 1);
+    });
+  }
   while (data.count == 0 || at.batch_in_epoch < data.count) {
     if (run_.should_stop() || reached(options.steps, at.batch)) {
       epoch.pause();
@@ -116,6 +125,7 @@ void Trainer::train_epoch(const Batches& data, const FitOptions& options, Progre
     const std::optional<Batch> batch = fetch(data, at.epoch, at.batch_in_epoch);
     if (!batch && at.batch_in_epoch == 0) throw Error("the training data has no batches");
     if (!batch) break;
+    if (data.is_from_loader) passes.current(pass_name).taken = at.batch_in_epoch + 1;
 
     Step step = run_.step();
     step.count(batch->input.size(0));
@@ -130,6 +140,19 @@ void Trainer::train_epoch(const Batches& data, const FitOptions& options, Progre
 }
 
 double Trainer::train_batch(const Batch& batch) {
+  at::Tensor loss;
+  if (dynamic_cast<torch::optim::LBFGS*>(&optimizer_) != nullptr) {
+    // It evaluates the batch several times in one step, and returns the first loss.
+    in_phase(run_, Phase::optimizer,
+             [&] { loss = optimizer_.step([&] { return compute_gradients(batch); }); });
+  } else {
+    loss = compute_gradients(batch);
+    in_phase(run_, Phase::optimizer, [&] { optimizer_.step(); });
+  }
+  return loss.item<double>();
+}
+
+at::Tensor Trainer::compute_gradients(const Batch& batch) {
   const std::int64_t size = batch.input.size(0);
   const std::int64_t parts = std::clamp<std::int64_t>(size, 1, options_.grad_accum);
   at::Tensor total;
@@ -153,8 +176,7 @@ double Trainer::train_batch(const Batch& batch) {
       total = total.defined() ? total + weighted.detach() : weighted.detach();
     }
   });
-  in_phase(run_, Phase::optimizer, [&] { optimizer_.step(); });
-  return total.item<double>();
+  return total;
 }
 
 std::map<std::string, double> Trainer::evaluate(const Batches& data) {

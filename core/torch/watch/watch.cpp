@@ -28,7 +28,8 @@ bool detail::declare_libtorch() noexcept {
             const c10::IValue note =
                 state::entry_of(state::entry_of(state::read_pt(file, false), "notes"), name);
             return note.isScalar() ? note.toScalar().toDouble() : std::nan("");
-          }};
+          },
+      .find_damage = state::find_damage};
   bridge::declare(libtorch);
   return true;
 }
@@ -51,9 +52,32 @@ void unwatch(Run& run, const torch::optim::Optimizer& optimizer) noexcept {
   WatchList::of(run).remove(optimizer);
 }
 
+void watch(Run& run, torch::optim::LRScheduler& scheduler, const std::string& name) {
+  WatchList::of(run).schedulers().add(scheduler, name);
+}
+
+void watch(Run& run, torch::optim::ReduceLROnPlateauScheduler& scheduler, const std::string& name) {
+  WatchList::of(run).schedulers().add(scheduler, name);
+}
+
+void unwatch(Run& run, const torch::optim::LRScheduler& scheduler) noexcept {
+  WatchList::of(run).schedulers().remove(&scheduler);
+}
+
+void unwatch(Run& run, const torch::optim::ReduceLROnPlateauScheduler& scheduler) noexcept {
+  WatchList::of(run).schedulers().remove(&scheduler);
+}
+
+detail::DataPass& detail::begin_pass(Run& run, const std::string& name,
+                                     const std::function<void(std::int64_t)>& start) {
+  const Position& position = run.position();  // this may resume the run
+  return WatchList::of(run).passes().begin(name, position, start);
+}
+
 void backward(Run& run, const at::Tensor& loss, const at::Tensor& gradient,
               std::optional<bool> retain_graph, bool create_graph) {
   Scope scope = run.phase(Phase::backward);
+  WatchList::of(run).restore_late_groups();
   WatchList::of(run).show(LOOPTAP_ON_LOSS, "", loss);
   loss.backward(gradient, retain_graph, create_graph);
   scope.end();

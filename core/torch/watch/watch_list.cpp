@@ -50,6 +50,16 @@ std::string name_silent_modules(const WatchList::WatchedModel& model) {
 
 }  // namespace
 
+WatchList& WatchList::of(Run& run) {
+  auto& list = static_cast<WatchList&>(bridge::of(run).watched());
+  list.run_ = &run;
+  return list;
+}
+
+void WatchList::warn(const std::string& message) const {
+  if (run_ != nullptr) bridge::of(*run_).log(LogLevel::warning, message);
+}
+
 WatchList::~WatchList() {
   for (WatchedModel& model : models_) detach(model);
   detach(outside_);
@@ -63,11 +73,11 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   if (std::ranges::any_of(models_, is_part_of)) return;
   // A part that was watched before its whole would be seen twice, and a dead model for nothing.
   const auto replaces = [&](const WatchedModel& other) {
-    const void* root = other.tree->root();
-    return (!name.empty() && other.name == name) || tree->find(root) != nullptr ||
-           other.tree->find(root) == nullptr;
+    return (!name.empty() && other.name == name) || tree->find(other.tree->root()) != nullptr ||
+           other.tree->has_lost_owner() || other.tree->is_gone();
   };
-  WatchedModel added{name, tree, tree->state().parameters};
+  WatchedModel added{name, tree, weak(tree->state().parameters)};
+  if (!is_inferred_) added.kept = state::state_tensors(*tree);
   const auto same = std::ranges::find_if(models_, [&](const WatchedModel& other) {
     return other.tree->root() == tree->root() && other.tree->find(tree->root()) != nullptr;
   });
@@ -91,19 +101,20 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   if (placed.spans) placed.spans->attach();
 }
 
-void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name) {
-  WatchedOptimizer added{name, &optimizer, {}};
+void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name,
+                    std::function<bool()> is_there) {
+  WatchedOptimizer added{name, &optimizer, {}, std::move(is_there)};
   std::unordered_set<const void*> updated;
   for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
     for (const at::Tensor& tensor : group.params()) {
-      added.parameters.push_back({std::to_string(added.parameters.size()), tensor});
+      added.parameters.emplace_back(std::to_string(added.parameters.size()), tensor);
       updated.insert(tensor.unsafeGetTensorImpl());
     }
   }
   // Without a name, a new optimizer of the same parameters is taken for the old one's successor.
   const auto replaces = [&](const WatchedOptimizer& other) {
-    const auto is_updated = [&](const IndexedTensor& parameter) {
-      return updated.contains(parameter.tensor.unsafeGetTensorImpl());
+    const auto is_updated = [&](const WeakTensor& parameter) {
+      return updated.contains(parameter.address());
     };
     return other.optimizer == &optimizer ||
            (name.empty() ? std::ranges::any_of(other.parameters, is_updated) : other.name == name);
@@ -113,13 +124,16 @@ void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name)
     added.name =
         before != optimizers_.end() ? before->name : free_name(optimizers_, "optimizer", replaces);
   }
+  const std::string full_name = added.name;
   replace_or_add(optimizers_, std::move(added), replaces);
   is_listed_ = false;
+  if (!late_groups_.empty()) late_groups_.catch_up(full_name, optimizer, state::names_in(*this));
 }
 
 void WatchList::add(const at::Tensor& tensor, const std::string& name) {
   if (name.empty() || !tensor.defined()) throw Error("watch() needs a defined tensor, and a name");
-  replace_or_add(tensors_, {name, tensor}, [&](const auto& other) { return other.index == name; });
+  replace_or_add(tensors_, {name, tensor}, [&](const auto& other) { return other.name() == name; });
+  if (!is_inferred_) kept_tensors_[name] = tensor;
   is_listed_ = false;
 }
 
@@ -138,26 +152,31 @@ void WatchList::remove(const torch::optim::Optimizer& optimizer) noexcept {
 void WatchList::list_parameters() {
   all_parameters_.clear();
   std::unordered_set<const void*> seen;
-  const auto list = [&](const std::string& prefix, const Tensors& tensors) {
-    for (const auto& [name, tensor] : tensors) {
-      if (!seen.insert(tensor.unsafeGetTensorImpl()).second) continue;
-      all_parameters_.push_back({join_path(prefix, name), tensor});
+  const auto list = [&](const std::string& prefix, const WeakTensors& tensors) {
+    for (const auto& [name, tensor] : living(tensors)) {
+      if (seen.insert(tensor.unsafeGetTensorImpl()).second)
+        all_parameters_.emplace_back(join_path(prefix, name), tensor);
     }
   };
   for (const WatchedModel& model : models_) list(model.name, model.parameters);
   list("", tensors_);
   for (const WatchedOptimizer& optimizer : optimizers_) list(optimizer.name, optimizer.parameters);
-  handles_.resize(all_parameters_.size());
+  held_parameters_.clear();
   is_listed_ = true;
 }
 
 std::span<const looptap_parameter> WatchList::parameters() {
   if (!is_listed_) list_parameters();
+  if (held_parameters_.empty()) {
+    std::erase_if(all_parameters_, std::mem_fn(&WeakTensor::is_gone));
+    for (const WeakTensor& each : all_parameters_) held_parameters_.push_back(each.lock());
+    handles_.resize(held_parameters_.size());
+  }
   for (std::size_t i = 0; i < handles_.size(); ++i) {
-    const auto& [name, tensor] = all_parameters_[i];
+    const at::Tensor& tensor = held_parameters_[i];
     const bool has_gradient =
         (tensor.is_leaf() || tensor.retains_grad()) && tensor.grad().defined();
-    handles_[i] = {name.c_str(), to_handle(tensor),
+    handles_[i] = {all_parameters_[i].name().c_str(), to_handle(tensor),
                    has_gradient ? to_handle(tensor.grad()) : nullptr};
   }
   return handles_;
@@ -198,7 +217,31 @@ void WatchList::show(std::uint32_t moment, const char* name, const at::Tensor& t
   for (const auto& hook : hooks_) hooks::send(*hook, moment, {}, name, &tensor);
 }
 
+void WatchList::forget_destroyed() {
+  for (WatchedModel& model : models_) {
+    if (model.tree->is_gone()) detach(model);
+  }
+  const auto is_gone = [](const WatchedOptimizer& each) {
+    return std::ranges::all_of(each.parameters, &WeakTensor::is_gone);
+  };
+  const std::size_t forgotten =
+      std::erase_if(models_, [](const WatchedModel& model) { return model.tree->is_gone(); }) +
+      std::erase_if(optimizers_, is_gone) +
+      std::erase_if(tensors_, std::mem_fn(&WeakTensor::is_gone));
+  is_listed_ = is_listed_ && forgotten == 0;
+}
+
+void WatchList::restore_late_groups() {
+  if (late_groups_.empty() || is_inferred_) return;
+  late_groups_.require_all_once_stepped();
+  for (const WatchedOptimizer& each : optimizers_)
+    late_groups_.catch_up(each.name, *each.optimizer, state::names_in(*this));
+}
+
 void WatchList::begin_step() {
+  if (is_inferred_) forget_destroyed();
+  restore_late_groups();
+  if (run_ != nullptr) schedulers_.begin_step(run_->position());
   for (const auto& events : outside_.events) events->begin_step();
   for (const WatchedModel& model : models_) {
     for (const auto& events : model.events) events->begin_step();
@@ -206,6 +249,8 @@ void WatchList::begin_step() {
 }
 
 void WatchList::end_step() {
+  late_groups_.end_step();
+  schedulers_.end_step();
   for (const WatchedModel& model : models_) {
     if (model.spans) model.spans->drop_inferred_calls();
   }
@@ -232,12 +277,25 @@ void WatchList::check_state() {
 
 void WatchList::save(const std::filesystem::path& file, const Position& position, std::int64_t rank,
                      const looptap_save_options& options) {
+  if (is_inferred_) {
+    forget_destroyed();
+    std::erase_if(optimizers_, [](const WatchedOptimizer& each) { return !each.is_there(); });
+    is_listed_ = false;
+  }
+  restore_late_groups();
   state::write_pt(options.for_replay != 0 ? file : rank_part(file, rank),
                   state::run_state(*this, position, rank, options));
+  if (options.for_replay == 0 && !is_inferred_)
+    schedulers_.check_saved(position, !optimizers_.empty());
 }
 
 bridge::Resumed WatchList::restore(const std::filesystem::path& file, std::int64_t rank) {
   const state::Restored restored = state::restore_run_state(*this, file, rank, true);
+  if (is_inferred_) {
+    warn(
+        "the weights, optimizers and random numbers are restored, but an unmodified program starts "
+        "its own counters, data and schedulers again. For an exact resume, link looptap");
+  }
   return {restored.position, restored.note};
 }
 

@@ -6,6 +6,9 @@
 #include "bridge/run_bridge.hpp"
 #include "torch/hooks/module_events.hpp"
 #include "torch/hooks/module_spans.hpp"
+#include "torch/state/data_passes.hpp"
+#include "torch/state/late_groups.hpp"
+#include "torch/state/schedulers.hpp"
 
 namespace looptap {
 
@@ -14,14 +17,17 @@ class WatchList final : public bridge::Watched {
   struct WatchedModel {
     std::string name;
     std::shared_ptr<const hooks::ModuleTree> tree;
-    Tensors parameters;
+    WeakTensors parameters;
+    Tensors kept{};  // so that a model which the program drops is still saved
     std::shared_ptr<hooks::ModuleSpans> spans{};
     std::vector<std::shared_ptr<hooks::ModuleEvents>> events{};
   };
   struct WatchedOptimizer {
     std::string name;
     torch::optim::Optimizer* optimizer;
-    Tensors parameters;
+    WeakTensors parameters;
+    /// For an inferred loop: whether it still exists, at that address.
+    std::function<bool()> is_there{};
   };
 
   struct WatchedState {
@@ -30,11 +36,19 @@ class WatchList final : public bridge::Watched {
     std::function<void(const c10::IValue&)> restore;
   };
 
-  static WatchList& of(Run& run) { return static_cast<WatchList&>(bridge::of(run).watched()); }
+  static WatchList& of(Run& run);
   ~WatchList() override;
 
+  /// For a program that knows nothing of looptap, and so cannot unwatch. The list then keeps none
+  /// of its tensors alive, and forgets what the program destroys.
+  void follow_inferred_loop() { is_inferred_ = true; }
+  bool is_inferred() const { return is_inferred_; }
+  /// Ends the validity of what parameters() returned, and so lets the program free those tensors.
+  void release_parameters() { held_parameters_.clear(); }
+
   void add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree, const std::string& name);
-  void add(torch::optim::Optimizer& optimizer, const std::string& name);
+  void add(torch::optim::Optimizer& optimizer, const std::string& name,
+           std::function<bool()> is_there = {});
   void add(const at::Tensor& tensor, const std::string& name);
   void add(WatchedState state);
   void remove(const torch::optim::Optimizer& optimizer) noexcept;
@@ -43,9 +57,14 @@ class WatchList final : public bridge::Watched {
 
   const std::vector<WatchedModel>& models() const { return models_; }
   const std::vector<WatchedOptimizer>& optimizers() const { return optimizers_; }
-  const Tensors& tensors() const { return tensors_; }
+  Tensors tensors() const { return living(tensors_); }
   const std::vector<WatchedState>& extras() const { return extras_; }
   const Tensors& marked_generators() const { return marked_generators_; }
+  state::Schedulers& schedulers() { return schedulers_; }
+  state::DataPasses& passes() { return passes_; }
+  state::LateGroups& late_groups() { return late_groups_; }
+  /// After a resume: restores the parameter groups that the program has added since.
+  void restore_late_groups();
 
   std::span<const looptap_parameter> parameters() override;
   void add_hook(std::shared_ptr<bridge::TensorHook> hook) override;
@@ -63,18 +82,27 @@ class WatchList final : public bridge::Watched {
   static void hook(WatchedModel& model, const std::shared_ptr<bridge::TensorHook>& hook);
   static void detach(WatchedModel& model) noexcept;
   void list_parameters();
+  void forget_destroyed();
+  void warn(const std::string& message) const;
 
+  Run* run_ = nullptr;
+  bool is_inferred_ = false;
   std::vector<WatchedModel> models_;
   std::vector<WatchedOptimizer> optimizers_;
-  Tensors tensors_;
+  WeakTensors tensors_;
+  std::map<std::string, at::Tensor> kept_tensors_;
   std::vector<WatchedState> extras_;
   Tensors marked_generators_;
+  state::Schedulers schedulers_{[this](const std::string& message) { warn(message); }};
+  state::DataPasses passes_{[this](const std::string& message) { warn(message); }};
+  state::LateGroups late_groups_;
 
   std::vector<std::shared_ptr<bridge::TensorHook>> hooks_;
   WatchedModel outside_{"", std::make_shared<const hooks::ModuleTree>(), {}};  // for taps
 
   bool is_listed_ = false;
-  Tensors all_parameters_;
+  WeakTensors all_parameters_;
+  std::vector<at::Tensor> held_parameters_;  // what the handles point to
   std::vector<looptap_parameter> handles_;
 };
 

@@ -39,6 +39,7 @@ struct Nan : looptap::plugins::ModuleHook {
 
   void start() override {
     table_ = tensors();
+    remove_overwritten_reports();
     finder_ = std::make_unique<NanFinder>(
         *table_, NanFinder::Options{allow_infinity, !module_filter.empty()});
     if (save_replay && host().run().has_files != 0) {
@@ -147,14 +148,24 @@ struct Nan : looptap::plugins::ModuleHook {
           line += fmt::format("{}\"{}\":", line.empty() ? "{" : ",", fact.name), fact.value);
     }
     try {
-      const std::string name =
-          run.rank == 0 ? "nan.jsonl" : fmt::format("nan.rank{}.jsonl", run.rank);
-      looptap::AppendFile(std::filesystem::path(run.folder) / name,
-                          looptap::AppendFile::Content::lines)
-          .append(line + "}\n");
+      const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+      looptap::AppendFile(report_file(), looptap::AppendFile::Content::lines)
+          .append(line + fmt::format(",\"time\":{:.3f}}}\n", now.count()));
     } catch (const std::system_error& error) {
       host().warning(error.what());  // as a guard, it would otherwise stop the loop
     }
+  }
+
+  std::filesystem::path report_file() const {
+    const looptap::RunInfo& run = host().run();
+    return std::filesystem::path(run.folder) /
+           (run.rank == 0 ? "nan.jsonl" : fmt::format("nan.rank{}.jsonl", run.rank));
+  }
+
+  void remove_overwritten_reports() const {
+    std::error_code missing;
+    if (host().run().if_exists == LOOPTAP_IF_EXISTS_OVERWRITE)
+      std::filesystem::remove(report_file(), missing);
   }
 
   const looptap_tensors* table_ = nullptr;

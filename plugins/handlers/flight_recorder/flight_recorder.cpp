@@ -71,6 +71,7 @@ struct FlightRecorder : looptap::TraceHandler {
 
   void on_window_open(const looptap::Window& window) override {
     window_ = window;
+    if (window.position->first_batch == 0) recordings_->remove_overwritten();
     if (window.first_batch <= latest_step_) recent_->clear();
   }
 

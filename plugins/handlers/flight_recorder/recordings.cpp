@@ -54,8 +54,15 @@ void Recordings::consider(const Incident& incident, const RecentSteps& recent,
       std::ranges::min(written_, {}, &Written::weight).weight >= weight_of(incident);
   if (is_cooling_down(incident) || has_no_room) {
     ++passed_over_;
-  } else {
+    return;
+  }
+  try {
     save(incident, recent, window);
+  } catch (const std::system_error& error) {
+    // The host would skip the rest of the window, which for this handler may be the whole run.
+    if (!is_disk_full(error)) throw;
+    latest_[incident.reason] = {incident.time_ns, incident.ratio};
+    host_.warning(incident.message + "; " + error.what());
   }
 }
 
@@ -76,9 +83,12 @@ std::filesystem::path Recordings::save(const Incident& incident, const RecentSte
   return path;
 }
 
+void Recordings::remove_overwritten() {
+  for (const auto& earlier : std::exchange(to_overwrite_, {})) std::filesystem::remove(earlier);
+}
+
 std::filesystem::path Recordings::write(const Incident& incident, const RecentSteps& recent,
                                         const Window& latest) {
-  for (const auto& earlier : std::exchange(to_overwrite_, {})) std::filesystem::remove(earlier);
   Position end;
   Window window{sizeof(Window),         0, latest.loop_thread, -1, INT64_MAX, &end, 0, 0, 0, 0,
                 incident.reason.c_str()};

@@ -33,6 +33,9 @@ class Recordings {
   void consider(const Incident& incident, const RecentSteps& recent, const Window& window);
   std::int64_t passed_over() const { return passed_over_; }
 
+  /// Removes an earlier run's files, if the config says to overwrite them.
+  void remove_overwritten();
+
  private:
   struct Written {
     std::filesystem::path path;

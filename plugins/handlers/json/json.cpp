@@ -14,6 +14,7 @@ using namespace looptap::plugins;
 struct Json : looptap::TraceHandler, WindowFileOptions {
   std::optional<std::string> merged_trace_filename = "node{node_rank}.json";
   std::optional<std::string> merged_trace_artifact_name = "{run_name}/traces/merged_trace.json";
+  std::int64_t merged_trace_max_size = std::int64_t{1} << 30;
 
   Json()
       : WindowFileOptions{
@@ -29,6 +30,10 @@ struct Json : looptap::TraceHandler, WindowFileOptions {
     spec.option("merged_trace_artifact_name", &Json::merged_trace_artifact_name,
                 "The name that stores give the merged file; null keeps it from them.")
         .alias("merged_trace_remote_file_name");
+    spec.option("merged_trace_max_size", &Json::merged_trace_max_size,
+                "Later windows are left out of the merged file, which viewers could not open.")
+        .bytes()
+        .min(1);
   }
 
   void check() override {
@@ -41,7 +46,8 @@ struct Json : looptap::TraceHandler, WindowFileOptions {
 
   void start() override {
     files_->start();
-    if (merged_file_) merged_ = std::make_unique<MergedTrace>(*merged_file_, host());
+    if (merged_file_)
+      merged_ = std::make_unique<MergedTrace>(*merged_file_, merged_trace_max_size, host());
     writer_ = std::make_unique<TraceWriter>(merged_ ? merged_->identity()
                                                     : looptap::trace_identity(host().run()));
     writer_->header(header_);
@@ -85,8 +91,10 @@ struct Json : looptap::TraceHandler, WindowFileOptions {
     const std::uint64_t events_end = file_->size() + text_.size();
     TraceWriter::footer(text_, window.dropped);
     flush();
-    files_->publish(*file_, window);
+    // In this order, a kill leaves no window that has a file and is not in the merged trace.
     if (merged_) merged_->add(*file_, header_.size(), events_end, window);
+    files_->publish(*file_, window);
+    if (merged_) merged_->refresh();
   }
 
   std::unique_ptr<WindowFiles> files_;

@@ -15,6 +15,7 @@ class MergedFile {
   std::filesystem::path path() const;
   /// Applies `if_exists`. If it `joins` other ranks that are writing the file, they have done so.
   void start(bool joins);
+  bool overwrites() const { return overwrites_; }
   /// The number that sets its name apart from an earlier run's file.
   int free_number() const { return overwrites_ ? 0 : first_free_number(path()); }
   void publish(AtomicFile& file, const Position& position, int number, bool announces);

@@ -20,6 +20,7 @@ class MergedTrace::Turn {
       throw std::runtime_error("another rank keeps the merged trace locked");
     Ledger& ledger = trace.ledger_;
     std::ifstream stream(ledger_file());
+    stream.imbue(std::locale::classic());
     if (Ledger read;
         stream >> read.base_ns >> read.number >> read.size >> read.published_size >> read.dropped) {
       for (std::pair<std::int64_t, pid_t> rank; stream >> rank.first >> rank.second;)
@@ -61,8 +62,9 @@ bool MergedTrace::Ledger::has_living_rank() const {
   });
 }
 
-MergedTrace::MergedTrace(MergedFile& file, Host host)
+MergedTrace::MergedTrace(MergedFile& file, std::uint64_t max_bytes, Host host)
     : file_(file),
+      max_bytes_(max_bytes),
       host_(host),
       sharers_(file.differs_by_rank() ? 1 : host.run().local_world_size),
       identity_(trace_identity(host.run())) {
@@ -80,6 +82,7 @@ MergedTrace::MergedTrace(MergedFile& file, Host host)
     throw;
   }
   if (!joins) {
+    finish_earlier_attempt(turn);
     std::filesystem::remove(turn.events_file());
     ledger_ = {identity_.base_ns, file.free_number()};
   }
@@ -88,9 +91,24 @@ MergedTrace::MergedTrace(MergedFile& file, Host host)
   turn.commit();
 }
 
+/// One that was killed may have added windows since its last copy.
+void MergedTrace::finish_earlier_attempt(Turn& turn) {
+  if (ledger_.size == ledger_.published_size || file_.overwrites()) return;
+  publish(turn, true);
+}
+
 void MergedTrace::add(const AtomicFile& source, std::uint64_t begin, std::uint64_t end,
                       const Window& window) {
+  if (is_full_) return;
   Turn turn(*this);
+  is_full_ = ledger_.size + (end - begin) > max_bytes_;
+  if (is_full_) {
+    host_.warning(fmt::format(
+        "the merged trace has reached merged_trace_max_size, and takes no window from step {} on; "
+        "each still gets its own file",
+        window.first_batch));
+    return;
+  }
   AppendFile events(turn.events_file(), AppendFile::Content::bytes);
   const auto append = [&](std::string_view bytes) {
     events.append(bytes);
@@ -109,10 +127,18 @@ void MergedTrace::add(const AtomicFile& source, std::uint64_t begin, std::uint64
   ledger_.dropped += window.dropped;
   position_ = *window.position;
   turn.commit();
+}
 
+void MergedTrace::refresh() {
   const Clock::time_point start = Clock::now();
+  if (ledger_.size == ledger_.published_size) return;
   if (start < next_copy_ && ledger_.size < 2 * ledger_.published_size) return;
-  publish(turn, false);
+  try {
+    Turn turn(*this);
+    if (ledger_.size > 0) publish(turn, false);
+  } catch (const std::system_error& error) {
+    if (!is_disk_full(error)) throw;  // nothing is lost, and a later copy will catch up
+  }
   constexpr int rest_per_copy = 100;  // 1% of this thread's time
   next_copy_ = start + (Clock::now() - start) * rest_per_copy;
 }

@@ -15,7 +15,8 @@ namespace looptap::plugins {
 class MergedTrace {
  public:
   /// Joins the ranks that are writing it, or else starts the files. Throws as MergedFile::start.
-  MergedTrace(MergedFile& file, Host host);
+  /// It takes no window that would make it larger than `max_bytes`.
+  MergedTrace(MergedFile& file, std::uint64_t max_bytes, Host host);
   MergedTrace(const MergedTrace&) = delete;
   MergedTrace& operator=(const MergedTrace&) = delete;
   ~MergedTrace();
@@ -24,6 +25,8 @@ class MergedTrace {
   const TraceIdentity& identity() const { return identity_; }
   /// Takes the events in bytes [begin, end) of a window's own file.
   void add(const AtomicFile& source, std::uint64_t begin, std::uint64_t end, const Window& window);
+  /// Publishes a copy, unless the last one was made too recently.
+  void refresh();
   void close();
 
  private:
@@ -42,8 +45,10 @@ class MergedTrace {
   class Turn;
 
   void publish(Turn& turn, bool is_last);
+  void finish_earlier_attempt(Turn& turn);
 
   MergedFile& file_;
+  std::uint64_t max_bytes_;
   Host host_;
   std::int64_t sharers_;
   std::filesystem::path stem_;
@@ -51,6 +56,7 @@ class MergedTrace {
   Ledger ledger_;  // as of its last turn
   Position position_;
   bool has_added_ = false;
+  bool is_full_ = false;
   bool is_closed_ = false;
   Clock::time_point next_copy_;
 };

@@ -1,6 +1,7 @@
 #include "profilers/torch_prof/kineto.hpp"
 
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
 #include <atomic>
@@ -49,12 +50,28 @@ std::set<impl::ActivityType> activities() {
   return all;
 }
 
+// LibTorch's profiler holds every event in memory and does not say how many it has. A callback for
+// each operator would slow the step, so one operator in a thousand is counted.
+constexpr std::int64_t operators_per_sample = 1000;
+constinit std::atomic<std::int64_t> samples_left{0};
+
+std::unique_ptr<at::ObserverContext> count_sample(const at::RecordFunction& /*call*/) {
+  if (samples_left.fetch_sub(1) == 1)
+    profiler::toggleCollectionDynamic(false, {impl::ActivityType::CPU});
+  return nullptr;
+}
+
 }  // namespace
 
 class KinetoSession::Running {
  public:
   explicit Running(KinetoOptions options) {
     profiler::enableProfiler(make_config(options), activities());
+    samples_left = std::max<std::int64_t>(options.max_operators / operators_per_sample, 1);
+    const auto counter =
+        at::RecordFunctionCallback(count_sample).samplingProb(1.0 / operators_per_sample);
+    counter_ =
+        covers_all_threads() ? at::addGlobalCallback(counter) : at::addThreadLocalCallback(counter);
     // The allocator reports only to a thread's own profiler, and ours is every thread's.
     if (options.memory && !c10::memoryProfilingEnabled()) {
       allocations_.emplace(c10::DebugInfoKind::PROFILER_STATE,
@@ -65,6 +82,7 @@ class KinetoSession::Running {
   /// Null if it could not. Later calls return the same.
   std::shared_ptr<profiler::ProfilerResult> stop() noexcept {
     std::call_once(stopped_, [this] {
+      at::removeCallback(counter_);
       allocations_.reset();
       try {
         result_ = profiler::disableProfiler();
@@ -78,6 +96,7 @@ class KinetoSession::Running {
   }
 
  private:
+  at::CallbackHandle counter_ = 0;
   std::optional<c10::DebugInfoGuard> allocations_;
   std::once_flag stopped_;
   std::shared_ptr<profiler::ProfilerResult> result_;
@@ -128,6 +147,8 @@ void KinetoSession::start() {
   thread_local StopWithThread stopper;
   stopper.running = running_;
 }
+
+bool KinetoSession::is_full() const { return running_ && samples_left <= 0; }
 
 KinetoResult KinetoSession::stop() {
   if (!running_) running_ = std::make_shared<Running>(options_);  // the one way to undo preparing

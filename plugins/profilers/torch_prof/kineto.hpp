@@ -17,6 +17,7 @@ struct KinetoOptions {
   bool shapes = false;
   bool memory = false;
   bool flops = false;
+  std::int64_t max_operators = 0;
 };
 
 class KinetoResult {
@@ -45,6 +46,8 @@ class KinetoSession {
 
   bool is_started() const { return running_ != nullptr; }
   void start();
+  /// It has seen about `max_operators`, and records no more.
+  bool is_full() const;
   KinetoResult stop();
 
   /// Does LibTorch's one-time set-up now, and quietly.

@@ -46,6 +46,7 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   bool profile_memory = false;
   bool with_stack = false;
   bool with_flops = false;
+  std::int64_t max_operators = 500'000;
 
   TorchProf()
       : WindowFileOptions{
@@ -64,6 +65,9 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
     spec.option("with_stack", &TorchProf::with_stack, "Record the spans around each operator.");
     spec.option("with_flops", &TorchProf::with_flops,
                 "Estimate the operations of matrix products, 2D convolutions, add and mul.");
+    spec.option("max_operators", &TorchProf::max_operators,
+                "A window records about this many operators at most, since all are held in memory.")
+        .min(10'000);
   }
 
   void check() override {
@@ -81,15 +85,22 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
     if (!KinetoSession::covers_all_threads()) {
       host().info("this LibTorch does not record the operators of threads that the program starts");
     }
-    on("window_open", [this](const Event&) { prepare(); });
+    on("window_open", [this](const Event& event) {
+      window_ = static_cast<std::int64_t>(event.args().number("index").value_or(0));
+      prepare();
+    });
+    // A step that never ends still has backward passes.
+    for (const char* event : {"batch_end", "after_backward"}) {
+      on(event, [this](const Event&) {
+        if (session_ && session_->is_full()) stop();
+      });
+    }
     on("batch_start", [this](const Event& event) {
       if (!session_ || session_->is_started() || event.action() == looptap::Action::warmup) return;
       started_ = read_clocks();
       session_->start();
     });
-    on("window_close", [this](const Event& event) {
-      stop(static_cast<std::int64_t>(event.args().number("index").value_or(0)));
-    });
+    on("window_close", [this](const Event&) { stop(); });
   }
 
   void on_window_open(const looptap::Window& /*window*/) override {
@@ -98,15 +109,16 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
 
   void on_records(const looptap::Records& records) override {
     for (const looptap::Record record : records) {
-      if (looptap::nests(record.abi())) spans_->add(record.abi());
+      if (looptap::nests(record.abi()) && std::ssize(spans_->records()) < max_operators)
+        spans_->add(record.abi());
     }
   }
 
   void on_window_close(const looptap::Window& window) override {
     try {
       if (const auto capture = take_capture(window.index)) save(*capture, window);
-    } catch (...) {
-      broken_ = true;
+    } catch (const std::exception& error) {
+      broken_ = !looptap::is_disk_full(error);
       throw;
     }
   }
@@ -119,7 +131,9 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   }
 
  private:
-  KinetoOptions kineto_options() const { return {record_shapes, profile_memory, with_flops}; }
+  KinetoOptions kineto_options() const {
+    return {record_shapes, profile_memory, with_flops, max_operators};
+  }
 
   /// The tightest of a few tries, since one may be interrupted.
   ClockPair read_clocks() const {
@@ -144,13 +158,19 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
     session_ = std::make_unique<KinetoSession>(kineto_options());
   }
 
-  void stop(std::int64_t window) {
+  void stop() {
     const std::unique_ptr<KinetoSession> session = std::move(session_);
     if (!session || !session->is_started()) return;
+    if (session->is_full() && !std::exchange(has_been_full_, true)) {
+      host().warning(fmt::format(
+          "a window has reached torch_prof_max_operators ({}), so the rest of it has no operators; "
+          "record fewer steps in each window",
+          max_operators));
+    }
     KinetoResult result = session->stop();
     unsaved_events_ += result.event_count();
     const std::scoped_lock lock(mutex_);
-    captures_.push_back({window, std::move(result), started_, read_clocks()});
+    captures_.push_back({window_, std::move(result), started_, read_clocks()});
   }
 
   std::optional<Capture> take_capture(std::int64_t window) {
@@ -185,6 +205,8 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   // The loop's thread.
   std::unique_ptr<KinetoSession> session_;
   ClockPair started_{};
+  std::int64_t window_ = 0;
+  bool has_been_full_ = false;
 
   // Both threads.
   std::mutex mutex_;

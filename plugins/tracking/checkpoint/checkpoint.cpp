@@ -95,11 +95,12 @@ struct Checkpoint : looptap::Callback {
  private:
   void resume() {
     if (if_exists_ != LOOPTAP_IF_EXISTS_RESUME) return;
-    if (const auto latest = files_->latest()) {
+    if (const auto latest = files_->choose_latest()) {
       throw_if_failed(state_->restore(host().abi(), latest->c_str()));
       host().info("resumed from " + latest->string());
+      warn_if_diverged(*latest, INT64_MAX);
     }
-    if (best_metric && std::filesystem::exists(files_->best())) {
+    if (best_metric && files_->has_best()) {
       throw_if_failed(state_->read_note(files_->best().c_str(), best_metric->c_str(), &best_));
     }
   }
@@ -134,6 +135,7 @@ struct Checkpoint : looptap::Callback {
     if (std::exchange(is_due_, false) || is_ending) {
       save(files_->at_step(at.batch), {});
       files_->keep_newest(checkpoints_to_keep, last_saved_step_ = at.batch);
+      warn_if_diverged(last_saved_, at.batch);
     }
     if (is_ending) {
       has_saved_for_sigterm_ = true;
@@ -146,6 +148,19 @@ struct Checkpoint : looptap::Callback {
     throw_if_failed(state_->save(host().abi(), file.c_str(), &options));
     files_->note_saved(file);
     last_saved_ = file;
+  }
+
+  void warn_if_diverged(const std::filesystem::path& file, std::int64_t step) {
+    if (has_warned_of_divergence_ || host().run().rank != 0) return;
+    double non_finite = NAN;
+    throw_if_failed(state_->read_note(file.c_str(), LOOPTAP_NON_FINITE_NOTE, &non_finite));
+    if (std::isnan(non_finite)) return;
+    has_warned_of_divergence_ = true;
+    const auto finite = files_->last_finite(step);
+    host().warning(fmt::format(
+        "{} has weights that are NaN or infinite; {}", file.string(),
+        finite ? finite->filename().string() + " is the last with finite ones, and is kept"
+               : "no earlier checkpoint is better"));
   }
 
   void report_silence() const {
@@ -171,6 +186,7 @@ struct Checkpoint : looptap::Callback {
   bool is_due_ = false;
   bool best_is_due_ = false;
   bool has_stepped_ = false;
+  bool has_warned_of_divergence_ = false;
   bool has_seen_metric_ = false;
   bool has_saved_for_sigterm_ = false;
 };

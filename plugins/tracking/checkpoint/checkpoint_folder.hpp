@@ -16,19 +16,34 @@ class CheckpointFolder {
     return folder_ / checkpoint_name(steps);
   }
   std::filesystem::path best() const { return folder_ / best_checkpoint_name; }
-  /// The newest that every rank has finished; failing that, the newest.
-  std::optional<std::filesystem::path> latest() const;
+  /// The newest sound one that every rank has finished; failing that, the newest. It sets aside the
+  /// damaged ones that it passes. Throws if all are damaged, so that a run never starts again
+  /// unasked.
+  std::optional<std::filesystem::path> choose_latest() const;
+  /// Whether best() exists and is sound. It sets a damaged one aside.
+  bool has_best() const;
+  /// The newest up to `last_step` whose weights are all finite.
+  std::optional<std::filesystem::path> last_finite(std::int64_t last_step) const;
 
   /// Call it once this rank's part of `checkpoint` is on the disk.
   void note_saved(const std::filesystem::path& checkpoint);
-  /// Of those up to `last_step`, removes the ones older than the newest `count` that are whole.
+  /// Of those up to `last_step`, removes the ones older than the newest `count` that are whole,
+  /// except for the last whose weights are finite.
   void keep_newest(std::int64_t count, std::int64_t last_step);
 
  private:
+  struct Damage {
+    std::filesystem::path file;
+    std::string description;
+  };
   bool is_whole(const std::filesystem::path& checkpoint) const;
+  bool is_overwritten(const std::filesystem::path& file) const;
+  std::optional<Damage> find_damage(const std::filesystem::path& file) const;
+  void set_aside(const Damage& damage) const;
 
   std::filesystem::path folder_;
   Host host_;
+  const looptap_state& state_;
   std::vector<std::filesystem::path> to_overwrite_;
   std::int64_t removed_below_ = 0;
 };

@@ -1,6 +1,7 @@
 // The classes that plugins derive from. Any method may throw; the host reports what it says.
 #pragma once
 
+#include <cerrno>
 #include <functional>
 #include <list>
 #include <looptap/plugin/host.hpp>
@@ -8,6 +9,7 @@
 #include <looptap/plugin/tensors.hpp>
 #include <stdexcept>
 #include <string>
+#include <system_error>
 #include <utility>
 
 namespace looptap {
@@ -23,6 +25,15 @@ class OptionError : public std::runtime_error {
   std::runtime_error option_;  // a string that copies without throwing
 };
 
+/// Whether a write failed for lack of space. Such an error does not switch a plugin off: a trace
+/// handler loses the rest of that window, and is called again for the next.
+inline bool is_disk_full(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  return system != nullptr &&
+         (system->code() == std::errc::no_space_on_device ||
+          system->code() == std::error_condition(EDQUOT, std::generic_category()));
+}
+
 namespace detail {
 
 template <class P>
@@ -37,6 +48,7 @@ int call_guarded(const looptap_host* host, const Body& body) noexcept {
     host->set_error(host, error.option(), error.what());
   } catch (const std::exception& error) {
     host->set_error(host, nullptr, error.what());
+    if (is_disk_full(error)) return LOOPTAP_DISK_FULL;
   } catch (...) {
     host->set_error(host, nullptr, "it threw something that is no std::exception");
   }

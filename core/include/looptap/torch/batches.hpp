@@ -21,6 +21,9 @@ struct Batches {
   std::int64_t count = 0;
   /// Called with rising indices, from 0 or from where a run resumes. Nothing ends the epoch.
   std::function<std::optional<Batch>(std::int64_t epoch, std::int64_t index)> fetch{};
+  /// Set by loader_batches. A resumed run then fetches the last batch that it had trained on once
+  /// more, so that the loader draws the same order.
+  bool is_from_loader = false;
 };
 
 /// Slices tensors into batches; the last may be short. With a seed, each epoch has its own order,
@@ -48,7 +51,7 @@ Batches loader_batches(Loader& loader, std::int64_t count = 0) {
     if (*at == loader.end()) return std::nullopt;
     return Batch{(*at)->data, (*at)->target};
   };
-  return {count, fetch};
+  return {count, fetch, true};
 }
 
 }  // namespace looptap

@@ -76,6 +76,7 @@ class Trainer {
   class ProgressBar;
   void train_epoch(const Batches& data, const FitOptions& options, ProgressBar& bar);
   double train_batch(const Batch& batch);
+  at::Tensor compute_gradients(const Batch& batch);
   void infer(Phase phase, const Batches& data, const std::function<void()>& use_output);
   std::optional<Batch> fetch(const Batches& data, std::int64_t epoch, std::int64_t index);
   void run_forward();

@@ -9,8 +9,10 @@
 #include <string>
 
 namespace torch::optim {
+class LRScheduler;
 class Optimizer;
-}
+class ReduceLROnPlateauScheduler;
+}  // namespace torch::optim
 
 namespace looptap {
 
@@ -29,8 +31,15 @@ void watch(Run& run, Model model, const std::string& name = {});
 /// The run keeps a reference. If steps go on after the optimizer is gone, unwatch it first.
 void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name = {});
 void watch(Run& run, const at::Tensor& tensor, const std::string& name);
+/// Checkpoints then hold its count of steps. Watch its optimizer too, which has the learning rate.
+/// The run keeps a reference, as to an optimizer.
+void watch(Run& run, torch::optim::LRScheduler& scheduler, const std::string& name = {});
+void watch(Run& run, torch::optim::ReduceLROnPlateauScheduler& scheduler,
+           const std::string& name = {});
 
 void unwatch(Run& run, const torch::optim::Optimizer& optimizer) noexcept;
+void unwatch(Run& run, const torch::optim::LRScheduler& scheduler) noexcept;
+void unwatch(Run& run, const torch::optim::ReduceLROnPlateauScheduler& scheduler) noexcept;
 
 /// `loss.backward(...)` as the backward phase. What a guard throws comes out of here, before the
 /// optimizer can use the gradients.

@@ -1,0 +1,39 @@
+// Where each of a run's data loaders is in its epoch, for looptap::resumable and the Trainer.
+#pragma once
+
+#include <looptap/torch/resumable.hpp>
+#include <set>
+
+#include "torch/state/restoration.hpp"
+
+namespace looptap::state {
+
+class DataPasses {
+ public:
+  explicit DataPasses(Warn warn) : warn_(std::move(warn)) {}
+
+  /// As detail::begin_pass.
+  detail::DataPass& begin(const std::string& name, const Position& position,
+                          const std::function<void(std::int64_t)>& start);
+  detail::DataPass& current(const std::string& name) { return passes_[name].progress; }
+  /// Whether the next begin() would carry on with a pass from before the run resumed.
+  bool is_resuming(const std::string& name, const Position& position) const;
+
+  Dict save() const;
+  void plan(Restoration& restoration, const c10::IValue& saved, const Position& position);
+
+ private:
+  struct Pass {
+    detail::DataPass progress;
+    std::int64_t epoch = 0;
+    Tensors generators;  // as it began; a loader draws its order from them
+  };
+
+  Warn warn_;
+  std::map<std::string, Pass> passes_;
+  std::optional<Position> resumed_at_;
+  bool file_had_none_ = false;
+  std::set<std::string> begun_since_;
+};
+
+}  // namespace looptap::state
