@@ -136,7 +136,7 @@ def test_with_no_sound_checkpoint_it_stops_each_time(box):
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize("damaged", ["checkpoint_6.pt", "checkpoint_6.rank1.pt"])
 def test_all_ranks_fall_back_to_the_same_checkpoint(box, first, damaged):
-    for rank in (0, 1):
+    for rank in (1, 0):
         train(box, settings(keep=-1, kill_after=6), status=KILLED, **as_rank(rank, 2))
     os.truncate(box / "r" / damaged, 1000)
     for rank in (first, 1 - first):
