@@ -445,6 +445,9 @@ typedef struct looptap_tensor_event {
 /* [any thread] Called on whichever thread computes, and on several at once if they do. */
 typedef int (*looptap_tensor_event_fn)(void* user, const looptap_tensor_event* event);
 
+/* [any thread] Called on the thread that reads. Return nonzero to stop the reading. */
+typedef int (*looptap_values_fn)(void* user, const double* values, size_t count);
+
 /* A handle that a function gives out belongs to the caller, who must release it. */
 typedef struct looptap_tensors {
   uint32_t size;
@@ -481,6 +484,14 @@ typedef struct looptap_tensors {
   /* [any thread] Waits once for each device. The caller still releases the handles. */
   const char* (*finish_counts)(const looptap_tensor* const* pending, size_t count,
                                looptap_non_finite* out);
+
+  /* [any thread] Passes the elements to `fn` in row-major order, a block at a time, with no copy of
+   * the whole. Of a sparse tensor it passes only the stored ones; of a complex one, magnitudes. */
+  const char* (*read_values)(const looptap_tensor* tensor, looptap_values_fn fn, void* user);
+  /* [any thread] Gives a sparse tensor's entries, sorted and each once: `indices` is int64, with a
+   * row for each entry of `values`. For any other tensor it sets both to NULL. */
+  const char* (*sparse_entries)(const looptap_tensor* tensor, looptap_tensor** indices,
+                                looptap_tensor** values);
 } looptap_tensors;
 
 /* Checkpoints of all that the program watches. A program has it if it has LOOPTAP_TENSORS. Saving
