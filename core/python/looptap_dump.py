@@ -23,8 +23,15 @@ import torch
 from numpy.typing import NDArray
 from torch.autograd.graph import get_gradient_edge
 
-FORMAT = 1
+FORMAT = 2  # adds sparse arrays; a file without any says 1, so that older releases read it
 MANIFEST = "__manifest__"
+SPARSE_LAYOUTS = (
+    torch.sparse_coo,
+    torch.sparse_csr,
+    torch.sparse_csc,
+    torch.sparse_bsr,
+    torch.sparse_bsc,
+)
 
 
 def _dotted(*parts: str) -> str:
@@ -67,9 +74,11 @@ class _Input:
 class _Array:
     key: str
     dtype: str
+    shape: tuple[int, ...]
     steps: list[int] = field(default_factory=list)
     order: list[int] = field(default_factory=list)
     rows: list[NDArray[Any]] = field(default_factory=list)
+    indices: list[NDArray[Any]] = field(default_factory=list)  # of each row, if they are sparse
 
 
 def _own_nodes(outputs: list[torch.Tensor], first: int) -> list[Any]:
@@ -104,7 +113,7 @@ class DumpContext:
         self._step = first_step
         self._steps_in_file = self._files = self._order = 0
         self._collecting = False
-        self._arrays: dict[tuple[str, str, tuple[int, ...]], _Array] = {}
+        self._arrays: dict[tuple[object, ...], _Array] = {}
         self._calls: Counter[str] = Counter()
         self._open: list[tuple[str, int, list[_Input]]] = []
 
@@ -137,14 +146,19 @@ class DumpContext:
         if not self._arrays:
             return
         members: dict[str, Any] = {}
-        entries = {}
+        entries: dict[str, dict[str, Any]] = {}
         forms: Counter[str] = Counter()
         for array in self._arrays.values():
             member = f"{array.key}@{forms[array.key]}" if forms[array.key] else array.key
             forms[array.key] += 1
-            members[member] = np.ascontiguousarray(np.stack(array.rows))
-            entries[member] = {k: v for k, v in vars(array).items() if k != "rows"}
-        manifest = json.dumps({"format": FORMAT, "root": self._root, "arrays": entries})
+            entries[member] = {k: getattr(array, k) for k in ("key", "dtype", "steps", "order")}
+            if array.indices:
+                entries[member] |= {"shape": array.shape, "entries": list(map(len, array.rows))}
+                members[f"{member}@indices"] = np.ascontiguousarray(np.concatenate(array.indices))
+            join = np.concatenate if array.indices else np.stack
+            members[member] = np.ascontiguousarray(join(array.rows))
+        version = FORMAT if any(array.indices for array in self._arrays.values()) else 1
+        manifest = json.dumps({"format": version, "root": self._root, "arrays": entries})
         members[MANIFEST] = np.frombuffer(manifest.encode(), np.uint8)
         temporary = self._folder / f".looptap-{os.getpid()}.npz"
         np.savez(temporary, **members)
@@ -163,7 +177,14 @@ class DumpContext:
         if tensor is None or not self._collecting:
             return
         dtype = str(tensor.dtype).removeprefix("torch.")
-        array = self._arrays.setdefault((key, dtype, tuple(tensor.shape)), _Array(key, dtype))
+        shape, indices = tuple(tensor.shape), None
+        if tensor.layout in SPARSE_LAYOUTS:
+            sparse = tensor.detach().to_sparse_coo().coalesce()
+            indices, tensor = _to_numpy(sparse.indices().t()), sparse.values()
+        form = (key, dtype, shape, None if indices is None else indices.shape[1])
+        array = self._arrays.setdefault(form, _Array(key, dtype, shape))
+        if indices is not None:
+            array.indices.append(indices)
         array.steps.append(self._step)
         array.order.append(self._order)
         array.rows.append(_to_numpy(tensor))
@@ -220,13 +241,34 @@ class DumpContext:
             node.register_hook(partial(add, slot))
 
 
+def _rows(
+    members: Mapping[str, Any], member: str, entry: Mapping[str, Any]
+) -> Iterator[NDArray[Any]]:
+    values = members[member]
+    if "entries" not in entry:
+        yield from values
+        return
+    indices, end = members[f"{member}@indices"], 0
+    for count in entry["entries"]:
+        begin, end = end, end + count
+        row = np.zeros(entry["shape"], values.dtype)
+        if count:
+            row[tuple(indices[begin:end].T)] = values[begin:end]
+        yield row
+
+
 def load(folder: str | os.PathLike[str]) -> dict[int, dict[str, NDArray[Any]]]:
-    """Each step's arrays by key, in the order of capture. A key that repeats keeps its last."""
+    """Each step's arrays by key, in the order of capture. A key that repeats keeps its last.
+
+    A sparse capture comes as a dense array.
+    """
     captures = []
     for file in Path(folder).glob("dumps_*.npz"):
         with np.load(file, allow_pickle=False) as members:
             for member, entry in json.loads(bytes(members[MANIFEST]))["arrays"].items():
-                rows = zip(entry["steps"], entry["order"], members[member], strict=True)
+                rows = zip(
+                    entry["steps"], entry["order"], _rows(members, member, entry), strict=True
+                )
                 captures += [(step, order, entry["key"], row) for step, order, row in rows]
     steps: dict[int, dict[str, NDArray[Any]]] = defaultdict(dict)
     for step, _, key, row in sorted(captures, key=lambda capture: capture[:2]):

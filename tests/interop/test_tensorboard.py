@@ -135,3 +135,31 @@ def test_a_program_without_libtorch_and_an_earlier_runs_files(box):
     box.train({"callbacks": [{"tensorboard": {"overwrite": True}}]}, "variables.batches=3")
     assert len(box.files("r/tensorboard")) == 1
     assert steps(board(box), "loss_tracking/loss") == [0, 1, 2]
+
+
+def test_large_parameters_are_measured_in_blocks_and_through_the_temporary_file(box):
+    variables = {"parameters": 3}
+    box.train(
+        {"callbacks": ["tensorboard"], "variables": variables},
+        program=["scenarios", "large_parameters"],
+    )
+    loaded = board(box)
+    for i in range(3):
+        factor, name = i + 2, f"p{i}"
+        histogram = loaded.Histograms(f"parameter_histogram/{name}")[0].histogram_value
+        count, mean = histogram.num, histogram.sum / histogram.num
+        assert (count, mean) == (2048 * 2048, pytest.approx(3 * factor, rel=1e-2))
+        expected = {
+            "value_mean": mean,
+            "value_std": np.sqrt((histogram.sum_squares - count * mean**2) / (count - 1)),
+            "gradient_norm": 2048,
+            "gradient_update": 1 - 1 / factor,
+        }
+        for kind, value in expected.items():
+            assert loaded.Scalars(f"parameter_{kind}/{name}")[0].value == pytest.approx(value)
+
+
+def test_a_sparse_tensors_histogram_counts_its_zeros(box):
+    box.train({"callbacks": ["tensorboard"]}, program=["scenarios", "sparse_embedding"])
+    written = board(box).Histograms("gradient")[0].histogram_value
+    check_histogram(written, np.array([2.0] * 4 + [1.0] * 4 + [0.0] * 32))

@@ -3,11 +3,18 @@
 int main(int argc, char** argv) {
   try {
     const std::map<std::string, void (*)(looptap::Run&)> scenarios{
-        {"twin", scenario::twin},           {"script", scenario::script},
-        {"resumable", scenario::resumable}, {"echo_file", scenario::echo_file},
-        {"v0.1", scenario::as_of_0_1},      {"gan", scenario::gan},
-        {"reinforce", scenario::reinforce}, {"raw_tensors", scenario::raw_tensors},
-        {"physics", scenario::physics},     {"leaves_early", scenario::leaves_early}};
+        {"twin", scenario::twin},
+        {"script", scenario::script},
+        {"resumable", scenario::resumable},
+        {"echo_file", scenario::echo_file},
+        {"v0.1", scenario::as_of_0_1},
+        {"gan", scenario::gan},
+        {"reinforce", scenario::reinforce},
+        {"raw_tensors", scenario::raw_tensors},
+        {"physics", scenario::physics},
+        {"leaves_early", scenario::leaves_early},
+        {"large_parameters", scenario::large_parameters},
+        {"sparse_embedding", scenario::sparse_embedding}};
     auto run = looptap::Run::from_env();
     scenarios.at(argc > 1 ? argv[1] : "")(run);
     run.close();

@@ -21,6 +21,8 @@ void reinforce(looptap::Run& run);
 void raw_tensors(looptap::Run& run);
 void physics(looptap::Run& run);
 void leaves_early(looptap::Run& run);
+void large_parameters(looptap::Run& run);
+void sparse_embedding(looptap::Run& run);
 
 template <class Parameters>
 void print_exactly(const Parameters& parameters) {

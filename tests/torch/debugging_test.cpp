@@ -35,6 +35,16 @@ TEST_CASE("print_forward, in code and from the config") {
   CHECK(in_code(true) == line);
   CHECK(in_code(false).starts_with(line + ">>> Input:\n 7  7\n"));
   CHECK(has(in_code(false), ">>> Output:\n 7\n 7\n"));
+  SUBCASE("a sparse tensor is printed as its entries") {
+    nn::Sequential identity(nn::Identity{});
+    const auto handle = looptap::register_print_forward_hooks(*identity, false);
+    const at::Tensor sparse = torch::eye(300).to_sparse();
+    for (const at::Tensor& given : {sparse, sparse.to_sparse_csr()}) {
+      const std::string text = printed_on_stdout([&] { identity->forward(given); });
+      CHECK(has(text, "indices"));
+      CHECK(text.size() < 300 * 300);
+    }
+  }
 
   const auto from_config = [&](const std::string& shape_only) {
     const Sandbox box;

@@ -6,56 +6,24 @@
 #include <optional>
 #include <tuple>
 
-#include "formats/npz/reader.hpp"
+#include "analysis/dumps/row_cursor.hpp"
 
 namespace looptap::analysis {
 namespace {
 
-/// Reads rows, and stays in its array for as long as they come in order.
-class RowCursor {
- public:
-  explicit RowCursor(const DumpIndex& index) : index_(index) {}
-
-  formats::NpyStream& seek(const DumpIndex::Array& array, std::size_t row) {
-    if (&array != array_ || row * row_values_ < stream_->position()) open(array);
-    stream_->skip((row * row_values_) - stream_->position());
-    return *stream_;
-  }
-  std::uint64_t row_values() const { return row_values_; }
-  std::vector<std::int64_t> row_shape() const {
-    const std::vector<std::int64_t>& shape = stream_->shape();
-    return {shape.begin() + (shape.empty() ? 0 : 1), shape.end()};
-  }
-
- private:
-  void open(const DumpIndex::Array& array) {
-    stream_.reset();
-    if (array_ == nullptr || array_->file != array.file) {
-      reader_ = std::make_unique<formats::NpzReader>(index_.files[array.file]);
-    }
-    array_ = &array;
-    stream_ = std::make_unique<formats::NpyStream>(reader_->open(array.member));
-    if (!stream_->shape().empty() ? stream_->shape().front() != std::ssize(array.rows)
-                                  : array.rows.size() != 1) {
-      throw std::runtime_error(reader_->path().string() + ": its manifest does not fit its arrays");
-    }
-    row_values_ = stream_->values() / array.rows.size();
-  }
-
-  const DumpIndex& index_;
-  const DumpIndex::Array* array_ = nullptr;
-  std::unique_ptr<formats::NpzReader> reader_;
-  std::unique_ptr<formats::NpyStream> stream_;
-  std::uint64_t row_values_ = 0;
-};
-
-void compare_values(formats::NpyStream& a, formats::NpyStream& b, Tolerance tolerance,
-                    Difference& result) {
+void compare_values(RowCursor& a, RowCursor& b, Tolerance tolerance, Difference& result) {
   constexpr std::uint64_t block = 1 << 14;
   std::vector<double> left;
   std::vector<double> right;
-  for (std::uint64_t start = 0; start < result.values; start += block) {
-    left.resize(std::min(block, result.values - start));
+  for (std::uint64_t start = 0, count = 0; start < result.values; start += count) {
+    count = std::min(a.ahead().values, b.ahead().values);
+    if (!a.ahead().is_stored && !b.ahead().is_stored) {
+      a.skip_zeros(count);
+      b.skip_zeros(count);
+      continue;
+    }
+    count = std::min(count, block);
+    left.resize(count);
     right.resize(left.size());
     a.read(left);
     b.read(right);
@@ -137,12 +105,12 @@ DumpDiff diff_dumps(const DumpIndex& a, const DumpIndex& b, Tolerance tolerance)
         note_unmatched(diff.only_in_a, steps_of_b, array.key, row.step);
         continue;
       }
-      formats::NpyStream& ours = left.seek(array, i);
-      formats::NpyStream& theirs = right.seek(*partner.mapped().first, partner.mapped().second);
+      left.seek(array, i);
+      right.seek(*partner.mapped().first, partner.mapped().second);
       Difference found{row.step,         row.order,         array.key,
                        left.row_shape(), right.row_shape(), left.row_values()};
       const bool fit = found.shape_a == found.shape_b && found.values == right.row_values();
-      if (fit) compare_values(ours, theirs, tolerance, found);
+      if (fit) compare_values(left, right, tolerance, found);
       if (!fit || found.differing > 0) diff.differences.push_back(std::move(found));
       ++diff.compared;
     }

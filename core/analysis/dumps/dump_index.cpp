@@ -12,7 +12,7 @@ namespace looptap::analysis {
 namespace {
 
 // As docs/formats.md gives them.
-constexpr int dump_format_version = 1;
+constexpr int dump_format_version = 2;
 constexpr const char* dump_manifest_key = "__manifest__";
 
 constexpr std::uint64_t most_manifest_bytes = 64 << 20;
@@ -54,6 +54,15 @@ void read_manifest(const formats::NpzReader& npz, DumpIndex& index) {
         DumpIndex::Array{index.files.size(), member, key, without_root(key, manifest.at("root"))});
     for (std::size_t row = 0; row < entry.at("steps").size(); ++row) {
       array.rows.push_back({entry.at("steps").at(row), entry.at("order").at(row)});
+    }
+    if (!entry.contains("entries")) continue;
+    DumpIndex::Sparse& sparse = array.sparse.emplace(DumpIndex::Sparse{
+        entry.at("shape"), entry.at("dtype").get<std::string>().starts_with("complex")});
+    for (std::size_t row = 0; row < array.rows.size(); ++row) {
+      const std::uint64_t entries = entry.at("entries").at(row);
+      if (entries > INT64_MAX - sparse.first_entries.back())
+        throw std::runtime_error("it has too many entries");
+      sparse.first_entries.push_back(sparse.first_entries.back() + entries);
     }
   }
 }

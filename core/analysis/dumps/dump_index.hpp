@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,11 @@ struct DumpIndex {
     std::int64_t order;
     std::int64_t repeat = 0;  // counts the rows of one key in one step
   };
+  struct Sparse {
+    std::vector<std::int64_t> shape;  // of one capture
+    bool is_complex;
+    std::vector<std::uint64_t> first_entries{0};  // of each row, and then the number of all entries
+  };
   struct Array {
     std::size_t file;
     std::string member;
@@ -21,6 +27,7 @@ struct DumpIndex {
     /// The key without the model's own name, which differs between a port and its original.
     std::string neutral_key;
     std::vector<Row> rows{};
+    std::optional<Sparse> sparse{};
   };
 
   std::vector<std::filesystem::path> files;

@@ -1,12 +1,13 @@
 #include "torch/tensors/tensor_table.hpp"
 
 #include <ATen/core/Formatting.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/view_as_real.h>
-#include <ATen/ops/zeros.h>
 
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <span>
 #include <sstream>
@@ -82,11 +83,85 @@ at::Tensor dense(const at::Tensor& tensor) {
   return tensor.layout() == at::kStrided ? tensor : tensor.to_dense();
 }
 
-/// What it stores, as a strided tensor of real numbers.
+bool has_sparse_layout(const at::Tensor& tensor) {
+  constexpr std::array layouts{at::kSparse, at::kSparseCsr, at::kSparseCsc, at::kSparseBsr,
+                               at::kSparseBsc};
+  return std::ranges::count(layouts, tensor.layout()) > 0;
+}
+
+/// A sparse tensor of any layout, as sorted coordinates and their values.
+at::Tensor coalesced(const at::Tensor& tensor) {
+  return (tensor.is_sparse() ? tensor.detach() : tensor.detach().to_sparse()).coalesce();
+}
+
+/// What it stores, as a strided tensor.
+at::Tensor stored_values(const at::Tensor& tensor) {
+  if (has_sparse_layout(tensor)) return coalesced(tensor).values();
+  return tensor.is_nested() ? tensor.values() : dense(tensor);
+}
+
 at::Tensor stored_reals(const at::Tensor& tensor) {
-  if (tensor.is_sparse()) return stored_reals(tensor.detach().coalesce().values());
-  if (tensor.is_sparse_csr() || tensor.is_nested()) return stored_reals(tensor.values());
-  return tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : dense(tensor);
+  const at::Tensor values = stored_values(tensor);
+  return values.is_complex() ? at::view_as_real(values.resolve_conj()) : values;
+}
+
+/// Converts a strided tensor to doubles a block at a time, in one buffer.
+class DoubleBlocks {
+ public:
+  DoubleBlocks(const at::Tensor& tensor, at::Device device)
+      // A few blocks for each tensor, since on a GPU each costs several kernel launches.
+      : block_size_(std::max<std::int64_t>(tensor.numel() / 64, 1 << 15)),
+        buffer_(at::empty({std::min(block_size_, tensor.numel())},
+                          at::TensorOptions(at::kDouble).device(device))) {
+    split(tensor.detach());
+  }
+
+  std::size_t size() const { return views_.size(); }
+  /// Flat, and valid until the next call.
+  at::Tensor load(std::size_t i) {
+    const at::Tensor& view = views_.at(i);
+    at::Tensor block = buffer_.narrow(0, 0, view.numel());
+    block.view(view.sizes()).copy_(view.is_complex() ? view.abs() : view);
+    return block;
+  }
+
+ private:
+  /// Along the leading dimensions, since flattening would copy a tensor that is not contiguous.
+  void split(const at::Tensor& part) {
+    if (part.numel() <= block_size_) {
+      if (part.numel() > 0) views_.push_back(part);
+    } else if (const std::int64_t rows = block_size_ / (part.numel() / part.size(0)); rows > 0) {
+      std::ranges::move(part.split(rows), std::back_inserter(views_));
+    } else {
+      for (const at::Tensor& row : part.unbind()) split(row);
+    }
+  }
+
+  std::int64_t block_size_;
+  at::Tensor buffer_;
+  std::vector<at::Tensor> views_;
+};
+
+struct BlockStatistics {
+  double count;
+  double mean = 0;
+  double variance = 0;  // divides by the count
+  double norm = 0;
+};
+
+looptap_statistics combined(std::span<const BlockStatistics> blocks) {
+  double count = 0;
+  for (const BlockStatistics& block : blocks) count += block.count;
+  looptap_statistics whole{};
+  for (const BlockStatistics& block : blocks) {
+    whole.mean += block.mean * (block.count / count);
+    whole.norm = std::sqrt((whole.norm * whole.norm) + (block.norm * block.norm));
+  }
+  double squares = 0;
+  for (const BlockStatistics& block : blocks)
+    squares += block.count * (block.variance + std::pow(block.mean - whole.mean, 2));
+  whole.deviation = std::sqrt(squares / std::max(count - 1, 1.0));
+  return whole;
 }
 
 /// Calls `use` with each row's index and its copy on the CPU, after one transfer for each device.
@@ -129,10 +204,35 @@ const char* copy_to_host(const looptap_tensor* handle, int as_double, void* out)
   });
 }
 
+const char* read_values(const looptap_tensor* handle, looptap_values_fn use, void* user) {
+  return guarded([&] {
+    DoubleBlocks blocks(stored_values(from_handle(handle)), at::kCPU);
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      const at::Tensor block = blocks.load(i);
+      if (use(user, block.const_data_ptr<double>(), static_cast<std::size_t>(block.numel())) != 0)
+        return;
+    }
+  });
+}
+
+const char* sparse_entries(const looptap_tensor* handle, looptap_tensor** indices,
+                           looptap_tensor** values) {
+  *indices = nullptr;
+  *values = nullptr;
+  if (!has_sparse_layout(from_handle(handle))) return nullptr;
+  return guarded([&] {
+    const at::Tensor entries = coalesced(from_handle(handle));
+    *indices = give_out(entries.indices().t());
+    *values = give_out(entries.values());
+  });
+}
+
 const char* print_tensor(const looptap_tensor* handle, const char** text) {
   return guarded([&] {
+    const at::Tensor& tensor = from_handle(handle);
     std::ostringstream stream;
-    stream << dense(from_handle(handle).detach());
+    stream.imbue(std::locale::classic());
+    stream << (has_sparse_layout(tensor) ? coalesced(tensor) : dense(tensor.detach()));
     *text = base::keep_text(stream.str());
   });
 }
@@ -142,17 +242,30 @@ const char* tensor_statistics(const looptap_tensor* const* handles,
                               looptap_statistics* out) {
   return guarded([&] {
     std::vector<at::Tensor> rows;
+    std::vector<BlockStatistics> measured;  // one for each row
+    std::vector<std::size_t> first_rows{0};
     for (std::size_t i = 0; i < count; ++i) {
-      at::Tensor values = stored_reals(from_handle(handles[i])).to(at::kDouble);
+      const at::Tensor values = stored_reals(from_handle(handles[i]));
+      DoubleBlocks blocks(values, values.device());
+      std::optional<DoubleBlocks> subtracted;
       if (minus != nullptr)
-        values = values.sub(stored_reals(from_handle(minus[i])).to(values.device()));
-      if (values.numel() == 0) values = at::zeros({1}, values.options());
-      rows.push_back(at::stack({values.mean(), values.std(values.numel() > 1), values.norm()}));
+        subtracted.emplace(stored_reals(from_handle(minus[i])).expand_as(values), values.device());
+      for (std::size_t b = 0; b < blocks.size(); ++b) {
+        const at::Tensor block = blocks.load(b);
+        if (subtracted) block.sub_(subtracted->load(b));
+        rows.push_back(at::stack({block.mean(), block.var(false), block.norm()}));
+        measured.push_back({static_cast<double>(block.numel())});
+      }
+      first_rows.push_back(rows.size());
     }
     fetch_rows(rows, [&](std::size_t i, const at::Tensor& row) {
       const double* value = row.const_data_ptr<double>();
-      out[i] = {value[0], value[1], value[2]};
+      measured[i] = {measured[i].count, value[0], value[1], value[2]};
     });
+    for (std::size_t i = 0; i < count; ++i) {
+      out[i] =
+          combined(std::span(measured).subspan(first_rows[i], first_rows[i + 1] - first_rows[i]));
+    }
   });
 }
 
@@ -216,7 +329,9 @@ const looptap_tensors& tensor_table() {
       .release = [](looptap_tensor* handle) { delete &from_handle(handle); },
       .statistics = tensor_statistics,
       .count_non_finite = count_non_finite,
-      .finish_counts = finish_counts};
+      .finish_counts = finish_counts,
+      .read_values = read_values,
+      .sparse_entries = sparse_entries};
   return table;
 }
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,10 +14,17 @@ namespace looptap::plugins {
 
 class DumpFile {
  public:
+  /// A tensor's elements on the host.
+  struct Block {
+    std::vector<std::int64_t> shape;
+    std::unique_ptr<char[]> bytes;
+    std::size_t size;
+  };
   struct Capture {
     std::int64_t step;
     std::int64_t order;  // among all the captures of its step
-    std::unique_ptr<char[]> bytes;
+    Block values;
+    std::optional<Block> indices;  // of a sparse tensor, whose stored entries are then `values`
   };
 
   void add(const std::string& key, const looptap_tensor_info& info, Capture capture);
@@ -30,11 +38,11 @@ class DumpFile {
  private:
   struct Array {
     std::string key;
-    std::string member;  // the key, with "@n" for its nth other shape or type
+    std::string member;  // the key, with "@n" for its nth other shape, type or layout
     std::string_view dtype;
     std::string_view host_dtype;
     std::vector<std::int64_t> shape;
-    std::size_t row_bytes;
+    std::optional<std::int64_t> sparse_dimensions;
     std::vector<Capture> rows{};
   };
   std::string manifest() const;

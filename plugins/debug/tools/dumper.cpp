@@ -50,19 +50,30 @@ void Dumper::see(const looptap_tensor_event& event) {
 }
 
 void Dumper::capture(const std::string& key, const looptap_tensor* tensor) {
-  const looptap_tensor_info info = TensorRef(table_, tensor).info();
+  const auto size_of = [&](const looptap_tensor* part) {
+    return part != nullptr ? TensorRef(table_, part).info().host_bytes : 0;
+  };
+  const auto on_host = [&](const looptap_tensor* part) {
+    const std::size_t size = size_of(part);
+    DumpFile::Block block{TensorRef(table_, part).shape(),
+                          std::make_unique_for_overwrite<char[]>(size), size};
+    throw_if_failed(table_.copy_to_host(part, 0, block.bytes.get()));
+    return block;
+  };
+  const SparseEntries sparse = TensorRef(table_, tensor).sparse_entries();
+  const looptap_tensor* values = sparse.values ? sparse.values.get() : tensor;
+  const std::size_t bytes = size_of(values) + size_of(sparse.indices.get());
   const auto is_over = [&] {
-    return std::cmp_greater(bytes_being_written_ + file_.bytes() + info.host_bytes,
-                            options_.max_memory);
+    return std::cmp_greater(bytes_being_written_ + file_.bytes() + bytes, options_.max_memory);
   };
   if (is_over()) wait_for_writer();
   if (is_over()) {  // this step goes on in the next file
     start_writing();
     wait_for_writer();
   }
-  auto bytes = std::make_unique_for_overwrite<char[]>(info.host_bytes);
-  throw_if_failed(table_.copy_to_host(tensor, 0, bytes.get()));
-  file_.add(key, info, {step_.value_or(0), order_++, std::move(bytes)});
+  file_.add(key, TensorRef(table_, tensor).info(),
+            {step_.value_or(0), order_++, on_host(values),
+             sparse.indices ? std::optional(on_host(sparse.indices.get())) : std::nullopt});
 }
 
 void Dumper::end_step() {

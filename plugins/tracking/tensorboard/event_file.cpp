@@ -1,9 +1,7 @@
 #include "tracking/tensorboard/event_file.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <boost/crc.hpp>
-#include <cmath>
 #include <looptap/plugin/text.hpp>
 
 #include "common/little_endian.hpp"
@@ -74,43 +72,7 @@ Message event_at(EventTime time) {
 /// One tag that is not UTF-8 would make readers refuse the event.
 Message value_of(std::string_view tag) { return Message().text(1, printable(tag)); }
 
-const std::vector<double>& bucket_edges() {
-  static const std::vector<double> edges = [] {
-    std::vector<double> all{0};
-    double edge = 1e-12;
-    while (edge < 1e20) {
-      all.insert(all.end(), {edge, -edge});
-      edge *= 1.1;
-    }
-    std::ranges::sort(all);
-    return all;
-  }();
-  return edges;
-}
-
 }  // namespace
-
-Histogram::Histogram(std::span<const double> values) {
-  const std::vector<double>& edges = bucket_edges();
-  std::vector<double> all(edges.size());
-  for (const double value : values) {
-    if (!std::isfinite(value)) continue;
-    min = count == 0 ? value : std::min(min, value);
-    max = count == 0 ? value : std::max(max, value);
-    ++count;
-    sum += value;
-    sum_of_squares += value * value;
-    ++all[std::upper_bound(edges.begin(), edges.end() - 1, value) - edges.begin()];
-  }
-  if (count == 0) return;
-  // One empty bucket stays in front, to give the first its left edge.
-  std::size_t first = 0;
-  std::size_t end = all.size();
-  while (first + 1 < end && all[first] == 0 && all[first + 1] == 0) ++first;
-  while (all[end - 1] == 0) --end;
-  counts.assign(all.begin() + first, all.begin() + end);
-  right_edges.assign(edges.begin() + first, edges.begin() + end);
-}
 
 void append_file_version(std::string& out, EventTime time) {
   append_event(out, event_at(time).text(3, "brain.Event:2"));

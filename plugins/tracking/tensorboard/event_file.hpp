@@ -3,24 +3,11 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
-#include <vector>
+
+#include "tracking/tensorboard/histogram.hpp"
 
 namespace looptap::plugins {
-
-struct Histogram {
-  /// Of the finite values, in the buckets that PyTorch uses.
-  explicit Histogram(std::span<const double> values);
-
-  double min = 0;
-  double max = 0;
-  double count = 0;
-  double sum = 0;
-  double sum_of_squares = 0;
-  std::vector<double> right_edges;
-  std::vector<double> counts;
-};
 
 struct EventTime {
   double unix_seconds;

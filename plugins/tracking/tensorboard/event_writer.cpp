@@ -61,15 +61,21 @@ void EventWriter::scalar(std::string tag, std::int64_t step, double value) {
   add({Kind::scalar, {unix_seconds(), step}, std::move(tag), value});
 }
 
-void EventWriter::histogram(std::string tag, std::int64_t step, std::vector<double> values) {
-  add({Kind::histogram, {unix_seconds(), step}, std::move(tag), 0, std::move(values)});
+void EventWriter::histogram(std::string tag, std::int64_t step, Histogram histogram) {
+  if (histogram.count == 0) return;
+  add({Kind::histogram,
+       {unix_seconds(), step},
+       std::move(tag),
+       0,
+       std::make_unique<const Histogram>(std::move(histogram))});
 }
 
 void EventWriter::add(Entry entry) {
-  constexpr std::size_t most_waiting_bytes = 128 << 20;
+  constexpr std::size_t most_waiting_bytes = 4 << 20;
   std::unique_lock lock(mutex_);
   if (!failure_.empty()) throw std::runtime_error(failure_);
-  waiting_bytes_ += sizeof(Entry) + entry.tag.size() + (entry.values.size() * sizeof(double));
+  waiting_bytes_ += sizeof(Entry) + entry.tag.size();
+  if (entry.histogram) waiting_bytes_ += 2 * entry.histogram->counts.size() * sizeof(double);
   entries_.push_back(std::move(entry));
   if (waiting_bytes_ < most_waiting_bytes) return;
   lock.unlock();
@@ -95,10 +101,7 @@ void EventWriter::write() noexcept {
     for (const Entry& entry : entries) {
       if (entry.kind == Kind::start) append_start(records, entry.time);
       if (entry.kind == Kind::scalar) append_scalar(records, entry.time, entry.tag, entry.value);
-      if (entry.kind != Kind::histogram) continue;
-      if (const Histogram histogram(entry.values); histogram.count > 0) {
-        append_histogram(records, entry.time, entry.tag, histogram);
-      }
+      if (entry.histogram) append_histogram(records, entry.time, entry.tag, *entry.histogram);
     }
     file_.append(records);
     has_written_ = true;

@@ -1,4 +1,4 @@
-// Takes values on the loop's thread, and bins, encodes and writes them on its own.
+// Takes values on the loop's thread, and encodes and writes them on its own.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,7 @@ class EventWriter {
   /// What earlier files hold from this step on is to be redone.
   void start_at(std::int64_t step);
   void scalar(std::string tag, std::int64_t step, double value);
-  void histogram(std::string tag, std::int64_t step, std::vector<double> values);
+  void histogram(std::string tag, std::int64_t step, Histogram histogram);
   void flush();
 
   const std::filesystem::path& path() const { return file_.path(); }
@@ -32,7 +32,7 @@ class EventWriter {
     EventTime time;
     std::string tag{};
     double value = 0;
-    std::vector<double> values{};
+    std::unique_ptr<const Histogram> histogram{};
   };
   void add(Entry entry);
   void write() noexcept;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tracking/tensorboard/event_writer.hpp"
+#include "tracking/tensorboard/parameter_snapshot.hpp"
 
 namespace {
 
@@ -64,7 +65,7 @@ struct TensorBoard : looptap::Callback {
     on("before_checkpoint", [this](const Event&) { writer_->flush(); });  // no gap after a crash
     on_tensors(LOOPTAP_ON_LOGGED_TENSOR, [this](const looptap::TensorEvent& event) {
       for (const auto& [name, tensor] : event.tensors()) {
-        writer_->histogram(name, step_, event.tensors().ref(tensor).values());
+        writer_->histogram(name, step_, Histogram(event.tensors().ref(tensor)));
       }
     });
   }
@@ -77,7 +78,8 @@ struct TensorBoard : looptap::Callback {
   }
 
  private:
-  /// Not before the run has had its chance to resume, or readers would drop all the earlier steps.
+  /// Call it only once the run has resumed, if it does. A start at step 0 makes readers drop all
+  /// the earlier steps.
   void mark_start(const looptap::Position& at) {
     if (std::exchange(first_step_, at.first_batch) != at.first_batch)
       writer_->start_at(at.first_batch);
@@ -86,7 +88,7 @@ struct TensorBoard : looptap::Callback {
   void add_metric(const Event& event) {
     const auto step = static_cast<std::int64_t>(event.args().number("step").value_or(0));
     const std::string_view name = event.args().text("name").value_or("");
-    // Those between steps are few, such as an evaluation's, and would miss any interval.
+    // Metrics logged between steps, such as an evaluation's, are rare, so all are kept.
     if (metrics_every == 0 || (is_in_step_ && !is_due(metrics_every, step))) return;
     if (is_ready_) mark_start(event.position());
     writer_->scalar("loss_tracking/" + std::string(name), step,
@@ -98,13 +100,9 @@ struct TensorBoard : looptap::Callback {
     is_in_step_ = true;
     mark_start(at);
     gradients_.clear();
-    before_update_.clear();
-    if (!is_due(updates_every, step_)) return;
-    const looptap::Parameters all = parameters();
-    for (const looptap_parameter& each : all) {
-      if (all.ref(each.value).info().requires_grad != 0)
-        before_update_.emplace(each.name, all.ref(each.value).clone());
-    }
+    before_update_.reset();
+    if (is_due(updates_every, step_) && tensors() != nullptr)
+      before_update_.emplace(parameters(), writer_->path().parent_path());
   }
 
   void end_step() {
@@ -116,15 +114,15 @@ struct TensorBoard : looptap::Callback {
       writer_->scalar("parameter_gradient_norm/" + name, step_, measured.norm);
     }
     if (is_due(parameters_every, step_)) add_parameters();
-    if (!before_update_.empty()) add_updates();
+    add_updates();
     if (is_due(histograms_every, step_)) add_histograms();
   }
 
-  std::vector<looptap_statistics> measure(const Handles& handles, const Handles& minus = {}) const {
+  std::vector<looptap_statistics> measure(const Handles& handles) const {
     std::vector<looptap_statistics> measured(handles.size());
     if (handles.empty()) return measured;
-    looptap::throw_if_failed(tensors()->statistics(
-        handles.data(), minus.empty() ? nullptr : minus.data(), handles.size(), measured.data()));
+    looptap::throw_if_failed(
+        tensors()->statistics(handles.data(), nullptr, handles.size(), measured.data()));
     return measured;
   }
 
@@ -155,27 +153,17 @@ struct TensorBoard : looptap::Callback {
   }
 
   void add_updates() {
-    const looptap::Parameters all = parameters();
-    Handles now;
-    Handles before;
-    std::vector<std::string> names;
-    for (const looptap_parameter& each : all) {
-      const auto old = before_update_.find(each.name);
-      // The step may have replaced or resized it.
-      if (old == before_update_.end() ||
-          all.ref(old->second.get()).shape() != all.ref(each.value).shape())
-        continue;
-      now.push_back(each.value);
-      before.push_back(old->second.get());
-      names.emplace_back(each.name);
+    if (!before_update_) return;
+    const std::vector<ParameterSnapshot::Update> updates =
+        before_update_->updates(parameters(), *tensors());
+    before_update_.reset();
+    Handles handles;
+    for (const auto& update : updates) handles.push_back(update.value);
+    const std::vector<looptap_statistics> sizes = measure(handles);
+    for (std::size_t i = 0; i < updates.size(); ++i) {
+      writer_->scalar("parameter_gradient_update/" + updates[i].name, step_,
+                      updates[i].norm / (sizes[i].norm + 1e-7));
     }
-    const std::vector<looptap_statistics> sizes = measure(now);
-    const std::vector<looptap_statistics> changes = measure(now, before);
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      writer_->scalar("parameter_gradient_update/" + names[i], step_,
-                      changes[i].norm / (sizes[i].norm + 1e-7));
-    }
-    before_update_.clear();
   }
 
   void add_histograms() {
@@ -183,7 +171,7 @@ struct TensorBoard : looptap::Callback {
     for (const looptap_parameter& each : all) {
       if (all.ref(each.value).info().requires_grad == 0) continue;
       writer_->histogram(std::string("parameter_histogram/") + each.name, step_,
-                         all.ref(each.value).values());
+                         Histogram(all.ref(each.value)));
     }
   }
 
@@ -194,7 +182,7 @@ struct TensorBoard : looptap::Callback {
   bool is_ready_ = false;
   bool is_in_step_ = false;
   std::map<std::string, looptap_statistics> gradients_;
-  std::map<std::string, looptap::OwnedTensor> before_update_;
+  std::optional<ParameterSnapshot> before_update_;
 };
 
 }  // namespace

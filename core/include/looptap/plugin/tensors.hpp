@@ -4,6 +4,8 @@
 #include <looptap/abi.h>
 
 #include <cstdint>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -19,6 +21,12 @@ inline void throw_if_failed(const char* failure) {
 
 /// A handle that a function of looptap_tensors has given out.
 using OwnedTensor = std::unique_ptr<looptap_tensor, void (*)(looptap_tensor*)>;
+
+/// Both are null unless the tensor is sparse.
+struct SparseEntries {
+  OwnedTensor indices;
+  OwnedTensor values;
+};
 
 /// Valid only during the call that it was passed to.
 class TensorRef {
@@ -40,6 +48,29 @@ class TensorRef {
     std::vector<double> all(static_cast<std::size_t>(info().elements));
     throw_if_failed(table_->copy_to_host(handle_, 1, all.data()));
     return all;
+  }
+  /// The stored elements, a block at a time. Unlike values(), it needs little memory.
+  void read_values(const std::function<void(const double*, std::size_t)>& use) const {
+    std::exception_ptr thrown;
+    auto pass_on = [&](const double* values, std::size_t count) {
+      try {
+        use(values, count);
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      return thrown ? 1 : 0;
+    };
+    const looptap_values_fn call = [](void* user, const double* values, std::size_t count) {
+      return (*static_cast<decltype(pass_on)*>(user))(values, count);
+    };
+    throw_if_failed(table_->read_values(handle_, call, &pass_on));
+    if (thrown) std::rethrow_exception(thrown);
+  }
+  SparseEntries sparse_entries() const {
+    looptap_tensor* indices = nullptr;
+    looptap_tensor* values = nullptr;
+    throw_if_failed(table_->sparse_entries(handle_, &indices, &values));
+    return {{indices, table_->release}, {values, table_->release}};
   }
   looptap_statistics statistics() const {
     looptap_statistics result{};
