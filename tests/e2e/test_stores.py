@@ -1,7 +1,10 @@
 """Artifact stores. tests/interop has S3."""
 
+import json
+import shutil
+
 import pytest
-from harness import EACH_STEP, UNTIL_STOPPED, Trace, profiler, wait_for
+from harness import EACH_STEP, UNTIL_STOPPED, Trace, as_rank, profiler, wait_for
 
 FOLDER = {"stores": [{"folder": {"root": "copies"}}]}
 
@@ -65,3 +68,70 @@ def test_other_contents_under_the_same_name_are_not_replaced(box):
     earlier = box.write("copies/r/traces/ep0-ba5-rank0.json", "earlier")
     assert "exists, with other contents" in box.train(profiler() | FOLDER).stderr
     assert earlier.read_text() == "earlier"
+
+
+def attempt(stores, keep=-1, **variables):
+    handler = {"json": {"num_traces_to_keep": keep, "merged_trace_filename": None}}
+    config = profiler(EACH_STEP, [handler], **{"batches": 3} | variables)
+    return config | {"stores": stores, "if_exists": "resume", "close_timeout_seconds": 60}
+
+
+def strand(box, config, **env):
+    """Kills the job while its loop hangs in step 3, once it has announced three traces."""
+    config["variables"] |= {"batches": 4, "special_step": 3, "special": "wait"}
+    record = box / f"r/control/uploads.rank{env.get('RANK', 0)}.jsonl"
+    with box.start(config, **env):
+        wait_for(lambda: record.exists() and "ba3-" in record.read_text())
+
+
+def traces(*steps, rank=0):
+    return [f"r/traces/ep0-ba{step}-rank{rank}.json" for step in steps]
+
+
+FLAKY = {"flaky_store": {"up_when": "up"}}
+
+
+@pytest.mark.parametrize("ranks_later", [1, 2])
+def test_a_later_attempt_uploads_what_a_kill_stranded_on_each_rank(box, ranks_later):
+    for rank in range(2):
+        strand(box, attempt([FLAKY]), **as_rank(rank, 2))
+    box.write("up", "")
+    (box / "moved").mkdir()
+    shutil.move(box / "r", box / "moved")
+    for rank in range(ranks_later):
+        box.train(attempt([FLAKY], batches=0), "output_dir=moved", **as_rank(rank, ranks_later))
+    assert box.files("stored") == sorted(traces(1, 2, 3) + traces(1, 2, 3, rank=1))
+    assert not list(box.folder.rglob("uploads.*"))
+
+
+def test_stranded_files_go_to_their_own_store_wherever_it_is_listed(box):
+    first, second = ({"folder": {"root": root}} for root in "ab")
+    box.write("b/r", "a file, where the store needs a folder")
+    box.write("a/r/traces/ep0-ba1-rank0.json", "other contents")
+    with box.start(attempt([first, second]) | {"close_timeout_seconds": 3}) as job:
+        job.communicate()
+    (box / "b/r").unlink()
+    (box / "a/r/traces/ep0-ba1-rank0.json").unlink()
+    box.train(attempt([{"folder": {"root": "new"}}, second, first], batches=0))
+    assert (box.files("a"), box.files("b"), box.files("new")) == (traces(1, 2, 3),) * 2 + ([],)
+
+
+def test_a_refused_file_outlives_retention_until_a_corrected_store_takes_it(box):
+    refusing = [{"flaky_store": {"refuses": "ba1-"}}]
+    box.train(attempt(refusing, keep=0))
+    assert "did not store 1 file," in box.train(attempt(refusing, 0, resume_at=3)).stderr
+    assert "a store that this one lacks" in box.train(attempt([], 0, resume_at=6)).stderr
+    assert "ep0-ba1-rank0.json" in box.windows()
+    assert "storing 1 file that" in box.train(attempt(["flaky_store"], batches=0)).stderr
+    assert box.files("stored") == traces(1, 2, 3, 4, 5, 6)
+
+
+def test_overwrite_forgets_the_pending_uploads_and_a_newer_record_is_left_alone(box):
+    strand(box, attempt([FLAKY]))
+    box.write("up", "")
+    box.train(attempt([FLAKY], batches=0), "if_exists=overwrite")
+    assert box.files("stored") == []
+    record = box.write("r/control/uploads.rank0.jsonl", '{"format":2}\n')
+    assert "a newer looptap wrote" in box.train(attempt([FLAKY], resume_at=3)).stderr
+    assert json.loads(record.read_text()) == {"format": 2}
+    assert box.files("stored") == traces(4, 5, 6)

@@ -3,22 +3,14 @@
 
 #include <deque>
 #include <looptap/plugin/threads.hpp>
+#include <set>
 
 #include "base/abandonable_thread.hpp"
 #include "registry/instance.hpp"
+#include "runtime/host/held_files.hpp"
+#include "runtime/host/pending_uploads.hpp"
 
 namespace looptap::runtime {
-
-/// An announced file. Retention cannot remove it until the last pointer to it is gone.
-struct HeldFile {
-  std::string path;
-  std::function<void()> removal{};  // set once retention has asked
-  std::atomic<bool> is_unsaved{false};
-
-  ~HeldFile() {
-    if (removal && !is_unsaved) removal();
-  }
-};
 
 struct Upload {
   std::shared_ptr<HeldFile> file;
@@ -28,13 +20,12 @@ struct Upload {
 
 class StoreWorker : public std::enable_shared_from_this<StoreWorker> {
  public:
-  explicit StoreWorker(std::shared_ptr<registry::Instance> instance)
-      : instance_(std::move(instance)) {}
+  StoreWorker(std::shared_ptr<registry::Instance> instance, PendingUploads& pending);
 
-  bool takes(std::string_view artifact_name) const;
+  const PendingUploads::Store& store() const { return store_; }
   void start();
   void add(Upload upload);
-  /// No more will come, so it stops pausing for long.
+  /// Says that no more files will come. From then on it retries after the shortest pause.
   void finish();
   /// Waits until all is stored and the plugin is closed, or else abandons it.
   void join(std::chrono::steady_clock::time_point deadline);
@@ -42,17 +33,27 @@ class StoreWorker : public std::enable_shared_from_this<StoreWorker> {
   std::string report() const;
 
  private:
+  enum class Result : std::uint8_t { stored, file_is_gone, refused, worth_a_retry };
+  using Key = std::pair<const HeldFile*, std::string>;  // a file and its artifact name
+
   void run();
-  /// False if it is worth another try.
-  bool attempt(const Upload& upload);
+  Result attempt(const Upload& upload);
+  // These two expect the lock to be held.
+  void enqueue(Upload upload);
+  void settle(const Upload& upload, Result result);
+  PendingUploads::Entry entry_for(const Upload& upload) const;
 
   std::shared_ptr<registry::Instance> instance_;
+  PendingUploads& pending_;  // the instance keeps it alive
+  PendingUploads::Store store_;
   base::AbandonableThread thread_;
 
   mutable std::mutex mutex_;
   SteadyCondition changed_;
-  std::deque<Upload> waiting_;  // the first is in hand
-  std::vector<std::shared_ptr<HeldFile>> refused_;
+  std::deque<Upload> waiting_;
+  std::set<Key> waiting_keys_;
+  std::optional<Upload> in_progress_;
+  std::map<Key, std::shared_ptr<HeldFile>> failed_;  // for good
   std::string last_failure_;
   bool is_finished_ = false;
   bool is_abandoned_ = false;
