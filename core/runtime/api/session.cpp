@@ -39,7 +39,7 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
             {bus(), recorder(), *windows_, parts_->tensors, metrics(), parts_->journal}, stop(),
             parts_->clock, [this] { identity().note_seed(); }),
       markers_(recorder()),
-      stores_(bus(), parts_->held_files),
+      stores_(bus(), parts_->held_files, parts_->pending_uploads),
       plugins_(plugin_starter(), bus(), parts_->tensors, *windows_, parts_->position,
                identity().info().rank, plan.close_timeout),
       settings_{plan.is_idle(), plan.module_spans && !plan.is_idle(), plan.step_optimizer},
@@ -65,7 +65,7 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
 
   recorder().set_sink(windows_);
   plugins_.launch();
-  stores_.launch();
+  if (has_folder) stores_.launch();
   if (has_folder) {
     control_ = std::make_unique<Control>(identity().info(), plan, loop_, plugins_, parts_->journal,
                                          recorder(), run_log());
@@ -91,9 +91,17 @@ Session::~Session() {
 
 PluginSet::Starter Session::plugin_starter() const {
   SharedParts& parts = *parts_;
-  const HostServices services{
-      parts_,     parts.identity.info(), parts.log,     *parts.recorder, parts.bus, parts.metrics,
-      parts.stop, parts.held_files,      parts.tensors, parts.state};
+  const HostServices services{parts_,
+                              parts.identity.info(),
+                              parts.log,
+                              *parts.recorder,
+                              parts.bus,
+                              parts.metrics,
+                              parts.stop,
+                              parts.held_files,
+                              parts.pending_uploads,
+                              parts.tensors,
+                              parts.state};
   return [services](const registry::Entry& entry, Listener* listener,
                     config::Diagnostics& diagnostics) {
     return start_plugin(entry, services, listener, diagnostics);

@@ -63,6 +63,7 @@ class Session final : public bridge::RunBridge {
     Metrics metrics{journal, *recorder, bus};
     StopRequest stop{log};
     HeldFiles held_files;
+    PendingUploads pending_uploads{identity.info(), log};
     TensorHooks tensors{bus};
     RunState state{bus, tensors, journal, identity.info().rank};
   };

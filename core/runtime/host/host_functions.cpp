@@ -49,6 +49,10 @@ void emit(HostPointer host, const char* event, const looptap_arg* args, std::siz
 }
 
 void announce_file(HostPointer host, const char* path, const char* artifact_name, int overwrite) {
+  // At once, since the event waits for the loop, which may hang until it is killed.
+  without_throwing(services_of(host).bus, [&] {
+    services_of(host).pending_uploads.add_for_all(path, artifact_name, overwrite != 0);
+  });
   const auto args = make_args(Arg{"path", path}, Arg{"artifact_name", artifact_name},
                               Arg{"overwrite", overwrite != 0});
   emit(host, "artifact", args.data(), args.size());

@@ -20,6 +20,7 @@ struct HostServices {
   Metrics& metrics;
   StopRequest& stop;
   HeldFiles& held_files;
+  PendingUploads& pending_uploads;
   TensorHooks& tensors;
   RunState& state;
 };
