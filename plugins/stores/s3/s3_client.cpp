@@ -52,6 +52,22 @@ std::string xml_text(const std::string& xml, const std::string& tag) {
   return open == xml.npos ? "" : xml.substr(begin, xml.find('<', begin) - begin);
 }
 
+struct OtherRegion : std::runtime_error {
+  explicit OtherRegion(std::string name)
+      : std::runtime_error("the service keeps naming other regions, such as " + name),
+        region(std::move(name)) {}
+  std::string region;
+};
+
+/// The region that a redirect, or the refusal of a signature, names; or "". A redirect's Location
+/// is never followed, so that credentials go only to the endpoint or to Amazon.
+std::string region_named_by(HttpReply& reply) {
+  if (reply.status != 301 && reply.status != 307 && reply.status != 400) return "";
+  std::string region = reply.headers["x-amz-bucket-region"];
+  if (region.empty()) region = xml_text(reply.body, "Region");
+  return url_encoded(region) == region && region.find('.') == region.npos ? region : "";
+}
+
 /// Finishing an upload may fail inside an answer of 200.
 HttpReply checked(HttpReply reply) {
   const std::string code = xml_text(reply.body, "Code");
@@ -59,8 +75,8 @@ HttpReply checked(HttpReply reply) {
   if (reply.status == 0) throw std::runtime_error(reply.body);
   const std::string message =
       printable(fmt::format("HTTP {} {}: {}", reply.status, code, xml_text(reply.body, "Message")));
-  if (reply.is_ok() || reply.is_worth_a_retry() || code == "RequestTimeout" ||
-      code == "NoSuchUpload")
+  if (reply.is_ok() || reply.is_worth_a_retry() || reply.status == 307 ||
+      code == "RequestTimeout" || code == "NoSuchUpload")
     throw std::runtime_error(message);
   throw Refusal(message);
 }
@@ -82,7 +98,7 @@ S3Account S3Account::from_environment() {
 std::string S3Client::url_of(const std::string& bucket, const std::string& key) const {
   const std::string path = "/" + url_encoded(key, "/");
   if (!account_.endpoint.empty()) return account_.endpoint + "/" + url_encoded(bucket) + path;
-  const std::string host = "s3." + account_.region + ".amazonaws.com";
+  const std::string host = "s3." + region_ + ".amazonaws.com";
   // A dot in the name would not match Amazon's certificate.
   return "https://" +
          (bucket.find('.') == bucket.npos ? url_encoded(bucket) + "." + host
@@ -96,8 +112,11 @@ HttpReply S3Client::send(const std::string& method, const std::string& url, std:
                                  "Content-Type: application/octet-stream"});
   if (!account_.session_token.empty())
     headers.push_back("x-amz-security-token: " + account_.session_token);
-  return http_.send({method, url, std::move(headers), body, "aws:amz:" + account_.region + ":s3",
-                     account_.key_id + ":" + account_.secret});
+  HttpReply reply = http_.send({method, url, std::move(headers), body, "aws:amz:" + region_ + ":s3",
+                                account_.key_id + ":" + account_.secret});
+  if (std::string region = region_named_by(reply); !region.empty() && region != region_)
+    throw OtherRegion(std::move(region));
+  return reply;
 }
 
 void S3Client::upload(const std::filesystem::path& path, const std::string& bucket,
@@ -108,11 +127,26 @@ void S3Client::upload(const std::filesystem::path& path, const std::string& buck
   std::size_t size = 0;
   for (std::string block; !(block = read_up_to(file, 1 << 20)).empty(); size += block.size())
     whole.add(block);
-  file.clear();
-  file.seekg(0);
   const std::string digest = whole.hex();
 
-  const std::string url = url_of(bucket, key);
+  std::string& region = bucket_regions_.try_emplace(bucket, account_.region).first->second;
+  // Each try starts afresh, since the check for an existing object needs the right region too.
+  for (int redirects_left = 2;; --redirects_left) {
+    region_ = region;
+    try {
+      upload_in_region(file, size, url_of(bucket, key), digest, overwrite);
+      return;
+    } catch (const OtherRegion& other) {
+      if (redirects_left == 0) throw;
+      region = other.region;
+    }
+  }
+}
+
+void S3Client::upload_in_region(std::istream& file, std::size_t size, const std::string& url,
+                                const std::string& digest, bool overwrite) {
+  file.clear();
+  file.seekg(0);
   if (!overwrite) {
     HttpReply there = send("HEAD", url);
     if (there.is_worth_a_retry()) checked(there);

@@ -28,6 +28,8 @@ class S3Client {
               bool overwrite);
 
  private:
+  void upload_in_region(std::istream& file, std::size_t size, const std::string& url,
+                        const std::string& digest, bool overwrite);
   HttpReply send(const std::string& method, const std::string& url, std::string_view body = {},
                  std::vector<std::string> headers = {});
   void upload_in_parts(std::istream& file, const std::string& url,
@@ -36,6 +38,8 @@ class S3Client {
 
   S3Account account_;
   std::size_t part_size_;
+  std::map<std::string, std::string> bucket_regions_;  // those that the service has named
+  std::string region_;                                 // of the upload in progress
   HttpClient http_{[] { return false; }};
 };
 
