@@ -132,7 +132,7 @@ std::string as_script_data(const json& data) {
 
 Report::Report(const std::filesystem::path& folder,
                const std::optional<std::filesystem::path>& baseline)
-    : run_(read_run(folder)) {
+    : run_(read_run(folder)), redactor_(run_.folder, run_.config) {
   if (baseline) findings_ = find_between(baseline_.emplace(read_run(*baseline)), run_);
   std::ranges::move(find_in(run_), std::back_inserter(findings_));
 }
@@ -143,6 +143,7 @@ std::string Report::text() const {
     text += "- " + finding.text + "\n";
     if (!finding.advice.empty()) text += "  " + std::string(base::trim(finding.advice)) + "\n";
   }
+  redactor_.redact(text);
   if (!text.empty()) return text;
   const double step = typical_step(run_);
   return step > 0 ? "Nothing stands out. A step takes " + show_time(step) + ".\n"
@@ -156,6 +157,7 @@ json Report::findings() const {
     entry.update(
         {{"kind", finding.kind}, {"text", finding.text}, {"advice", base::trim(finding.advice)}});
   }
+  redactor_.redact(all);
   return all;
 }
 
@@ -165,26 +167,27 @@ std::string Report::html() const {
 #include "report_page.inc"
   };
   const Traced& traced = run_.traced;
-  const json data{{"name", run_.folder.filename().string()},
-                  {"findings", findings()},
-                  {"typicalStep", typical_step(run_)},
-                  {"stepTimes", step_times(run_)},
-                  {"phases", split_by_phase(run_)},
-                  {"timeline", timeline_of(traced)},
-                  {"spans", rows_of(traced.spans)},
-                  {"modules", rows_of(traced.modules)},
-                  {"operators", rows_of(traced.operators)},
-                  {"changes", baseline_ ? changes_of(*baseline_, run_) : json()},
-                  {"metrics", curves_of(run_.metrics, false)},
-                  {"counters", curves_of(traced.counters, true)},
-                  {"nan", run_.nan_reports},
-                  {"statuses", run_.statuses},
-                  {"config", run_.config.substr(0, longest_config)},
-                  {"traced",
-                   {{"events", traced.events},
-                    {"steps", traced.active_steps},
-                    {"dropped", traced.dropped},
-                    {"callbacks", traced.callback_ns}}}};
+  json data{{"name", run_.folder.filename().string()},
+            {"findings", findings()},
+            {"typicalStep", typical_step(run_)},
+            {"stepTimes", step_times(run_)},
+            {"phases", split_by_phase(run_)},
+            {"timeline", timeline_of(traced)},
+            {"spans", rows_of(traced.spans)},
+            {"modules", rows_of(traced.modules)},
+            {"operators", rows_of(traced.operators)},
+            {"changes", baseline_ ? changes_of(*baseline_, run_) : json()},
+            {"metrics", curves_of(run_.metrics, false)},
+            {"counters", curves_of(traced.counters, true)},
+            {"nan", run_.nan_reports},
+            {"statuses", run_.statuses},
+            {"config", redactor_.config().substr(0, longest_config)},
+            {"traced",
+             {{"events", traced.events},
+              {"steps", traced.active_steps},
+              {"dropped", traced.dropped},
+              {"callbacks", traced.callback_ns}}}};
+  redactor_.redact(data);
   return page.at("head.html") + "<style>\n" + page.at("style.css") +
          "</style>\n<body>\n<main></main>\n" + R"(<script id="data" type="application/json">)" +
          as_script_data(data) + "</script>\n<script>\n" + page.at("elements.js") +

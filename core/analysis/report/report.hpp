@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "analysis/findings/findings.hpp"
+#include "analysis/report/redactor.hpp"
 
 namespace looptap::analysis {
 
@@ -19,6 +20,7 @@ class Report {
 
  private:
   RunData run_;
+  Redactor redactor_;
   std::optional<RunData> baseline_;
   std::vector<Finding> findings_;
 };

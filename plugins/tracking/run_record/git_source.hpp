@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "tracking/run_record/secrets.hpp"
+#include "secrets/secrets.hpp"
 
 namespace looptap::plugins {
 

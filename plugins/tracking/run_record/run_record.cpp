@@ -18,13 +18,6 @@ using Json = nlohmann::ordered_json;
 using namespace looptap::plugins;
 using namespace looptap;
 
-std::vector<std::string> command_line() {
-  std::vector<std::string> words;
-  std::ifstream file("/proc/self/cmdline", std::ios::binary);
-  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
-  return words;
-}
-
 std::string local_time(std::int64_t unix_ns) {
   const std::time_t seconds = unix_ns / 1'000'000'000;
   std::tm local{};
@@ -70,7 +63,9 @@ struct RunRecord : looptap::Callback {
 
   void start() override {
     const looptap::RunInfo& run = host().run();
-    const Secrets secrets(withhold);
+    const Secrets& secrets = secrets_.emplace(withhold);
+    for (const std::string& glob : withhold)
+      host().emit("withhold", {{"glob", glob}});  // to `sheet`
     const fs::path file = fs::path(run.folder) / ("environ" + rank_suffix() + ".json");
     attempt_ = first_free_number(file);
     file_ = numbered_name(file, attempt_);
@@ -79,10 +74,10 @@ struct RunRecord : looptap::Callback {
     record_ = {
         {"format", 1},
         {"run_name", run.name},
-        {"description", run.description},
+        {"description", secrets.without_known(run.description)},
         {"started", local_time(run.start_ns)},
         {"seed", nullptr},
-        {"command", secrets.scrub_command(command_line())},
+        {"command", secrets.command()},
         {"working_directory", fs::current_path().string()},
         {"host", machine.nodename},
         {"system", std::string(machine.sysname) + " " + machine.release + " " + machine.machine},
@@ -92,10 +87,14 @@ struct RunRecord : looptap::Callback {
         {"environment", secrets.environment()},
         {"variables_withheld", secrets.withheld()}};
     if (enable_git_track) track_git(secrets);
-    on("init", [this](const looptap::Event&) { write(); });
+    on("init", [this](const looptap::Event&) {
+      locate_secrets_in_config();
+      write();
+    });
     on("before_loop", [this](const looptap::Event&) { write(); });  // the program has seeded by now
     on("description", [this](const looptap::Event& event) {
-      record_["description"] = event.args().text("text").value_or("");
+      record_["description"] =
+          secrets_->without_known(std::string(event.args().text("text").value_or("")));
       write();
     });
   }
@@ -108,7 +107,7 @@ struct RunRecord : looptap::Callback {
   void track_git(const Secrets& secrets) {
     GitSource source;
     try {
-      source = read_git_source({fs::absolute(git_folder), host().run().folder,
+      source = read_git_source({fs::absolute(expand_home(git_folder)), host().run().folder,
                                 static_cast<std::uintmax_t>(max_file_size)},
                                secrets);
     } catch (const std::exception& error) {
@@ -128,6 +127,15 @@ struct RunRecord : looptap::Callback {
                    (source.left_out.size() > 1 ? "; environ.json lists the others" : ""));
   }
 
+  /// So that a report can leave them out, even one that is made later in another environment.
+  void locate_secrets_in_config() {
+    const fs::path first = file_.parent_path() / "resolved_config.yaml";
+    const fs::path config = numbered_name(first, first_free_number(first) - 1);
+    std::ifstream stream(config, std::ios::binary);
+    const auto places = secrets_->find_in(std::string(std::istreambuf_iterator<char>(stream), {}));
+    if (!places.empty()) record_["secrets_in"][config.filename().string()] = places;
+  }
+
   void write() {
     if (host().run().has_seed != 0) record_["seed"] = host().run().seed;
     if (!patch_.empty()) publish(file_.parent_path() / patch_name_, std::exchange(patch_, ""));
@@ -139,6 +147,7 @@ struct RunRecord : looptap::Callback {
     announce(host(), file, true);
   }
 
+  std::optional<Secrets> secrets_;
   Json record_;
   fs::path file_;
   int attempt_ = 0;

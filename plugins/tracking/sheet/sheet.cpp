@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "secrets/secrets.hpp"
 #include "tracking/sheet/csv_sheet.hpp"
 #include "tracking/sheet/deadline.hpp"
 #ifdef LOOPTAP_WITH_NETWORK
@@ -39,9 +40,7 @@ struct Sheet : looptap::Callback {
         "The key file of a service account that it is shared with, from the working directory.");
     spec.option("worksheet", &Sheet::worksheet, "The spreadsheet's tab, which is made if need be.");
     spec.option("api_url", &Sheet::api_url, "A gateway to use in place of Google's hosts.");
-    spec.option("interval_seconds", &Sheet::interval_seconds, "Time between updates.")
-        .min(0.01)
-        .max(86400);
+    spec.option("interval_seconds", &Sheet::interval_seconds, "Time between updates.").min(0.01);
     spec.option("close_wait_seconds", &Sheet::close_wait_seconds,
                 "How long the end of the run keeps trying to reach Google.")
         .min(0)
@@ -61,11 +60,15 @@ struct Sheet : looptap::Callback {
   void start() override {
     const looptap::RunInfo& run = host().run();
     row_.run = run.rank == 0 ? run.name : run.name + (" rank " + std::to_string(run.rank));
-    set("description", run.description);
+    set_description(run.description);
     update_ = sheet_track_name ? google_updater()
                                : [file = path_.get()](const Row& row) { update_csv(file, row); };
     on("description", [this](const Event& event) {
-      set("description", std::string(event.args().text("text").value_or("")));
+      set_description(std::string(event.args().text("text").value_or("")));
+    });
+    on("withhold", [this](const Event& event) {
+      withheld_globs_.emplace_back(event.args().text("glob").value_or(""));
+      set_description(description_);
     });
     on("metric", [this](const Event& event) {
       set("step", event.args().number("step").value_or(0));
@@ -76,8 +79,9 @@ struct Sheet : looptap::Callback {
     on("init", [this](const Event&) {
       ticker_ = std::make_unique<looptap::Ticker>(
           "sheet", std::chrono::duration<double>(interval_seconds), [this] { send(); });
-      ticker_->hurry();
     });
+    // Not at "init", which comes before run_record has said what to withhold.
+    on("before_loop", [this](const Event&) { ticker_->hurry(); });
   }
 
   void close() override {
@@ -97,7 +101,7 @@ struct Sheet : looptap::Callback {
     try {
       const auto sheet = std::make_shared<GoogleSheet>(
           GoogleSheet::Address{sheet_track_name.value_or(""), worksheet, api_url},
-          ServiceAccount(credential_path.value_or("")), deadline_);
+          ServiceAccount(looptap::expand_home(credential_path.value_or(""))), deadline_);
       return [sheet](const Row& row) { sheet->update(row); };
     } catch (const std::exception& error) {
       throw OptionError("credential_path", error.what());
@@ -105,6 +109,11 @@ struct Sheet : looptap::Callback {
 #else
     throw OptionError("sheet_track_name", "this looptap was built without libcurl and OpenSSL");
 #endif
+  }
+
+  void set_description(std::string text) {
+    description_ = std::move(text);
+    set("description", Secrets(withheld_globs_).without_known(description_));
   }
 
   void set(const std::string& heading, decltype(Cell::value) value) {
@@ -135,6 +144,8 @@ struct Sheet : looptap::Callback {
   Deadline deadline_;
   Updater update_;
   std::string failure_;
+  std::string description_;
+  std::vector<std::string> withheld_globs_;
 
   std::mutex mutex_;
   Row row_;

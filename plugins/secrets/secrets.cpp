@@ -1,24 +1,25 @@
-#include "tracking/run_record/secrets.hpp"
+#include "secrets/secrets.hpp"
 
 #include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cctype>
+#include <boost/algorithm/string/replace.hpp>
+#include <fstream>
 
 #include "common/text.hpp"
 
 namespace looptap::plugins {
 namespace {
 
-constexpr std::string_view withheld_mark = "[withheld]";
 /// Shorter values, such as "1" or "true", would match all over.
 constexpr std::size_t shortest_secret = 6;
 
-bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; }
+bool is_word_character(char c) { return std::isalnum(c, std::locale::classic()); }
 
-/// By words, so that MAX_TOKENS and TOKENIZERS_PARALLELISM are kept and PGPASSWORD is not.
+}  // namespace
+
 bool names_a_secret(std::string_view name) {
   constexpr std::array<std::string_view, 7> anywhere = {
       "secret", "passw", "passphrase", "credential", "apikey", "private", "webhook"};
@@ -51,26 +52,33 @@ bool looks_like_a_secret(std::string_view value) {
 }
 
 /// What stands before the @ in "https://user:password@host".
-void scrub_logins(std::string& text) {
+void Secrets::scrub_logins(std::string& text) {
   for (std::size_t at = text.find("://"); at != text.npos; at = text.find("://", at + 3)) {
     const std::size_t host_end = std::min(text.find_first_of("/ \n", at + 3), text.size());
     const std::size_t sign = text.rfind('@', host_end - 1);
-    if (sign != text.npos && sign > at) text.replace(at + 3, sign - at - 3, withheld_mark);
+    if (sign == text.npos || sign < at) continue;
+    const std::string login = text.substr(at + 3, sign - at - 3);
+    if (login.find(':') != login.npos) add(login.substr(login.find(':') + 1));
+    text.replace(at + 3, login.size(), withheld_mark);
   }
 }
 
 /// What follows the = in "token=abc", as in a URL or a list of overrides.
-void scrub_assignments(std::string& text) {
+void Secrets::scrub_assignments(std::string& text) {
   constexpr const char* separators = " \n;&?,=";
   for (std::size_t sign = text.find('=', 1); sign != text.npos; sign = text.find('=', sign + 1)) {
     const std::size_t name = text.find_last_of(separators, sign - 1) + 1;
     if (!names_a_secret(std::string_view(text).substr(name, sign - name))) continue;
-    const std::size_t end = std::min(text.find_first_of(" \n;&", sign), text.size());
-    text.replace(sign + 1, end - sign - 1, withheld_mark);
+    const char first = text[sign + 1];
+    const bool is_quoted = first == '"' || first == '\'';
+    const std::size_t begin = sign + (is_quoted ? 2 : 1);
+    std::size_t end = is_quoted ? text.find(first, begin) : text.find_first_of(" \n;&\"", begin);
+    while (end != text.npos && text[end - 1] == '\\') end = text.find(text[end], end + 1);
+    const std::string value = text.substr(begin, end - begin);
+    add(value);
+    text.replace(begin, value.size(), withheld_mark);
   }
 }
-
-}  // namespace
 
 Secrets::Secrets(const std::vector<std::string>& patterns) {
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
@@ -83,42 +91,67 @@ Secrets::Secrets(const std::vector<std::string>& patterns) {
     if (names_a_secret(name) || looks_like_a_secret(value) ||
         std::ranges::any_of(patterns, matches)) {
       ++withheld_;
-      if (value.size() >= shortest_secret) values_.push_back(value);
+      if (value.size() >= shortest_secret) withheld_values_.push_back(value);
+      add(value);
     } else {
       environment_[name] = value;
     }
   }
-  std::ranges::sort(values_, std::greater(), &std::string::size);  // one may hold another
+  read_command();
   for (auto& [name, value] : environment_) value = scrub(value);
+  // Again, for the secrets that only a later variable or word gave away.
+  for (auto& [name, value] : environment_) value = without_known(value);
+  for (std::string& word : command_) word = without_known(word);
 }
 
-std::string Secrets::scrub(std::string text) const {
-  for (const std::string& secret : values_) {
-    for (std::size_t at = text.find(secret); at != text.npos;
-         at = text.find(secret, at + withheld_mark.size())) {
-      text.replace(at, secret.size(), withheld_mark);
-    }
+void Secrets::read_command() {
+  std::ifstream file("/proc/self/cmdline", std::ios::binary);
+  bool follows_flag = false;
+  for (std::string word; std::getline(file, word, '\0');) {
+    const bool is_flag = word.starts_with('-') && word.find('=') == word.npos;
+    const bool is_secret = (follows_flag && !is_flag) || looks_like_a_secret(word);
+    follows_flag = is_flag && names_a_secret(word);
+    if (is_secret) add(word);
+    command_.push_back(is_secret ? std::string(withheld_mark) : scrub(word));
   }
+}
+
+void Secrets::add(std::string_view value) {
+  if (value.size() < shortest_secret || withheld_mark.find(value) != value.npos) return;
+  known_.emplace(value);
+  std::string in_quotes(value);  // as YAML and JSON spell it
+  boost::replace_all(in_quotes, "\\", "\\\\");
+  boost::replace_all(in_quotes, "\"", "\\\"");
+  boost::replace_all(in_quotes, "\n", "\\n");
+  known_.insert(std::move(in_quotes));
+}
+
+std::vector<std::pair<std::size_t, std::size_t>> Secrets::find_in(std::string_view text) const {
+  std::vector<std::pair<std::size_t, std::size_t>> places;
+  for (const std::string& secret : known_) {
+    if (const std::size_t at = text.find(secret); at != text.npos)
+      places.emplace_back(at, secret.size());
+  }
+  return places;
+}
+
+std::string Secrets::without_known(std::string text) const {
+  for (const std::string& secret : known_) boost::replace_all(text, secret, withheld_mark);
+  return text;
+}
+
+std::string Secrets::scrub(std::string text) {
+  text = without_known(std::move(text));
   scrub_logins(text);
   scrub_assignments(text);
   return text;
 }
 
-std::vector<std::string> Secrets::scrub_command(std::vector<std::string> words) const {
-  bool follows_flag = false;
-  for (std::string& word : words) {
-    const bool is_flag = word.starts_with('-') && word.find('=') == word.npos;
-    const bool is_secret = (follows_flag && !is_flag) || looks_like_a_secret(word);
-    follows_flag = is_flag && names_a_secret(word);
-    word = is_secret ? std::string(withheld_mark) : scrub(word);
-  }
-  return words;
-}
-
 bool Secrets::appear_in(std::string_view text) const {
   return text.find("PRIVATE KEY-----") != text.npos ||
-         std::ranges::any_of(
-             values_, [&](const std::string& secret) { return text.find(secret) != text.npos; });
+         std::ranges::any_of(withheld_values_, [&](const std::string& secret) {
+           return text.find(secret) != text.npos;
+         });
 }
 
 }  // namespace looptap::plugins

@@ -1,0 +1,127 @@
+#include "analysis/report/redactor.hpp"
+
+#include <algorithm>
+#include <fstream>
+#include <looptap/plugin/files/names.hpp>
+#include <set>
+
+#include "base/json_limits.hpp"
+#include "secrets/secrets.hpp"
+
+namespace looptap::analysis {
+namespace {
+
+using plugins::withheld_mark;
+
+struct ConfigValue {
+  std::string_view text;               // without its quotes
+  std::vector<std::string_view> keys;  // its own, and those of the blocks around it
+};
+
+/// A resolved config is in block style, with one value on a line.
+std::vector<ConfigValue> values_in(std::string_view config) {
+  std::vector<ConfigValue> values;
+  std::vector<std::size_t> indents;
+  std::vector<std::string_view> keys;
+  while (!config.empty()) {
+    std::string_view line = config.substr(0, config.find('\n'));
+    config.remove_prefix(std::min(line.size() + 1, config.size()));
+    std::size_t indent = 0;
+    for (; line.starts_with(' ') || line.starts_with("- "); ++indent) line.remove_prefix(1);
+    for (; !indents.empty() && indents.back() >= indent; indents.pop_back()) keys.pop_back();
+    const std::size_t colon = line.ends_with(':') ? line.size() - 1 : line.find(": ");
+    if (colon != line.npos && !line.starts_with('"')) {
+      indents.push_back(indent);
+      keys.push_back(line.substr(0, colon));
+      line.remove_prefix(std::min(colon + 2, line.size()));
+    }
+    if (line.size() >= 2 && line.starts_with('"')) line = line.substr(1, line.size() - 2);
+    if (!line.empty() && line != "null" && line != "[]") values.push_back({line, keys});
+  }
+  return values;
+}
+
+std::string whole_text(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  return {std::istreambuf_iterator<char>(stream), {}};
+}
+
+/// Adds "hub" for "variables.hub=[withheld]".
+void add_withheld_keys(std::string_view text, std::set<std::string, std::less<>>& keys) {
+  for (std::size_t at = text.find(withheld_mark); at != text.npos;
+       at = text.find(withheld_mark, at + 1)) {
+    const std::size_t sign = text.rfind('=', at);
+    if (sign == text.npos) continue;
+    const std::string_view before = text.substr(0, sign);
+    keys.emplace(before.substr(before.find_last_of(". \n;") + 1));
+  }
+}
+
+/// Adds the secrets that the record locates, and the keys of the overrides that it withholds. Older
+/// releases recorded only the latter.
+void read_run_record(const std::filesystem::path& file, plugins::Secrets& secrets,
+                     std::set<std::string, std::less<>>& keys) {
+  const nlohmann::json record = base::parse_shallow_json(whole_text(file));
+  add_withheld_keys(record.at("environment").value("LOOPTAP_SET", ""), keys);
+  for (const auto& word : record.at("command")) add_withheld_keys(word.get<std::string>(), keys);
+  if (!record.contains("secrets_in")) return;
+  for (const auto& [name, places] : record.at("secrets_in").items()) {
+    const std::string text =
+        whole_text(file.parent_path() / std::filesystem::path(name).filename());
+    for (const auto& place : places) {
+      const std::string as_written = text.substr(place.at(0), place.at(1));
+      secrets.add(as_written);
+      const auto unescaped = nlohmann::json::parse('"' + as_written + '"', nullptr, false);
+      if (unescaped.is_string()) secrets.add(unescaped.get<std::string>());
+    }
+  }
+}
+
+}  // namespace
+
+Redactor::Redactor(const std::filesystem::path& run_folder, const std::string& config) {
+  const std::vector<ConfigValue> values = values_in(config);
+  std::vector<std::string> globs;
+  for (const ConfigValue& value : values) {
+    if (!value.keys.empty() && value.keys.back() == "withhold") globs.emplace_back(value.text);
+  }
+  secrets_ = std::make_shared<plugins::Secrets>(globs);
+
+  std::set<std::string, std::less<>> withheld_keys;
+  const std::filesystem::path record = run_folder / "environ.json";
+  for (int attempt = first_free_number(record); attempt-- > 0;) {
+    try {
+      read_run_record(numbered_name(record, attempt), *secrets_, withheld_keys);
+    } catch (const std::exception&) {
+      continue;  // a damaged record must not stop the report
+    }
+  }
+  for (const ConfigValue& value : values) {
+    if (plugins::looks_like_a_secret(value.text) ||
+        std::ranges::any_of(value.keys, [&](auto key) { return withheld_keys.contains(key); })) {
+      secrets_->add(value.text);
+    }
+  }
+
+  // A key's name is only a hint, as in `sort_key: eval/loss`, so it affects the config alone.
+  plugins::Secrets in_config = *secrets_;
+  std::size_t copied = 0;
+  for (const ConfigValue& value : values) {
+    if (std::ranges::none_of(value.keys, plugins::names_a_secret)) continue;
+    in_config.add(value.text);
+    const auto begin = static_cast<std::size_t>(value.text.data() - config.data());
+    config_.append(config, copied, begin - copied).append(withheld_mark);
+    copied = begin + value.text.size();
+  }
+  config_ = in_config.scrub(config_.append(config, copied));
+}
+
+void Redactor::redact(std::string& text) const { text = secrets_->without_known(std::move(text)); }
+
+void Redactor::redact(nlohmann::json& data) const {
+  if (data.is_string()) redact(data.get_ref<std::string&>());
+  if (!data.is_structured()) return;
+  for (nlohmann::json& item : data) redact(item);
+}
+
+}  // namespace looptap::analysis
