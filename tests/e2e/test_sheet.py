@@ -61,12 +61,56 @@ def test_a_file_that_people_edited_is_kept(box):
     assert (
         box / "runs.csv"
     ).read_text() == "loss , run,description,step\n0.125,r,typed by hand,7\n"
-    for foreign in ("run;loss\nr;1\n", 'run\n"never closed'):
+    for foreign in ("name;loss\nr;1\n", 'run\n"never closed'):
         box.write("runs.csv", foreign)
         result = box.train(sheet("none"))
         assert "was left as it is" in result.stderr
         assert "finished 8 steps" in result.stdout
         assert (box / "runs.csv").read_text() == foreign
+
+
+SAVED = {
+    "semicolons": ("run;loss\nold;0,5\n", "run;loss;description;step\nold;0,5;;\nr;0,125;;7\n"),
+    "and points": ("run;loss\nold;0.5\n", "run;loss;description;step\nold;0.5;;\nr;0.125;;7\n"),
+    "tabs, with a number that may be a thousand": (
+        "run\tdescription\tstep\tloss\nold\ta, b\t1,250\t1\n",
+        "run\tdescription\tstep\tloss\nold\ta, b\t1,250\t1\nr\t\t7\t0.125\n",
+    ),
+    "quoted decimal commas": (
+        'run,description,step,loss\nr,,1,"1,5E-05"\n',
+        'run,description,step,loss\nr,,7,"0,125"\n',
+    ),
+    "a mark, sep=, a title, capitals and empty rows": (
+        "\ufeffsep=;\r\nRun\r\n\r\nLoss;RUN;Step;Description\r\n\r\n1;old;;\r\n;;;\r\n",
+        "\ufeffsep=;\r\nRun\r\n\r\nLoss;RUN;Step;Description\r\n\r\n1;old;;\r\n0,125;r;7;\r\n;;;\r\n",
+    ),
+    "a note without a heading": (
+        "run,description,step\nr,,1,my note\n",
+        "run,description,step,,loss\nr,,7,my note,0.125\n",
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "after"), SAVED.values(), ids=SAVED)
+def test_a_file_keeps_the_form_that_a_spreadsheet_saved_it_in(box, before, after):
+    file = box.write("runs.csv", before)
+    box.train(sheet("none"), "description=null")
+    assert file.read_bytes().decode() == after
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"run,a;run\n", "add the first line sep="),
+        ("run\tloss\n".encode("utf-16"), "UTF-16"),
+        ("run;Größe\n".encode("cp1252"), "not UTF-8"),
+        (b'run,a\nx,1\ny,"2\n', "line 3 is never closed"),
+    ],
+)
+def test_a_file_that_is_not_clear_stays_and_the_message_names_the_cause(box, content, cause):
+    file = box.write("runs.csv", content)
+    assert cause in box.train(sheet("none"), "description=é").stderr
+    assert file.read_bytes() == content
 
 
 @pytest.fixture
