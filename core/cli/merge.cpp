@@ -10,8 +10,12 @@ void merge(const std::vector<std::string>& inputs, const std::string& output) {
   const analysis::MergeResult result =
       analysis::merge_traces({inputs.begin(), inputs.end()}, std::filesystem::absolute(output));
   print_warnings(result.warnings);
-  base::log(LOOPTAP_LOG_INFO, fmt::format("wrote {}: {} events of {} ranks, from {} files", output,
-                                          result.events, result.ranks.size(), result.files));
+  const auto counted = [](auto count, const char* noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  };
+  base::log(LOOPTAP_LOG_INFO,
+            fmt::format("wrote {}: {} of {}, from {}", output, counted(result.events, "event"),
+                        counted(result.ranks.size(), "rank"), counted(result.files, "file")));
 }
 
 }  // namespace looptap::cli

@@ -66,3 +66,22 @@ def test_an_input_is_never_overwritten_and_nothing_to_merge_is_an_error(box):
     on_own_node(box, 0, 1)
     result = box.run("looptap", "merge", "r", "-o", "r/traces/node0.json", status=1)
     assert "choose another output" in result.stderr
+
+
+def test_any_bytes_in_a_foreign_name_give_strict_json(box):
+    names = {
+        b"caf\xe9": "caf\ufffd",
+        b"nul\x00": "nul\ufffd",
+        b"tab\tline\n\x01": "tab\tline\n\x01",
+        rb"C:\users\x": "C:\\users\\x",
+        rb"\ud800 \ud83d\ude00 \" \\": '\ufffd \U0001f600 " \\',
+        "é".encode() + b"\xe2\x82": "é\ufffd\ufffd",
+    }
+    events = [b'{"ph":"i","name":"%s","ts":1,"args":{"x":-Infinity}}' % name for name in names]
+    box.write("t.json", b'[{"name":"say "hi"","ts":1},' + b",".join(events) + b"]")
+    errors = box.run("looptap", "merge", "t.json", "-o", "all.json").stderr
+    assert "t.json: events that are not JSON are left out" in errors
+    assert errors.endswith("6 events of 1 rank, from 1 file\n")
+    merged = Trace(box / "all.json").events
+    assert [event["name"] for event in merged] == list(names.values())
+    assert merged[0]["args"] == {"x": "-Infinity"}

@@ -8,10 +8,12 @@
 #include <looptap/plugin/json.hpp>
 #include <looptap/plugin/traces/writer.hpp>
 #include <map>
+#include <utility>
 
 #include "analysis/traces/trace_files.hpp"
 #include "formats/control/control_files.hpp"
 #include "formats/trace/gzip.hpp"
+#include "formats/trace/repair.hpp"
 #include "formats/trace/scanner.hpp"
 
 namespace looptap::analysis {
@@ -78,12 +80,23 @@ class Merger {
     TraceScanner scanner(source.file);
     const std::int64_t rank = source.rank.value_or(result.files - 1);
     if (!source.is_ours) result.ranks.insert(rank);
+    bool has_warned = false;
     while (const std::optional<ScannedEvent> event = scanner.next()) {
-      text_ += result.events++ == 0 ? "\n" : ",\n";
+      const std::size_t before = text_.size();
+      text_ += result.events == 0 ? "\n" : ",\n";
+      const std::size_t start = text_.size();
       if (event->name == "\"looptap_window\"") {
         add_window(*event, source, rank, result);
       } else {
         add_event(*event, source, rank);
+      }
+      if (source.is_ours || make_valid(start)) {
+        ++result.events;
+      } else {
+        text_.resize(before);
+        if (!std::exchange(has_warned, true))
+          result.warnings.push_back(source.file.string() +
+                                    ": events that are not JSON are left out");
       }
       if (text_.size() > 1 << 18) flush();
     }
@@ -101,6 +114,14 @@ class Merger {
   void flush() {
     gzip_ ? gzip_->write(text_) : file_.write(text_);
     text_.clear();
+  }
+
+  /// Repairs the event that ends the text, if it needs that. False if it is beyond repair.
+  bool make_valid(std::size_t start) {
+    const auto event = [&] { return std::string_view(text_).substr(start); };
+    if (nlohmann::json::accept(event())) return true;
+    text_.replace(start, text_.npos, formats::repair_json(event()));
+    return nlohmann::json::accept(event());
   }
 
   void add_event(const ScannedEvent& event, const Source& source, std::int64_t rank) {

@@ -114,6 +114,9 @@ bool TraceScanner::read_more() {
   const int got = gzread(file_.get(), buffer_.data() + kept, scan_block);
   buffer_.resize(kept + std::max(got, 0));
   if (got < 0) throw std::runtime_error("it is damaged");
+  // NUL marks the end of the buffer. One in the file becomes a byte that is not UTF-8.
+  for (std::size_t at = buffer_.find('\0', kept); at != buffer_.npos; at = buffer_.find('\0', at))
+    buffer_[at] = '\xFF';
   return got > 0;
 }
 
