@@ -11,6 +11,10 @@ namespace looptap::base {
 
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
+/// In ASCII, whatever the program's locale is.
+inline bool is_letter_or_digit(char c) {
+  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
 
 /// The candidate that `word` is most likely a typo of, if any is close.
 std::optional<std::string> nearest(std::string_view word,

@@ -1,5 +1,6 @@
 // The command line of `looptap`.
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
 
 #include "cli/commands.hpp"
@@ -24,6 +25,14 @@ struct Arguments {
   bool json = false;
   int status = 0;
 };
+
+/// CLI11's own ranges let NaN through.
+CLI::Validator finite_number() {
+  const auto problem = [](const std::string& text) {
+    return std::isfinite(std::strtod(text.c_str(), nullptr)) ? "" : text + " is no finite number";
+  };
+  return {problem, ""};
+}
 
 void add_config_options(CLI::App& command, cli::ConfigArgs& config, bool required = true) {
   if (required) {
@@ -57,6 +66,7 @@ void add_config_commands(CLI::App& app, Arguments& args) {
       ->check(CLI::NonNegativeNumber);
   schedule
       .add_option("--step-seconds", args.schedule.step_seconds, "For schedules that go by time")
+      ->check(finite_number())
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   schedule.add_flag("--json", args.json, "Print JSON");
@@ -107,8 +117,11 @@ void add_debugging_commands(CLI::App& app, Arguments& args) {
       ->check(CLI::ExistingPath);
   diff.add_option("DUMPS_B", args.diff.b, "Likewise")->required()->check(CLI::ExistingPath);
   diff.add_option("--rtol", args.diff.rtol, "Values agree if |a - b| <= atol + rtol * |b|")
+      ->check(finite_number())
       ->check(CLI::NonNegativeNumber);
-  diff.add_option("--atol", args.diff.atol, "See --rtol")->check(CLI::NonNegativeNumber);
+  diff.add_option("--atol", args.diff.atol, "See --rtol")
+      ->check(finite_number())
+      ->check(CLI::NonNegativeNumber);
   diff.add_flag("--strict", args.diff.strict, "A key or step that only one has is a difference");
   diff.add_flag("--json", args.json, "Print JSON");
   diff.callback([&] { args.status = cli::diff(args.diff, args.json) ? 0 : failure; });
@@ -137,6 +150,7 @@ void add_run_folder_commands(CLI::App& app, Arguments& args) {
   ctl.add_option("RUN_FOLDER", args.ctl.folder, "Its output_dir/run_name")->required();
   ctl.add_option("--timeout", args.ctl.timeout,
                  "Seconds to wait for an answer, or for a capture to begin")
+      ->check(finite_number())
       ->check(CLI::Range(0.0, 1e9))
       ->capture_default_str();
   ctl.add_flag("--json", args.json, "Print JSON");

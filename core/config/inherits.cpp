@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <looptap/plugin/files/home_folder.hpp>
 
 #include "config/options.hpp"
 #include "config/yaml_reader.hpp"
@@ -113,8 +114,9 @@ std::vector<Node> expand_inherits(Node root, const std::string& section, Diagnos
 }
 
 fs::path path_beside_origin(const Node& path) {
-  if (path.origin.line == 0) return path.text;
-  return (fs::path(*path.origin.source).parent_path() / path.text).lexically_normal();
+  fs::path written = expand_home(path.text);
+  if (path.origin.line == 0) return written;
+  return (fs::path(*path.origin.source).parent_path() / written).lexically_normal();
 }
 
 }  // namespace looptap::config

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/classic_locale.hpp"
 #include "base/text.hpp"
 
 namespace looptap::config {
@@ -23,6 +24,7 @@ struct Pattern {
     return is_of_type ? module.type : module.path;
   }
   bool matches(const ModuleName& module) const {
+    const base::ClassicLocale classic;
     return fnmatch(glob.c_str(), subject(module).c_str(), 0) == 0;
   }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/dll/runtime_symbol_info.hpp>
+#include <looptap/plugin/files/home_folder.hpp>
 #include <sstream>
 #include <tuple>
 
@@ -46,7 +47,7 @@ const fs::path& library_folder() noexcept {
 Catalog::Catalog(const std::vector<fs::path>& plugin_paths) : folders_(plugin_paths) {
   std::istringstream from_environment(config::environment("LOOPTAP_PLUGIN_PATH"));
   for (std::string folder; std::getline(from_environment, folder, ':');) {
-    if (!folder.empty()) folders_.push_back(fs::absolute(folder));
+    if (!folder.empty()) folders_.push_back(fs::absolute(expand_home(folder)));
   }
   folders_.push_back(library_folder() / "looptap" / "plugins");
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <looptap/plugin/files/home_folder.hpp>
 #include <looptap/plugin/files/names.hpp>
 #include <numeric>
 
@@ -40,7 +41,7 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
     plan.run_name = name.text;
   }
   const Node& output_dir = *values.find("output_dir");
-  plan.output_dir = output_dir.is_null() ? "/dev/null" : output_dir.text;
+  plan.output_dir = output_dir.is_null() ? "/dev/null" : expand_home(output_dir.text);
   plan.has_files = !output_dir.is_null() && as_bool(values, "enabled");
   plan.step_optimizer = config::parse_int(values.find("step_optimizer")->text);
   plan.description = values.find("description")->text;
@@ -234,7 +235,7 @@ Plan make_plan(Node root, const ConfigOptions& options, Purpose purpose) {
 
 Plan load_plan(const fs::path& file, const ConfigOptions& options, Purpose purpose) {
   Diagnostics diagnostics;
-  return make_plan(config::read_file(file, diagnostics), options, purpose);
+  return make_plan(config::read_file(expand_home(file), diagnostics), options, purpose);
 }
 
 }  // namespace looptap::registry

@@ -15,6 +15,23 @@ void put(const Sandbox& root, const std::string& name, const std::string& text) 
   std::ofstream(root.folder() / name) << text;
 }
 
+/// Makes the global locale one that writes 1 234,5, as French does.
+class FrenchNumbers {
+ public:
+  FrenchNumbers() = default;
+  FrenchNumbers(const FrenchNumbers&) = delete;
+  FrenchNumbers& operator=(const FrenchNumbers&) = delete;
+  ~FrenchNumbers() { std::locale::global(before_); }
+
+ private:
+  struct Marks : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+    char do_thousands_sep() const override { return ' '; }
+    std::string do_grouping() const override { return "\3"; }
+  };
+  std::locale before_ = std::locale::global(std::locale(std::locale::classic(), new Marks));
+};
+
 Json by_name(const Counters& counters) {
   Json all = Json::object();
   for (const auto& counter : counters) {
@@ -34,6 +51,7 @@ Json limits(const Sandbox& root) {
 }
 
 TEST_CASE("a container's limits") {
+  const FrenchNumbers locale;
   const Sandbox root;
   Json expected{{"container/cpu", {{"limit_cores", 1.5}, {"throttled_seconds", 2}}},
                 {"container/memory", {{"limit_gb", 4}, {"used_gb", 1}}}};
@@ -64,6 +82,7 @@ TEST_CASE("a container's limits") {
 }
 
 TEST_CASE("/proc's figures come out in the units that their names say") {
+  const FrenchNumbers locale;
   const Sandbox root;
   put(root, "proc/meminfo",
       "MemTotal: 8388608 kB\nMemFree: 1 kB\nMemAvailable: 6291456 kB\n"
@@ -92,6 +111,19 @@ TEST_CASE("/proc's figures come out in the units that their names say") {
   CHECK_FALSE(got.contains("disk/loop0/read_bytes"));
   CHECK(got["network/eth0/kb_recv"]["kb_recv"] == 2);
   CHECK(got["network/eth0/kb_sent"]["kb_sent"] == 4);
+}
+
+TEST_CASE("the program's locale changes neither a file's name nor the meeting of ranks") {
+  const FrenchNumbers locale;
+  const Sandbox box;
+  looptap::Run run(
+      box.config("profiler: {prof_schedule: always, prof_trace_handlers: "
+                 "[json: {filename: 'r{rank}-{sample:L}.json', merged_trace_filename: null}]}"),
+      {.ranks = looptap::Ranks{0, 2, 0, 2, 0},
+       .meet = [](const std::string& own, const looptap::Ranks&) { return own; }});
+  run.step().count(12345);
+  run.close();
+  CHECK(box.files("r/traces") == Names{"r0-12345.json"});
 }
 
 }  // namespace

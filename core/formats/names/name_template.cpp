@@ -4,9 +4,11 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <locale>
 #include <looptap/plugin/files/names.hpp>
 #include <stdexcept>
 
+#include "base/classic_locale.hpp"
 #include "base/text.hpp"
 
 namespace looptap::formats {
@@ -71,7 +73,9 @@ NameTemplate::NameTemplate(std::string_view text, const Placeholders& allowed) :
 std::string NameTemplate::fill_part(const Part& part, const Placeholders& values) {
   if (part.placeholder.empty()) return "";
   return std::visit(
-      [&](const auto& value) { return fmt::format(fmt::runtime("{" + part.format + "}"), value); },
+      [&](const auto& value) {
+        return fmt::format(std::locale::classic(), fmt::runtime("{" + part.format + "}"), value);
+      },
       values.at(part.placeholder));
 }
 
@@ -96,6 +100,7 @@ bool NameTemplate::matches(const std::string& name, const Placeholders& fixed) c
     }
   }
   pattern.insert(extension_start(pattern), "?(_+([0-9]))");
+  const base::ClassicLocale classic;
   return fnmatch(pattern.c_str(), name.c_str(), FNM_EXTMATCH | FNM_PATHNAME) == 0;
 }
 

@@ -20,6 +20,7 @@ ClockAlignment align_clock(record::Clock& clock, const Meeting& meet, const Rank
     const std::int64_t entering = now();
     std::istringstream theirs(meet(std::to_string(entered) + " " + std::to_string(left), self));
     const std::int64_t leaving = now();
+    theirs.imbue(std::locale::classic());
     std::int64_t their_entry = 0;
     std::int64_t their_exit = 0;
     if (!(theirs >> their_entry >> their_exit))

@@ -12,7 +12,9 @@ namespace fs = std::filesystem;
 std::optional<double> cores_in(const fs::path& folder) {
   double quota = 0;
   double period = 0;
-  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {  // "max" is no number
+  std::ifstream limit(folder / "cpu.max");
+  limit.imbue(std::locale::classic());
+  if (!(limit >> quota >> period)) {  // "max" is no number
     quota = read_field(folder / "cpu.cfs_quota_us").value_or(0);
     period = read_field(folder / "cpu.cfs_period_us").value_or(0);
   }

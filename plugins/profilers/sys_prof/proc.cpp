@@ -24,6 +24,13 @@ double seconds_on(clockid_t clock) {
   return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) * 1e-9);
 }
 
+/// The kernel's numbers are in the classic locale, whatever the program has made its global one.
+std::istringstream fields_of(const std::string& text) {
+  std::istringstream fields(text);
+  fields.imbue(std::locale::classic());
+  return fields;
+}
+
 std::string contents(const std::filesystem::path& file) {
   std::ostringstream text;
   text << std::ifstream(file).rdbuf();
@@ -34,7 +41,7 @@ std::optional<double> find_field(const std::string& text, std::string_view key) 
   const std::size_t at = ("\n" + text).find("\n" + std::string(key));
   if (at == std::string::npos) return std::nullopt;
   double number = 0;
-  std::istringstream rest(text.substr(at + key.size(), 64));
+  std::istringstream rest = fields_of(text.substr(at + key.size(), 64));
   return rest >> number ? std::optional(number) : std::nullopt;
 }
 
@@ -53,6 +60,7 @@ void Proc::read_cpu(Counters& out) {
   };
 
   std::ifstream stat(root_ / "proc/stat");
+  stat.imbue(std::locale::classic());
   std::string label;
   std::array<std::int64_t, 8> times{};  // user nice system idle iowait irq softirq steal
   if (stat >> label && read_numbers(stat, times)) {
@@ -86,7 +94,7 @@ void Proc::read_disks(Counters& out) const {
   constexpr std::int64_t sector = 512;  // in this file, whatever the device's own size is
   std::ifstream file(root_ / "proc/diskstats");
   for (std::string line; std::getline(file, line);) {
-    std::istringstream fields(line);
+    std::istringstream fields = fields_of(line);
     std::string device;
     std::array<std::int64_t, 10> n{};
     fields >> device >> device >> device;
@@ -114,7 +122,7 @@ void Proc::read_network(Counters& out) const {
   std::ifstream file(root_ / "proc/net/dev");
   for (std::string line; std::getline(file, line);) {
     const std::size_t colon = line.rfind(':');
-    std::istringstream fields(line.substr(colon + 1));
+    std::istringstream fields = fields_of(line.substr(colon + 1));
     std::array<std::int64_t, 9> n{};
     if (colon == std::string::npos || !read_numbers(fields, n)) continue;
     const std::size_t start = line.find_first_not_of(' ');

@@ -45,8 +45,7 @@ struct SysProf : looptap::TraceSource {
                 "where there is a driver.");
     spec.option("stats_thread_interval_seconds", &SysProf::interval,
                 "Time between samples inside a window.")
-        .min(0.001)
-        .max(86400);
+        .min(0.001);
   }
 
   void start() override {

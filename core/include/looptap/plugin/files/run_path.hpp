@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <looptap/plugin.hpp>
 #include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/home_folder.hpp>
 #include <looptap/plugin/files/names.hpp>
 #include <mutex>
 #include <set>
@@ -70,13 +71,14 @@ class NameTemplate {
   std::string text_;
 };
 
-/// A folder or file that an option names. If it is relative, it lies under output_dir.
+/// A folder or file that an option names. If it is relative, it lies under output_dir. A leading
+/// `~` is the home folder.
 class RunPath {
  public:
   RunPath() = default;
   /// `text` is the value of `option`. Make it in check(). Throws OptionError.
   RunPath(Host host, const char* option, const std::string& text)
-      : host_(host.abi()), name_(host, option, text) {}
+      : host_(host.abi()), name_(host, option, text), starts_at_home_(text.rfind('~', 0) == 0) {}
 
   bool uses(const char* placeholder) const { return name_.uses(placeholder); }
   bool differs_by_rank() const { return uses("rank") || uses("local_rank"); }
@@ -84,7 +86,8 @@ class RunPath {
   /// The absolute path.
   std::filesystem::path get() const {
     const std::filesystem::path output_dir = Host(host_).run().output_dir;
-    return (output_dir / name_.fill()).lexically_normal();
+    const std::filesystem::path path = name_.fill();
+    return (output_dir / (starts_at_home_ ? expand_home(path) : path)).lexically_normal();
   }
   /// Like get(), with a subfolder rankN added if several ranks would otherwise share the folder.
   std::filesystem::path for_this_rank() const {
@@ -96,6 +99,7 @@ class RunPath {
  private:
   const looptap_host* host_ = nullptr;
   NameTemplate name_;
+  bool starts_at_home_ = false;  // a `~` that comes from a placeholder is part of a name
 };
 
 /// Keeps two instances of one plugin from writing the same files, for as long as it lives.
