@@ -1,6 +1,7 @@
 // A program's own settings, as a JSON file in the run folder.
 #include <fstream>
 #include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/home_folder.hpp>
 #include <looptap/plugin/json.hpp>
 #include <looptap/run/run.hpp>
 
@@ -44,7 +45,7 @@ void Run::save_config(const std::vector<Arg>& values, const std::string& name) c
 }
 
 Config Config::restore(const std::filesystem::path& folder, const std::string& name) {
-  const std::string file = folder / name;
+  const std::string file = expand_home(folder) / name;
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw ConfigError(file + ": cannot read it: " + std::strerror(errno));
   auto plan = std::make_shared<registry::Plan>();

@@ -4,6 +4,7 @@
 #include <looptap/run/error.hpp>
 #include <looptap/torch/inspect.hpp>
 
+#include "base/classic_locale.hpp"
 #include "config/module_patterns.hpp"
 
 namespace looptap {
@@ -18,6 +19,7 @@ std::string joined(const std::vector<std::string>& items, const char* separator)
 template <class... Values>
 std::string printed(const char* format, Values... values) {
   std::array<char, 256> text{};
+  const base::ClassicLocale classic;
   std::snprintf(text.data(), text.size(), format, values...);
   return text.data();
 }

@@ -1,4 +1,5 @@
 #include <looptap/plugin/files/checkpoint_names.hpp>
+#include <looptap/plugin/files/home_folder.hpp>
 #include <looptap/torch/checkpoint.hpp>
 
 #include "torch/state/run_state.hpp"
@@ -15,7 +16,7 @@ void request_checkpoint(Run& run, bool is_best) {
 }
 
 void save_checkpoint(Run& run, const std::filesystem::path& file) {
-  bridge::of(run).between_steps([&run, file = std::filesystem::absolute(file)] {
+  bridge::of(run).between_steps([&run, file = std::filesystem::absolute(expand_home(file))] {
     WatchList::of(run).save(file, run.position(), run.ranks().rank, {});
   });
 }
@@ -24,7 +25,7 @@ c10::IValue restore_checkpoint(Run& run, const std::filesystem::path& file) {
   c10::IValue dict;
   bridge::of(run).restore([&] {
     state::Restored restored =
-        state::restore_run_state(WatchList::of(run), file, run.ranks().rank, false);
+        state::restore_run_state(WatchList::of(run), expand_home(file), run.ranks().rank, false);
     dict = std::move(restored.dict);
     return bridge::Resumed{restored.position, restored.note};
   });
@@ -32,19 +33,21 @@ c10::IValue restore_checkpoint(Run& run, const std::filesystem::path& file) {
 }
 
 std::optional<std::filesystem::path> latest_checkpoint(const std::filesystem::path& folder) {
-  const auto files = checkpoints_in(folder);
+  const auto files = checkpoints_in(expand_home(folder));
   return files.empty() ? std::nullopt : std::optional(files.rbegin()->second);
 }
 
 std::optional<std::filesystem::path> best_checkpoint(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / best_checkpoint_name;
+  const std::filesystem::path file = expand_home(folder) / best_checkpoint_name;
   return std::filesystem::exists(file) ? std::optional(file) : std::nullopt;
 }
 
-c10::IValue read_checkpoint(const std::filesystem::path& file) { return state::read_pt(file); }
+c10::IValue read_checkpoint(const std::filesystem::path& file) {
+  return state::read_pt(expand_home(file));
+}
 
 void load_state_dict(Model model, const std::filesystem::path& file) {
-  c10::IValue saved = state::read_pt(file);
+  c10::IValue saved = read_checkpoint(file);
   for (const char* key : {"model", "state_dict", "model_state_dict"}) {
     if (const c10::IValue inner = state::entry_of(saved, key); inner.isGenericDict()) saved = inner;
   }

@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <looptap/torch/trainer.hpp>
 
+#include "base/classic_locale.hpp"
+
 namespace looptap {
 
 /// One line on a terminal, redrawn at most ten times a second. Elsewhere it prints nothing.
@@ -30,6 +32,7 @@ class Trainer::ProgressBar {
     }
     line += std::to_string(done);
     if (at.epoch_length > 0) line += "/" + std::to_string(at.epoch_length);
+    const base::ClassicLocale classic;
     std::fprintf(stderr, "\r\x1b[K%s  loss %.4g", line.c_str(), loss);
     drawn_ = true;
   }
