@@ -1,12 +1,16 @@
 #include "runtime/ranks/launcher.hpp"
 
 #include <fmt/format.h>
+#include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <looptap/run/error.hpp>
 #include <sstream>
 
+#include "base/text.hpp"
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 
@@ -28,16 +32,37 @@ std::int64_t whole_variable(const char* variable, std::int64_t fallback) {
 
 /// For a launcher that does not number its nodes, and fills each before the next.
 std::int64_t node_in_blocks(const Ranks& ranks) {
-  return (ranks.rank - ranks.local_rank) / std::max<std::int64_t>(ranks.local_world_size, 1);
+  const std::int64_t first_rank = ranks.rank - ranks.local_rank;
+  if (first_rank <= 0) return 0;
+  // At least 1, since the first node may have fewer ranks than this one.
+  return std::max<std::int64_t>(first_rank / std::max<std::int64_t>(ranks.local_world_size, 1), 1);
 }
 
-Ranks from_torchrun() {
-  Ranks ranks{whole_variable("RANK", 0), whole_variable("WORLD_SIZE", 1)};
+/// `outer` is what MPI or srun says, whose numbers a script may only have copied to RANK and
+/// WORLD_SIZE.
+Ranks from_torchrun(const std::optional<Ranks>& outer) {
+  Ranks ranks{whole_variable("RANK", 0),
+              whole_variable("WORLD_SIZE", outer ? outer->world_size : 1)};
+  const bool is_copied =
+      outer && outer->rank == ranks.rank && outer->world_size == ranks.world_size;
   // Started by hand with only those two, they are taken to be on one machine.
-  ranks.local_rank = whole_variable("LOCAL_RANK", ranks.rank);
-  ranks.local_world_size = whole_variable("LOCAL_WORLD_SIZE", ranks.world_size);
+  ranks.local_rank = whole_variable("LOCAL_RANK", is_copied ? outer->local_rank : ranks.rank);
+  ranks.local_world_size =
+      whole_variable("LOCAL_WORLD_SIZE", is_copied ? outer->local_world_size : ranks.world_size);
   ranks.node_rank = whole_variable(
-      "GROUP_RANK", whole_variable("NODE_RANK", std::max<std::int64_t>(node_in_blocks(ranks), 0)));
+      "GROUP_RANK",
+      whole_variable("NODE_RANK", is_copied ? outer->node_rank : node_in_blocks(ranks)));
+  return ranks;
+}
+
+/// MPICH's and Intel MPI's mpiexec, and Cray's.
+Ranks from_pmi() {
+  Ranks ranks{whole_variable("PMI_RANK", 0), whole_variable("PMI_SIZE", 1)};
+  ranks.local_rank =
+      whole_variable("MPI_LOCALRANKID", whole_variable("PMI_LOCAL_RANK", ranks.rank));
+  ranks.local_world_size =
+      whole_variable("MPI_LOCALNRANKS", whole_variable("PMI_LOCAL_SIZE", ranks.world_size));
+  ranks.node_rank = whole_variable("PALS_NODEID", node_in_blocks(ranks));
   return ranks;
 }
 
@@ -68,9 +93,40 @@ Ranks from_slurm() {
           whole_variable("SLURM_LOCALID", 0), tasks_on_node(node), node};
 }
 
+bool is_under_pmi() { return is_set("PMI_RANK") && is_set("PMI_SIZE"); }
+
+std::optional<Ranks> from_mpi_or_slurm() {
+  std::optional<Ranks> mpi;
+  if (is_set("OMPI_COMM_WORLD_SIZE")) {
+    mpi = from_open_mpi();
+  } else if (is_under_pmi()) {
+    mpi = from_pmi();
+  }
+  // A batch script has Slurm's other variables too, but only srun starts a step.
+  if (!is_set("SLURM_STEP_NUM_TASKS")) return mpi;
+  // srun sets PMI's variables too, and knows more. But under mpiexec, its tasks are only the
+  // helpers that start the ranks.
+  const Ranks slurm = from_slurm();
+  const bool srun_started_it =
+      !mpi || (mpi->rank == slurm.rank && mpi->world_size == slurm.world_size);
+  return srun_started_it ? slurm : mpi;
+}
+
+/// The same for all processes that one parent has started on this machine, and for no others.
+std::string name_of_parent() {
+  utsname machine{};
+  uname(&machine);
+  std::string status;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", getppid())), status);
+  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  std::string start_time;  // the 20th field after the program's name
+  for (int i = 0; i < 20; ++i) fields >> start_time;
+  return fmt::format("{}-{}-{}", machine.nodename, getppid(), start_time);
+}
+
 std::string as_folder_name(std::string text) {
   std::ranges::replace_if(
-      text, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '_'; }, '-');
+      text, [](char c) { return !base::is_letter_or_digit(c) && c != '-' && c != '_'; }, '-');
   return text;
 }
 
@@ -88,16 +144,10 @@ void check_ranks(const Ranks& ranks, const std::string& source) {
 }
 
 Ranks ranks_from_launcher() {
-  Ranks ranks;
-  // The innermost first: torchrun and mpirun may themselves run under Slurm. A batch script has
-  // Slurm's other variables too, but only srun starts a step.
-  if (is_set("RANK") || is_set("WORLD_SIZE")) {
-    ranks = from_torchrun();
-  } else if (is_set("OMPI_COMM_WORLD_SIZE")) {
-    ranks = from_open_mpi();
-  } else if (is_set("SLURM_STEP_NUM_TASKS")) {
-    ranks = from_slurm();
-  }
+  // The innermost launcher wins: torchrun may itself run under mpiexec or srun. WORLD_SIZE without
+  // RANK is no sign of torchrun, since job scripts export it for all their tasks.
+  const std::optional<Ranks> outer = from_mpi_or_slurm();
+  const Ranks ranks = outer && !is_set("RANK") ? *outer : from_torchrun(outer);
   check_ranks(ranks, "the launcher's variables");
   return ranks;
 }
@@ -115,9 +165,15 @@ std::optional<std::string> launch_name(const Ranks& ranks) {
     if (is_set("OMPI_COMM_WORLD_SIZE") && is_set(variable))
       return "mpi-" + as_folder_name(environment(variable));
   }
-  if (!is_set("SLURM_JOB_ID") || !is_set("SLURM_STEP_ID")) return std::nullopt;
-  return as_folder_name("slurm-" + environment("SLURM_JOB_ID") + "-" +
-                        environment("SLURM_STEP_ID"));
+  if (is_set("SLURM_JOB_ID") && is_set("SLURM_STEP_ID")) {
+    return as_folder_name("slurm-" + environment("SLURM_JOB_ID") + "-" +
+                          environment("SLURM_STEP_ID"));
+  }
+  if (!is_under_pmi()) return std::nullopt;
+  for (const char* variable : {"I_MPI_HYDRA_UUID", "PALS_APID", "PMI_JOBID"}) {
+    if (is_set(variable)) return "mpi-" + as_folder_name(environment(variable));
+  }
+  return "mpi-" + as_folder_name(name_of_parent());  // MPICH gives no id
 }
 
 }  // namespace looptap::runtime
