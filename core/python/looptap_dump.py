@@ -179,7 +179,7 @@ class DumpContext:
         dtype = str(tensor.dtype).removeprefix("torch.")
         shape, indices = tuple(tensor.shape), None
         if tensor.layout in SPARSE_LAYOUTS:
-            sparse = tensor.detach().to_sparse_coo().coalesce()
+            sparse = (tensor if tensor.is_sparse else tensor.to_sparse()).detach().coalesce()
             indices, tensor = _to_numpy(sparse.indices().t()), sparse.values()
         form = (key, dtype, shape, None if indices is None else indices.shape[1])
         array = self._arrays.setdefault(form, _Array(key, dtype, shape))

@@ -24,7 +24,7 @@ def test_tensorboard_adds_under_one_and_a_half_times_the_largest_parameter(box, 
         )
         for each in (["run_record"], ["run_record", "tensorboard"])
     )
-    assert with_it - without < 1.5 * 2048 * 2048 * 4 / 1e6
+    assert with_it - without < 1.5 * 4096 * 2048 * 4 / 1e6
     assert len(box.files("r/tensorboard")) == 1
 
 

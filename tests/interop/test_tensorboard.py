@@ -148,11 +148,11 @@ def test_large_parameters_are_measured_in_blocks_and_through_the_temporary_file(
         factor, name = i + 2, f"p{i}"
         histogram = loaded.Histograms(f"parameter_histogram/{name}")[0].histogram_value
         count, mean = histogram.num, histogram.sum / histogram.num
-        assert (count, mean) == (2048 * 2048, pytest.approx(3 * factor, rel=1e-2))
+        assert (count, mean) == (4096 * 2048, pytest.approx(3 * factor, rel=1e-2))
         expected = {
             "value_mean": mean,
             "value_std": np.sqrt((histogram.sum_squares - count * mean**2) / (count - 1)),
-            "gradient_norm": 2048,
+            "gradient_norm": np.sqrt(count),
             "gradient_update": 1 - 1 / factor,
         }
         for kind, value in expected.items():

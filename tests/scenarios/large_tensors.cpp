@@ -8,7 +8,7 @@ void large_parameters(looptap::Run& run) {
   torch::manual_seed(1);
   const auto model = std::make_shared<nn::Module>();
   for (int i = 0; i < run.config().variable("parameters", 1); ++i) {
-    const at::Tensor values = torch::randn({2048, 2048}).add_(3);
+    const at::Tensor values = torch::randn({4096, 2048}).add_(3);
     const at::Tensor& weight =
         model->register_parameter("p" + std::to_string(i), i % 2 == 0 ? values : values.t());
     weight.mutable_grad() = torch::ones_like(weight);

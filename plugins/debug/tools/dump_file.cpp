@@ -90,10 +90,9 @@ void DumpFile::write(const std::filesystem::path& path) const {
       entries += row.indices->shape.front();
     }
     std::vector<std::int64_t> shape = array.rows.front().values.shape;
-    if (array.sparse_dimensions) {
+    if (const std::optional<std::int64_t> dimensions = array.sparse_dimensions) {
       shape.front() = entries;
-      npz.add(array.member + "@indices", "<i8", std::array{entries, *array.sparse_dimensions},
-              indices);
+      npz.add(array.member + "@indices", "<i8", std::array{entries, *dimensions}, indices);
     } else {
       shape.insert(shape.begin(), std::ssize(array.rows));
     }

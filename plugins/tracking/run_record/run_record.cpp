@@ -63,7 +63,8 @@ struct RunRecord : looptap::Callback {
 
   void start() override {
     const looptap::RunInfo& run = host().run();
-    const Secrets& secrets = secrets_.emplace(withhold);
+    secrets_ = std::make_unique<Secrets>(withhold);
+    const Secrets& secrets = *secrets_;
     for (const std::string& glob : withhold)
       host().emit("withhold", {{"glob", glob}});  // to `sheet`
     const fs::path file = fs::path(run.folder) / ("environ" + rank_suffix() + ".json");
@@ -147,7 +148,7 @@ struct RunRecord : looptap::Callback {
     announce(host(), file, true);
   }
 
-  std::optional<Secrets> secrets_;
+  std::unique_ptr<Secrets> secrets_;
   Json record_;
   fs::path file_;
   int attempt_ = 0;
