@@ -10,7 +10,7 @@ namespace looptap::base {
 
 /// A pointer that stays valid until this thread calls it again.
 inline const char* keep_text(std::string text) {
-  // It hangs on a pthread key, since thread_local objects are already gone when a run closes inside
+  // It is kept under a pthread key, since thread_local objects are gone when a run closes inside
   // exit().
   static const pthread_key_t key = [] {
     pthread_key_t made{};

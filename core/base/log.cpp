@@ -30,7 +30,7 @@ std::string own_line(std::uint32_t level, std::string_view message) {
   return fmt::format("looptap: {}: {}", level_name(level), message);
 }
 
-/// Only a message's first line starts at the margin, so none can pass for another.
+/// Later lines are indented, so that none can be mistaken for a new message.
 std::string stamped(std::uint32_t level, std::string_view message) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   std::string text =

@@ -25,7 +25,7 @@ class Log {
       : level_(level), rank_(rank) {}
 
   void set_level(std::uint32_t level) { level_ = level; }
-  /// The file also gets what was written before. Without one, that is forgotten.
+  /// Earlier messages are written to the file too. With no file, they are discarded.
   void keep_in(const std::optional<std::filesystem::path>& file);
   /// In a forked child, where a thread that no longer exists may hold the lock.
   void leave_file() { has_left_file_ = true; }
@@ -44,7 +44,7 @@ class Log {
   bool has_failed_ = false;
 };
 
-/// For what belongs to no run.
+/// Logs a message that belongs to no run.
 void log(std::uint32_t level, std::string_view message);
 
 }  // namespace looptap::base

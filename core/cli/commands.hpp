@@ -63,7 +63,7 @@ bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
 bool ctl(const CtlArgs& args, bool json);
 /// Help text on the commands that the installed plugins add to `ctl`.
 std::string plugin_commands_help();
-/// Of the last folder; with two, set against the first.
+/// Reports on the last folder. With two, it also compares that one with the first.
 void report(const std::vector<std::string>& folders, const std::string& output, bool json);
 void merge(const std::vector<std::string>& inputs, const std::string& output);
 /// False if they differ.

@@ -15,7 +15,7 @@ class Job {
   /// `patience` is how long a rank may take to begin on a request. Throws ConfigError.
   Job(const std::filesystem::path& run_folder, Seconds patience);
 
-  /// For one who may only read the folder, they are up to a few seconds old.
+  /// For a user who cannot write to the folder, they are up to a few seconds old.
   std::vector<nlohmann::json> fresh_statuses();
   /// Waits until any other `looptap ctl` has had its answer.
   void wait_for_turn();

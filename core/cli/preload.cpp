@@ -96,7 +96,7 @@ void put_first(const char* variable, const std::string& entry) {
 
 void preload_if_needed(const std::string& program) {
   const fs::path file = find_on_path(program);
-  if (!fs::is_regular_file(file)) return;  // running it will say so
+  if (!fs::is_regular_file(file)) return;  // exec will report the error
   const std::string libraries = libraries_of(file);
   if (libraries.find("liblooptap.so") != libraries.npos) return;
 

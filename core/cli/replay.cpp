@@ -80,7 +80,7 @@ bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
       try {
         if (!replay && !refusal) replay.emplace(plan, saved.window.begin_ns);
       } catch (const ConfigError&) {
-        refusal = std::current_exception();  // it is no fault of the trace
+        refusal = std::current_exception();  // the failure is not the trace's
       }
       if (replay) replay->play(saved.window, saved.records);
     });

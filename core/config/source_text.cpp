@@ -55,7 +55,7 @@ SourceText::SourceText(std::string bytes, const std::string& source) : line_star
     if (text_.back() == '\n') line_starts_.push_back(text_.size());
   }
 
-  // This spoils the key, but the parser would trip only on some later line.
+  // This breaks the key, but the parser would report it only on some later line.
   for (int index = 0; index < std::ssize(line_starts_); ++index) {
     const std::size_t colon = line(index).find_first_of(":#\"'");
     if (colon != std::string::npos && line(index).substr(colon).starts_with(":\u00A0")) {

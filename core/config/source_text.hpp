@@ -17,7 +17,7 @@ class SourceText {
   /// Zero-based; empty past the end.
   std::string_view line(int index) const;
 
-  /// Why the line's indentation is not what it looks like, or "".
+  /// What is wrong with the characters that indent the line, or "".
   std::string indentation_problem(int index) const;
   /// The likely cause of a syntax error on this line, or "".
   std::string syntax_hint(int index) const;
@@ -27,7 +27,7 @@ class SourceText {
   std::vector<std::size_t> line_starts_;
 };
 
-/// Why a scalar is not what it looks like, or "".
+/// The look-alike character in a scalar, as a message, or "".
 std::string scalar_problem(std::string_view text, bool quoted, bool is_key);
 
 }  // namespace looptap::config

@@ -22,7 +22,7 @@ fs::path find_library_folder() noexcept {
     if (here.filename().string().starts_with("liblooptap.so")) {
       return fs::canonical(here).parent_path();
     }
-    // The command holds its own copy of this code.
+    // The `looptap` command links its own copy of this code.
     const fs::path program = fs::canonical(boost::dll::program_location().string());
     return program.parent_path().parent_path() / "lib";
   } catch (const std::exception&) {

@@ -47,7 +47,7 @@ const Plugin* EntryChecker::find_quietly(Kind kind, const std::string& name) con
 std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std::string& prefix) {
   const std::string name = config::plugin_name(body.key);
   const bool off = says_off(body);
-  // Switching a plugin off is how one gets past a plugin that is broken or missing.
+  // Users switch a plugin off to get past one that is broken or missing.
   if (off && (!checks_what_is_off() || find_quietly(kind, name) == nullptr)) return std::nullopt;
   const Plugin* plugin = catalog_.find(kind, name, body.key_origin, diagnostics_);
   if (plugin == nullptr) return std::nullopt;

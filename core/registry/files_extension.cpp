@@ -37,7 +37,7 @@ Placeholders with_position(Placeholders values, const Position& at) {
   return values;
 }
 
-/// For a template that has been checked, so a wrong one only gives "no".
+/// Callers have checked the template, so an invalid one just gives 0.
 template <class Question>
 int ask_about(const char* text, const Question& question) {
   bool answer = false;

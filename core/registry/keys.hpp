@@ -14,7 +14,7 @@ const std::vector<std::string>& top_level_blocks();
 
 /// The keys of `profiler:` that hold a value and belong to no plugin.
 const std::vector<config::Option>& profiler_options();
-/// Likewise of `debugging:`.
+/// The same for `debugging:`.
 const std::vector<config::Option>& debugging_options();
 
 /// A plugin's own options, then those that every plugin of its kind takes, `schedule` apart.

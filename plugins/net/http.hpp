@@ -1,4 +1,4 @@
-// One connection's worth of HTTP, on libcurl.
+// An HTTP client on libcurl, which reuses its connection.
 #pragma once
 
 #include <functional>

@@ -7,7 +7,7 @@ namespace {
 
 using nlohmann::json;
 
-/// Seven digits, which is what keeps the page small.
+/// Rounds to seven digits, to keep the page small.
 double brief(double value) {
   if (value == 0) return 0;
   const double scale = std::pow(10, 6 - std::floor(std::log10(std::abs(value))));
@@ -35,7 +35,7 @@ json curves_of(const std::map<std::string, Series>& all, bool from_first) {
   return curves;
 }
 
-/// The journal has every step, but in stretches. For a short run, traced steps may say more.
+/// steps.jsonl covers all steps, but only in groups. For a short run, traced steps show more.
 json step_times(const RunData& run) {
   Series whole;
   for (const Stretch& each : run.stretches) {

@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// gzip's own figure wraps at 4 GiB, but such a file is among the largest even packed.
+/// gzip stores the size modulo 4 GiB. A file beyond that is among the largest even when packed.
 std::intmax_t unpacked_size(const fs::path& file, std::intmax_t size) {
   std::uint32_t stated = 0;
   if (file.extension() == ".gz")
@@ -35,7 +35,7 @@ std::vector<fs::path> trace_files(const fs::path& folder) {
   std::vector<std::pair<std::intmax_t, fs::path>> sized;
   for (const auto& entry :
        fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied)) {
-    std::error_code gone;  // a living run removes its old files
+    std::error_code gone;  // a running job may have removed the file
     const auto size = static_cast<std::intmax_t>(entry.file_size(gone));
     if (!gone && begins_as_trace(entry)) sized.emplace_back(-unpacked_size(entry, size), entry);
   }

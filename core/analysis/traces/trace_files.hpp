@@ -13,7 +13,7 @@ std::vector<std::filesystem::path> trace_files(const std::filesystem::path& fold
 
 /// Whether looptap wrote it.
 bool is_ours(const std::filesystem::path& trace);
-/// In the form of torch.profiler's, whoever wrote it.
+/// Whether it has torch.profiler's format, whoever wrote it.
 bool is_operator_trace(const std::filesystem::path& trace);
 
 class WindowsSeen {

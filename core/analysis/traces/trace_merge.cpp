@@ -161,7 +161,7 @@ class Merger {
         .first->second;
   }
 
-  /// A window has two more times, among its args.
+  /// A window's event has two more times to shift, among its args.
   void add_window(const ScannedEvent& event, const Source& source, std::int64_t file_rank,
                   MergeResult& result) {
     const std::int64_t rank =
@@ -231,7 +231,7 @@ MergeResult merge_traces(const std::vector<fs::path>& inputs, const fs::path& ou
     try {
       body();
     } catch (const std::system_error&) {
-      throw;  // from writing
+      throw;  // a failure to write the output ends the merge
     } catch (const std::runtime_error& error) {
       result.warnings.push_back(file.string() + ": " + error.what());
     }

@@ -140,7 +140,7 @@ NpzReader::NpzReader(const std::filesystem::path& file)
     zip_error_fini(&error);
     throw std::runtime_error(file.string() + ": not a readable .npz: " + reason);
   }
-  // Members that overlap, or that are packed by more than deflate can, make a small file endless.
+  // Rejects a ZIP bomb: members that overlap, or that claim more than deflate can pack.
   constexpr double best_deflate = 1100;
   double unpacked = 0;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {

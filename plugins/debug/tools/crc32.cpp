@@ -12,7 +12,7 @@ namespace looptap::plugins {
 namespace {
 
 std::uint32_t zlib_crc32(std::uint32_t crc, std::string_view bytes) {
-  if (bytes.empty()) return crc;  // zlib starts again at a null pointer
+  if (bytes.empty()) return crc;  // zlib resets the checksum if given a null pointer
   return crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 

@@ -80,7 +80,7 @@ void Dumper::end_step() {
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(step_, std::nullopt)) return;
   ++steps_in_file_;
-  // At half, so that one file can fill while the one before is written.
+  // A file is full at half of max_memory, so that one can fill while the last is written.
   const bool is_full = options_.buffer_steps
                            ? steps_in_file_ >= *options_.buffer_steps
                            : std::cmp_greater_equal(2 * file_.bytes(), options_.max_memory);

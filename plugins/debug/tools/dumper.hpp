@@ -61,7 +61,7 @@ class LOOPTAP_API Dumper {
   DumpFile file_;
   std::size_t bytes_being_written_ = 0;
 
-  // The writing thread's.
+  // Only the writing thread uses these.
   std::map<std::int64_t, std::filesystem::path> to_remove_;
   std::int64_t next_number_ = 0;
   std::atomic<std::int64_t> files_written_{0};

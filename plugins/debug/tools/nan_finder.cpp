@@ -9,7 +9,7 @@
 namespace looptap::plugins {
 namespace {
 
-/// More than any step has. It bounds a loop of forward passes alone.
+/// More than any step has. It limits memory in a loop that only runs forward passes.
 constexpr std::size_t most_pending = 100'000;
 
 std::string show_counts(const looptap_non_finite& counts) {

@@ -17,7 +17,7 @@ struct Fault {
   std::string tensor;  // "output 0"
   looptap_non_finite counts{};
   std::string message;
-  /// False if it is only what follows from the step before, or has been seen in this place.
+  /// False if it only follows from the previous step's fault, or was seen here before.
   bool is_news = true;
 };
 

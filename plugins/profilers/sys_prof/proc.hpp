@@ -12,7 +12,7 @@ class Proc {
   /// `root` holds proc/ and sys/.
   explicit Proc(std::filesystem::path root = "/") : root_(std::move(root)) {}
 
-  /// Use since the previous call; the first gives nothing.
+  /// CPU use since the previous call. The first call gives nothing.
   void read_cpu(Counters& out);
   void read_memory(Counters& out) const;
   void read_disks(Counters& out) const;

@@ -151,7 +151,7 @@ void S3Client::upload_in_region(std::istream& file, std::size_t size, const std:
     HttpReply there = send("HEAD", url);
     if (there.is_worth_a_retry()) checked(there);
     if (there.is_ok() && there.headers["x-amz-meta-sha256"] == digest)
-      return;  // an earlier try got through
+      return;  // an earlier try has uploaded it
     if (there.is_ok()) throw Refusal("the object exists, with other contents");
   }
   const std::vector<std::string> headers{"x-amz-meta-sha256: " + digest};
@@ -165,7 +165,7 @@ void S3Client::upload_in_region(std::istream& file, std::size_t size, const std:
 
 void S3Client::upload_in_parts(std::istream& file, const std::string& url,
                                const std::vector<std::string>& headers, std::size_t part_size) {
-  constexpr int tries_for_a_part = 3;  // so that a blip does not cost all the parts before it
+  constexpr int tries_for_a_part = 3;  // so that one failure does not restart the upload
   const std::string upload =
       "uploadId=" +
       url_encoded(xml_text(checked(send("POST", url + "?uploads=", {}, headers)).body, "UploadId"));

@@ -26,7 +26,7 @@ class Git {
     std::ofstream(scratch_ / "objects/info/alternates") << objects.string() << '\n';
     if (fs::exists(index)) {
       fs::copy_file(index, scratch_ / "index");
-      // git rereads the files that are as new as its index, whose changes their times may hide.
+      // git rereads files that are as new as its index, since their times may hide a change.
       fs::last_write_time(scratch_ / "index", fs::last_write_time(index));
     }
     variables_ = {"GIT_INDEX_FILE=" + scratch + "/index",
@@ -121,7 +121,7 @@ GitSource read_git_source(const GitRequest& request, const Secrets& secrets) {
       chosen += path + '\0';
     }
   }
-  git.output({"read-tree", base});  // forgets what was staged, which is now among the chosen or not
+  git.output({"read-tree", base});  // unstages all; the chosen files are added again
   git.output({"update-index", "--add", "--remove", "--replace", "-z", "--stdin"}, chosen);
   source.patch =
       git.output({"diff-index", "--cached", "--binary", "--patch", "--no-renames", base});

@@ -25,7 +25,7 @@ std::string local_time(std::int64_t unix_ns) {
   return fmt::format("{:%Y-%m-%dT%H:%M:%S%z}", local);
 }
 
-/// Their real names, which have their versions in them.
+/// With links resolved, since the real file names show the versions.
 std::vector<std::string> loaded_libraries() {
   std::vector<std::string> files;
   dl_iterate_phdr(
