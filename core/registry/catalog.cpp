@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/dll/runtime_symbol_info.hpp>
+#include <looptap/plugin/files/home_folder.hpp>
 #include <sstream>
 #include <tuple>
 
@@ -21,7 +22,7 @@ fs::path find_library_folder() noexcept {
     if (here.filename().string().starts_with("liblooptap.so")) {
       return fs::canonical(here).parent_path();
     }
-    // The command holds its own copy of this code.
+    // The `looptap` command links its own copy of this code.
     const fs::path program = fs::canonical(boost::dll::program_location().string());
     return program.parent_path().parent_path() / "lib";
   } catch (const std::exception&) {
@@ -46,7 +47,7 @@ const fs::path& library_folder() noexcept {
 Catalog::Catalog(const std::vector<fs::path>& plugin_paths) : folders_(plugin_paths) {
   std::istringstream from_environment(config::environment("LOOPTAP_PLUGIN_PATH"));
   for (std::string folder; std::getline(from_environment, folder, ':');) {
-    if (!folder.empty()) folders_.push_back(fs::absolute(folder));
+    if (!folder.empty()) folders_.push_back(fs::absolute(expand_home(folder)));
   }
   folders_.push_back(library_folder() / "looptap" / "plugins");
 

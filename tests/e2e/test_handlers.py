@@ -75,7 +75,7 @@ def test_overwrite_replaces_this_ranks_traces_and_no_other_file(box, setting):
     box.train(with_json({}, batches=1), setting)
     assert box.files() == sorted([*others, "ep0-ba1-rank0.json", "node0.json"])
     assert box.merged().steps() == [0]
-    assert {"resolved_config.yaml", "resolved_config_1.yaml"} < set(box.files("r"))
+    assert (box / "r/resolved_config_1.yaml").exists() == (setting != "if_exists=overwrite")
 
 
 def test_resume_carries_on_beside_files_of_the_same_name(box):
