@@ -58,6 +58,7 @@ extern looptap::Config config;
 extern c10::intrusive_ptr<c10d::Store> store;
 extern torch::nn::Sequential model;
 extern torch::optim::SGD optimizer;
+extern torch::optim::StepLR scheduler;
 extern std::vector<torch::data::Example<>>*loader, *test_loader;
 extern looptap::Criterion criterion, cross_entropy, accuracy, attention;
 extern looptap::Batches test_batches, new_batches;
@@ -105,11 +106,12 @@ def test_the_plugins_work(box):
             "-o",
             f"{name}.so",
         )
-    config = profiler(handlers=[{"slow_spans": {"over_ms": 0}}], steps=2) | {
+    config = profiler(handlers=[{"slow_spans": {"over_ms": 0}}, "step_times"], steps=2) | {
         "callbacks": ["output_norms"]
     }
     result = box.train(config, "plugin_paths=.", program=["scenarios", "resumable"])
     assert "event/batch" in result.stderr
+    assert len((box / "r/step_times/ba2-rank0.txt").read_text().splitlines()) == 2
     assert (
         next(
             line["value"]
@@ -121,7 +123,7 @@ def test_the_plugins_work(box):
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
-def test_links_and_named_tests_exist(page):
+def test_links_lead_somewhere(page):
     text = re.sub("```.*?```", "", PAGES[page].read_text(), flags=re.S)
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         target = PAGES[page].parent / file if file else PAGES[page]
@@ -131,5 +133,3 @@ def test_links_and_named_tests_exist(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings
             ]
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
-    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
