@@ -6,8 +6,8 @@
 
 namespace looptap::base {
 
-/// For text from a file or a server. Copying or printing a value that nests without limit would
-/// overflow the stack.
+/// Parses untrusted JSON, with a limit on its depth. Copying or printing a value that nests without
+/// limit would overflow the stack.
 inline nlohmann::json parse_shallow_json(std::string_view text) {
   constexpr int max_depth = 32;
   int depth = 0;

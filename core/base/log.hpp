@@ -27,7 +27,8 @@ class Log {
   void set_level(std::uint32_t level) { level_ = level; }
   /// Earlier messages are written to the file too. With no file, they are discarded.
   void keep_in(const std::optional<std::filesystem::path>& file);
-  /// In a forked child, where a thread that no longer exists may hold the lock.
+  /// Stops writing to the file. For a forked child, where a thread that no longer exists may hold
+  /// the lock.
   void leave_file() { has_left_file_ = true; }
 
   void write(std::uint32_t level, std::string_view message, bool is_from_program = false);

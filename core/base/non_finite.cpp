@@ -7,8 +7,9 @@
 namespace looptap::base {
 namespace {
 
-// Adding (sign bit - first_non_finite) to a magnitude carries into the sign bit just if it is not
-// finite, and never further. So one kernel on 64-bit words serves elements of every width.
+// Adding (sign bit - first_non_finite) to a magnitude carries into the sign bit exactly when the
+// value is not finite, and never into the next element. So one kernel on 64-bit words serves
+// elements of every width.
 struct Masks {
   std::uint64_t magnitudes;
   std::uint64_t carries;
@@ -36,8 +37,8 @@ template <class Vector>
     const auto [m, carry] = masks;
     seen |= (((a & m) + carry) | ((b & m) + carry)) | (((c & m) + carry) | ((d & m) + carry));
   };
-  // Backwards: what was written last is still in the cache, and the next reader starts at the
-  // front.
+  // It scans backwards, since what was written last is still in the cache, and the next reader
+  // starts at the front.
   for (; bytes >= block; bytes -= block) add_block(data + bytes - block);
   if (bytes > 0) {
     std::array<char, block> rest{};

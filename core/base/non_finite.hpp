@@ -9,11 +9,11 @@
 
 namespace looptap::base {
 
-/// A floating-point type, as the bits of its magnitudes order them.
+/// Describes a floating-point type by the bit patterns of its magnitudes, read as integers.
 struct FloatFormat {
   std::size_t bytes;
-  std::uint64_t first_non_finite;  // the lowest such magnitude; all above it are NaNs
-  bool has_infinity;               // in which case that is the one
+  std::uint64_t first_non_finite;  // all higher magnitudes are NaNs
+  bool has_infinity;               // if so, first_non_finite is the infinity
 };
 
 inline constexpr FloatFormat float64{8, 0x7FF0'0000'0000'0000, true};

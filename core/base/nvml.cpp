@@ -60,7 +60,7 @@ int Nvml::index_of(const void* device) const {
                                                       : -1;
 }
 
-/// Only the driver knows its order for sure: unless told otherwise, it puts the fastest first.
+/// Asks CUDA's driver for its order of the GPUs, which by default has the fastest first.
 std::optional<std::vector<int>> Nvml::ask_cuda() const {
   const DriverLibrary cuda("libcuda.so.1");
   int count = 0;

@@ -20,7 +20,7 @@ namespace looptap::bridge {
 struct TensorHook {
   std::uint32_t moments = 0;
   std::vector<std::string> patterns;
-  /// Starts an error about the patterns: the file, the line and the option.
+  /// The file, line and option of the patterns, with which an error about them begins.
   std::string where;
   std::atomic<bool> is_on{true};
   /// What it throws comes out of the forward or backward pass.
@@ -46,7 +46,7 @@ class Watched {
   virtual void add_hook(std::shared_ptr<TensorHook> hook) = 0;
   /// Why these module patterns do not fit the watched models, or "".
   virtual std::string pattern_problem(const std::vector<std::string>& patterns) const = 0;
-  /// A training or evaluation step.
+  /// Called as a training or evaluation step begins.
   virtual void begin_step() = 0;
   virtual void end_step() = 0;
   /// Returns what the user should know, or "".

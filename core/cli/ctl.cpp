@@ -57,7 +57,7 @@ void print_status(const std::vector<Reply>& ranks) {
   }
 }
 
-/// A step that every rank can still reach after it has seen the request.
+/// A step that no rank will have passed by the time that it sees the request.
 std::int64_t step_for_all(const std::vector<Reply>& ranks) {
   constexpr double seconds_to_hear = 1.5;
   std::int64_t step = 0;

@@ -17,7 +17,8 @@ void inspect(const InspectArgs& args, bool json) {
                      {"iterations", args.iterations},  {"warmup", args.warmup},
                      {"min_depth", args.min_depth},    {"max_depth", args.max_depth},
                      {"backward", !args.forward_only}, {"json", json}};
-  become({companion, args.model, request.dump(-1, ' ', false, Json::error_handler_t::replace)});
+  exec_program(
+      {companion, args.model, request.dump(-1, ' ', false, Json::error_handler_t::replace)});
 }
 
 }  // namespace looptap::cli

@@ -36,8 +36,8 @@ class PostedRequest {
 
 }  // namespace
 
-Job::Job(const std::filesystem::path& run_folder, Seconds patience)
-    : files_(run_folder), patience_(patience) {
+Job::Job(const std::filesystem::path& run_folder, Seconds timeout)
+    : files_(run_folder), timeout_(timeout) {
   if (files_.statuses().empty()) {
     throw ConfigError(run_folder.string() +
                       " is not the folder of a run that has started; give output_dir/run_name");
@@ -54,7 +54,7 @@ std::vector<std::int64_t> Job::running_ranks() const {
 
 std::vector<Message> Job::fresh_statuses() {
   try {
-    if (!running_ranks().empty()) ask({{"command", "status"}}, std::min(patience_, Seconds(5)));
+    if (!running_ranks().empty()) ask({{"command", "status"}}, std::min(timeout_, Seconds(5)));
   } catch (const std::runtime_error& error) {
     base::log(LOOPTAP_LOG_WARNING,
               std::string(error.what()) + "; this is the status that it last wrote");
@@ -66,11 +66,11 @@ void Job::wait_for_turn() {
   turn_.emplace(files_.folder() / "ctl.lock");
   if (turn_->take({})) return;
   base::log(LOOPTAP_LOG_INFO, "waiting for an earlier request to end");
-  if (!turn_->take(patience_))
+  if (!turn_->take(timeout_))
     throw std::runtime_error("an earlier request is still running; try again when it has ended");
 }
 
-std::vector<Message> Job::ask(const Message& request, Seconds patience) {
+std::vector<Message> Job::ask(const Message& request, Seconds timeout) {
   const std::vector<std::int64_t> ranks = running_ranks();
   if (ranks.empty()) {
     throw std::runtime_error(files_.statuses().at(0).at("state") == "dead"
@@ -81,7 +81,7 @@ std::vector<Message> Job::ask(const Message& request, Seconds patience) {
   const Steady::time_point sent = Steady::now();
   std::vector<Message> replies;
   for (const std::int64_t rank : ranks) {
-    Message reply = await(posted.id, rank, sent, patience);
+    Message reply = await(posted.id, rank, sent, timeout);
     if (reply.contains("error")) {
       const std::string message = (ranks.size() > 1 ? fmt::format("rank {}: ", rank) : "") +
                                   reply.at("error").get<std::string>();
@@ -96,18 +96,18 @@ std::vector<Message> Job::ask(const Message& request, Seconds patience) {
 }
 
 Message Job::await(const std::string& id, std::int64_t rank, Steady::time_point sent,
-                   Seconds patience) const {
+                   Seconds timeout) const {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     const bool is_alive =
         FileLock::is_held(files_.lock(rank));  // before the reply: it may answer, then end
     const std::optional<Message> reply = formats::ControlFiles::read(files_.reply(id, rank));
     if (reply && reply->at("done")) return *reply;
     if (!is_alive) return {{"error", "the job ended or died before it had answered"}};
-    if (!reply && Steady::now() > sent + patience) {
+    if (!reply && Steady::now() > sent + timeout) {
       return {
           {"error", fmt::format("the job did not answer within {:g} s, so the request is "
                                 "withdrawn; it may be in a long step, or the plugin may be busy",
-                                patience.count())}};
+                                timeout.count())}};
     }
   }
 }

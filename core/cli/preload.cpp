@@ -34,7 +34,8 @@ std::string libraries_of(const fs::path& file) {
   return run_program({"ldd", file}, {"LC_ALL=C"}).output;
 }
 
-/// Empty if it is not among them, and "not found" if the loader cannot find it.
+/// The path of libtorch_cpu.so in ldd's output. Empty if it is not listed, and "not found" if the
+/// loader cannot find it.
 fs::path libtorch_among(const std::string& libraries) {
   constexpr std::string_view start = "libtorch_cpu.so => ";
   const std::size_t at = libraries.find(start);
@@ -53,7 +54,7 @@ bool has_libtorch_inside(const fs::path& program) {
   return false;
 }
 
-/// LibTorch has its version only in a header.
+/// Reads LibTorch's version from its headers, since the library does not have it.
 std::string version_beside(const fs::path& library) {
   for (const char* header :
        {"include/torch/headeronly/version.h", "include/torch/csrc/api/include/torch/version.h"}) {

@@ -19,7 +19,7 @@ void run(const ConfigArgs& config, const std::vector<std::string>& command) {
   if (!options.experiment.empty()) setenv("LOOPTAP_EXPERIMENT", options.experiment.c_str(), 1);
 
   preload_if_needed(command.front());
-  become(command);
+  exec_program(command);
 }
 
 }  // namespace looptap::cli

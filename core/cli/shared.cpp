@@ -61,7 +61,7 @@ std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
   return instance;
 }
 
-void become(std::vector<std::string> command) {
+void exec_program(std::vector<std::string> command) {
   std::vector<char*> argv(command.size() + 1);
   for (std::size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
   execvp(argv.front(), argv.data());

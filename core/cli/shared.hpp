@@ -25,6 +25,6 @@ std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
                                                 const looptap_run_info& run);
 
 /// The program takes this process over, so its output, signals and exit status are its own.
-[[noreturn]] void become(std::vector<std::string> command);
+[[noreturn]] void exec_program(std::vector<std::string> command);
 
 }  // namespace looptap::cli

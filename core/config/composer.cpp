@@ -136,7 +136,7 @@ std::string how_to_switch_on(const Node& source) {
 }
 
 Node capture_config(const std::string& folder, bool with_operators) {
-  // Only the merged file stays, since the end of an epoch may cut the steps into two windows.
+  // Only the merged file is kept, since the end of an epoch may cut the steps into two windows.
   Node config = read_yaml(R"(profiler:
   prof_trace_handlers:
     json: {num_traces_to_keep: 0, artifact_name: null, merged_trace_filename: "rank{rank}.json", merged_trace_artifact_name: null}

@@ -22,7 +22,8 @@ std::optional<Node> pick_section(const Node& file, const std::string& section) {
   return block->key == "profiler" ? wrap("profiler", *block) : *block;
 }
 
-/// For what comes after the file, which can address the default handlers by name.
+/// Applies an experiment or an override. The default handlers are filled in first, so that it can
+/// name them.
 void apply(Node& config, Node layer, Diagnostics& diagnostics) {
   translate_dialects(layer, diagnostics);
   if (const Node* profiler = layer.find("profiler"); profiler != nullptr) {

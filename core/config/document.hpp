@@ -1,4 +1,4 @@
-// A config with everything laid over it, ready to be checked.
+// A config with its experiment and overrides applied, ready to be checked.
 #pragma once
 
 #include <string>

@@ -79,7 +79,7 @@ void set_layer(Node& node, int layer) {
 }
 
 void merge(Node& base, Node top, Place place) {
-  // An empty body means "no changes", except where it takes a plugin's own schedule away.
+  // An empty value changes nothing, except that it removes a plugin's own schedule.
   if (top.is_null() && base.is_map() && top.key != "schedule") return;
   const bool mergeable = base.is_map() && top.is_map() && !top.was_list;
   if (!mergeable ||

@@ -1,4 +1,4 @@
-// Laying one config over another.
+// Merges a later config into an earlier one.
 #pragma once
 
 #include "config/diagnostics.hpp"

@@ -1,4 +1,4 @@
-// The text of a config file, and the marks that editors and web pages leave in it.
+// The text of a config file, cleaned of byte order marks and other traces of editors and web pages.
 #pragma once
 
 #include <string>

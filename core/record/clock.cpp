@@ -32,7 +32,7 @@ struct Reading {
   std::int64_t steady_ns;
 };
 
-/// The tightest of a few tries, since one may be interrupted.
+/// Reads both clocks a few times and keeps the quickest reading, since one may be interrupted.
 Reading read_both() {
   Reading best{};
   Tick tightest = ~Tick{0};

@@ -17,7 +17,7 @@ Tick steady_ticks() noexcept;
 /// For tests: times everything with this clock, in nanoseconds. Call it before a run is made.
 LOOPTAP_API void replace_clock(Tick (*read)()) noexcept;
 
-/// Only if use_cycle_counter.
+/// Reads the CPU's cycle counter. Call it only if use_cycle_counter is true.
 inline Tick cycles() noexcept {
 #ifdef __x86_64__
   return __builtin_ia32_rdtsc();
@@ -28,7 +28,7 @@ inline Tick cycles() noexcept {
 
 inline Tick now() noexcept { return use_cycle_counter ? cycles() : steady_ticks(); }
 
-/// A straight line from ticks to Unix time.
+/// A linear mapping from ticks to Unix time.
 struct TickMap {
   Tick tick = 0;
   std::int64_t ns = 0;

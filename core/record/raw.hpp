@@ -1,4 +1,4 @@
-// Records as threads store them, and runs of them as handlers' queues share them.
+// Raw records, as threads store them, and the slices of them that handlers' queues share.
 #pragma once
 
 #include <looptap/abi.h>
@@ -45,7 +45,7 @@ struct Slice {
   std::int64_t thread = 0;
   const Label* thread_name = nullptr;
 
-  /// The same thread's, with other records.
+  /// A slice for the same thread, with these records instead.
   Slice with(std::vector<Raw> others) const {
     const auto kept = std::make_shared<const std::vector<Raw>>(std::move(others));
     return {kept, *kept, thread, thread_name};

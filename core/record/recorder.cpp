@@ -18,8 +18,9 @@ const Label* name_of_this_thread() {
 
 }  // namespace
 
-/// One thread's buffers, in all recorders. It hangs on a pthread key and is no thread_local, so
-/// that it is still there for the code that runs inside exit() and in thread_local destructors.
+/// One thread's buffers, in all recorders. It is kept under a pthread key and not in a
+/// thread_local, so that it is still there for the code that runs inside exit() and in thread_local
+/// destructors.
 class Recorder::ThreadBuffers {
  public:
   static ThreadBuffers& mine() {
@@ -72,7 +73,8 @@ void Recorder::set_sink(std::shared_ptr<Sink> sink) {
 
 void Recorder::detach_after_fork() {
   gate_ = 0;
-  // Made anew without being destroyed, which would touch the parent's locks.
+  // These are constructed again without being destroyed, since destroying them would take the
+  // parent's locks.
   std::construct_at(&mutex_);
   std::construct_at(&sink_);
   std::construct_at(&pool_, std::make_shared<ChunkPool>());

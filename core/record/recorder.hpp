@@ -15,7 +15,7 @@ class Sink {
  public:
   /// Called under the recorder's lock, so it must not wait.
   virtual void deliver(const Slice& slice) = 0;
-  /// Called after it, outside the lock, on the thread that filled a buffer.
+  /// Called after deliver(), outside the lock, on the thread that filled a buffer.
   virtual void wait_for_room() = 0;
 
  protected:
@@ -42,11 +42,11 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   void set_batch(std::int64_t batch) { batch_.store(batch, std::memory_order_relaxed); }
   void set_sink(std::shared_ptr<Sink> sink);
 
-  /// The calling thread's.
+  /// The calling thread's buffer.
   ThreadBuffer& buffer() noexcept {
     return current.recorder == id_ ? *current.buffer : find_buffer();
   }
-  /// Null where that would take a call; then use buffer().begin().
+  /// The inlined fast path. It returns null if the slow path is needed; then use buffer().begin().
   [[gnu::always_inline]] OpenSpan* begin_quickly(const Label* label) const noexcept {
     if (current.recorder != id_ || !use_cycle_counter || !current.buffer->has_free_slot()) {
       return nullptr;
@@ -66,10 +66,11 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
 
   /// Hands the sink what has been recorded so far.
   void flush();
-  /// Hands it to `use` instead. Nothing reaches the sink while `use` runs.
+  /// Hands what has been recorded to `use` instead of the sink. Nothing reaches the sink while
+  /// `use` runs.
   void cut(const std::function<void(const Cut&)>& use);
 
-  /// In the child of a fork, where a thread that no longer exists may hold any lock.
+  /// Stops all recording in a forked child, where a thread that no longer exists may hold any lock.
   void detach_after_fork();
 
   /// Spans refused because too many were open on their thread.
@@ -91,10 +92,10 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   void deliver(const Slice& slice);
   void count_drop() { drops_.fetch_add(1, std::memory_order_relaxed); }
 
-  // The default model costs a function call for each access from a shared library.
+  // The default TLS model costs a function call for each access from a shared library.
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Current current{};
 
-  const std::uint64_t id_;  // unlike its address, never reused
+  const std::uint64_t id_;  // never reused, unlike the recorder's address
   std::atomic<std::uint32_t> gate_{0};
   std::atomic<std::int64_t> batch_{0};
 

@@ -56,7 +56,8 @@ void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
   release(span);
 }
 
-/// When spans end out of order, either this one or those inside it must leave the thread's track.
+/// When spans end out of order, they cannot all nest. So either this span or those inside it are
+/// marked as overlapping.
 bool ThreadBuffer::make_innermost(OpenSpan& span) noexcept {
   for (const OpenSpan* inner = top_; inner != &span; inner = inner->link) {
     if ((inner->notes & OpenSpan::structural) != 0) return false;
@@ -150,7 +151,7 @@ Slice ThreadBuffer::take_with_open_spans(Tick tick, std::vector<Raw>& open) {
   for (const Raw& raw : std::span(recent, taken_)) {
     std::erase_if(open, [&](const Raw& o) { return o.begin == raw.begin && o.label == raw.label; });
     if (raw.tag.kind != LOOPTAP_SPAN_RECORD || raw.end >= tick) continue;
-    // One that it left open may have been copied before it was marked.
+    // A span that is still open inside it may have been copied before it was marked as overlapping.
     for (Raw& inner : open) {
       const bool outlives_it = raw.begin < inner.begin && inner.begin < raw.end;
       if (outlives_it && (raw.tag.flags & LOOPTAP_RECORD_OVERLAPPING) == 0)

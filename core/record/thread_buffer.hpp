@@ -56,7 +56,8 @@ class ThreadBuffer {
     return has_free_slot() || reclaim_slots() ? begin_in_free_slot(label, actions, now()) : nullptr;
   }
 
-  // The usual case of each end of a span. They call nothing, so their callers save no registers.
+  // The fast paths for beginning and ending a span. They call nothing, so their callers save no
+  // registers.
 
   bool has_free_slot() const noexcept { return free_ != nullptr; }
   [[gnu::always_inline]] OpenSpan* begin_in_free_slot(const Label* label, std::uint8_t actions,
@@ -86,18 +87,18 @@ class ThreadBuffer {
     release(span);
   }
 
-  /// For any span that this thread owns. Args that are not numbers are skipped.
+  /// Ends any span that this thread began. Args that are not numbers are skipped.
   void end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
                   std::span<const looptap_arg> args) noexcept;
-  /// For a span that another thread began.
+  /// Ends a span that another thread began.
   void end_foreign(OpenSpan& span) noexcept;
 
   /// An instant, a counter or a metric.
   void point(std::uint8_t kind, const Label* label, std::span<const looptap_arg> args = {},
              std::uint8_t actions = all_actions, Tick tick = now()) noexcept;
 
-  // The gap between two steps is known to be a span only afterwards, so it is fitted in between
-  // whatever spans began or ended meanwhile.
+  // The time between two steps becomes a span only once the next step begins. It is then shortened
+  // to nest with the spans that began or ended meanwhile.
   void begin_gap() noexcept;
   std::optional<Raw> end_gap(const Label* label) noexcept;
   void write_gap(const Raw& gap) noexcept;

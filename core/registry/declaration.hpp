@@ -4,7 +4,7 @@
 
 namespace looptap::registry {
 
-/// Checks what a plugin says of itself. Throws std::runtime_error with the reason.
+/// Checks a plugin's descriptor. Throws std::runtime_error with the reason.
 Plugin read_declaration(const looptap_descriptor* descriptor);
 
 }  // namespace looptap::registry

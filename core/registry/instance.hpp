@@ -28,7 +28,8 @@ struct Failure {
 
 class Instance {
  public:
-  /// Null after reporting why. Until a run fills in the host table, its run functions do nothing.
+  /// Returns null after reporting an error. Until a run fills in the host table, its run functions
+  /// do nothing.
   static std::shared_ptr<Instance> create(const Entry& entry, config::Diagnostics& diagnostics);
 
   explicit Instance(Entry entry);

@@ -17,7 +17,7 @@ const std::vector<config::Option>& profiler_options();
 /// The same for `debugging:`.
 const std::vector<config::Option>& debugging_options();
 
-/// A plugin's own options, then those that every plugin of its kind takes, `schedule` apart.
+/// A plugin's own options, then those that every plugin of its kind takes, except `schedule`.
 std::vector<config::Option> all_options(const Plugin& plugin);
 /// The same for a trace source under `profiler:`, where `enabled` may be left open.
 std::vector<config::Option> source_options(const Plugin& plugin);

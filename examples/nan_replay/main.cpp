@@ -18,7 +18,7 @@ namespace nn = torch::nn;
 struct ShiftedLog : nn::Module {
   torch::Tensor forward(const torch::Tensor& x) {
     LOOPTAP_FORWARD(x);
-    return (x + 4).log();  // the slip: x is seldom below -4, but nothing makes sure
+    return (x + 4).log();  // the bug: x is rarely below -4, but can be
   }
 };
 

@@ -31,7 +31,7 @@ struct EarlyStopping : looptap::Callback {
   void judge(double value) {
     seen_ = true;
     const double score = mode == "min" ? -value : value;
-    if (score > best_) {  // which a NaN never is
+    if (score > best_) {  // false for a NaN
       best_ = score;
       misses_ = 0;
     } else if (++misses_ >= patience) {

@@ -60,7 +60,7 @@ void note_unmatched(DumpDiff::Unmatched& unmatched, const std::set<std::int64_t>
   }
 }
 
-/// Where ".fwd" or ".bwd" stands as a whole part of the key.
+/// The position of the ".fwd" or ".bwd" part of a key.
 std::size_t direction_start(const std::string& key) {
   const std::string dotted = key + ".";
   return std::min(dotted.find(".fwd."), dotted.find(".bwd."));

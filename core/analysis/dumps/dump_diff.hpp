@@ -21,7 +21,7 @@ struct Difference {
   std::vector<std::int64_t> shape_b{};
   std::uint64_t values = 0;
   std::uint64_t differing = 0;
-  // Where they differ most.
+  // At the element where they differ most.
   double error = 0;
   std::uint64_t index = 0;
   double a = 0;

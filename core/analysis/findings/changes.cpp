@@ -13,7 +13,7 @@ void add_typical_times(const RunData& run, double Change::* side,
       if (calls == 0 || name.starts_with("event/epoch") || name.starts_with("event/fit")) continue;
       changes[name].name = name;
       changes[name].*side =
-          row.self.quantile(0.5) * calls / steps;  // a median, which one stall does not move
+          row.self.quantile(0.5) * calls / steps;  // the median ignores a single stall
     }
   }
 }

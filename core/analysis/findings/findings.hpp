@@ -1,4 +1,4 @@
-// What is worth saying about a run, in plain words.
+// The problems that a report finds in a run.
 #pragma once
 
 #include "analysis/run_folder/run_data.hpp"
@@ -14,7 +14,7 @@ struct Finding {
   double cost = 0;
 };
 
-/// Empty for a run that is even and sound.
+/// Empty if the run has no problems.
 std::vector<Finding> find_in(const RunData& run);
 
 struct Change {

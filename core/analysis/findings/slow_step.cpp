@@ -46,7 +46,8 @@ void find_slow_steps(const RunData& run, Findings& findings) {
           is_settling(run, step.batch)) {
         continue;
       }
-      // Where ranks wait for one another, the one that worked longest is the cause.
+      // Time in collectives is waiting for other ranks, so the rank with the most other time is the
+      // cause.
       const double own = step.total() - step.part(Part::communication);
       if (own < own_time[step.batch]) continue;
       own_time[step.batch] = own;

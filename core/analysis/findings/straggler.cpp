@@ -19,7 +19,7 @@ std::size_t phase_behind(const std::vector<TracedStep>& slow,
 
 void find_straggler(const RunData& run, Findings& findings) {
   constexpr double shortest_lag_ns = 1e6;
-  std::vector<std::pair<double, std::int64_t>> waits;  // the one that waits least is waited for
+  std::vector<std::pair<double, std::int64_t>> waits;  // the straggler waits least
   for (const auto& [rank, steps] : run.traced.steps) {
     if (steps.size() < fewest_steps) continue;
     waits.emplace_back(

@@ -1,4 +1,4 @@
-// Numbers and span names as findings say them.
+// Formats numbers and span names for the text of findings.
 #pragma once
 
 #include <fmt/format.h>

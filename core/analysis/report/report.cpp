@@ -119,7 +119,7 @@ json changes_of(const RunData& before, const RunData& after) {
   return {{"baseline", before.folder.filename().string()}, {"rows", rows}};
 }
 
-/// So that nothing in it can end the script element that holds it.
+/// Escapes JSON, so that no text in it can end the <script> element that holds it.
 std::string as_script_data(const json& data) {
   std::string text;
   for (const char c : data.dump(-1, ' ', false, json::error_handler_t::replace)) {

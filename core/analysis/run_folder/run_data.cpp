@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-/// A line that is cut short, or is not what it should be, is passed over.
+/// Skips lines that are cut short or malformed.
 template <class Use>
 void for_each_line(const fs::path& file, const Use& use) {
   std::ifstream stream(file);

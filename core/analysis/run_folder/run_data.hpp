@@ -13,7 +13,7 @@
 
 namespace looptap::analysis {
 
-/// What a moment of a step is spent on.
+/// The parts into which a step's time is divided.
 enum class Part : std::uint8_t {
   data,
   forward,
@@ -59,12 +59,12 @@ struct Excerpt {
   std::int64_t rank = 0;
   std::int64_t first_step = 0;
   std::int64_t last_step = 0;
-  double step_ns = 0;  // for a slow step's
+  double step_ns = 0;  // only for a slow step
   std::vector<Span> spans{};
   std::map<std::int64_t, std::string> threads{};
 };
 
-/// From the traces.
+/// What the report takes from the run's traces.
 struct Traced {
   std::map<std::int64_t, std::vector<TracedStep>> steps;  // by rank, in order
   SpanTable spans;
@@ -114,7 +114,7 @@ struct RunData {
 /// the folder of one run.
 RunData read_run(const std::filesystem::path& folder);
 
-/// Of some measure of the steps that are no warm-up.
+/// The median of `measure` over the steps, without the warm-up steps.
 template <class Measure>
 double median_over(std::span<const TracedStep> steps, const Measure& measure) {
   std::vector<double> values;

@@ -32,7 +32,7 @@ class Series {
       ++in_last_;
     }
   }
-  /// For a run that was resumed, and does these again.
+  /// Removes the points from `x` on, which a resumed run is about to repeat.
   void drop_from(double x) {
     while (!points_.empty() && points_.back().x >= x) points_.pop_back();
   }

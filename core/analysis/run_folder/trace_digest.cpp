@@ -17,15 +17,15 @@ constexpr std::size_t spans_of_first_steps = 30'000;
 constexpr std::size_t spans_of_a_slow_step = 5000;
 constexpr std::size_t slow_steps_shown = 5;
 
-/// What a span makes of the time inside it.
+/// Which part of a step the time inside a span counts as.
 struct Role {
-  std::optional<Part> part;  // none for time that is no part of a step
+  std::optional<Part> part;  // empty if the time belongs to no step
 };
 
 std::optional<Role> role_of(const Record& span) {
   const std::string_view name = span.name();
   if (name.starts_with("callback/")) {
-    // What a profiler does at a window's edges would not have happened without it.
+    // Callbacks at the edges of windows and epochs are overhead, and belong to no step.
     const bool is_in_step =
         !span.category().starts_with("window_") && !span.category().starts_with("epoch_");
     return Role{is_in_step ? std::optional(Part::callbacks) : std::nullopt};
@@ -216,7 +216,7 @@ Traced digest_traces(const std::filesystem::path& folder,
   Digest digest;
   std::vector<std::filesystem::path> files = trace_files(folder);
   std::erase_if(files, [&](const auto& file) { return is_in_inner_run(file, folder); });
-  // A step counts in the first file that has it, and these say most about it.
+  // A step is taken from the first file that has it, so the most detailed files come first.
   const auto precedence = [&](const std::filesystem::path& file) {
     const std::string top = file.lexically_relative(folder).begin()->string();
     return top == "captures" ? 0 : top == "flight" ? 2 : 1;

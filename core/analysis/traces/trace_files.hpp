@@ -19,7 +19,7 @@ bool is_operator_trace(const std::filesystem::path& trace);
 class WindowsSeen {
  public:
   void add(std::int64_t rank, std::int64_t begin_ns) { windows_.emplace(rank, begin_ns); }
-  /// Looks only at the file's two ends.
+  /// Whether the file's last window has been seen. It reads only the file's two ends.
   bool has_last_of(const std::filesystem::path& trace) const;
 
  private:

@@ -139,7 +139,7 @@ class Unpickler {
 
   bool extend(Kind kind, const Items& items) {
     Pickle::Object& container = pickle_.objects[top()];
-    if (container.kind == Kind::call) return true;  // whoever meets the call will refuse it by name
+    if (container.kind == Kind::call) return true;  // the reader refuses the call later
     if (container.kind != kind || (kind == Kind::dict && items.size() % 2 != 0)) fail(damaged);
     container.items.insert(container.items.end(), items.begin(), items.end());
     return true;

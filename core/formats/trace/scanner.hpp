@@ -46,7 +46,7 @@ class TraceScanner {
   bool has_ended_ = false;
 };
 
-/// Unpacked. Empty if it cannot be read.
+/// The first bytes after decompression. Empty if the file cannot be read.
 std::string first_bytes(const std::filesystem::path& file, std::size_t most);
 std::string last_bytes(const std::filesystem::path& file, std::size_t most);
 

@@ -23,10 +23,11 @@ LOOPTAP_API std::vector<Gpu> gpu_memory_map();
 
 enum class GpuMetric : std::uint8_t { memory, utilization };
 
-/// "cuda:N" for the GPU with the least of that in use, the first among equals; or else "cpu".
+/// "cuda:N" for the GPU with the lowest use by this metric, or "cpu" if there is no GPU.
 LOOPTAP_API std::string auto_device(GpuMetric metric = GpuMetric::memory);
 
-/// `get_bytes("1.5GiB")`, or `get_bytes("512", "MB")`. KB and KiB both mean 1,024. Throws Error.
+/// Parses a size: `get_bytes("1.5GiB")`, or `get_bytes("512", "MB")`. KB and KiB both mean 1,024.
+/// Throws Error.
 LOOPTAP_API std::int64_t get_bytes(std::string_view size, std::string_view suffix = {});
 
 }  // namespace looptap

@@ -83,7 +83,7 @@ class Args {
   std::size_t count_;
 };
 
-/// What a callback is told. Valid during the call only.
+/// An event, as a callback receives it. Valid during the call only.
 class Event {
  public:
   explicit Event(const looptap_event& event) : event_(&event) {}

@@ -26,7 +26,8 @@ std::vector<Gpu> gpu_memory_map() {
 std::string auto_device(GpuMetric metric) {
   const std::vector<Gpu> gpus = gpu_memory_map();
   if (gpus.empty()) return "cpu";
-  const auto load = [&](const Gpu& gpu) -> std::int64_t {  // one that does not say comes last
+  const auto load =
+      [&](const Gpu& gpu) -> std::int64_t {  // a GPU that reports no figure comes last
     if (metric == GpuMetric::utilization) return gpu.utilization_percent.value_or(101);
     return gpu.total_bytes > 0 ? gpu.used_bytes : INT64_MAX;
   };

@@ -226,7 +226,7 @@ void Session::stop_observing() {
   bus().mute();
   parts_->journal.switch_off();
   parts_->tensors.switch_off();
-  windows_->abandon();
+  windows_->stop_delivering();
 }
 
 void Session::become_inert() {

@@ -38,7 +38,8 @@ class Session final : public bridge::RunBridge {
   /// For exit(), on any thread. The program may go on using the run, which then does nothing.
   void close_for_exit();
 
-  /// In the child of a fork, which must neither write the parent's files nor wait for its threads.
+  /// Makes the run do nothing. For a forked child, which must neither write the parent's files nor
+  /// wait for its threads.
   void become_inert();
   bool is_inert() const { return inert_; }
 

@@ -107,7 +107,7 @@ void PluginSet::change_to(const registry::Plan& plan) {
   tensors_.follow_schedules(false);
   list_commands();
   if (!is_launched_) return;
-  windows_.carry_on(position_);
+  windows_.ask_schedules_again(position_);
   bus_.deliver_missed_init();
 }
 
@@ -167,7 +167,7 @@ PluginSet::Capture PluginSet::capture(const registry::Plan& plan, std::int64_t f
     capture.paused_sources.push_back(other.listener);
   }
   capture.lane->record_once(first_step, steps);
-  windows_.carry_on(position_);
+  windows_.ask_schedules_again(position_);
   return capture;
 }
 

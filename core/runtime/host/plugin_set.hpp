@@ -15,7 +15,7 @@ class PluginSet {
   /// Creates and starts a plugin, or reports why not and returns null. A callback needs a listener.
   using Starter = std::function<std::shared_ptr<registry::Instance>(
       const registry::Entry&, Listener*, config::Diagnostics&)>;
-  /// A lane of its own that records a few steps once.
+  /// One `looptap ctl capture`: it records a few steps, on a schedule of its own.
   struct Capture {
     Lane* lane;
     Workers workers;
@@ -51,9 +51,10 @@ class PluginSet {
   /// Starts the handlers' threads, once the whole run has started.
   void launch();
 
-  /// Between steps: records these with the handlers and sources of `plan`. Throws ConfigError.
+  /// Starts to record these steps with the handlers and sources of `plan`. Call it between steps.
+  /// Throws ConfigError.
   Capture capture(const registry::Plan& plan, std::int64_t first_step, std::int64_t steps);
-  /// Its handlers then finish in the background.
+  /// Ends a capture. Its handlers then finish in the background.
   void end(const Capture& capture);
 
   // The two parts of closing, in order. A guard's error is deferred.

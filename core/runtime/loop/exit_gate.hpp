@@ -18,19 +18,20 @@ class ExitGate {
   void pass() {
     if (!is_exiting()) return;
     close_once();
-    if (std::this_thread::get_id() == exiting_thread_ || !is_closed_ || has_paused_.exchange(true)) return;
-    // A loop that ran on would crash as exit() destroys LibTorch's statics. It does go on in the end,
-    // since one of the program's exit handlers may be waiting for it.
+    if (std::this_thread::get_id() == exiting_thread_ || !is_closed_ || has_paused_.exchange(true))
+      return;
+    // A loop that ran on would crash as exit() destroys LibTorch's statics. It does go on in the
+    // end, since one of the program's exit handlers may be waiting for it.
     std::this_thread::sleep_for(std::chrono::seconds(3));
   }
   bool is_exiting() const { return is_exiting_.load(std::memory_order_relaxed); }
 
-  /// For the thread that exits. It gives the loop's thread `patience` to come by, and then closes
+  /// For the thread that exits. It gives the loop's thread `timeout` to come by, and then closes
   /// the run itself, as the loop is probably waiting for it.
-  void close_for_exit(std::chrono::duration<double> patience) {
+  void close_for_exit(std::chrono::duration<double> timeout) {
     exiting_thread_ = std::this_thread::get_id();
     is_exiting_ = true;
-    const auto deadline = std::chrono::steady_clock::now() + patience;
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
     while (closer_.load() == std::thread::id() && std::chrono::steady_clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     close_once();

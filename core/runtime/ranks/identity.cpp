@@ -21,7 +21,7 @@ Ranks choose_ranks(const registry::Plan& plan, const Cluster& cluster) {
   try {
     return ranks_from_launcher();
   } catch (const ConfigError&) {
-    if (plan.is_idle()) return {};  // a run that does nothing must not be what stops a program
+    if (plan.is_idle()) return {};  // an idle run must not stop the program
     throw;
   }
 }

@@ -13,7 +13,7 @@ std::string unique_name(std::int64_t time_ns);
 
 class Identity {
  public:
-  /// For a tool, which is one rank of one.
+  /// For a command such as `looptap replay`, which has a single rank.
   Identity(const registry::Plan& plan, std::int64_t start_ns);
   /// Agrees on the name with the other ranks, and aligns `clock`. Throws ConfigError.
   Identity(const registry::Plan& plan, record::Clock& clock, const Cluster& cluster);
@@ -25,7 +25,7 @@ class Identity {
   const Ranks& ranks() const { return ranks_; }
   /// Applies the config's seed, if it has one.
   void apply_seed() const;
-  /// Without one in the config, it takes LibTorch's.
+  /// If the config has no seed, records the one that LibTorch is using.
   void note_seed();
   /// ".rank1", or "" for rank 0: what sets apart the names of the files that each rank keeps.
   std::string file_suffix() const {

@@ -5,12 +5,13 @@
 
 namespace looptap::runtime {
 
-/// One rank of one, if no launcher started it. Throws ConfigError.
+/// Rank 0 of 1, if no launcher started the process. Throws ConfigError.
 Ranks ranks_from_launcher();
 /// Throws ConfigError unless they fit together. `source` names where they are from.
 void check_ranks(const Ranks& ranks, const std::string& source);
 
-/// A name that all ranks of this launch arrive at, and no other launch; or nothing.
+/// A name that is the same on all ranks of this launch and differs between launches, if the
+/// launcher gives one.
 std::optional<std::string> launch_name(const Ranks& ranks);
 
 }  // namespace looptap::runtime

@@ -22,7 +22,7 @@ Batch metrics_of(const Batch& batch) {
     if (all[i].tag.kind == LOOPTAP_METRIC_RECORD)
       metrics.insert(metrics.end(), {all[i - 1], all[i]});
   }
-  return {batch.slice.with(std::move(metrics)), batch.until, batch.is_from_before};
+  return {batch.slice.with(std::move(metrics)), batch.until, batch.predates_window};
 }
 
 }  // namespace
@@ -178,14 +178,14 @@ std::optional<Message> HandlerQueue::pop() {
 }
 
 Additions HandlerQueue::await_additions(looptap_window& window,
-                                        std::chrono::duration<double> patience) {
+                                        std::chrono::duration<double> timeout) {
   std::unique_lock lock(mutex_);
   const auto complete = [&] {
     const auto awaited = awaited_.find(window.index);
     return awaited == awaited_.end() || awaited->second.sources == 0;
   };
   // A source that hangs costs the handlers one wait, and not one for each window.
-  if (!source_is_late_) source_is_late_ = !has_work_.wait_for(lock, patience, complete);
+  if (!source_is_late_) source_is_late_ = !has_work_.wait_for(lock, timeout, complete);
   auto awaited = awaited_.extract(window.index);
   if (awaited.empty()) return {};
   window.dropped += awaited.mapped().dropped;

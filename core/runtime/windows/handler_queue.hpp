@@ -23,7 +23,7 @@ struct Losses {
 
 class HandlerQueue {
  public:
-  /// Beyond the limit, for window edges and metrics.
+  /// Extra room beyond the limit, kept for window edges and metrics.
   static constexpr std::size_t reserve_bytes = std::size_t{4} << 20;
 
   /// For `when_full: block`.
@@ -53,7 +53,7 @@ class HandlerQueue {
   void close(WindowClose message, int sources);
   /// Waits only if the handler asked for `when_full: block`.
   void wait_for_room();
-  /// No more will come.
+  /// Tells the handler that no more messages will come.
   void finish();
 
   // ---- For trace sources ----
@@ -66,7 +66,7 @@ class HandlerQueue {
   /// Waits for the next message. Nothing once it is finished and empty, or switched off.
   std::optional<Message> pop();
   /// Waits for the sources, and adds what was dropped to the window's count.
-  Additions await_additions(looptap_window& window, std::chrono::duration<double> patience);
+  Additions await_additions(looptap_window& window, std::chrono::duration<double> timeout);
   void wait_until_finished();
 
   // ---- For any thread ----

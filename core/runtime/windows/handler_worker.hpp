@@ -28,7 +28,7 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
 
   /// Whether the caller is one of these threads, which must never wait for room in a queue.
   static bool is_current_thread();
-  /// Of the window whose on_window_close the calling trace source is in; else null.
+  /// In a trace source's on_window_close, the handlers that wait for its records. Else null.
   static const Recipients* closing_window();
 
  private:

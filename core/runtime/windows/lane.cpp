@@ -107,7 +107,7 @@ void Lane::open(const record::Cut& cut, const record::Clock& clock) {
   edge_.window.reason = "";
   if (queues_.empty()) return;
   clock_ = clock.map_at(cut.tick);
-  clock_.ns = std::max(clock_.ns, last_end_ns_);  // a better map must not make windows overlap
+  clock_.ns = std::max(clock_.ns, last_end_ns_);  // so that windows never overlap
   edge_.window.begin_ns = clock_.ns;
   for (const auto& queue : queues_) {
     queue->open({edge_, clock_, action_});

@@ -1,4 +1,4 @@
-// One schedule, the window that it has open, and the queues of the handlers that follow it.
+// A lane is one schedule, with its open window and the queues of the handlers that follow it.
 #pragma once
 
 #include "record/recorder.hpp"
@@ -18,7 +18,7 @@ enum class Edge : std::uint8_t {
 
 class Lane {
  public:
-  // These four are for while it has no window.
+  // Call these four only while no window is open.
   /// The schedule sees the run as if it had resumed at `first_step`. With none, it skips every
   /// step.
   void follow(std::shared_ptr<registry::Instance> schedule, std::int64_t first_step);
@@ -31,7 +31,7 @@ class Lane {
 
   const registry::Instance* schedule() const { return schedule_.get(); }
   const std::vector<std::shared_ptr<HandlerQueue>>& queues() const { return queues_; }
-  /// The queues, less those of the sources.
+  /// The handlers' queues, without those of the trace sources.
   std::span<const std::shared_ptr<HandlerQueue>> handlers() const {
     return std::span(queues_).first(handler_count_);
   }

@@ -44,14 +44,14 @@ struct ActionChange {
 
 struct Batch {
   record::Slice slice;
-  record::Tick until = never;   // the window's end, once that is known
-  bool is_from_before = false;  // it was taken as the window opened, and most of it is older
+  record::Tick until = never;    // the window's end, once that is known
+  bool predates_window = false;  // most of it is older than the window
 
   /// Whether a record belongs to the window that began at `begin`.
   bool includes(const record::Raw& raw, record::Tick begin) const {
     // A thread can be held up between timing an instant and storing it, and so miss the window
     // before. A span cannot: that window saw it as open.
-    const bool is_late = !is_from_before && raw.tag.kind != LOOPTAP_SPAN_RECORD;
+    const bool is_late = !predates_window && raw.tag.kind != LOOPTAP_SPAN_RECORD;
     return (raw.end >= begin || is_late) && raw.begin < until;
   }
 };

@@ -17,7 +17,7 @@ class Windows final : public record::Sink {
   void retire(Lane& lane) { std::erase(lanes_, &lane); }
   Lane& profiler_lane() { return all_lanes_.front(); }
   const std::vector<Lane*>& lanes() const { return lanes_; }
-  /// After a lane's queues have changed.
+  /// Call it after a lane's queues have changed.
   void list_queues();
 
   // None of these throws: a guard's error is deferred.
@@ -28,20 +28,20 @@ class Windows final : public record::Sink {
   void interrupt(Lane& lane, const Position& position) {
     if (lane.action() != LOOPTAP_SKIP) cross_lanes(Edge::request, position, &lane);
   }
-  /// After such changes.
-  void carry_on(const Position& position) {
+  /// Asks the schedules again. Call it after interrupt().
+  void ask_schedules_again(const Position& position) {
     if (next_step_is_planned_) cross(Edge::next_step, position);
   }
 
-  /// For a forked child, which has the queues but not their threads.
-  void abandon() { abandoned_ = true; }
+  /// Stops delivering records, as in a forked child, which has the queues but not their threads.
+  void stop_delivering() { abandoned_ = true; }
 
   void deliver(const record::Slice& slice) override;
   void wait_for_room() override;
 
  private:
   using Queues = std::vector<std::shared_ptr<HandlerQueue>>;
-  /// With `only`, the other lanes stay as they are.
+  /// If `only` is not null, it is the only lane that crosses the edge.
   void cross_lanes(Edge edge, const Position& position, const Lane* only);
   std::shared_ptr<const Queues> queues();
 

@@ -32,7 +32,7 @@ const ModuleNode* expected_child(const Frame& frame, const ModuleNode& node) {
   const auto& children = frame.node->sequence;
   for (std::size_t i = frame.next_child; i < children.size(); ++i) {
     if (children[i]->begins_with(node)) return children[i];
-    if (children[i]->is_observable()) break;  // only those that cannot be seen may have been passed
+    if (children[i]->is_observable()) break;  // a visible child cannot have been skipped
   }
   return nullptr;
 }
@@ -188,7 +188,7 @@ void Attachment::tap(const std::string& name, const at::Tensor& tensor) {
       each->release_if_empty(calls);
     }
   }
-  // Inside one model, it is no business of the others' hooks.
+  // A tap inside one model goes only to that model's hooks.
   for (const auto& [listener, around] : listeners) {
     if ((around != nullptr) == is_inside) listener->on_tap(around, name, tensor);
   }
@@ -234,7 +234,7 @@ void ObservedCall::leave(const Tensors& outputs) {
   try {
     while (entered_ > 0) observers_[--entered_].attachment->leave(outputs);
   } catch (...) {
-    // Its hook has ended the Sequentials around it.
+    // The exception also ends the calls of the Sequentials around this module.
     observers_[entered_].attachment->drop_inferred_calls();
     throw;
   }

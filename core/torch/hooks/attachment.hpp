@@ -26,7 +26,7 @@ struct Frame {
   Tensors inputs{};
   bool is_inferred = false;
   std::size_t next_child = 0;  // of a Sequential
-  /// The call whose own code made this one, and so never an inferred one.
+  /// The module whose code made this call. It is never a Sequential, whose calls are inferred.
   const ModuleNode* caller = nullptr;
   /// LibTorch numbers a thread's autograd nodes in order, and runs them in the opposite order.
   std::uint64_t first_autograd_node = 0;
@@ -68,7 +68,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   const ModuleNode* wanted_node(const void* module, bool is_built_in);
   void enter(const ModuleNode& node, const Tensors& inputs);
   void leave(const Tensors& outputs);
-  /// In place of leave(), when the call has thrown.
+  /// Call it instead of leave() when the forward has thrown.
   void fail() noexcept;
   /// Forgets the Sequentials that this thread began and did not run to their end.
   void drop_inferred_calls();
@@ -84,7 +84,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   virtual void on_enter(Frame& /*frame*/, const Frame* /*outer*/) {}
   /// Must not throw.
   virtual void on_leave(Frame& /*frame*/, const Tensors& /*outputs*/) {}
-  /// For the modules that the filter chose.
+  /// Called after each call of a module that the filter chose.
   virtual void on_call(const Frame& /*frame*/, const Tensors& /*outputs*/) {}
   /// `around` is null outside all modules.
   virtual void on_tap(const ModuleNode* /*around*/, const std::string& /*name*/,
@@ -94,7 +94,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
 
  private:
   using Stack = std::vector<Frame>;
-  /// The calling thread's, which only that thread touches.
+  /// The calling thread's stack of calls, which no other thread touches.
   Stack& stack();
   void release_if_empty(const Stack& stack);
 

@@ -87,7 +87,8 @@ struct SendsShare final : torch::autograd::FunctionPostHook {
   std::size_t slot;
 };
 
-/// Not for a leaf, whose node outlives the step and would gather a hook at each.
+/// Hooks a tensor's whole gradient. It skips a leaf, whose node outlives the step and would gain a
+/// hook in every step.
 void hook_whole(const at::Tensor& tensor, Recipient recipient) {
   Node* node = tensor.grad_fn().get();
   if (node == nullptr) return;
@@ -106,7 +107,7 @@ bool is_whole_view(const at::Tensor& tensor) {
 
 void hook_share(Recipient recipient, const at::Tensor& input, const Frame::InputEdge& before,
                 c10::ArrayRef<Node*> nodes) {
-  // Changing a view in place hangs the change on its base, and the view's own node never runs.
+  // Changing a view in place records the change on its base, and the view's own node never runs.
   const bool via_base = before.base_edge.is_valid() && input._version() != before.version;
   const Edge& edge = via_base ? before.base_edge : before.edge;
   const auto share = std::make_shared<Share>(std::move(recipient));
@@ -126,7 +127,8 @@ void note_input_edges(Frame& frame) {
   if (!at::GradMode::is_enabled()) return;
   for (std::size_t i = 0; i < frame.inputs.size(); ++i) {
     const at::Tensor& input = frame.inputs[i].tensor;
-    // The graph cannot tell apart the places that one tensor was passed in, so the first gets all.
+    // If one tensor is passed as several arguments, the graph cannot tell them apart, so the first
+    // gets the whole gradient.
     const auto is_same = [&](const auto& seen) {
       return frame.inputs[seen.input].tensor.is_same(input);
     };

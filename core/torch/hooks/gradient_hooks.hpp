@@ -6,7 +6,7 @@
 
 namespace looptap::hooks {
 
-/// Before the forward, which may change its inputs in place.
+/// Call it before the forward, which may change its inputs in place.
 void note_input_edges(Frame& frame);
 void hook_gradients(ModuleEvents& events, const CallName& call, const Frame& frame,
                     const Tensors& outputs);

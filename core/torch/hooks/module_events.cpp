@@ -80,7 +80,7 @@ void ModuleEvents::begin_step() {
   tap_calls_.clear();
 }
 
-/// At each step, since a frozen parameter takes no hook, and may be thawed.
+/// Runs at each step, since a frozen parameter cannot be hooked and may be unfrozen later.
 void ModuleEvents::hook_parameters() {
   for (auto& [owner, parameter, position] : parameters_) {
     if (position) continue;

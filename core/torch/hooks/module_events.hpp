@@ -21,17 +21,17 @@ void send(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& 
 
 class ModuleEvents final : public Attachment {
  public:
-  /// Of those that share a hook, one `takes_outer_taps`: the ones outside all modules.
+  /// Taps outside all modules go to the one instance for each hook that `takes_outer_taps`.
   ModuleEvents(std::shared_ptr<const ModuleTree> tree, const std::string& model_name,
                std::shared_ptr<const bridge::TensorHook> hook, const ModuleFilter& filter,
                bool takes_outer_taps);
 
   void detach() noexcept override;
-  /// Calls count from 0 again.
+  /// Numbers each module's calls from 0 again.
   void begin_step();
 
   const bridge::TensorHook& hook() const { return *hook_; }
-  /// From autograd's hooks.
+  /// Called from autograd's hooks.
   void note_backward_pass();
 
  private:

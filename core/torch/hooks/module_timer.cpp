@@ -1,5 +1,6 @@
-// Backward times hang on two hooks for each call. A RecordFunction callback would be simpler, but
-// makes LibTorch rebuild its callback tables at every node, which costs several times as much.
+// Backward spans come from two autograd hooks for each call. A RecordFunction callback would be
+// simpler, but makes LibTorch rebuild its callback tables at every node, which costs several times
+// as much.
 #include "torch/hooks/module_timer.hpp"
 
 #include <algorithm>
@@ -86,7 +87,7 @@ std::vector<ModuleTimer::OpenCall>* ModuleTimer::find_open(int pass) {
 void ModuleTimer::open_with_outer(std::vector<OpenCall>& open,
                                   const std::shared_ptr<const TimedCall>& call) {
   if (call == nullptr || std::ranges::find(open, call, &OpenCall::call) != open.end()) {
-    // Those inside it are over, though the node that would have said so did not run.
+    // The calls inside it have ended too, although the nodes with their end hooks did not run.
     while (!open.empty() && open.back().call != call) open.pop_back();
     return;
   }

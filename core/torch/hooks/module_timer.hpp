@@ -15,7 +15,7 @@ class ModuleTimer : public Attachment {
  public:
   using Attachment::Attachment;
 
-  // From autograd's hooks.
+  // Called from autograd's hooks.
   void begin_backward(const std::shared_ptr<const TimedCall>& call);
   void end_backward(const TimedCall& call);
   /// Ends the calls that the pass has left open.

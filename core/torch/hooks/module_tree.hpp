@@ -45,7 +45,7 @@ struct ModelState {
 
 class ModuleTree {
  public:
-  /// With no modules.
+  /// An empty tree.
   ModuleTree() = default;
   /// A TorchScript model is rebound to a clone with taps, unless it will never be `hooked`.
   explicit ModuleTree(Model model, bool hooked = true);

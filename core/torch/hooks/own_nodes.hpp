@@ -8,7 +8,7 @@ namespace looptap::hooks {
 /// The autograd nodes that one call made, and that its outputs depend on.
 class OwnNodes {
  public:
-  /// At the end of the call, on its thread.
+  /// Make it at the end of the call, on the thread that ran it.
   explicit OwnNodes(std::uint64_t first)
       : first_(first), seen_(at::sequence_number::peek() - first, false) {}
 
@@ -16,14 +16,14 @@ class OwnNodes {
     return node != nullptr && node->sequence_nr() - first_ < seen_.size();
   }
 
-  /// False if it is not one of them, or has been added.
+  /// Returns false if the call did not make the node, or it was added before.
   bool add(torch::autograd::Node* node) {
     if (!owns(node) || std::exchange(seen_[node->sequence_nr() - first_], true)) return false;
     found_.push_back(node);
     return true;
   }
 
-  /// Those added, and all that they lead to.
+  /// The nodes that were added, and all of the call's nodes that they lead to.
   c10::ArrayRef<torch::autograd::Node*> walk() {
     for (std::size_t i = 0; i < found_.size(); ++i) {  // it grows meanwhile
       for (const torch::autograd::Edge& edge : found_[i]->next_edges()) add(edge.function.get());

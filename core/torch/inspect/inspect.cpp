@@ -93,7 +93,7 @@ class Inspector final : public hooks::ModuleTimer {
 
   void forget() { std::ranges::fill(rows_, InspectedModule{}); }
 
-  /// `is_alone` says that a call of the function was a call of this model, and nothing else.
+  /// `is_alone` means that the inspected function only calls this model.
   void add_rows(Inspection& inspection, std::int64_t min_depth, bool is_alone) {
     if (InspectedModule& root = rows_.front(); is_alone && root.calls == 0) {
       root.calls = inspection.iterations;

@@ -18,7 +18,7 @@ namespace {
 
 struct CheckedNorm {
   const torch::nn::Module* module;
-  // Only compared: the forward may have thrown since, and the tensor be gone.
+  // Never dereferenced, since the tensor is gone if the forward has thrown.
   const void* input;
   std::int64_t dimensions;
 };

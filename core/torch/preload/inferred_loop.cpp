@@ -155,9 +155,9 @@ bool InferredLoop::ends_step(std::int64_t optimizer) {
   constexpr std::int64_t updates_before_giving_up = 100;
   if (const std::optional<std::int64_t> chosen = bridge::of(run_).settings().step_optimizer)
     return optimizer == *chosen;
-  if (optimizer == optimizers_made_ - 1) stand_in_.reset();
-  if (++updates_in_step_ > updates_before_giving_up) stand_in_ = optimizer;
-  return optimizer == stand_in_.value_or(optimizers_made_ - 1);
+  if (optimizer == optimizers_made_ - 1) fallback_optimizer_.reset();
+  if (++updates_in_step_ > updates_before_giving_up) fallback_optimizer_ = optimizer;
+  return optimizer == fallback_optimizer_.value_or(optimizers_made_ - 1);
 }
 
 void InferredLoop::step(torch::optim::Optimizer& optimizer, const std::function<void()>& real) {
@@ -179,8 +179,8 @@ void InferredLoop::step(torch::optim::Optimizer& optimizer, const std::function<
 
 std::string InferredLoop::summary() const {
   const std::int64_t steps = run_.position().batch;
-  const std::int64_t chosen =
-      bridge::of(run_).settings().step_optimizer.value_or(stand_in_.value_or(optimizers_made_ - 1));
+  const std::int64_t chosen = bridge::of(run_).settings().step_optimizer.value_or(
+      fallback_optimizer_.value_or(optimizers_made_ - 1));
   std::string text =
       c10::str("saw ", steps, " steps and ", models_seen_, models_seen_ == 1 ? " model" : " models",
                " from outside the program.");

@@ -1,4 +1,4 @@
-// Works out the steps of a loop that has never heard of looptap, from its calls of LibTorch.
+// Infers the steps of a program that does not link looptap, from its calls of LibTorch.
 #pragma once
 
 #include <looptap/run/run.hpp>
@@ -31,13 +31,13 @@ class InferredLoop {
   void abandon() noexcept;
 
  private:
-  /// False on another thread than the loop's.
+  /// Begins a step if none is open. Returns false on any thread but the loop's.
   bool ensure_step();
   /// In the order in which the program made them.
   std::int64_t number_of(const torch::optim::Optimizer& optimizer);
   void watch_new();
   void watch_optimizer(torch::optim::Optimizer& optimizer);
-  /// Says what it could not see.
+  /// Closes the run, and tells the user what could not be seen.
   void close() noexcept;
   void in_phase(Phase phase, const std::function<void()>& body);
   bool ends_step(std::int64_t optimizer);
@@ -50,7 +50,8 @@ class InferredLoop {
   int depth_ = 0;  // of backward passes, which may nest
 
   std::recursive_mutex mutex_;  // watching a model asks it for its parameters
-  /// By their roots. Each was read while it surely lived, which it need not any more.
+  /// Models whose parameters the program has asked for, by their roots. They may have been
+  /// destroyed since.
   std::map<const void*, std::shared_ptr<const hooks::ModuleTree>> candidates_;
   std::vector<std::shared_ptr<const hooks::ModuleTree>> models_;
   std::vector<std::shared_ptr<const hooks::ModuleTree>> unwatched_models_;
@@ -58,7 +59,7 @@ class InferredLoop {
   WeakTensors loose_parameters_;
   std::map<const void*, std::int64_t> optimizers_;  // by their defaults, which a move takes along
   std::int64_t optimizers_made_ = 0;
-  std::optional<std::int64_t> stand_in_;  // for a last optimizer that never steps
+  std::optional<std::int64_t> fallback_optimizer_;  // ends steps if the last optimizer never runs
   std::int64_t updates_in_step_ = 0;
 };
 

@@ -10,7 +10,7 @@ namespace {
 /// Has a generator of its own, so that shuffling leaves the program's random numbers alone.
 at::Tensor shuffled_order(std::int64_t size, std::uint64_t seed, std::int64_t epoch) {
   constexpr std::uint64_t spread =
-      0x9E3779B97F4A7C15;  // so that seed 1 is not seed 0, one epoch on
+      0x9E3779B97F4A7C15;  // keeps the orders of neighbouring seeds apart
   auto generator =
       at::detail::createCPUGenerator(seed + (spread * static_cast<std::uint64_t>(epoch)));
   return at::randperm(size, generator, at::kLong);

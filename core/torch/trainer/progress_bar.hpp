@@ -19,7 +19,7 @@ class Trainer::ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { clear(); }
 
-  /// During a step.
+  /// Call it during a step.
   void update(const Position& at, double loss) {
     if (!shown_ || Clock::now() < next_draw_) return;
     next_draw_ = Clock::now() + std::chrono::milliseconds(100);
@@ -37,7 +37,7 @@ class Trainer::ProgressBar {
     drawn_ = true;
   }
 
-  /// Before anything else may print.
+  /// Erases the line. Call it before anything else prints.
   void clear() {
     if (drawn_) std::fputs("\r\x1b[K", stderr);
     drawn_ = false;

@@ -168,7 +168,7 @@ at::Tensor Trainer::compute_gradients(const Batch& batch) {
       run_forward();
       in_phase(run_, Phase::loss,
                [&] { state_.loss = loss_(state_.output, tap("target", state_.batch.target)); });
-      // By its share of the samples, since microbatches may differ in size.
+      // Each loss is weighted by its share of the samples, since microbatches may differ in size.
       const at::Tensor weighted =
           parts > 1 ? state_.loss * (static_cast<double>(end - begin) / static_cast<double>(size))
                     : state_.loss;

@@ -88,7 +88,7 @@ struct Nan : looptap::plugins::ModuleHook {
     if (replay_) replay_->expect_pass(false);
   }
 
-  /// On a GPU, the next step's wait brings these counts.
+  /// On a GPU, these counts are read in the next step, to save a synchronisation.
   void end_step() {
     has_updated_ = true;
     if (!has_checked_gradients_) check_parameters(Subject::gradients);

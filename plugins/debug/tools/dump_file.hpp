@@ -31,7 +31,7 @@ class DumpFile {
   /// The name that stands for the model itself in keys.
   void set_root(std::string_view root) { root_ = root; }
   bool empty() const { return arrays_.empty(); }
-  /// Of memory, bookkeeping included.
+  /// The memory that it uses, including bookkeeping.
   std::size_t bytes() const { return bytes_; }
   void write(const std::filesystem::path& path) const;
 

@@ -27,7 +27,8 @@ class LOOPTAP_API Dumper {
   static constexpr std::uint32_t moments =
       LOOPTAP_ON_OUTPUTS | LOOPTAP_ON_INPUT_GRADIENT | LOOPTAP_ON_PARAMETER_GRADIENT;
 
-  /// Throws if it may not or cannot write. An earlier run's files stay until its first is written.
+  /// Throws if `if_exists` forbids writing, or the folder cannot be written. An earlier run's files
+  /// stay until its first is written.
   Dumper(const looptap_tensors& table, DumperOptions options);
   Dumper(const Dumper&) = delete;
   Dumper& operator=(const Dumper&) = delete;

@@ -86,7 +86,8 @@ std::optional<Fault> NanFinder::check(const View& place, const looptap_tensor* t
   throw_if_failed(table_.count_non_finite(tensor, &counts, &handle));
   if (handle == nullptr) {
     if (counts.nan + counts.positive_infinity + counts.negative_infinity == 0) return std::nullopt;
-    if (pending_.empty()) return judge(place, counts);  // else an earlier tensor may be the cause
+    if (pending_.empty())
+      return judge(place, counts);  // otherwise an earlier tensor may be the cause
   }
   OwnedTensor owned(handle, table_.release);
   pending_.push_back(

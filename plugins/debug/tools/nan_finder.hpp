@@ -39,11 +39,11 @@ class LOOPTAP_API NanFinder {
   NanFinder(const looptap_tensors& table, Options options) : table_(table), options_(options) {}
 
   void begin_step(std::int64_t step);
-  /// After a fault was thrown: the program may catch it, and try again within the step.
+  /// Call it after throwing a fault, since the program may catch it and try again within the step.
   void begin_again();
   std::optional<Fault> see(const looptap_tensor_event& event);
   std::optional<Fault> see(std::span<const looptap_parameter> parameters, Subject subject);
-  /// Looks at what was counted on a GPU, which is the only time that it waits for one.
+  /// Reads the counts that were made on a GPU. No other method waits for a GPU.
   std::optional<Fault> catch_up();
 
   std::int64_t faulty_steps() const;

@@ -92,10 +92,10 @@ struct FlightRecorder : looptap::TraceHandler {
   void on_window_close(const looptap::Window& /*window*/) override { judge_before(INT64_MAX); }
 
   void close() override {
-    if (recordings_->passed_over() == 0) return;
+    if (recordings_->skipped() == 0) return;
     host().info(
         fmt::format("{} more incidents were not written, because of cool_down_seconds or max_files",
-                    recordings_->passed_over()));
+                    recordings_->skipped()));
   }
 
  private:

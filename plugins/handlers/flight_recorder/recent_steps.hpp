@@ -17,7 +17,8 @@ class RecentSteps {
   RecentSteps(std::size_t most_steps, std::size_t most_bytes)
       : most_steps_(most_steps), most_bytes_(most_bytes) {}
 
-  /// Steps before `needed_from` may go to make room. If that is not enough, the record is dropped.
+  /// Steps before `needed_from` may be dropped to make room. If that is not enough, the record is
+  /// dropped.
   void add(const Record& record, std::int64_t needed_from) {
     if (record.batch() < forgotten_below_) return;
     while (bytes_ >= most_bytes_ && !steps_.empty() && steps_.begin()->first < needed_from)
@@ -41,7 +42,7 @@ class RecentSteps {
            last - steps_.begin()->first >= static_cast<std::int64_t>(most_steps_))
       forget_oldest();
   }
-  /// For a run that has gone back to an earlier step.
+  /// Call it when the run has gone back to an earlier step.
   void clear() { *this = {most_steps_, most_bytes_}; }
 
   const std::map<std::int64_t, Step>& steps() const { return steps_; }

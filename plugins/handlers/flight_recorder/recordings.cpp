@@ -12,7 +12,8 @@
 namespace looptap::plugins {
 namespace {
 
-/// Where there is no room for all, the rarer reasons win, and then the slower steps.
+/// When max_files is reached, NaNs, exceptions and requests are kept first, and then the slowest
+/// steps.
 double weight_of(const Incident& incident) {
   return incident.reason == "slow_step" ? incident.ratio : HUGE_VAL;
 }
@@ -53,7 +54,7 @@ void Recordings::consider(const Incident& incident, const RecentSteps& recent,
       written_.size() >= limits_.most_files &&
       std::ranges::min(written_, {}, &Written::weight).weight >= weight_of(incident);
   if (is_cooling_down(incident) || has_no_room) {
-    ++passed_over_;
+    ++skipped_;
     return;
   }
   try {

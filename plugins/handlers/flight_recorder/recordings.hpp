@@ -23,7 +23,7 @@ class Recordings {
     std::size_t most_files;
   };
 
-  /// Throws if it may not or cannot write.
+  /// Throws if `if_exists` forbids writing, or the folder cannot be written.
   Recordings(std::filesystem::path folder, Limits limits, Host host);
 
   /// Writes the steps up to the one after the incident's, and returns the file.
@@ -31,7 +31,7 @@ class Recordings {
                              const Window& window);
   /// The same, unless the limits forbid it.
   void consider(const Incident& incident, const RecentSteps& recent, const Window& window);
-  std::int64_t passed_over() const { return passed_over_; }
+  std::int64_t skipped() const { return skipped_; }
 
   /// Removes an earlier run's files, if the config says to overwrite them.
   void remove_overwritten();
@@ -56,7 +56,7 @@ class Recordings {
   std::vector<Written> written_;
   std::vector<std::filesystem::path> to_overwrite_;
   std::map<std::string, Latest> latest_;  // by reason
-  std::int64_t passed_over_ = 0;
+  std::int64_t skipped_ = 0;
 };
 
 }  // namespace looptap::plugins

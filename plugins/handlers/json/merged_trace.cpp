@@ -12,7 +12,7 @@
 
 namespace looptap::plugins {
 
-/// One rank's sole use of the hidden files.
+/// Locks the hidden files for one rank, and reads the ledger.
 class MergedTrace::Turn {
  public:
   explicit Turn(MergedTrace& trace) : lock_(trace.stem_.string() + ".lock"), trace_(trace) {
@@ -149,7 +149,7 @@ void MergedTrace::publish(Turn& turn, bool is_last) {
   std::string footer;
   TraceWriter::footer(footer, ledger_.dropped);
   copy.write(footer);
-  // One announcer at a time, or a store could take an older copy after a newer one.
+  // Only one rank announces the file, or a store could take an older copy after a newer one.
   file_.publish(copy, position_, ledger_.number,
                 is_last || host_.run().local_rank == 0 || sharers_ == 1);
   ledger_.published_size = ledger_.size;

@@ -21,7 +21,7 @@ class MergedTrace {
   MergedTrace& operator=(const MergedTrace&) = delete;
   ~MergedTrace();
 
-  /// What its own windows must be written with, for their times to fit the others'.
+  /// This rank must write its windows with this identity, so that all ranks' times have one base.
   const TraceIdentity& identity() const { return identity_; }
   /// Takes the events in bytes [begin, end) of a window's own file.
   void add(const AtomicFile& source, std::uint64_t begin, std::uint64_t end, const Window& window);
@@ -35,7 +35,7 @@ class MergedTrace {
   struct Ledger {
     std::int64_t base_ns = 0;
     int number = 0;
-    std::uint64_t size = 0;  // more than that is what a rank was writing when it died
+    std::uint64_t size = 0;  // any bytes beyond it are from a rank that died
     std::uint64_t published_size = 0;
     std::int64_t dropped = 0;
     std::map<std::int64_t, pid_t> ranks{};  // by local rank; 0 once it has closed

@@ -72,14 +72,15 @@ class KinetoSession::Running {
         at::RecordFunctionCallback(count_sample).samplingProb(1.0 / operators_per_sample);
     counter_ =
         covers_all_threads() ? at::addGlobalCallback(counter) : at::addThreadLocalCallback(counter);
-    // The allocator reports only to a thread's own profiler, and ours is every thread's.
+    // The allocator reports only to a thread-local profiler, so the global one is installed as this
+    // thread's too.
     if (options.memory && !c10::memoryProfilingEnabled()) {
       allocations_.emplace(c10::DebugInfoKind::PROFILER_STATE,
                            global_state<impl::ProfilerStateBase>());
     }
   }
 
-  /// Null if it could not. Later calls return the same.
+  /// Returns null if the profiler could not be stopped. Later calls return the same result.
   std::shared_ptr<profiler::ProfilerResult> stop() noexcept {
     std::call_once(stopped_, [this] {
       at::removeCallback(counter_);

@@ -1,4 +1,4 @@
-// LibTorch's profiler, with its traps fenced off. The only part of the plugin that includes
+// A safe wrapper around LibTorch's profiler. The only part of the plugin that includes
 // LibTorch.
 #pragma once
 
@@ -26,7 +26,7 @@ class KinetoResult {
       : result_(std::move(result)) {}
 
   std::size_t event_count() const;
-  /// Only once.
+  /// LibTorch allows only one call.
   void save(const std::filesystem::path& file) const;
   /// By each operator's "External id". LibTorch leaves these out of its file.
   std::unordered_map<std::int64_t, std::int64_t> flops() const;
@@ -38,7 +38,8 @@ class KinetoResult {
 /// One use of the profiler, on one thread. It always stops it: exiting while it runs is a segfault.
 class KinetoSession {
  public:
-  /// Prepares, which is what warm-up steps are for. Throws if a profiler is in use.
+  /// Prepares the profiler, which is slow and so belongs in a warm-up step. Throws if a profiler is
+  /// in use.
   explicit KinetoSession(KinetoOptions options);
   KinetoSession(const KinetoSession&) = delete;
   KinetoSession& operator=(const KinetoSession&) = delete;

@@ -135,7 +135,7 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
     return {record_shapes, profile_memory, with_flops, max_operators};
   }
 
-  /// The tightest of a few tries, since one may be interrupted.
+  /// Reads both clocks a few times and keeps the quickest reading, since one may be interrupted.
   ClockPair read_clocks() const {
     ClockPair best{};
     std::int64_t tightest = INT64_MAX;
@@ -176,7 +176,7 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   std::optional<Capture> take_capture(std::int64_t window) {
     std::optional<Capture> taken;
     const std::scoped_lock lock(mutex_);
-    // Earlier ones are of windows that the host dropped, and has counted.
+    // Earlier captures belong to windows that the host has dropped and counted as lost.
     for (; !captures_.empty() && captures_.front().window <= window; captures_.pop_front()) {
       unsaved_events_ -= captures_.front().result.event_count();
       if (captures_.front().window == window) taken = std::move(captures_.front());

@@ -23,7 +23,7 @@ class S3Client {
   S3Client(S3Account account, std::size_t part_size)
       : account_(std::move(account)), part_size_(part_size) {}
 
-  /// Throws Refusal where another try would fail too.
+  /// Throws Refusal if retrying would fail too.
   void upload(const std::filesystem::path& file, const std::string& bucket, const std::string& key,
               bool overwrite);
 

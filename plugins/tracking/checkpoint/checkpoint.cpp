@@ -109,7 +109,7 @@ struct Checkpoint : looptap::Callback {
     if (!std::exchange(has_stepped_, true)) throw_if_failed(state_->check(host().abi()));
     if (has_saved_for_sigterm_) termination_.reset();  // the loop does not ask should_stop()
     is_in_step_ = true;
-    // What an aborted step left due would now be of other weights.
+    // If an aborted step left best.pt unsaved, those weights are gone, so its metric is forgotten.
     if (std::exchange(best_is_due_, false)) best_ = saved_best_;
     saved_best_ = best_;
   }

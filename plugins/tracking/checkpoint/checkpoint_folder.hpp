@@ -9,7 +9,7 @@ namespace looptap::plugins {
 
 class CheckpointFolder {
  public:
-  /// Throws if it may not or cannot write.
+  /// Throws if `if_exists` forbids writing, or the folder cannot be written.
   CheckpointFolder(std::filesystem::path folder, std::uint32_t if_exists, Host host);
 
   std::filesystem::path at_step(std::int64_t steps) const {

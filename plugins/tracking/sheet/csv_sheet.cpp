@@ -133,7 +133,7 @@ bool needs_utf8(const Row& row) {
 void update_csv(const std::filesystem::path& file, const Row& row) {
   static std::mutex between_runs;
   const std::scoped_lock in_this_process(between_runs);
-  // Not on the file itself, which each update replaces.
+  // The lock is on a separate file, since each update replaces the sheet.
   FileLock lock(file.parent_path() / ("." + file.filename().string() + ".lock"));
   if (!lock.take(std::chrono::seconds(10)))
     throw std::runtime_error("another process keeps " + file.string() + " locked");

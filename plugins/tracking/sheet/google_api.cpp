@@ -15,11 +15,11 @@ nlohmann::json answer_of(const HttpReply& reply, const std::string& url) {
       fmt::format("{}: {}{}", url.substr(0, url.find('?')),
                   reply.status == 0 ? "" : fmt::format("HTTP {} ", reply.status),
                   printable(reply.body.substr(0, 400)));
-  // Drive says with a 403 what Sheets says with a 429.
+  // Drive reports an exceeded quota with a 403, and Sheets with a 429.
   const bool is_over_quota =
       reply.status == 403 && reply.body.find("usageLimits") != std::string::npos;
   if (reply.is_worth_a_retry() || is_over_quota || reply.status == 401)
-    throw PassingFailure(message);
+    throw TemporaryFailure(message);
   throw std::runtime_error(message);
 }
 

@@ -10,8 +10,8 @@
 
 namespace looptap::plugins {
 
-/// A failure that may pass. Whoever retries must read the sheet again: the call may have worked.
-struct PassingFailure : std::runtime_error {
+/// A temporary failure. Whoever retries must read the sheet again: the call may have worked.
+struct TemporaryFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 

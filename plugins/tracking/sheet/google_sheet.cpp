@@ -39,7 +39,7 @@ json value_of(const Cell& cell) {
   return std::isfinite(number) ? json(number) : json(fmt::format("{}", number));
 }
 
-/// The first cell holds a heading that no run or metric is to be taken for.
+/// Skips the first cell, which is a heading and must not match a run or a metric.
 std::size_t place_of(const std::vector<std::string>& cells, const std::string& text) {
   return cells.empty() ? 0
                        : std::find(cells.begin() + 1, cells.end(), sendable(text)) - cells.begin();
@@ -55,7 +55,7 @@ void GoogleSheet::update(const Row& row) {
     try {
       try_update(row);
       return;
-    } catch (const PassingFailure&) {
+    } catch (const TemporaryFailure&) {
       if (attempt == most_retries || !deadline_.sleep(back_off(attempt))) throw;
     } catch (const std::exception&) {
       has_worksheet_ = false;  // someone may have removed it
@@ -175,12 +175,12 @@ std::vector<std::string> GoogleSheet::ensure_headings(const Row& row,
                            {"length", needed - columns}}}};
       api_.call(url_ + ":batchUpdate", {{"requests", json::array({request})}});
     }
-    // Again, so that only one call lies between seeing a column free and claiming it.
+    // Read again, so that only one call lies between seeing a column free and claiming it.
     if (read("1:1", false) != headings) continue;
     write(json::array(
         {{{"range", range(cell_name(headings.size(), 0))}, {"values", one_row(missing)}}}));
   }
-  throw PassingFailure("other runs keep changing the sheet's headings");
+  throw TemporaryFailure("other runs keep changing the sheet's headings");
 }
 
 std::size_t GoogleSheet::ensure_line(const std::string& run) {

@@ -11,12 +11,12 @@ namespace looptap::plugins {
 
 class EventWriter {
  public:
-  /// Throws if it may not or cannot write. An earlier run's files stay until it has a value to
-  /// write.
+  /// Throws if `if_exists` forbids writing, or the folder cannot be written. An earlier run's files
+  /// stay until it has a value to write.
   EventWriter(const std::filesystem::path& folder, std::uint32_t if_exists);
 
   // Each throws what the last write failed with.
-  /// What earlier files hold from this step on is to be redone.
+  /// Tells readers to drop what earlier files hold from this step on.
   void start_at(std::int64_t step);
   void scalar(std::string tag, std::int64_t step, double value);
   void histogram(std::string tag, std::int64_t step, Histogram histogram);

@@ -25,7 +25,7 @@ inline bool is_plain_in_json(unsigned char c) {
 
 }  // namespace detail
 
-/// In quotes. A byte that is not UTF-8 becomes U+FFFD.
+/// Appends the text in quotes. A byte that is not UTF-8 becomes U+FFFD.
 inline void append_json_string(std::string& out, std::string_view text) {
   constexpr std::string_view hex = "0123456789abcdef";
   out += '"';

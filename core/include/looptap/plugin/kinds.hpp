@@ -65,9 +65,9 @@ class Plugin {
   /// Called once the options are set: throw if they do not fit together. It must have no other
   /// effect, since `looptap validate` calls it too.
   virtual void check() {}
-  /// Before training. An exception here ends the program's start-up.
+  /// Called once, before training. If it throws, the run does not start.
   virtual void start() {}
-  /// Once, at the end of the run.
+  /// Called once, at the end of the run.
   virtual void close() {}
 
  protected:
@@ -103,7 +103,7 @@ class TraceHandler : public detail::Plugin, public detail::RecordConsumer {};
 
 using Artifact = looptap_artifact;
 
-/// Throw it from Store::put where another try would fail too.
+/// Throw it from Store::put if retrying would fail too.
 class Refusal : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -185,7 +185,7 @@ class TraceSource : public Callback, public detail::RecordConsumer {
  protected:
   /// The time on the open window's clock. For event handlers.
   std::int64_t now_ns() const { return table().now_ns(host().abi()); }
-  /// For on_window_close.
+  /// Adds records to the window that is closing. Call it in on_window_close.
   void add_records(const looptap_record* data, std::size_t count) const {
     const looptap_records records{sizeof(looptap_records), sizeof(looptap_record), data, count};
     table().add_records(host().abi(), &records);

@@ -127,7 +127,7 @@ class Spec {
   /// The plugin is refused at start-up by a host without this extension.
   void needs(std::string extension) { extensions_.push_back(std::move(extension)); }
 
-  /// For a callback whose exceptions should reach the loop, rather than switch it off.
+  /// Makes the callback a guard: its exceptions reach the loop, and do not switch it off.
   void guard() {
     static_assert(std::is_base_of_v<Callback, P>, "only a callback can be a guard");
     flags_ |= LOOPTAP_GUARD;
@@ -135,12 +135,12 @@ class Spec {
 
   /// A run with `output_dir: null` leaves the plugin out.
   void writes_files() { flags_ |= LOOPTAP_WRITES_FILES; }
-  /// Of several ranks, only rank 0 runs it, unless the config gives it `ranks`.
+  /// Only rank 0 runs the plugin, unless the config gives it `ranks`.
   void first_rank_only() { flags_ |= LOOPTAP_FIRST_RANK_ONLY; }
 
   /// Gives it a schedule of its own, as YAML: "always". The config may replace it.
   void default_schedule(std::string yaml) { default_schedule_ = std::move(yaml); }
-  /// For a store that takes artifact names such as "s3://bucket/key".
+  /// Makes a store take the artifact names that begin with `name://`, as in "s3://bucket/key".
   void scheme(std::string name) { schemes_.push_back(std::move(name)); }
 
  private:

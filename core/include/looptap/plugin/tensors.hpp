@@ -122,14 +122,14 @@ using NamedTensors = detail::TensorList<looptap_named_tensor>;
 
 class Parameters : public detail::TensorList<looptap_parameter> {
  public:
-  /// Empty without a table.
+  /// Empty if `table` is null, as in a program without LibTorch.
   Parameters(const looptap_tensors* table, const looptap_host* host)
       : TensorList(table, nullptr, 0) {
     if (table != nullptr) items_ = table->parameters(host, &count_);
   }
 };
 
-/// What a hook is told. Valid during the call only.
+/// The tensors of one module call, as a hook receives them. Valid during the call only.
 class TensorEvent {
  public:
   TensorEvent(const looptap_tensors& table, const looptap_tensor_event& event)

@@ -31,7 +31,7 @@ struct Cluster {
 template <class StorePointer>
 Meeting meet_over(const StorePointer& store) {
   return [store](const std::string& text, const Ranks& self) {
-    // Counted in the store, so that a second run with it has keys of its own.
+    // The counter is kept in the store, so that a second run on the same store uses new keys.
     const std::string key =
         "looptap/" + std::to_string(store->add("looptap/rank" + std::to_string(self.rank), 1));
     if (self.rank == 0)

@@ -42,8 +42,8 @@ class LOOPTAP_API Config {
   static Config restore(const std::filesystem::path& folder,
                         const std::string& name = "config.json");
 
-  /// The entry of `variables:` at a dotted path, as a bool, a number or a std::string.
-  /// Throws ConfigError, with the file and line, if it is missing or is no T.
+  /// The entry of `variables:` at a dotted path, as a bool, a number or a std::string. Throws
+  /// ConfigError, with the file and line, if it is missing or is not a T.
   template <class T>
   T variable(std::string_view path) const {
     if constexpr (std::is_same_v<T, bool>) {

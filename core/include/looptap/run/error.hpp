@@ -12,7 +12,7 @@ class LOOPTAP_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A run cannot start. what() has a `file:line:column: message` line for each thing to mend.
+/// A run cannot start. what() has a `file:line:column: message` line for each problem.
 class LOOPTAP_API ConfigError : public Error {
  public:
   using Error::Error;

@@ -67,7 +67,8 @@ class LOOPTAP_API Run {
   /// On another thread, a phase of a step or an evaluation is a span without events.
   Scope phase(Phase phase);
 
-  /// The first call of this or of the three above lets a plugin resume, so watch things before.
+  /// The run resumes from a checkpoint in the first call of position(), epoch(), step() or phase().
+  /// So watch the model and the optimizer before that.
   const Position& position() const;
   /// The config's seed, which the run has applied; or else the one that LibTorch is using.
   std::optional<std::uint64_t> seed() const;

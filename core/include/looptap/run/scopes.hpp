@@ -53,7 +53,7 @@ class [[nodiscard]] LOOPTAP_API Scope {
   runtime::Loop* loop_ = nullptr;
   std::uint64_t id_ = 0;
   int exceptions_ = 0;
-  Span span_;  // all that a phase is on another thread
+  Span span_;  // on another thread, a phase is only this span
 };
 
 class [[nodiscard]] LOOPTAP_API Step : public Scope {

@@ -19,7 +19,8 @@ struct Batch {
 struct Batches {
   /// Batches in an epoch, or 0 if only `fetch` can tell.
   std::int64_t count = 0;
-  /// Called with rising indices, from 0 or from where a run resumes. Nothing ends the epoch.
+  /// Called with rising indices, from 0 or from where a run resumes. Return std::nullopt to end the
+  /// epoch.
   std::function<std::optional<Batch>(std::int64_t epoch, std::int64_t index)> fetch{};
   /// Set by loader_batches. A resumed run then fetches the last batch that it had trained on once
   /// more, so that the loader draws the same order.

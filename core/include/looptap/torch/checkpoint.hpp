@@ -1,4 +1,4 @@
-// Saving and restoring all that a run watches. See docs/tracking.md. Failures throw Error.
+// Saving and restoring all that a run watches. See docs/checkpoints.md. Failures throw Error.
 #pragma once
 
 #include <ATen/core/ivalue.h>
@@ -27,7 +27,8 @@ void watch_state(Run& run, const std::string& name, T& variable) {
       [&variable](const c10::IValue& saved) { variable = static_cast<T>(saved.to<Stored>()); });
 }
 
-// Inside a step, these two take effect when it ends, so that the position fits the weights.
+// Inside a step, these two take effect when it ends, so that the saved position matches the
+// weights.
 
 /// Asks the config's `checkpoint` plugin, if there is one, to save.
 void request_checkpoint(Run& run, bool is_best = false);

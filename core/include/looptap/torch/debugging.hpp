@@ -69,7 +69,7 @@ class DumpContext {
   /// Flushes, printing the error that flush() would throw.
   ~DumpContext();
 
-  /// Hooks this model in place of the one before, or the same one after modules were added.
+  /// Hooks this model, and unhooks the previous one. Call it again after adding modules.
   void setup_hooks(Model model);
   /// Throws Error if an earlier file could not be written.
   void enable_collection();

@@ -49,7 +49,8 @@ class [[nodiscard]] HookHandle {
 
   /// A call that another thread is in may still finish.
   void remove() noexcept;
-  /// The paths of the hooked modules that have not fired, containers without a forward apart.
+  /// The paths of the hooked modules that have not fired, apart from containers that have no
+  /// forward.
   std::vector<std::string> never_fired() const;
 
  private:
@@ -70,8 +71,8 @@ at::Tensor tap(const std::string& name, at::Tensor tensor);
 
 }  // namespace looptap
 
-/// As the first line of your own module's forward, with all its arguments, makes it fire as the
-/// built-in modules do: `LOOPTAP_FORWARD(x, mask);`. It calls forward once more to see the result.
+/// Makes your own module visible to hooks, like the built-in ones. Put it first in forward, with
+/// all its arguments: `LOOPTAP_FORWARD(x, mask);`. It calls forward once more to see the result.
 #define LOOPTAP_FORWARD(...)                                         \
   if (::looptap::detail::should_reenter(*this))                      \
   return ::looptap::detail::reenter(*this, [&]() -> decltype(auto) { \

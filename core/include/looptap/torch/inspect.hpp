@@ -17,7 +17,7 @@ using NamedModels = std::vector<std::pair<std::string, Model>>;
 /// The arguments of one call. They are used as they are, so give them their batch dimension.
 using Sample = std::vector<at::Tensor>;
 
-/// The samples to run, in turn and over again.
+/// The samples to run. They are repeated if there are fewer than iterations.
 class InspectData {
  public:
   InspectData(const at::Tensor& input) : InspectData(std::vector<Sample>{{input}}) {}
@@ -93,7 +93,7 @@ struct InspectedModule {
   double total_seconds = 0;  ///< forward
   double self_seconds = 0;   ///< the same, less the modules that it called
   double backward_seconds = 0;
-  std::int64_t parameters = 0;  ///< elements, its children's too
+  std::int64_t parameters = 0;  ///< elements, including its children's
   std::int64_t children = 0;
   std::vector<std::string> parameter_dtypes{};
   // Each distinct form, such as "float32[64, 10]".

@@ -30,8 +30,8 @@ class Model {
   torch::jit::Module* script_ = nullptr;
 };
 
-/// A TorchScript module as it was before it was hooked, with today's weights. Save this one, since
-/// the hooked one loads only in a program that links looptap.
+/// A TorchScript module as it was before it was hooked, with its current weights. Save this one,
+/// since the hooked one loads only in a program that links looptap.
 torch::jit::Module without_hooks(const torch::jit::Module& module);
 
 struct ModuleInfo {

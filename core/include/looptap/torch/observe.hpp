@@ -75,7 +75,7 @@ extern std::atomic<int> hook_count;
 /// One call of a module. If it is destroyed before leave(), the call has failed.
 class ObservedCall {
  public:
-  /// A built-in forward of the module in hand is its subclass calling it, and no call of its own.
+  /// If a subclass calls its built-in base's forward, that does not count as a second call.
   ObservedCall(const void* module, bool is_built_in);
   ObservedCall(const ObservedCall&) = delete;
   ObservedCall& operator=(const ObservedCall&) = delete;

@@ -34,7 +34,7 @@ struct FitOptions {
 
 class Trainer {
  public:
-  /// The tensors of the microbatch in hand, for callbacks. Each is set before its `after_` event.
+  /// The tensors of the current microbatch, for callbacks. Each is set before its `after_` event.
   struct State {
     Batch batch;
     at::Tensor output;

@@ -1,4 +1,4 @@
-// Showing a run the tensors of a loop. All of it belongs to the loop's thread.
+// Gives a run access to a loop's models, optimizers and tensors. Call these on the loop's thread.
 #pragma once
 
 #include <ATen/core/Tensor.h>

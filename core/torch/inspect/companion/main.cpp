@@ -82,7 +82,8 @@ void inspect(const std::string& file, const Json& request) {
   looptap::Sample sample;
   for (const Json& input : request.at("inputs")) sample.push_back(make_input(input, device));
   torch::jit::Module model = load_model(file, device);
-  // Or the first iterations would time the optimiser, and the later ones another graph.
+  // With TorchScript's optimiser on, the first iterations would time it, and the later ones would
+  // run another graph.
   const torch::jit::GraphOptimizerEnabledGuard unoptimised(false);
   const looptap::Inspection inspection =
       looptap::inspect(model, std::vector<looptap::Sample>{sample},

@@ -44,7 +44,7 @@ class TraceWriter {
 
   /// `more_keys` is JSON text such as `"a":1,`.
   void header(std::string& out, std::string_view more_keys = {}) const;
-  /// For a rank whose windows go into a file with another's header.
+  /// Names this rank's process, in a merged file whose header another rank wrote.
   void name_process(std::string& out) const;
   void begin_window(std::string& out, const looptap_window& window);
   void record(std::string& out, const looptap_record& record);
