@@ -35,7 +35,7 @@ class RunBridge {
   virtual void finish() noexcept = 0;
   /// Closes the run as an exception would: open scopes stay unfinished.
   virtual void abandon() noexcept = 0;
-  /// When the process exits, `close` is called in place of abandon(). That is on the loop's thread,
+  /// When the process exits, `close` is called to close the run. That is on the loop's thread,
   /// unless another thread exits and the loop does not come to a step's edge in time.
   virtual void close_at_exit_with(std::function<void()> close) = 0;
 
@@ -45,6 +45,6 @@ class RunBridge {
 
 /// Closes every run. A library that is loaded before the C library must call it from its own
 /// exit().
-LOOPTAP_API void before_exit() noexcept;
+LOOPTAP_API void before_exit(int status) noexcept;
 
 }  // namespace looptap::bridge

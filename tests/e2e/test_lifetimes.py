@@ -51,6 +51,13 @@ def test_every_way_out_keeps_its_status_its_output_and_its_windows(box, program,
         assert Trace(box / f"r/torch_traces/rank0.{step}.pt.trace.json").find("aten::tanh")
 
 
+@pytest.mark.parametrize(("way", "finishes"), [("return", True), ("exit", False)])
+def test_a_static_run_finishes_its_fit_unless_a_step_is_cut_short(box, way, finishes):
+    config = {"callbacks": [{"event_log": {"events": ["fit_end"]}}]}
+    result = box.train(config, program=["linked_lifetimes", way], status=WAYS_OUT[way])
+    assert ("event fit_end" in result.stdout) == finishes
+
+
 @pytest.mark.parametrize("closes", [True, False])
 def test_a_guards_error_in_the_last_step_fails_the_program(box, closes):
     config = profiler(batches=3, special_step=2, special="guard_fails", closes=closes)
@@ -102,6 +109,8 @@ def test_an_operator_window_that_never_closes_has_a_limit(box):
     assert "max_operators" not in box.train(config, program=["lifetimes", "agent"]).stderr
     result = box.train(config, "run_name=s", program=["lifetimes", "never_steps"])
     assert result.stderr.count("has reached torch_prof_max_operators (20000)") == 1
+    assert "no step has ended yet" in result.stderr
+    assert "Toggling" not in result.stderr
 
 
 def test_a_long_operator_window_keeps_its_first_operators(box):

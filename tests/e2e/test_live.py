@@ -161,13 +161,17 @@ def test_a_capture_is_cancelled_when_its_sender_is_ended(box, ending):
         assert "the capture was cancelled" in box.stop(job)[1]
 
 
-def test_a_change_that_a_plugin_refuses_is_refused_each_time(box):
-    broken = {"unruly": {"enabled": False, "throw_in": "start"}}
-    with box.start(profiler(NEVER, ["json", broken], **UNTIL_STOPPED)) as job:
+@pytest.mark.unsanitized
+def test_a_change_that_is_refused_is_refused_each_time(box):
+    hook = {"print_forward": {"enabled": False, "module_filter": ["no_such_module"]}}
+    config = profiler(NEVER, steps=10**9, until_file="stop") | {
+        "debugging": {"forward_hooks": [hook]}
+    }
+    with box.start(config, TRAINING) as job:
         box.status()
         for _ in range(2):
-            result = box.ctl("set", "profiler.prof_trace_handlers.unruly.enabled=true", status=1)
-            assert "told to fail" in result.stderr
+            result = box.ctl("set", "debugging.forward_hooks.print_forward.enabled=true", status=1)
+            assert "no_such_module" in result.stderr
         assert [plugin["name"] for plugin in box.status()[0]["plugins"]] == ["json"]
         box.stop(job)
 

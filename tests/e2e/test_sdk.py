@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 from harness import (
@@ -128,13 +127,15 @@ def test_every_function_of_the_abi_says_which_thread_may_call_it():
     assert [d for d in functions if not re.search(r"\[(any|loop|plugin) thread\]", d)] == []
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_a_program_that_ignores_sigchld_still_gets_its_source_recorded(box):
+def test_a_program_that_ignores_sigchld_learns_whether_git_failed(box):
+    config = {"callbacks": [{"run_record": {"enable_git_track": True}}]}
+    program = ["env", "--ignore-signal=CHLD", "scripted_loop"]
+    assert "not a git repository" in box.train(config, program=program, status=2).stderr
+
     box.write("file", "text")
     identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
     for command in (["init"], ["add", "file"], [*identity, "commit", "-m", "first"]):
         box.run("git", *command)
-    config = {"callbacks": [{"run_record": {"enable_git_track": True}}]}
-    box.train(config, program=["env", "--ignore-signal=CHLD", "scripted_loop"])
+    box.train(config, program=program)
     commit = box.run("git", "rev-parse", "HEAD").stdout.strip()
     assert any(commit in path.read_text() for path in (box / "r").glob("*.json"))

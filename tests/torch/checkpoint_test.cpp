@@ -154,5 +154,16 @@ TEST_CASE("what cannot be saved is refused at the first step") {
   }
 }
 
+TEST_CASE("an epoch that close() ends is still saved") {
+  const Sandbox sandbox;
+  Problem problem;
+  looptap::Run run(sandbox.config("callbacks: [checkpoint]"));
+  looptap::watch(run, *problem.model);
+  const auto epoch = run.epoch();
+  run.step().end();
+  run.close();
+  CHECK(std::filesystem::exists(run.folder() / "checkpoint_1.pt"));
+}
+
 }  // namespace
 }  // namespace test

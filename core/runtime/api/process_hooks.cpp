@@ -29,7 +29,7 @@ constinit std::atomic<bool> is_closing{false};
 constinit std::atomic<pid_t> failed_process{0};
 constinit std::atomic<bool> has_had_session{false};
 
-void close_sessions() {
+void close_sessions(bool has_succeeded) {
   if (pid_t first = 0; !exiting_thread.compare_exchange_strong(first, gettid())) {
     // Closing takes time, in which another thread may reach its own exit. The first status counts.
     while (first != gettid()) pause();
@@ -39,17 +39,18 @@ void close_sessions() {
   const std::vector<Session*> all = sessions().all;
   is_closing = true;
   lock.unlock();  // a callback may fork
-  for (Session* session : all) session->close_for_exit();
+  for (Session* session : all) session->close_for_exit(has_succeeded);
   is_closing = false;
   is_closing.notify_all();
 }
 
-/// Returning from main destroys that thread's thread-local objects before any static.
+/// Returning from main destroys that thread's thread-local objects before any static. The status
+/// is not known there, as it is not to the destructor of a Run.
 struct CloseWithMainThread {
   CloseWithMainThread() = default;
   CloseWithMainThread(const CloseWithMainThread&) = delete;
   CloseWithMainThread& operator=(const CloseWithMainThread&) = delete;
-  ~CloseWithMainThread() { bridge::before_exit(); }
+  ~CloseWithMainThread() { bridge::before_exit(0); }
 };
 
 [[gnu::constructor]] void watch_main_thread() {
@@ -69,10 +70,10 @@ void watch_process(Session& session) {
   if (!has_had_session.exchange(true)) {
     pthread_atfork([] { sessions().mutex.lock(); }, [] { sessions().mutex.unlock(); },
                    after_fork_in_child);
-    std::at_quick_exit(close_sessions);
+    std::at_quick_exit([] { close_sessions(false); });
   }
   // For a program that loads looptap with dlopen, and so calls the C library's exit() directly.
-  std::atexit(close_sessions);
+  std::atexit([] { close_sessions(false); });
   const std::scoped_lock lock(sessions().mutex);
   sessions().all.push_back(&session);
 }
@@ -96,13 +97,13 @@ void fail_at_exit() {
 
 }  // namespace looptap::runtime
 
-void looptap::bridge::before_exit() noexcept {
-  if (runtime::has_had_session) runtime::close_sessions();
+void looptap::bridge::before_exit(int status) noexcept {
+  if (runtime::has_had_session) runtime::close_sessions(status == 0);
 }
 
 /// Takes the place of the C library's, for an exit() on a thread other than the main one.
 extern "C" [[gnu::visibility("default")]] void exit(int status) noexcept {
-  looptap::bridge::before_exit();
+  looptap::bridge::before_exit(status);
   reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "exit"))(status);
   __builtin_unreachable();
 }

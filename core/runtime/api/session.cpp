@@ -159,7 +159,6 @@ void Session::close(Outcome outcome) {
   if (inert_) return;
   exit_gate_.pass();
   if (closed_.exchange(true)) return;
-  parts_->state.set_loop(nullptr);
   loop_.after_step_task().run = [] {};
   loop_.close(outcome);
   settings_.module_spans = false;
@@ -171,6 +170,7 @@ void Session::close(Outcome outcome) {
   parts_->journal.flush();
   if (control_) control_->close();
   plugins_.close_callbacks();
+  parts_->state.set_loop(nullptr);  // a plugin that was abandoned may outlive the loop
   stores_.close(close_timeout_);
   bus().mute();
   determinism_.reset();
@@ -195,10 +195,13 @@ void Session::close_quietly(Outcome outcome, bool is_failing) noexcept {
   if (!is_failing) fail_at_exit();
 }
 
-void Session::close_for_exit() {
+void Session::close_for_exit(bool has_succeeded) {
   // A handler that calls exit() cannot be waited for.
   if (inert_ || HandlerWorker::is_current_thread()) return;
-  if (bus().on_loop_thread()) return exit_gate_.close_for_exit({});
+  if (bus().on_loop_thread()) {
+    if (has_succeeded && !loop_.has_open_scope()) outcome_at_exit_ = Outcome::finished;
+    return exit_gate_.close_for_exit({});
+  }
   if (closed_) return has_closed_.wait(false);
   // In a callback, the loop's thread is using what closing would take away, so it gets longer.
   exit_gate_.close_for_exit(bus().is_delivering() ? close_timeout_ : std::chrono::seconds(1));

@@ -36,7 +36,7 @@ class Session final : public bridge::RunBridge {
   /// Prints that error instead, and makes the process fail unless the run ends by a failure anyway.
   void close_quietly(Outcome outcome, bool is_failing = false) noexcept;
   /// For exit(), on any thread. The program may go on using the run, which then does nothing.
-  void close_for_exit();
+  void close_for_exit(bool has_succeeded);
 
   /// Makes the run do nothing. For a forked child, which must neither write the parent's files nor
   /// wait for its threads.
@@ -84,7 +84,8 @@ class Session final : public bridge::RunBridge {
 
   std::shared_ptr<SharedParts> parts_;
   std::optional<FolderLock> folder_lock_;  // empty if the run has no folder
-  std::function<void()> close_at_exit_ = [this] { abandon(); };
+  Outcome outcome_at_exit_ = Outcome::unfinished;
+  std::function<void()> close_at_exit_ = [this] { close_quietly(outcome_at_exit_); };
   ExitGate exit_gate_{[this] {
     close_at_exit_();
     stop_observing();

@@ -12,7 +12,7 @@ class RunState {
   RunState(const EventBus& bus, TensorHooks& tensors, Journal& journal, std::int64_t rank)
       : bus_(bus), tensors_(tensors), journal_(journal), rank_(rank) {}
 
-  /// Null once the run begins to close.
+  /// Null once the callbacks have closed.
   void set_loop(Loop* loop) { loop_ = loop; }
 
   void save(const char* path, const looptap_save_options& options);

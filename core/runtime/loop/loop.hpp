@@ -44,6 +44,7 @@ class Loop {
        const record::Clock& clock, Hook before_loop);
 
   const Position& position() const { return position_; }
+  bool has_open_scope() const { return !frames_.empty(); }
   AfterStepTask& after_step_task() { return after_step_task_; }
 
   Id begin_epoch(std::int64_t length);

@@ -138,7 +138,7 @@ INTERPOSE_AS("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_
 
 /// liblooptap has one too, but here it is loaded after the C library.
 extern "C" [[gnu::visibility("default")]] void exit(int status) noexcept {
-  looptap::bridge::before_exit();
+  looptap::bridge::before_exit(status);
   reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "exit"))(status);
   __builtin_unreachable();
 }

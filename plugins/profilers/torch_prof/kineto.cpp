@@ -56,8 +56,9 @@ constexpr std::int64_t operators_per_sample = 1000;
 constinit std::atomic<std::int64_t> samples_left{0};
 
 std::unique_ptr<at::ObserverContext> count_sample(const at::RecordFunction& /*call*/) {
-  if (samples_left.fetch_sub(1) == 1)
-    profiler::toggleCollectionDynamic(false, {impl::ActivityType::CPU});
+  using enum impl::ActivityType;
+  // LibTorch prints a warning unless every kind of device is named.
+  if (samples_left.fetch_sub(1) == 1) profiler::toggleCollectionDynamic(false, {CPU, CUDA, XPU});
   return nullptr;
 }
 

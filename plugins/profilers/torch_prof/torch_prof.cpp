@@ -91,7 +91,8 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
     });
     // A step that never ends still has backward passes.
     for (const char* event : {"batch_end", "after_backward"}) {
-      on(event, [this](const Event&) {
+      on(event, [this](const Event& happened) {
+        has_ended_step_ = has_ended_step_ || happened.name() == "batch_end";
         if (session_ && session_->is_full()) stop();
       });
     }
@@ -164,8 +165,12 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
     if (session->is_full() && !std::exchange(has_been_full_, true)) {
       host().warning(fmt::format(
           "a window has reached torch_prof_max_operators ({}), so the rest of it has no operators; "
-          "record fewer steps in each window",
-          max_operators));
+          "{}",
+          max_operators,
+          has_ended_step_
+              ? "record fewer steps in each window"
+              : "no step has ended yet. If the program updates its weights without one of "
+                "LibTorch's optimizers, link looptap and mark each step with run.step()"));
     }
     KinetoResult result = session->stop();
     unsaved_events_ += result.event_count();
@@ -206,6 +211,7 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   std::unique_ptr<KinetoSession> session_;
   ClockPair started_{};
   std::int64_t window_ = 0;
+  bool has_ended_step_ = false;
   bool has_been_full_ = false;
 
   // Both threads.
