@@ -109,21 +109,21 @@ const Node* find_option(const Node& block, const Option& option, const std::stri
   for (const std::string& alias : option.aliases) {
     const Node* other = block.find(alias);
     if (other == nullptr) continue;
-    found = found != nullptr ? &later_of(*found, *other, prefix, diagnostics) : other;
+    found = found != nullptr ? later_of(found, other, prefix, diagnostics) : other;
   }
   return found;
 }
 
 }  // namespace
 
-const Node& later_of(const Node& a, const Node& b, const std::string& prefix,
+const Node* later_of(const Node* a, const Node* b, const std::string& prefix,
                      Diagnostics& diagnostics) {
-  if (a.layer == b.layer) {
-    diagnostics.error(b.key_origin,
+  if (a->layer == b->layer) {
+    diagnostics.error(b->key_origin,
                       fmt::format("'{}' sets the same thing as '{}' at {}; keep one of them",
-                                  prefix + b.key, prefix + a.key, a.key_origin.str()));
+                                  prefix + b->key, prefix + a->key, a->key_origin.str()));
   }
-  return b.layer > a.layer ? b : a;
+  return b->layer > a->layer ? b : a;
 }
 
 std::string Option::expectation() const {

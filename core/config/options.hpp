@@ -36,7 +36,7 @@ std::optional<Node> check_value(const Node& given, const Option& option,
 
 /// Of two keys that set the same thing, the one from the later file or override. If both are from
 /// the same one, that is reported as an error.
-const Node& later_of(const Node& a, const Node& b, const std::string& prefix,
+const Node* later_of(const Node* a, const Node* b, const std::string& prefix,
                      Diagnostics& diagnostics);
 
 struct BlockContext {

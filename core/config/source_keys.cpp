@@ -29,7 +29,7 @@ Node take_source(Node& profiler, const std::string& name, Diagnostics& diagnosti
     const std::string option = key.substr(name.size() + 1);
     const Node flat = profiler.take(key).value_or(Node{});
     const Node* in_block = source.find(option);
-    source.set(option, in_block != nullptr ? later_of(*in_block, flat, "", diagnostics) : flat);
+    source.set(option, in_block != nullptr ? *later_of(in_block, &flat, "", diagnostics) : flat);
   }
   if (!source.children.empty()) source.origin = source.children.front().key_origin;
   source.key = name;

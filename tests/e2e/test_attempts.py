@@ -39,14 +39,17 @@ def test_a_killed_job_owns_nothing(box):
 def test_overwrite_starts_clean(box):
     config = profiler(EVERY_TEN, ["json", "flight_recorder"], epochs=3, nan_at=25)
     config |= {"if_exists": "overwrite", "debugging": {"forward_hooks": ["nan"]}}
-    box.train(config, program=["scenarios", "epochs"])
+    config["callbacks"] = ["run_record"]
+    box.train(config, "if_exists=resume", "variables.epochs=1", program=["scenarios", "epochs"])
+    box.train(config, "if_exists=resume", program=["scenarios", "epochs"])
     assert box.findings()[0]["kind"] == "nan"
     config["profiler"]["prof_trace_handlers"] = [
         "json",
         {"flight_recorder": {"min_excess_ms": 1e6}},
     ]
     box.train(config | {"variables": {"steps": 10}}, program=TRAINING)
-    assert sorted(set(contents(box)) - {"report.html"}) == [
+    assert sorted(contents(box)) == [
+        "environ.json",
         "log.txt",
         "metrics.jsonl",
         "resolved_config.yaml",

@@ -46,6 +46,7 @@ def test_after_a_full_disk_writing_resumes_and_the_gap_is_shown(box):
         while "'json' loses its windows" not in (line := job.stderr.readline()):
             assert line, "it ended without a complaint"
         assert "No space left" in line
+        time.sleep(1)  # so that the trackers' timers meet the full disk too
         (box / "fault").unlink()
         step = box.status()[0]["step"]
         assert re.search(
@@ -55,6 +56,9 @@ def test_after_a_full_disk_writing_resumes_and_the_gap_is_shown(box):
         output, errors = box.stop(job)
     last = int(output.split()[1]) - 1
     assert "record has gaps" in errors
+    assert "switched off" not in errors
+    (events,) = (box / "r/tensorboard").iterdir()
+    assert events.read_bytes().count(b"loss") == last + 1
     traced = check_readable(box)
     assert (traced[:20], traced[-1]) == (list(range(20)), last)
     assert len(traced) <= last

@@ -62,6 +62,13 @@ void exit_beside_the_loop() {
   train(net, optimizer, 1'000'000'000);
 }
 
+/// Holds a model as a local variable, at the same address each time.
+struct LocalNet {
+  Net net;
+  Net* operator->() { return &net; }
+  Net& operator*() { return net; }
+};
+
 template <class MakeNet>
 void folds(const MakeNet& make_net) {
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> weights;
@@ -115,7 +122,7 @@ int main(int argc, char** argv) {
       {"caught", [] { train_and([] { throw std::runtime_error("the step threw"); }); }},
       {"uncaught", [] { train_and([] { throw 1; }); }},  // NOLINT(hicpp-exception-baseclass)
       {"shared_folds", [] { folds([] { return std::make_shared<Net>(); }); }},
-      {"local_folds", [] { folds([] { return std::optional<Net>(std::in_place); }); }},
+      {"local_folds", [] { folds([] { return LocalNet(); }); }},
       {"moved_optimizers", moved_optimizers},
       {"agent",
        [] {

@@ -88,7 +88,8 @@ class ZipFile {
   std::uint64_t crc_of(std::uint64_t start, std::uint64_t size) {
     constexpr std::uint64_t block_size = 1 << 20;
     // Records that overlap could make a small file take for ever.
-    if ((checked_bytes_ += std::min(size, size_)) > size_) throw Damage("it is cut short");
+    checked_bytes_ += std::min(size, size_);
+    if (checked_bytes_ > size_) throw Damage("it is cut short");
     uLong crc = 0;
     for (std::uint64_t done = 0; done < size; done += block_size) {
       const std::string block = read(start + done, std::min(block_size, size - done));

@@ -50,7 +50,8 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
     parts_->journal.switch_off();
     run_log().keep_in(std::nullopt);
   }
-  if (has_folder) folder_lock_.emplace(identity().info().folder, identity().info().rank);
+  if (has_folder)
+    folder_lock_ = std::make_unique<FolderLock>(identity().info().folder, identity().info().rank);
   if (has_folder && is_restart() && !plan.run_name && identity().info().world_size == 1) {
     log(LogLevel::warning,
         "the launcher has restarted this job, but it starts anew in a new folder; set 'run_name' "
@@ -127,11 +128,12 @@ void Session::open_folder(const registry::Plan& plan) {
   const std::filesystem::path config = folder / "resolved_config.yaml";
   const std::filesystem::path log_file = folder / ("log" + identity().file_suffix() + ".txt");
   try {
-    folder_lock_.value().take();
+    folder_lock_->take();
     note_launch(folder, run.rank);
     if (overwrites) std::filesystem::remove(log_file);
     if (run.rank == 0) {
       if (overwrites) remove_numbered(config);
+      if (overwrites) std::filesystem::remove(folder / "report.html");
       write_atomically(numbered_name(config, first_free_number(config)),
                        config::to_yaml(plan.resolved));
     }

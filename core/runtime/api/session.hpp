@@ -83,7 +83,7 @@ class Session final : public bridge::RunBridge {
   void stop_observing();
 
   std::shared_ptr<SharedParts> parts_;
-  std::optional<FolderLock> folder_lock_;  // empty if the run has no folder
+  std::unique_ptr<FolderLock> folder_lock_;  // null if the run has no folder
   Outcome outcome_at_exit_ = Outcome::unfinished;
   std::function<void()> close_at_exit_ = [this] { close_quietly(outcome_at_exit_); };
   ExitGate exit_gate_{[this] {

@@ -45,7 +45,7 @@ void Control::poll() {
   const std::scoped_lock lock(mutex_);
   try {
     if (std::chrono::steady_clock::now() >= next_status_) write_status("running");
-    if (task_) follow_task();
+    follow_task();
     const std::vector<std::string> ids = files_.requests();
     std::erase_if(seen_,
                   [&](const std::string& id) { return !std::ranges::binary_search(ids, id); });
@@ -60,7 +60,8 @@ void Control::poll() {
 }
 
 void Control::follow_task() {
-  Task& task = task_.value();
+  if (!task_) return;
+  Task& task = *task_;
   if (task.stage == Task::Stage::recording) {
     task.is_cancelled = task.reply->is_withdrawn();
   } else if (task.stage == Task::Stage::waiting) {

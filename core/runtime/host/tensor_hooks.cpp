@@ -20,7 +20,11 @@ void TensorHooks::add(Listener& listener, std::shared_ptr<bridge::TensorHook> ho
   hook->is_on = false;
   hook->deliver = [this, &entry, function, user](const looptap_tensor_event& event) {
     const auto failure = registry::Instance::call_plugin(function, user, &event);
-    if (failure) fail(entry, event, failure->message);
+    if (!failure) return;
+    if (!failure->is_disk_full || entry.listener->is_guard)
+      return fail(entry, event, failure->message);
+    if (!entry.has_met_full_disk.exchange(true))
+      bus_.log().write(LOOPTAP_LOG_ERROR, entry.listener->name + ": " + failure->message);
   };
   watched().add_hook(std::move(hook));
 }

@@ -46,6 +46,7 @@ class TensorHooks {
     Listener* listener;
     std::shared_ptr<bridge::TensorHook> hook;
     std::atomic<bool> is_off{false};
+    std::atomic<bool> has_met_full_disk{false};
   };
   void check_patterns_of_all() const;
   void check_patterns_if(const std::function<bool(const Listener&)>& is_chosen) const;

@@ -58,6 +58,30 @@ std::string from_latin1_text(const std::string& text) {
   return bytes;
 }
 
+using Arguments = std::function<std::vector<c10::IValue>()>;
+
+/// What a call gives, if it makes no tensor or only wraps one.
+std::optional<c10::IValue> plain_value(const std::string& function, const Arguments& arguments) {
+  const auto is_built_in = [&](const std::string& name) {
+    return function == "builtins." + name || function == "__builtin__." + name;
+  };
+  if (function.starts_with("torch._utils._rebuild_parameter") || function == "torch.Size" ||
+      function == "torch.serialization._get_layout" || function == "collections.Counter" ||
+      is_built_in("set"))
+    return arguments().at(0);
+  if (is_built_in("bytearray") || is_built_in("bytes"))
+    return arguments().empty() ? c10::IValue("") : arguments().front();
+  if (is_built_in("complex"))
+    return c10::complex(arguments().at(0).toDouble(), arguments().at(1).toDouble());
+  if (function == "_codecs.encode") return from_latin1_text(arguments().at(0).toStringRef());
+  if (function == "torch.device") {
+    const std::vector<c10::IValue> parts = arguments();
+    return parts.at(0).toStringRef() +
+           (parts.size() > 1 ? ":" + std::to_string(parts[1].toInt()) : "");
+  }
+  return std::nullopt;
+}
+
 class PtReader {
  public:
   PtReader(const std::filesystem::path& file, bool with_tensors)
@@ -145,25 +169,8 @@ class PtReader {
   }
 
   /// Stands in for the functions that torch.load(weights_only=True) may call.
-  c10::IValue stand_in(const std::string& function,
-                       const std::function<std::vector<c10::IValue>()>& arguments) const {
-    const std::string_view name = std::string_view(function).substr(function.rfind('.') + 1);
-    const bool is_built_in =
-        function.starts_with("builtins.") || function.starts_with("__builtin__.");
-    if (function.starts_with("torch._utils._rebuild_parameter") || function == "torch.Size" ||
-        function == "torch.serialization._get_layout" || function == "collections.Counter" ||
-        (is_built_in && name == "set"))
-      return arguments().at(0);
-    if (is_built_in && (name == "bytearray" || name == "bytes"))
-      return arguments().empty() ? "" : arguments().front();
-    if (is_built_in && name == "complex")
-      return c10::complex(arguments().at(0).toDouble(), arguments().at(1).toDouble());
-    if (function == "_codecs.encode") return from_latin1_text(arguments().at(0).toStringRef());
-    if (function == "torch.device") {
-      const std::vector<c10::IValue> parts = arguments();
-      return parts.at(0).toStringRef() +
-             (parts.size() > 1 ? ":" + std::to_string(parts[1].toInt()) : "");
-    }
+  c10::IValue stand_in(const std::string& function, const Arguments& arguments) const {
+    if (std::optional<c10::IValue> plain = plain_value(function, arguments)) return *plain;
     if (function == "torch._tensor._rebuild_from_type_v2") {  // a tensor with Python attributes
       const std::vector<c10::IValue> parts = arguments();
       return stand_in(parts.at(0).toStringRef(),
@@ -175,7 +182,7 @@ class PtReader {
       return sparse_from({parts.at(0).toStringRef(), parts.at(1).toTupleRef().elements().vec()});
     }
     for (const auto& [special, advice] : special_tensors) {
-      if (name == special) throw Error(advice);
+      if (function.ends_with(special)) throw Error(advice);
     }
     const bool names_type = function == "torch._utils._rebuild_tensor_v3";
     if (!names_type && function != "torch._utils._rebuild_tensor_v2") {

@@ -68,7 +68,8 @@ struct RunRecord : looptap::Callback {
     for (const std::string& glob : withhold)
       host().emit("withhold", {{"glob", glob}});  // to `sheet`
     const fs::path file = fs::path(run.folder) / ("environ" + rank_suffix() + ".json");
-    attempt_ = first_free_number(file);
+    const int earlier_attempts = first_free_number(file);
+    attempt_ = run.if_exists == LOOPTAP_IF_EXISTS_OVERWRITE ? 0 : earlier_attempts;
     file_ = numbered_name(file, attempt_);
     utsname machine{};
     uname(&machine);
@@ -88,7 +89,9 @@ struct RunRecord : looptap::Callback {
         {"environment", secrets.environment()},
         {"variables_withheld", secrets.withheld()}};
     if (enable_git_track) track_git(secrets);
-    on("init", [this](const looptap::Event&) {
+    on("init", [this, earlier_attempts](const looptap::Event&) {
+      for (int overwritten = attempt_; overwritten < earlier_attempts; ++overwritten)
+        remove_record(overwritten);
       locate_secrets_in_config();
       write();
     });
@@ -101,6 +104,12 @@ struct RunRecord : looptap::Callback {
   }
 
  private:
+  void remove_record(int attempt) const {
+    for (const std::string& name :
+         {"environ" + rank_suffix() + ".json", "source" + rank_suffix() + ".patch"})
+      fs::remove(file_.parent_path() / numbered_name(name, attempt));
+  }
+
   std::string rank_suffix() const {
     return host().run().rank == 0 ? "" : ".rank" + std::to_string(host().run().rank);
   }

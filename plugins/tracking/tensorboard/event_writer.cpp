@@ -88,25 +88,36 @@ void EventWriter::flush() {
   if (!failure_.empty()) throw std::runtime_error(failure_);
 }
 
+void EventWriter::close() {
+  flush();
+  const std::scoped_lock file_lock(file_mutex_);
+  file_.append(std::exchange(unwritten_, {}));  // throws if the disk is still full
+}
+
 void EventWriter::write() noexcept {
   const std::scoped_lock file_lock(file_mutex_);
   std::unique_lock lock(mutex_);
   const std::vector<Entry> entries = std::exchange(entries_, {});
   waiting_bytes_ = 0;
   lock.unlock();
-  if (entries.empty()) return;
+  if (entries.empty() && unwritten_.empty()) return;
   try {
-    std::string records;
-    if (!has_written_) append_file_version(records, {entries.front().time.unix_seconds, 0});
+    std::string& records = unwritten_;
+    if (!has_written_ && records.empty())
+      append_file_version(records, {entries.front().time.unix_seconds, 0});
     for (const Entry& entry : entries) {
       if (entry.kind == Kind::start) append_start(records, entry.time);
       if (entry.kind == Kind::scalar) append_scalar(records, entry.time, entry.tag, entry.value);
       if (entry.histogram) append_histogram(records, entry.time, entry.tag, *entry.histogram);
     }
     file_.append(records);
+    records.clear();
     has_written_ = true;
     for (const fs::path& earlier : std::exchange(to_overwrite_, {})) fs::remove(earlier);
   } catch (const std::exception& error) {
+    constexpr std::size_t most_unwritten_bytes = 64 << 20;
+    if (is_disk_full(error) && unwritten_.size() < most_unwritten_bytes)
+      return;  // until there is room
     lock.lock();
     failure_ = error.what();
   }

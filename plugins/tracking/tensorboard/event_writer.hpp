@@ -21,6 +21,7 @@ class EventWriter {
   void scalar(std::string tag, std::int64_t step, double value);
   void histogram(std::string tag, std::int64_t step, Histogram histogram);
   void flush();
+  void close();
 
   const std::filesystem::path& path() const { return file_.path(); }
   bool has_written() const { return has_written_; }
@@ -45,6 +46,7 @@ class EventWriter {
   std::mutex file_mutex_;
   std::vector<std::filesystem::path> to_overwrite_;
   AppendFile file_;
+  std::string unwritten_;  // records that wait for room on the disk
   std::atomic<bool> has_written_{false};
   Ticker ticker_{"tensorboard", std::chrono::milliseconds(500), [this] { write(); }};
 };

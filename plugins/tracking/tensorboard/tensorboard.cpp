@@ -71,7 +71,7 @@ struct TensorBoard : looptap::Callback {
   }
 
   void close() override {
-    writer_->flush();
+    writer_->close();
     if (!writer_->has_written()) return;
     announce(host(), writer_->path(), true);
     host().info("wrote " + writer_->path().parent_path().string());

@@ -5,7 +5,7 @@
 #include <functional>
 #include <iterator>
 #include <looptap/run/run.hpp>
-#include <optional>
+#include <memory>
 #include <string>
 
 namespace looptap {
@@ -29,9 +29,9 @@ class ResumableRange {
   class Iterator {
    public:
     explicit Iterator(ResumableRange& range) : range_(&range) {}
-    decltype(auto) operator*() const { return *range_->at_.value(); }
+    decltype(auto) operator*() const { return **range_->at_; }
     Iterator& operator++() {
-      ++range_->at_.value();
+      ++*range_->at_;
       range_->count();
       return *this;
     }
@@ -46,11 +46,11 @@ class ResumableRange {
 
   Iterator begin() {
     pass_ = &begin_pass(run_, name_, [this](std::int64_t taken) {
-      at_.emplace(std::begin(loader_));
+      at_ = std::make_unique<Place>(std::begin(loader_));
       for (std::int64_t i = 1; !is_at_end() && i < taken; ++i) ++*at_;
     });
     if (!pass_->is_finished) {
-      if (pass_->taken > 0 && !is_at_end()) ++at_.value();
+      if (pass_->taken > 0 && !is_at_end()) ++*at_;
       count();
     }
     return Iterator(*this);
@@ -58,7 +58,9 @@ class ResumableRange {
   std::default_sentinel_t end() const { return {}; }
 
  private:
-  bool is_at_end() { return at_.value() == std::end(loader_); }
+  using Place = decltype(std::begin(std::declval<Loader&>()));
+
+  bool is_at_end() { return *at_ == std::end(loader_); }
   void count() {
     pass_->is_finished = is_at_end();
     if (!pass_->is_finished) ++pass_->taken;
@@ -68,7 +70,7 @@ class ResumableRange {
   Loader& loader_;
   std::string name_;
   DataPass* pass_ = nullptr;
-  std::optional<decltype(std::begin(std::declval<Loader&>()))> at_;
+  std::unique_ptr<Place> at_;
 };
 
 }  // namespace detail
