@@ -58,7 +58,7 @@ def test_after_a_full_disk_writing_resumes_and_the_gap_is_shown(box):
     assert "record has gaps" in errors
     assert "switched off" not in errors
     (events,) = (box / "r/tensorboard").iterdir()
-    assert events.read_bytes().count(b"loss") == last + 1
+    assert events.read_bytes().count(b"/loss") == last + 1
     traced = check_readable(box)
     assert (traced[:20], traced[-1]) == (list(range(20)), last)
     assert len(traced) <= last

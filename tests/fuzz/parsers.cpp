@@ -11,6 +11,7 @@
 #include "config/yaml_writer.hpp"
 #include "formats/control/control_files.hpp"
 #include "formats/names/name_template.hpp"
+#include "formats/zip/checksums.hpp"
 #include "fuzzing.hpp"
 #include "registry/live_change.hpp"
 
@@ -58,6 +59,11 @@ void read_npz(const std::string& bytes) {
   analysis::diff_dumps(index, index, {});
 }
 
+void check_zip(const std::string& bytes) {
+  fuzzing::write_file("fuzz.pt", bytes);
+  formats::find_zip_damage("fuzz.pt");
+}
+
 void read_request(const std::string& bytes) {
   static const registry::Plan running = plan_of("{profiler: {}, callbacks: [sheet]}");
   fuzzing::write_file("0.request", bytes);
@@ -69,11 +75,8 @@ void read_request(const std::string& bytes) {
 
 void fuzzing::read_input(const std::string& bytes) {
   static const std::map<std::string, void (*)(const std::string&)> parsers{
-      {"config", read_config},
-      {"name", read_name},
-      {"trace", read_trace},
-      {"npz", read_npz},
-      {"request", read_request}};
+      {"config", read_config}, {"name", read_name}, {"trace", read_trace},
+      {"npz", read_npz},       {"zip", check_zip},  {"request", read_request}};
   const auto parser = parsers.find(config::environment("FUZZ_PARSER"));
   if (parser == parsers.end()) std::abort();
   parser->second(bytes);

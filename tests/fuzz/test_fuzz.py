@@ -1,5 +1,6 @@
 """Each parser that we wrote, under libFuzzer for FUZZ_SECONDS. `./dev sanitize` runs it."""
 
+import collections
 import io
 import json
 import os
@@ -25,9 +26,16 @@ def npz_seeds():
 
 def pickle_seeds():
     plain = {"a": [1, 2.5, None, ("x", True)], "b": torch.Size([2]), "c": torch.device("cpu")}
-    for value in (torch.nn.Linear(2, 3).state_dict(), plain, torch.ones(2).to(torch.uint16)):
+    plain |= {"d": {1}, "e": b"x", "f": 1j, "g": 2**80, (1, 2): collections.Counter("ab")}
+    tensors = (torch.ones(2).to(torch.uint16), torch.eye(2).to_sparse())
+    for value in (torch.nn.Linear(2, 3).state_dict(), plain, *tensors):
         torch.save(value, file := io.BytesIO())
         yield zipfile.ZipFile(file).read("archive/data.pkl")
+
+
+def zip_seeds():
+    torch.save(torch.ones(2), file := io.BytesIO())
+    yield file.getvalue()
 
 
 def request_seeds():
@@ -43,6 +51,7 @@ SEEDS = {
     "name": lambda: ["{run_name}/ba{batch:06d}-{total_wct:.2f}{{}}.json"],
     "trace": lambda: [p.read_bytes() for p in ROOT.glob("tests/compat/v*/run/traces/ep0*.json")],
     "npz": npz_seeds,
+    "zip": zip_seeds,
     "request": request_seeds,
     "checkpoint": pickle_seeds,
 }
