@@ -193,7 +193,7 @@ TEST_CASE("counts that a device would hold back are read once, at the end of the
     return log_of_negative(x);
   };
   Guarded net(deferred, "{raise_exception: true}");
-  const auto step = net.run.step();
+  auto step = net.run.step();
   const at::Tensor loss = net.model->forward(torch::ones({2, 4})).sum();
   SUBCASE("ours") {
     CHECK_THROWS_WITH(looptap::backward(net.run, loss),
@@ -201,6 +201,7 @@ TEST_CASE("counts that a device would hold back are read once, at the end of the
   }
   SUBCASE("plain") {
     CHECK_THROWS_WITH(loss.backward(), doctest::Contains("3 NaN in 2.first (tap)"));
+    CHECK_THROWS_WITH(step.end(), doctest::Contains("gradient"));  // the step's end checks these
   }
 }
 
