@@ -11,7 +11,7 @@
 namespace looptap::record {
 namespace {
 
-constinit Tick (*replaced_clock)() = nullptr;
+Tick (*replaced_clock)() = nullptr;
 
 bool has_invariant_counter() noexcept {
   const char* choice = std::getenv("LOOPTAP_CLOCK");

@@ -293,8 +293,8 @@ bridge::Resumed WatchList::restore(const std::filesystem::path& file, std::int64
   const state::Restored restored = state::restore_run_state(*this, file, rank, true);
   if (is_inferred_) {
     warn(
-        "the weights, optimizers and random numbers are restored, but an unmodified program starts "
-        "its own counters, data and schedulers again. For an exact resume, link looptap");
+        "what the checkpoint holds is restored, but an unmodified program starts its own counters, "
+        "data and schedulers again. For an exact resume, link looptap");
   }
   return {restored.position, restored.note};
 }
