@@ -37,7 +37,7 @@ file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp compat/*.cpp)
 add_executable(unit_tests ${sources}
   ../plugins/profilers/sys_prof/cgroup.cpp ../plugins/profilers/sys_prof/proc.cpp
   ../plugins/profilers/torch_prof/fit.cpp)
-target_link_libraries(unit_tests PRIVATE test_support looptap_debug_tools)
+target_link_libraries(unit_tests PRIVATE test_support looptap_formats looptap_debug_tools)
 add_test(NAME unit COMMAND unit_tests)
 
 if(LOOPTAP_WITH_TORCH)

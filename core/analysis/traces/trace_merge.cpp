@@ -119,9 +119,9 @@ class Merger {
   /// Repairs the event that ends the text, if it needs that. False if it is beyond repair.
   bool make_valid(std::size_t start) {
     const auto event = [&] { return std::string_view(text_).substr(start); };
-    if (nlohmann::json::accept(event())) return true;
+    if (formats::is_json(event())) return true;
     text_.replace(start, text_.npos, formats::repair_json(event()));
-    return nlohmann::json::accept(event());
+    return formats::is_json(event());
   }
 
   void add_event(const ScannedEvent& event, const Source& source, std::int64_t rank) {

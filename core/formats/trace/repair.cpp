@@ -37,7 +37,58 @@ void move_string(std::string_view& json, std::string& out) {
   append_json_string(out, text);
 }
 
+/// Recognises the JSON that nearly all events are: ASCII strings without escapes, and numbers
+/// without exponents. It is several times as fast as a full parser, which a merge would wait for.
+class PlainJson {
+ public:
+  explicit PlainJson(std::string_view text) : at_(text.begin()), end_(text.end()) {}
+  bool is_whole() { return value(0) && at_ == end_; }
+
+ private:
+  bool take(char wanted) {
+    while (at_ != end_ && (*at_ == ' ' || *at_ == '\n')) ++at_;
+    if (at_ == end_ || *at_ != wanted) return false;
+    ++at_;
+    return true;
+  }
+  bool rest_of_string() {
+    while (at_ != end_ && *at_ >= ' ' && *at_ <= '~' && *at_ != '"' && *at_ != '\\') ++at_;
+    return at_ != end_ && *at_++ == '"';
+  }
+  bool digits(bool may_lead_with_zero) {
+    const char* first = at_;
+    while (at_ != end_ && *at_ >= '0' && *at_ <= '9') ++at_;
+    const std::ptrdiff_t count = at_ - first;
+    return count > 0 && count < 30 && (may_lead_with_zero || count == 1 || *first != '0');
+  }
+  bool items(char closing, int depth) {
+    if (take(closing)) return true;
+    for (bool has_more = true; has_more; has_more = take(',')) {
+      if (closing == '}' && !(take('"') && rest_of_string() && take(':'))) return false;
+      if (!value(depth)) return false;
+    }
+    return take(closing);
+  }
+  bool value(int depth) {
+    if (take('"')) return rest_of_string();
+    if (take('{')) return depth < 8 && items('}', depth + 1);
+    if (take('[')) return depth < 8 && items(']', depth + 1);
+    take('-');
+    if (!digits(false)) return false;
+    if (at_ == end_ || *at_ != '.') return true;
+    ++at_;
+    return digits(true);
+  }
+
+  const char* at_;
+  const char* end_;
+};
+
 }  // namespace
+
+bool is_json(std::string_view text) {
+  return PlainJson(text).is_whole() || nlohmann::json::accept(text);
+}
 
 std::string repair_json(std::string_view json) {
   std::string out;
