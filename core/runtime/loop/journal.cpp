@@ -109,7 +109,7 @@ void Journal::append(File& file, const std::string& lines) {
   }
   try {
     file.file.append(file.unwritten);
-    file.unwritten.clear();
+    std::string().swap(file.unwritten);  // frees its memory too
   } catch (const std::system_error& error) {
     if (failure_.empty()) log_.write(LOOPTAP_LOG_ERROR, failure_ = error.what());
   }
