@@ -1,7 +1,7 @@
 // One observer's hooks on one model: the calls that each thread is in, Sequentials among them.
 #pragma once
 
-#include <torch/csrc/autograd/edge.h>
+#include <torch/csrc/autograd/function.h>  // an Edge can be destroyed only with Node complete
 
 #include <looptap/run/span.hpp>
 #include <looptap/torch/hooks.hpp>
