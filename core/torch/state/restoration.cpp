@@ -1,5 +1,7 @@
 #include "torch/state/restoration.hpp"
 
+#include <ATen/core/grad_mode.h>
+
 #include <looptap/run/error.hpp>
 #include <unordered_set>
 

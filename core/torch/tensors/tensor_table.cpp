@@ -1,6 +1,7 @@
 #include "torch/tensors/tensor_table.hpp"
 
 #include <ATen/core/Formatting.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/stack.h>
