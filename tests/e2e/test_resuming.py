@@ -82,6 +82,16 @@ def test_what_cannot_be_restored_is_named_with_the_line_to_add(box, variables, a
     assert resumed.stderr.count(advice) == 1
 
 
+@pytest.mark.parametrize(("early", "step"), [(True, 30), (False, 24), (False, 30)])
+def test_a_late_group_that_misses_a_change_of_the_learning_rate_is_reported(box, early, step):
+    """The plateau scheduler lowers the rate as the third epoch ends, after step 30."""
+    config = settings(epochs=4, unfreeze_at=8, unfreeze_early=early)
+    resumed = kill_and_resume(box, config, step)
+    is_exact = early or step == 24
+    assert (resumed.stdout == unbroken(box, config)) == is_exact
+    assert ("missed that change" in resumed.stderr) == (not is_exact)
+
+
 def test_an_epoch_that_is_longer_than_it_says_is_reported(box):
     assert "epoch 0 runs past the 8 steps" in train(box, settings(length=8)).stderr
 

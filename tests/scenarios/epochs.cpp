@@ -47,6 +47,9 @@ class EpochLoop {
 
   void train() {
     const auto loader = make_loader();
+    // A run that resumes at that very step has not added the group yet.
+    if (config_.variable("unfreeze_early", true) && run_.position().batch > unfreeze_at_)
+      unfreeze_if_due();
     for (auto e = run_.position().epoch; e < config_.variable("epochs", 3); ++e) {
       const auto epoch = run_.epoch(config_.variable("length", batches_per_epoch));
       if (config_.variable("resumable", true)) {
@@ -66,14 +69,20 @@ class EpochLoop {
   }
 
  private:
-  void train_on(const torch::data::Example<>& batch) {
+  void unfreeze_if_due() {
     const std::int64_t at = run_.position().batch;
     const bool is_due =
         config_.variable("unfreeze_once", false) ? at == unfreeze_at_ : at >= unfreeze_at_;
     if (unfreeze_at_ >= 0 && is_due && optimizer_.param_groups().size() == 1) {
       for (at::Tensor& parameter : model_[0]->parameters()) parameter.set_requires_grad(true);
       optimizer_.add_param_group(optim::OptimizerParamGroup(model_[0]->parameters()));
+      if (config_.variable("unfreeze_early", true)) looptap::watch(run_, optimizer_);
     }
+  }
+
+  void train_on(const torch::data::Example<>& batch) {
+    const std::int64_t at = run_.position().batch;
+    unfreeze_if_due();
     const std::string schedules = config_.variable("schedules", "inside");
     if (schedules == "before") decay_.step();
     {

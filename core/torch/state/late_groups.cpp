@@ -16,6 +16,14 @@ void LateGroups::catch_up(const std::string& name, torch::optim::Optimizer& opti
   const std::size_t groups = optimizer.param_groups().size();
   if (found == waiting_.end() || groups <= found->second.restored) return;
   Waiting& waiting = found->second;
+  const c10::IValue first_group = entry_of(waiting.saved, "param_groups").toListRef().front();
+  if (waiting.restored > 0 && entry_of(first_group, "lr").toDouble() !=
+                                  optimizer.param_groups().front().options().get_lr()) {
+    warn_(
+        "the learning rate changed before the optimizer's later groups were restored, so they "
+        "missed that change. Add them before the loop, and then call looptap::watch(run, "
+        "optimizer); again");
+  }
   Restoration restoration;
   plan_optimizer(restoration, waiting.saved, optimizer, name_of, waiting.restored);
   restoration.apply(waiting.file);

@@ -7,7 +7,9 @@ namespace looptap::state {
 
 class LateGroups {
  public:
-  void clear() { *this = {}; }
+  explicit LateGroups(Warn warn) : warn_(std::move(warn)) {}
+
+  void clear() { *this = LateGroups(warn_); }
   void end_step() { has_stepped_ = true; }
   bool empty() const { return waiting_.empty(); }
   /// The optimizer of this name got only the first `restored` groups of `saved`.
@@ -28,6 +30,7 @@ class LateGroups {
     std::size_t restored;
     std::filesystem::path file;
   };
+  Warn warn_;
   std::map<std::string, Waiting> waiting_;
   bool has_stepped_ = false;
 };

@@ -95,7 +95,7 @@ class WatchList final : public bridge::Watched {
   Tensors marked_generators_;
   state::Schedulers schedulers_{[this](const std::string& message) { warn(message); }};
   state::DataPasses passes_{[this](const std::string& message) { warn(message); }};
-  state::LateGroups late_groups_;
+  state::LateGroups late_groups_{[this](const std::string& message) { warn(message); }};
 
   std::vector<std::shared_ptr<bridge::TensorHook>> hooks_;
   WatchedModel outside_{"", std::make_shared<const hooks::ModuleTree>(), {}};  // for taps
