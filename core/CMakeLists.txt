@@ -36,7 +36,8 @@ target_link_libraries(looptap_internals
 target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS
   PUBLIC LOOPTAP_VERSION="${PROJECT_VERSION}")
 
-add_library(looptap_core SHARED)
+# All of the formats, since some of their functions are used only by the LibTorch layer.
+add_library(looptap_core SHARED $<TARGET_OBJECTS:looptap_formats>)
 add_library(looptap::core ALIAS looptap_core)
 target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_internals)
 # The hooks for use in code, such as register_nan_hooks, share their work with the plugins.
