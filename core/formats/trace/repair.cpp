@@ -53,7 +53,9 @@ class PlainJson {
   }
   bool rest_of_string() {
     while (at_ != end_ && *at_ >= ' ' && *at_ <= '~' && *at_ != '"' && *at_ != '\\') ++at_;
-    return at_ != end_ && *at_++ == '"';
+    if (at_ == end_ || *at_ != '"') return false;
+    ++at_;
+    return true;
   }
   bool digits(bool may_lead_with_zero) {
     const char* first = at_;
