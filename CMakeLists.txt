@@ -14,6 +14,8 @@ include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 include(plugins/cmake/settings.cmake)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/looptap)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/configs ${PROJECT_BINARY_DIR}/share/looptap/configs SYMBOLIC)
 
 add_subdirectory(core)
 add_subdirectory(plugins)

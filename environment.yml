@@ -18,6 +18,7 @@ dependencies:
   - cli11
   - zlib
   - libzip
+  - elfutils
   - libcurl
   - openssl
   # Test

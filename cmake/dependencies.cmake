@@ -10,6 +10,8 @@ find_package(CLI11 2.1 QUIET)
 # Not find_package, which on Debian also wants libzip's programs.
 find_path(LOOPTAP_ZIP_INCLUDE zip.h)
 find_library(LOOPTAP_ZIP_LIBRARY zip)
+find_path(LOOPTAP_DW_INCLUDE elfutils/libdwfl.h)
+find_library(LOOPTAP_DW_LIBRARY dw)
 
 set(LOOPTAP_YAML yaml-cpp::yaml-cpp)
 if(NOT TARGET ${LOOPTAP_YAML})

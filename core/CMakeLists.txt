@@ -25,7 +25,7 @@ target_include_directories(looptap_analysis PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # Compiled once, for the library, the command and the unit tests.
 add_library(looptap_internals OBJECT)
 set_target_properties(looptap_internals PROPERTIES UNITY_BUILD_MODE GROUP)
-foreach(folder config registry record runtime)
+foreach(folder config infer registry record runtime stacks)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(looptap_internals PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
@@ -35,6 +35,13 @@ target_link_libraries(looptap_internals
   PRIVATE ${LOOPTAP_YAML} Boost::headers)
 target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS
   PUBLIC LOOPTAP_VERSION="${PROJECT_VERSION}")
+if(LOOPTAP_DW_INCLUDE AND LOOPTAP_DW_LIBRARY)
+  set_source_files_properties(stacks/object_file.cpp PROPERTIES COMPILE_DEFINITIONS LOOPTAP_WITH_LIBDW)
+  target_include_directories(looptap_internals SYSTEM PRIVATE ${LOOPTAP_DW_INCLUDE})
+  target_link_libraries(looptap_internals PRIVATE ${LOOPTAP_DW_LIBRARY})
+else()
+  message(STATUS "looptap: libdw was not found, so stacks will name only exported functions")
+endif()
 
 # All of the formats, since some of their functions are used only by the LibTorch layer.
 add_library(looptap_core SHARED $<TARGET_OBJECTS:looptap_formats>)
@@ -46,16 +53,19 @@ target_compile_features(looptap_core PUBLIC cxx_std_20)
 target_link_options(looptap_core PRIVATE ${LOOPTAP_NO_UNDEFINED})
 looptap_limit_exports(looptap_core ${PROJECT_SOURCE_DIR}/cmake/core.map)
 set_target_properties(looptap_core PROPERTIES
-  OUTPUT_NAME looptap SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  OUTPUT_NAME looptap INSTALL_RPATH_USE_LINK_PATH ON SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(LOOPTAP_WITH_TORCH)
   add_library(looptap_torch STATIC)
-  # Two units, one for each core of a small machine. Each pays for LibTorch's headers.
+  # Few units, since each pays for LibTorch's headers. The Trainer has its own, so that a program
+  # without it does not seem to call Run::step.
   set_target_properties(looptap_torch PROPERTIES UNITY_BUILD_MODE GROUP)
   file(GLOB hooks CONFIGURE_DEPENDS torch/hooks/*.cpp torch/interpose/*.cpp)
   file(GLOB tools CONFIGURE_DEPENDS torch/inspect/*.cpp torch/state/*.cpp torch/tensors/*.cpp
-    torch/trainer/*.cpp torch/watch/*.cpp)
-  foreach(group hooks tools)
+    torch/watch/*.cpp)
+  file(GLOB infer CONFIGURE_DEPENDS torch/infer/*.cpp)
+  file(GLOB trainer CONFIGURE_DEPENDS torch/trainer/*.cpp)
+  foreach(group hooks infer tools trainer)
     target_sources(looptap_torch PRIVATE ${${group}})
     set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
   endforeach()

@@ -76,6 +76,23 @@ if(LOOPTAP_WITH_TORCH)
     target_compile_options(${program} PRIVATE -O0)
   endforeach()
 
+  # Loops of many shapes: unmodified, with a run, and with marked steps.
+  file(GLOB sources CONFIGURE_DEPENDS loops/*.cpp)
+  add_library(loop_shapes OBJECT ${sources})
+  target_link_libraries(loop_shapes PUBLIC torch ${CMAKE_DL_LIBS})
+  target_include_directories(loop_shapes PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  # LibTorch's loader makes GCC warn at this level.
+  target_compile_options(loop_shapes PRIVATE -O1 -g $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  foreach(program loops loops_with_run loops_with_steps)
+    add_executable(${program} loops/marks/marks.cpp)
+    target_link_libraries(${program} PRIVATE loop_shapes)
+  endforeach()
+  foreach(program loops_with_run loops_with_steps)
+    target_link_libraries(${program} PRIVATE looptap::torch)
+    target_compile_definitions(${program} PRIVATE WITH_RUN)
+  endforeach()
+  target_compile_definitions(loops_with_steps PRIVATE WITH_STEPS)
+
   add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 3 e2e compat
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(e2e PROPERTIES ENVIRONMENT LOOPTAP_BUILD_DIR=${PROJECT_BINARY_DIR})

@@ -14,6 +14,10 @@
 #include <string>
 #include <vector>
 
+namespace looptap {
+class Run;
+}
+
 namespace looptap::bridge {
 
 /// One callback's subscription to the tensors that pass through modules.
@@ -46,10 +50,13 @@ class Watched {
   virtual void add_hook(std::shared_ptr<TensorHook> hook) = 0;
   /// Why these module patterns do not fit the watched models, or "".
   virtual std::string pattern_problem(const std::vector<std::string>& patterns) const = 0;
+  /// Before a step: if the program has watched nothing, watches what it is seen to train.
+  virtual void watch_inferred() = 0;
   /// Called as a training or evaluation step begins.
   virtual void begin_step() = 0;
   virtual void end_step() = 0;
-  /// Returns what the user should know, or "".
+  // Each returns what the user should know, or "". Steps may still end in the first.
+  virtual std::string end_loop(bool has_finished) = 0;
   virtual std::string close() = 0;
 
   // The functions of LOOPTAP_STATE in abi.h, but they throw Error.
@@ -66,6 +73,8 @@ struct LibTorch {
   /// The functions that take a host are null; the core fills them in.
   const looptap_tensors* tensors;
   std::unique_ptr<Watched> (*make_watched)();
+  /// Begins to infer what the loop of a run does. Called once, unless the run is idle.
+  void (*infer_loop)(Run& run);
   /// Determinism stays on until the result is destroyed.
   std::shared_ptr<void> (*enable_determinism)();
   void (*set_seed)(std::uint64_t seed);

@@ -2,9 +2,12 @@
 // are bindings. It mentions nothing of LibTorch, so a binding for another language can use it too.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <looptap/run/run.hpp>
 
 #include "bridge/framework.hpp"
+#include "infer/time_split.hpp"
 
 namespace looptap::bridge {
 
@@ -29,22 +32,48 @@ class RunBridge {
   virtual void between_steps(std::function<void()> action) = 0;
   /// Calls `load` between the load events, and resumes at the position that it returns.
   virtual void restore(const std::function<Resumed()>& load) = 0;
-  /// Ends the open step without counting it, for a binding that infers steps and guessed wrongly.
-  virtual void discard_step() = 0;
-  /// Closes the run as its destructor would: a guard's error is printed, and fails the process.
-  virtual void finish() noexcept = 0;
+  /// Runs `body` where nothing may be thrown. Its error is raised when the next step begins.
+  virtual void deferring(const std::function<void()>& body) noexcept = 0;
   /// Closes the run as an exception would: open scopes stay unfinished.
   virtual void abandon() noexcept = 0;
-  /// When the process exits, `close` is called to close the run. That is on the loop's thread,
-  /// unless another thread exits and the loop does not come to a step's edge in time.
-  virtual void close_at_exit_with(std::function<void()> close) = 0;
+
+  // ---- For a binding that infers what the loop does ----
+
+  virtual infer::TimeSplit& time_split() = 0;
+  /// False from when the run begins to close. Any thread.
+  virtual bool is_open() const = 0;
+  /// Unlike Run::position, it does not resume the run.
+  virtual const Position& position() const = 0;
+  /// Whether a training step is open, and no evaluation inside it.
+  virtual bool is_in_step() const = 0;
+  virtual bool is_in(Phase phase) = 0;
+  virtual void log_inferred_loss(std::string_view name, double value, std::int64_t step,
+                                 bool tells_callbacks) = 0;
+
+  /// The binding begins and ends the steps, until the program begins one itself. An inferred step
+  /// that is open when an epoch or the run ends is discarded.
+  virtual void infer_steps() = 0;
+  virtual bool infers_steps() const = 0;
+  /// Does nothing inside a step or an evaluation.
+  virtual void begin_inferred_step() = 0;
+  /// Counts the open step as `count` steps.
+  virtual void end_inferred_step(std::int64_t count) = 0;
+  /// Ends it as an exception would.
+  virtual void abort_inferred_step() noexcept = 0;
 
  protected:
   ~RunBridge() = default;
 };
 
-/// Closes every run. A library that is loaded before the C library must call it from its own
-/// exit().
+/// Closes every run.
 LOOPTAP_API void before_exit(int status) noexcept;
+
+/// The body of exit(), for a library that is loaded before the C library. It is inlined, so that
+/// the next exit() is the one after that library's.
+[[noreturn, gnu::always_inline]] inline void close_runs_and_exit(int status) noexcept {
+  before_exit(status);
+  reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "exit"))(status);
+  __builtin_unreachable();
+}
 
 }  // namespace looptap::bridge

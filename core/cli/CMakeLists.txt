@@ -32,7 +32,12 @@ if(LOOPTAP_WITH_TORCH)
   set_target_properties(looptap_preload PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/lib/looptap>
     INSTALL_RPATH $ORIGIN/.. INSTALL_RPATH_USE_LINK_PATH ON)
+
+  add_library(looptap_children MODULE children/children.c)
+  target_link_options(looptap_children PRIVATE LINKER:-z,initfirst)
+  set_target_properties(looptap_children PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/lib/looptap>)
   if(LOOPTAP_INSTALL)
-    install(TARGETS looptap_inspect looptap_preload DESTINATION lib/looptap)
+    install(TARGETS looptap_inspect looptap_preload looptap_children DESTINATION lib/looptap)
   endif()
 endif()

@@ -55,7 +55,11 @@ void schedule(const ConfigArgs& config, const ScheduleArgs& args, bool json);
 void plugins(const ConfigArgs& config, const std::string& name, bool json);
 void schema(const ConfigArgs& config);
 void new_plugin(const std::string& folder, const std::string& kind);
-[[noreturn]] void run(const ConfigArgs& config, const std::vector<std::string>& command);
+void init(const std::string& file);
+/// `config.file` may be empty.
+[[noreturn]] void run(ConfigArgs config, const std::vector<std::string>& command, bool children);
+/// For a process under `run --children` that uses LibTorch: starts it again, with looptap loaded.
+[[noreturn]] void observe_child(const std::string& file, const std::vector<std::string>& command);
 /// False if a handler failed.
 bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
             const std::string& output_dir);

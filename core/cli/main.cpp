@@ -2,6 +2,8 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
+#include <utility>
 
 #include "cli/commands.hpp"
 
@@ -23,6 +25,8 @@ struct Arguments {
   std::string output;
   std::vector<std::string> rest;
   bool json = false;
+  bool children = false;
+  std::size_t words_after_dashes = 0;
   int status = 0;
 };
 
@@ -34,17 +38,34 @@ CLI::Validator finite_number() {
   return {problem, ""};
 }
 
+void add_overrides(CLI::App& command, cli::ConfigArgs& config) {
+  command.add_option("--set", config.options.set, "Override a key; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  command.add_option("--experiment", config.options.experiment, "Apply this entry of experiments:");
+  command.add_option("--section", config.options.section, "The config's key inside a larger file");
+}
+
 void add_config_options(CLI::App& command, cli::ConfigArgs& config, bool required = true) {
   if (required) {
     command.add_option("CONFIG", config.file, "A YAML file")->required();
   } else {
     command.add_option("--config", config.file, "Also look in this file's plugin_paths");
   }
-  command.add_option("--set", config.options.set, "Override a key; may be repeated")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false);
-  command.add_option("--experiment", config.options.experiment, "Apply this entry of experiments:");
-  command.add_option("--section", config.options.section, "The config's key inside a larger file");
+  add_overrides(command, config);
+}
+
+/// CLI11 takes the first word for CONFIG, even if it comes after `--`.
+void run_program(Arguments& args) {
+  std::string& first = args.config.file;
+  const bool is_after_dashes = args.words_after_dashes > args.rest.size();
+  const std::filesystem::path extension = std::filesystem::path(first).extension();
+  const bool is_config = extension == ".yaml" || extension == ".yml" || extension == ".json";
+  if (first.empty() || (is_config && args.rest.empty()))
+    throw looptap::ConfigError("give the PROGRAM to run, as in `looptap run -- ./trainer`");
+  if (!is_config && (is_after_dashes || args.rest.empty()))
+    args.rest.insert(args.rest.begin(), std::exchange(first, ""));
+  cli::run(args.config, args.rest, args.children);
 }
 
 void add_config_commands(CLI::App& app, Arguments& args) {
@@ -74,9 +95,16 @@ void add_config_commands(CLI::App& app, Arguments& args) {
 
   CLI::App& run = *app.add_subcommand(
       "run", "Run a program under a config, whether or not it has heard of looptap");
-  add_config_options(run, args.config);
-  run.add_option("PROGRAM", args.rest, "After --, the program and its arguments")->required();
-  run.callback([&] { cli::run(args.config, args.rest); });
+  run.add_option("CONFIG", args.config.file, "A YAML file; by default, the built-in checkup");
+  add_overrides(run, args.config);
+  run.add_flag("--children", args.children,
+               "Observe the processes that PROGRAM starts, as a script or a launcher does");
+  run.add_option("PROGRAM", args.rest, "After --, the program and its arguments");
+  run.callback([&] { run_program(args); });
+
+  CLI::App& init = *app.add_subcommand("init", "Write out the built-in config, to start from");
+  init.add_option("FILE", args.output, "By default, looptap.yaml");
+  init.callback([&] { cli::init(args.output.empty() ? "looptap.yaml" : args.output); });
 }
 
 void add_plugin_commands(CLI::App& app, Arguments& args) {
@@ -201,10 +229,15 @@ void add_run_folder_commands(CLI::App& app, Arguments& args) {
 }
 
 int run_command(int argc, char** argv) {
+  const std::vector<std::string> words(argv, argv + argc);
+  if (words.size() > 3 && words[1] == "observe-child")
+    cli::observe_child(words[2], {words.begin() + 3, words.end()});
   CLI::App app("Profiling, debugging and tracking for training loops in C++.", "looptap");
   app.set_version_flag("--version", LOOPTAP_VERSION);
   app.require_subcommand(0, 1);
   Arguments args;
+  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end())
+    args.words_after_dashes = words.end() - dashes - 1;
   add_config_commands(app, args);
   add_plugin_commands(app, args);
   add_debugging_commands(app, args);

@@ -111,8 +111,7 @@ void preload_if_needed(const std::string& program) {
     base::log(LOOPTAP_LOG_INFO,
               program +
                   " links neither looptap nor LibTorch. Of the programs that it starts, only those "
-                  "that call Run::from_env() will be observed; for others, put `looptap run` right "
-                  "before them");
+                  "that call Run::from_env() will be observed; for the others, add --children");
   }
   if (!fs::exists(theirs)) return;
 
@@ -124,6 +123,17 @@ void preload_if_needed(const std::string& program) {
   // By name, since LD_PRELOAD would split a path at a space.
   put_first("LD_LIBRARY_PATH", preload.parent_path());
   put_first("LD_PRELOAD", preload_library);
+}
+
+void preload_into_children() {
+  const fs::path library = registry::library_folder() / "looptap" / "liblooptap_children.so";
+  if (!fs::exists(library))
+    throw ConfigError("this looptap lacks " + library.string() + "; build it with LibTorch");
+  setenv("LOOPTAP_CHILDREN", fs::read_symlink("/proc/self/exe").c_str(), 1);
+  // By its path if LD_PRELOAD can hold that, since scripts often set LD_LIBRARY_PATH anew.
+  const bool needs_search = library.string().find_first_of(" :") != std::string::npos;
+  if (needs_search) put_first("LD_LIBRARY_PATH", library.parent_path());
+  put_first("LD_PRELOAD", needs_search ? library.filename() : library);
 }
 
 }  // namespace looptap::cli

@@ -7,5 +7,7 @@ namespace looptap::cli {
 /// If the program uses LibTorch and not looptap, sets the variables that load looptap into it.
 /// Throws ConfigError if its LibTorch cannot be observed in that way.
 void preload_if_needed(const std::string& program);
+/// Sets the variables that do so for the program and all that it starts, as each of them starts.
+void preload_into_children();
 
 }  // namespace looptap::cli

@@ -16,7 +16,9 @@ void report(const std::vector<std::string>& folders, const std::string& output, 
       output.empty() ? folder / (folders.size() > 1 ? "comparison.html" : "report.html")
                      : std::filesystem::path(output));
   if (json) {
-    print_json({{"findings", report.findings()}, {"report", file.string()}});
+    Json facts = report.facts();
+    facts["report"] = file.string();
+    print_json(facts);
   } else {
     std::fputs(report.text().c_str(), stdout);
   }

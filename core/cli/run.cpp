@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include "base/log.hpp"
 #include "cli/preload.hpp"
 #include "cli/shared.hpp"
 #include "config/assignments.hpp"
@@ -5,7 +8,8 @@
 
 namespace looptap::cli {
 
-void run(const ConfigArgs& config, const std::vector<std::string>& command) {
+void run(ConfigArgs config, const std::vector<std::string>& command, bool children) {
+  if (config.file.empty()) config.file = built_in_config();
   load_plan(config.file, config.options, registry::Purpose::tool);  // fail before a slow start-up
 
   const ConfigOptions& options = config.options;
@@ -18,8 +22,18 @@ void run(const ConfigArgs& config, const std::vector<std::string>& command) {
   setenv("LOOPTAP_SET", assignments.c_str(), 1);
   if (!options.experiment.empty()) setenv("LOOPTAP_EXPERIMENT", options.experiment.c_str(), 1);
 
-  preload_if_needed(command.front());
+  children ? preload_into_children() : preload_if_needed(command.front());
   exec_program(command);
+}
+
+void observe_child(const std::string& file, const std::vector<std::string>& command) {
+  try {
+    preload_if_needed(file);
+  } catch (const ConfigError& error) {
+    base::log(LOOPTAP_LOG_WARNING, error.what() + std::string(". It runs unobserved"));
+  }
+  setenv("LOOPTAP_CHECKED_PROCESS", std::to_string(getpid()).c_str(), 1);
+  exec_program(command, file);
 }
 
 }  // namespace looptap::cli

@@ -32,6 +32,10 @@ void print_json(const Json& json) {
   std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
 }
 
+std::filesystem::path built_in_config() {
+  return registry::library_folder().parent_path() / "share/looptap/configs/checkup.yaml";
+}
+
 void print_warnings(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) base::log(LOOPTAP_LOG_WARNING, warning);
 }
@@ -61,10 +65,10 @@ std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
   return instance;
 }
 
-void exec_program(std::vector<std::string> command) {
+void exec_program(std::vector<std::string> command, const std::string& file) {
   std::vector<char*> argv(command.size() + 1);
   for (std::size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
-  execvp(argv.front(), argv.data());
+  execvp(file.empty() ? argv.front() : file.c_str(), argv.data());
   throw ConfigError("cannot run " + command.front() + ": " + std::strerror(errno));
 }
 

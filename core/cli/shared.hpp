@@ -16,6 +16,9 @@ using Json = nlohmann::ordered_json;
 Json to_json(const config::Node& node);
 void print_json(const Json& json);
 
+/// The config that `looptap run` uses if it is given none.
+std::filesystem::path built_in_config();
+
 void print_warnings(const std::vector<std::string>& warnings);
 /// Every plugin that loads, from the config's folders too if there is one. Warns of the others.
 std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config);
@@ -25,6 +28,7 @@ std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,
                                                 const looptap_run_info& run);
 
 /// The program takes this process over, so its output, signals and exit status are its own.
-[[noreturn]] void exec_program(std::vector<std::string> command);
+/// `file` is what to run, if that is not the command's first word.
+[[noreturn]] void exec_program(std::vector<std::string> command, const std::string& file = "");
 
 }  // namespace looptap::cli

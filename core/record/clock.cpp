@@ -76,6 +76,8 @@ void replace_clock(Tick (*read)()) noexcept {
   use_cycle_counter = false;
 }
 
+bool is_clock_replaced() noexcept { return replaced_clock != nullptr; }
+
 Clock::Clock()
     : start_ns_(read_ns<std::chrono::system_clock>()),
       steady_to_unix_ns_(start_ns_ - static_cast<std::int64_t>(steady_ticks())) {

@@ -16,6 +16,7 @@ extern bool use_cycle_counter;
 Tick steady_ticks() noexcept;
 /// For tests: times everything with this clock, in nanoseconds. Call it before a run is made.
 LOOPTAP_API void replace_clock(Tick (*read)()) noexcept;
+bool is_clock_replaced() noexcept;
 
 /// Reads the CPU's cycle counter. Call it only if use_cycle_counter is true.
 inline Tick cycles() noexcept {

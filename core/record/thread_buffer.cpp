@@ -44,6 +44,11 @@ void ThreadBuffer::write_span(Raw raw, std::span<const looptap_arg> args) noexce
 
 void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
                               std::span<const looptap_arg> args) noexcept {
+  if ((span.notes & (OpenSpan::paused | OpenSpan::written)) != 0) {
+    if ((span.notes & OpenSpan::written) == 0) write_paused(span);
+    span.notes = 0;
+    return release(span);
+  }
   const bool nested = (span.notes & OpenSpan::detached) == 0 && make_innermost(span);
   Raw raw{};
   fill(raw, span, tick);
@@ -56,15 +61,43 @@ void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
   release(span);
 }
 
+void ThreadBuffer::pause(OpenSpan& span) noexcept {
+  if ((span.notes & (OpenSpan::paused | OpenSpan::detached)) != 0) return;
+  for (const OpenSpan* inner = top_; inner != &span; inner = inner->link) {
+    if ((inner->notes & OpenSpan::paused) == 0) return;
+  }
+  span.notes |= OpenSpan::paused;
+  span.paused_at = now();
+  span.children_when_paused = span.children;
+}
+
+/// The spans that began after its pause become its parent's children.
+void ThreadBuffer::write_paused(OpenSpan& span) noexcept {
+  Raw raw{};
+  fill(raw, span, span.paused_at);
+  raw.children = span.children_when_paused;
+  write(raw, {});
+  span.link->children += raw.end - raw.begin + span.children - raw.children;
+  span.link->children_when_paused += raw.end - raw.begin;
+  unlink(span);
+  span.notes |= OpenSpan::written | OpenSpan::detached;
+  span.begin.store(0, std::memory_order_release);
+}
+
 /// When spans end out of order, they cannot all nest. So either this span or those inside it are
 /// marked as overlapping.
 bool ThreadBuffer::make_innermost(OpenSpan& span) noexcept {
   for (const OpenSpan* inner = top_; inner != &span; inner = inner->link) {
     if ((inner->notes & OpenSpan::structural) != 0) return false;
   }
-  for (; top_ != &span; top_ = top_->link) {
+  while (top_ != &span) {
+    if ((top_->notes & OpenSpan::paused) != 0) {
+      write_paused(*top_);
+      continue;
+    }
     top_->notes |= OpenSpan::detached;
     top_->add_flag(LOOPTAP_RECORD_OVERLAPPING);
+    top_ = top_->link;
   }
   return true;
 }

@@ -24,6 +24,8 @@ struct alignas(64) OpenSpan {
     before_gap = 2,  // was open when the gap between two steps began
     detached = 4,    // no longer on the stack, because its parent has ended
     flagged = 8,     // its tag has instant_at_end
+    paused = 16,     // unless it is resumed, it has ended at `paused_at`
+    written = 32,    // it was paused when its parent ended, and so has been recorded
   };
 
   void add_flag(std::uint8_t flag) {
@@ -41,6 +43,8 @@ struct alignas(64) OpenSpan {
   Tick children = 0;
   OpenSpan* link = nullptr;  // its parent, or the next free slot
   ThreadBuffer* owner = nullptr;
+  Tick paused_at = 0;
+  Tick children_when_paused = 0;
 };
 
 class ThreadBuffer {
@@ -93,6 +97,11 @@ class ThreadBuffer {
   /// Ends a span that another thread began.
   void end_foreign(OpenSpan& span) noexcept;
 
+  /// For a span whose end is known only later: it ends now, unless it is resumed first. This does
+  /// nothing while a span inside it is running.
+  void pause(OpenSpan& span) noexcept;
+  static void resume(OpenSpan& span) noexcept { span.notes &= ~OpenSpan::paused; }
+
   /// An instant, a counter or a metric.
   void point(std::uint8_t kind, const Label* label, std::span<const looptap_arg> args = {},
              std::uint8_t actions = all_actions, Tick tick = now()) noexcept;
@@ -123,6 +132,7 @@ class ThreadBuffer {
 
   void write(const Raw& raw, std::span<const looptap_arg> args) noexcept;
   void write_span(Raw raw, std::span<const looptap_arg> args) noexcept;
+  void write_paused(OpenSpan& span) noexcept;
   bool make_innermost(OpenSpan& span) noexcept;
   void unlink(OpenSpan& span) noexcept;
   bool reclaim_slots() noexcept;

@@ -81,8 +81,15 @@ const std::vector<Option>& top_level_options() {
        .list = true},
       {.name = "step_optimizer",
        .type = Type::integer,
-       .help = "For an unmodified program: the optimizer whose step ends a step, counting from 0 "
-               "in the order that they are made. If null, the last.",
+       .help = "Where steps are inferred: the optimizer whose update ends a step, counting from 0 "
+               "in the order that they are made. If null, a step is one round of all of them.",
+       .fallback = Node{},
+       .nullable = true,
+       .min = 0},
+      {.name = "thin_out_after",
+       .type = Type::bytes,
+       .help = "Once metrics.jsonl and steps.jsonl have grown by this much, they get only the "
+               "latest values, every 10 seconds. If null, they get every value.",
        .fallback = Node{},
        .nullable = true,
        .min = 0},

@@ -44,6 +44,7 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
   plan.output_dir = output_dir.is_null() ? "/dev/null" : expand_home(output_dir.text);
   plan.has_files = !output_dir.is_null() && as_bool(values, "enabled");
   plan.step_optimizer = config::parse_int(values.find("step_optimizer")->text);
+  plan.thin_out_after = config::parse_int(values.find("thin_out_after")->text);
   plan.description = values.find("description")->text;
   plan.seed = config::parse_unsigned(values.find("seed")->text);
   const auto* level = std::ranges::find(base::log_level_names, values.find("log_level")->text);

@@ -47,6 +47,7 @@ struct Plan {
   std::vector<Entry> callbacks;  // the debugging hooks first
   std::vector<Entry> stores;
   std::optional<std::int64_t> step_optimizer;
+  std::optional<std::int64_t> thin_out_after;
   bool module_spans = false;
   bool enable_determinism = false;
 

@@ -6,6 +6,8 @@
 #include <looptap/plugin/text.hpp>
 #include <looptap/plugin/traces/durations.hpp>
 
+#include "common/own_time.hpp"
+
 namespace {
 
 using looptap::show_time;
@@ -48,7 +50,9 @@ struct Summary : looptap::TraceHandler {
       Table& table = table_for(record);
       auto row = table.find(record.name());
       if (row == table.end()) row = table.try_emplace(std::string(record.name())).first;
-      row->second.durations.add(record.duration_ns());
+      own_time_.add(record);
+      row->second.durations.add(own_time_.duration_of(record));
+      if (record.is_step()) own_time_.clear();
       row->second.self_ns += record.self_ns();
       // What a profiler does at a window's edges is listed, but is no part of any step.
       if (record.thread() == loop_thread_ && !record.category().starts_with("window_")) {
@@ -118,6 +122,7 @@ struct Summary : looptap::TraceHandler {
     return text;
   }
 
+  looptap::plugins::OwnTime own_time_;
   Table spans_;
   Table modules_;
   Table operators_;

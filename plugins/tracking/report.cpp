@@ -21,7 +21,8 @@ struct Report : looptap::Callback {
     looptap::throw_if_failed(host()
                                  .extension<looptap_report>(LOOPTAP_REPORT)
                                  .write(host().run().folder, file.c_str(), &findings));
-    host().info("\n" + std::string(findings));
+    const std::string text = findings;
+    host().info("\n" + text.substr(0, text.find_last_not_of('\n') + 1));
     looptap::announce(host(), file, true);
     host().info("wrote " + file.string());
   }

@@ -28,6 +28,7 @@ std::vector<Finding> find_in(const RunData& run) {
   Findings findings;
   find_slow_steps(run, findings);
   find_data_wait(run, findings);
+  find_own_code(run, findings);
   find_straggler(run, findings);
   find_slowdown(run, findings);
   std::ranges::stable_sort(findings, std::greater(), &Finding::cost);

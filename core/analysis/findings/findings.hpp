@@ -28,6 +28,8 @@ struct Change {
 std::vector<Change> changes_between(const RunData& before, const RunData& after);
 std::vector<Finding> find_between(const RunData& before, const RunData& after);
 
+/// How many steps the run made.
+std::int64_t all_steps(const RunData& run);
 /// In nanoseconds, from the traces where there are any.
 double typical_step(const RunData& run);
 

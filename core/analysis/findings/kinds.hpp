@@ -11,6 +11,7 @@ using Findings = std::vector<Finding>;
 // Each appends what it finds. docs/live.md gives their thresholds to users.
 void find_slow_steps(const RunData& run, Findings& findings);
 void find_data_wait(const RunData& run, Findings& findings);
+void find_own_code(const RunData& run, Findings& findings);
 void find_straggler(const RunData& run, Findings& findings);
 void find_slowdown(const RunData& run, Findings& findings);
 void find_gaps(const RunData& run, Findings& findings);
@@ -23,7 +24,5 @@ inline constexpr std::size_t fewest_steps = 3;
 /// The mean time of its steps, in nanoseconds.
 double stretch_mean(const Stretch& stretch);
 double median_stretch(std::span<const Stretch> stretches, double (*measure)(const Stretch&));
-/// How many steps the run made.
-std::int64_t all_steps(const RunData& run);
 
 }  // namespace looptap::analysis

@@ -37,12 +37,14 @@ void find_slow_steps(const RunData& run, Findings& findings) {
   std::map<std::int64_t, double> own_time;
   std::set<std::int64_t> traced;
   for (const auto& [rank, steps] : run.traced.steps) {
-    const double median = median_over(steps, &TracedStep::total);
+    // A rollout that comes before every so many steps is no stall.
+    const auto time_of = [](const TracedStep& step) { return step.total() - step.rollout_ns; };
+    const double median = median_over(steps, time_of);
     for (const TracedStep& step : steps) {
       traced.insert(step.batch);
       if (steps.size() < fewest_steps || median <= 0 || step.is_warmup ||
           step.heaviest_span == nullptr ||
-          step.total() < std::max(stall_factor * median, median + shortest_stall_ns) ||
+          time_of(step) < std::max(stall_factor * median, median + shortest_stall_ns) ||
           is_settling(run, step.batch)) {
         continue;
       }
@@ -54,7 +56,7 @@ void find_slow_steps(const RunData& run, Findings& findings) {
       const std::string on_rank =
           run.traced.steps.size() > 1 ? fmt::format(" on rank {}", rank) : "";
       Finding& found = by_step[step.batch] =
-          stall(step.batch, step.total(), median,
+          stall(step.batch, time_of(step), median,
                 ", in " + span_in_words(*step.heaviest_span) + on_rank, "");
       found.facts.update({{"span", *step.heaviest_span}, {"rank", rank}});
     }

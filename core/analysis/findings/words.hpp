@@ -22,6 +22,7 @@ inline std::string rounded(double ratio) {
 /// "`encoder.2` backward" for the span "backward/encoder.2 (Linear)".
 inline std::string span_in_words(const std::string& span) {
   if (span == "event/dataloader") return "the wait for data";
+  if (span == "event/between_steps") return "the program's code before the step";
   if (span == "event/batch" || span == "event/train_batch") return "code that no span covers";
   if (span.starts_with("event/")) return "the phase `" + printable(span.substr(6)) + "`";
   const std::size_t slash = span.find('/');

@@ -1,6 +1,6 @@
 #include "analysis/report/report.hpp"
 
-#include "base/text.hpp"
+#include "analysis/findings/words.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -62,6 +62,44 @@ json split_by_phase(const RunData& run) {
     if (ranks.size() < most_ranks) ranks.push_back({{"rank", rank}, {"parts", parts}});
   }
   return {{"names", part_names}, {"ranks", ranks}};
+}
+
+/// Null for the folder of release 0.1, which did not measure them.
+json shares_of(const RunData& run) {
+  json shares;
+  for (std::size_t i = 0; i < infer::share_names.size() && run.seconds.total() > 0; ++i)
+    shares[infer::share_names.at(i)] = run.share(static_cast<infer::Share>(i));
+  return shares;
+}
+
+std::string shares_in_words(const RunData& run) {
+  std::multimap<double, const char*, std::greater<>> largest_first;
+  for (std::size_t i = 0; i < infer::share_names.size(); ++i)
+    largest_first.emplace(run.share(static_cast<infer::Share>(i)), infer::share_names.at(i));
+  std::string text;
+  for (const auto& [share, name] : largest_first) {
+    if (share >= 0.005)
+      text += fmt::format("{}{} {:.0f}%", text.empty() ? "" : ", ", name, 100 * share);
+  }
+  return text.empty() ? "" : "The time goes to: " + text + ".\n";
+}
+
+/// Each stack as its count and then its names, outermost first.
+json sampled_stacks(const Samples& samples) {
+  std::map<std::vector<std::string>, std::int64_t> counts;
+  for (const SampledStack& stack : samples.stacks) {
+    std::vector<std::string> names{stack.share};
+    for (const auto& [function, line] : stack.frames) {
+      const bool is_innermost = &function == &stack.frames.back().function;
+      names.push_back((function.empty() ? "(no symbol)" : function) +
+                      (is_innermost && !line.empty() ? " " + line : ""));
+    }
+    if (!stack.callee.empty()) names.push_back(stack.callee);
+    counts[names] += stack.count;
+  }
+  json stacks = json::array();
+  for (const auto& [names, count] : counts) stacks.push_back({count, names});
+  return stacks;
 }
 
 std::string shortened(const std::string& name) {
@@ -144,10 +182,14 @@ std::string Report::text() const {
     if (!finding.advice.empty()) text += "  " + std::string(base::trim(finding.advice)) + "\n";
   }
   redactor_.redact(text);
-  if (!text.empty()) return text;
   const double step = typical_step(run_);
-  return step > 0 ? "Nothing stands out. A step takes " + show_time(step) + ".\n"
-                  : "The run has made no steps.\n";
+  if (step <= 0) return text.empty() ? "The run has made no steps.\n" : text;
+  return (text.empty() ? "Nothing stands out. " : text) + "A step takes " + show_time(step) +
+         ".\n" + shares_in_words(run_);
+}
+
+json Report::facts() const {
+  return {{"findings", findings()}, {"steps", all_steps(run_)}, {"shares", shares_of(run_)}};
 }
 
 json Report::findings() const {
@@ -171,6 +213,8 @@ std::string Report::html() const {
             {"findings", findings()},
             {"typicalStep", typical_step(run_)},
             {"stepTimes", step_times(run_)},
+            {"shares", shares_of(run_)},
+            {"samples", sampled_stacks(run_.samples)},
             {"phases", split_by_phase(run_)},
             {"timeline", timeline_of(traced)},
             {"spans", rows_of(traced.spans)},

@@ -15,10 +15,13 @@ class Report {
                   const std::optional<std::filesystem::path>& baseline = std::nullopt);
 
   std::string text() const;
-  nlohmann::json findings() const;
+  /// What `looptap report --json` prints.
+  nlohmann::json facts() const;
   std::string html() const;
 
  private:
+  nlohmann::json findings() const;
+
   RunData run_;
   Redactor redactor_;
   std::optional<RunData> baseline_;

@@ -33,8 +33,7 @@ void for_each_line(const fs::path& file, const Use& use) {
 /// the folder belongs to another run.
 double time_of_fresh_start(const fs::path& folder, std::int64_t rank) {
   double time = 0;
-  const std::string suffix = rank == 0 ? "" : fmt::format(".rank{}", rank);
-  for_each_line(folder / ("steps" + suffix + ".jsonl"), [&](const json& line) {
+  for_each_line(folder / ("steps" + rank_suffix(rank) + ".jsonl"), [&](const json& line) {
     // Within the range in which it can be counted in nanoseconds.
     if (line.at("first_step") == 0) time = std::clamp(line.value("started", 0.0), 0.0, 9e9);
   });
@@ -78,13 +77,18 @@ void read_metrics(RunData& run, double began) {
 void read_stretches(RunData& run) {
   std::int64_t next_step = -1;
   for_each_line(run.folder / "steps.jsonl", [&](const json& line) {
-    const Stretch stretch{line.at("first_step"),
-                          line.at("steps"),
-                          line.at("seconds"),
-                          line.at("between_seconds"),
-                          line.at("slowest_step"),
-                          line.at("slowest_seconds"),
-                          line.at("first_step") != next_step};
+    Stretch stretch{line.at("first_step"),
+                    line.at("steps"),
+                    line.at("seconds"),
+                    line.at("between_seconds"),
+                    line.at("slowest_step"),
+                    line.at("slowest_seconds"),
+                    line.at("first_step") != next_step};
+    const json shares = line.value("shares", json::object());
+    for (std::size_t i = 0; i < infer::share_names.size(); ++i)
+      stretch.shares.all.at(i) = std::clamp(shares.value(infer::share_names.at(i), 0.0), 0.0, 1e9);
+    // A line without steps has the evaluation that followed the last.
+    if (stretch.steps == 0 && !run.stretches.empty()) run.stretches.back().shares += stretch.shares;
     if (stretch.steps < 1 || stretch.steps > INT32_MAX || stretch.first_step > INT64_MAX / 2)
       return;
     while (!run.stretches.empty() && run.stretches.back().first_step >= stretch.first_step)
@@ -92,6 +96,7 @@ void read_stretches(RunData& run) {
     run.stretches.push_back(stretch);
     next_step = stretch.first_step + stretch.steps;
   });
+  for (const Stretch& stretch : run.stretches) run.seconds += stretch.shares;
 }
 
 }  // namespace
@@ -123,6 +128,7 @@ RunData read_run(const fs::path& folder) {
   run.has_earlier_run = run.traced.has_earlier_run;
   read_metrics(run, began(0));
   read_stretches(run);
+  run.samples = read_samples(run.folder / "samples.json", began(0));
   run.statuses = formats::ControlFiles(run.folder).statuses();
   for (const auto& entry : fs::directory_iterator(run.folder)) {
     if (!entry.path().filename().string().starts_with("nan.") ||

@@ -9,7 +9,9 @@
 #include <set>
 #include <span>
 
+#include "analysis/run_folder/samples.hpp"
 #include "analysis/run_folder/series.hpp"
+#include "infer/shares.hpp"
 
 namespace looptap::analysis {
 
@@ -32,6 +34,7 @@ struct TracedStep {
   std::array<double, part_names.size()> parts{};  // nanoseconds
   const std::string* heaviest_span = nullptr;     // by self time; a key of a table
   bool is_warmup = false;
+  double rollout_ns = 0;  // the part of the total that was a rollout before the step
 
   double part(Part which) const { return parts.at(static_cast<std::size_t>(which)); }
   double total() const {
@@ -78,6 +81,7 @@ struct Traced {
   std::int64_t dropped = 0;
   double callback_ns = 0;
   std::vector<std::string> unreadable;
+  bool has_data_spans = false;  // that the program has named so
   std::set<std::string> run_names;
   bool has_earlier_run = false;
 
@@ -96,18 +100,26 @@ struct Stretch {
   std::int64_t slowest_step;
   double slowest_seconds;
   bool begins_attempt;
+  infer::Shares<double> shares{};  // in seconds; all 0 in the folder of release 0.1
 };
 
 struct RunData {
   std::filesystem::path folder;
   Traced traced;
   std::vector<Stretch> stretches;
+  infer::Shares<double> seconds;  // of the whole loop
+  Samples samples;
   std::map<std::string, Series> metrics;  // over steps
   std::vector<nlohmann::json> nan_reports;
   std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
   std::string config;
   /// The folder also holds data of a run that this one did not resume, which is left out.
   bool has_earlier_run = false;
+
+  /// A fraction of the loop's wall time.
+  double share(infer::Share which) const {
+    return seconds.total() > 0 ? seconds[which] / seconds.total() : 0;
+  }
 };
 
 /// Takes whatever of it can be read, so that it works on a run that crashed. Throws if it is not

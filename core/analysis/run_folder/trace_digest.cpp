@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "analysis/traces/trace_files.hpp"
+#include "common/own_time.hpp"
 #include "formats/trace/saved_windows.hpp"
 #include "formats/trace/scanner.hpp"
 
@@ -33,10 +34,11 @@ std::optional<Role> role_of(const Record& span) {
   if (span.category() == "collective") return Role{Part::communication};
   if (span.is_step()) return Role{Part::other};
   static const std::map<std::string_view, Part> phases{
-      {"dataloader", Part::data},    {"data", Part::data},
-      {"forward", Part::forward},    {"loss", Part::loss},
-      {"backward", Part::backward},  {"optimizer_step", Part::optimizer},
-      {"optimizer", Part::optimizer}};
+      {"dataloader", Part::data},     {"data", Part::data},
+      {"forward", Part::forward},     {"loss", Part::loss},
+      {"backward", Part::backward},   {"optimizer_step", Part::optimizer},
+      {"optimizer", Part::optimizer}, {"between_steps", Part::other},
+      {"rollout", Part::other}};
   const std::string_view word = name.starts_with("event/")    ? name.substr(6)
                                 : span.category() == "module" ? name.substr(0, name.find('/'))
                                                               : name;
@@ -68,10 +70,14 @@ class Digest {
  public:
   void add(std::int64_t rank, const Window& window, std::span<const looptap_record> records) {
     std::map<std::int64_t, StepWork> steps;
+    own_time_.clear();
     for (const looptap_record& raw : records) {
       if (Record(raw).is_step() && seen_[rank].insert(raw.batch).second) {
-        steps[raw.batch].step = {.batch = raw.batch, .is_warmup = Record(raw).is_warmup()};
+        // A span that stands for several steps says nothing about one, and counts as a warm-up.
+        const bool is_warmup = Record(raw).is_warmup() || Record(raw).args().number("steps");
+        steps[raw.batch].step = {.batch = raw.batch, .is_warmup = is_warmup};
       }
+      own_time_.add(Record(raw));
     }
     traced_.dropped += window.dropped;
     if (steps.empty()) return;
@@ -129,7 +135,7 @@ class Digest {
   const std::string* add_to_table(const Record& span) {
     auto& [name, row] = row_for(span);
     if (span.is_warmup()) return &name;
-    row.total.add(span.duration_ns());
+    row.total.add(own_time_.duration_of(span));
     row.self.add(span.self_ns());
     if (name.starts_with("callback/")) traced_.callback_ns += static_cast<double>(span.self_ns());
     return &name;
@@ -146,7 +152,10 @@ class Digest {
     if (!inside.part || inside.is_evaluation) return;
     work.step.parts.at(static_cast<std::size_t>(*inside.part)) +=
         static_cast<double>(span.self_ns());
-    if (span.self_ns() <= work.heaviest_ns) return;
+    if (span.name() == "event/rollout")
+      work.step.rollout_ns = static_cast<double>(span.duration_ns());
+    traced_.has_data_spans |= span.name() == "data" || span.name() == "dataloader";
+    if (span.self_ns() <= work.heaviest_ns || span.name() == "event/rollout") return;
     work.heaviest_ns = span.self_ns();
     work.step.heaviest_span = name;
   }
@@ -207,6 +216,7 @@ class Digest {
   Traced traced_;
   std::map<std::int64_t, std::unordered_set<std::int64_t>> seen_;
   std::vector<OpenSpan> open_;
+  plugins::OwnTime own_time_;
 };
 
 }  // namespace

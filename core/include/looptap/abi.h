@@ -353,6 +353,47 @@ typedef struct looptap_gpus {
   const char* (*read)(looptap_gpu_fn fn, void* user);
 } looptap_gpus;
 
+/* Takes stacks, and names their frames. Every run has it. */
+#define LOOPTAP_STACKS "looptap.stacks/1"
+
+/* Its strings last as long as the process, and are empty where the binary does not say. */
+typedef struct looptap_frame {
+  uint32_t size;
+  /* Whether the program's author wrote it, and not LibTorch's, looptap's or the compiler's. */
+  uint32_t is_programs;
+  const char* function; /* without its parameters */
+  const char* file;
+  int64_t line;
+  const char* library;
+} looptap_frame;
+
+/* What the loop's thread is doing. */
+typedef struct looptap_activity {
+  uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_activity)); /* the caller sets it */
+  const char* share LOOPTAP_DEFAULT(""); /* "forward", "other" and so on; static */
+  int64_t batch LOOPTAP_DEFAULT(0);
+  int64_t time_ns LOOPTAP_DEFAULT(0); /* for a trace source, on the open window's clock; else 0 */
+} looptap_activity;
+
+/* [any thread] Called on the thread that asks. */
+typedef void (*looptap_frame_fn)(void* user, const looptap_frame* frame);
+
+typedef struct looptap_stacks {
+  uint32_t size;
+  /* [any thread] Makes this thread's captures quick, and lets all threads' follow the libraries
+   * that have been loaded since the last call. */
+  void (*prepare)(void);
+  /* [any thread] Gives the calling thread's stack, innermost first, and returns its length. It is
+   * safe in a signal handler, whose third argument makes it start at the code that was
+   * interrupted; elsewhere, pass NULL. */
+  size_t (*capture)(const void* signal_context, uintptr_t* addresses, size_t most);
+  /* [any thread] Calls `fn` for each frame, innermost first, inlined ones too. New addresses can
+   * take a second, which is too slow for the loop thread. */
+  const char* (*name)(const uintptr_t* addresses, size_t count, looptap_frame_fn fn, void* user);
+  /* [loop thread] Safe in a signal handler on that thread. */
+  void (*activity)(const looptap_host* host, looptap_activity* activity);
+} looptap_stacks;
+
 /* Makes a callback a source of records for the profiler's windows. It gets its events on the loop
  * thread, and a trace handler's calls, close among them, on its plugin thread. The profiler's
  * handlers wait for its on_window_close before they close the same window. Its on_records may be

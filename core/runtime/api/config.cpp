@@ -54,6 +54,10 @@ Config Config::from_env() {
   return file.empty() ? Config() : load(file, {.section = config::environment("LOOPTAP_SECTION")});
 }
 
+bool bridge::must_start_early(const Config& config) {
+  return config.plan_->seed || config.plan_->enable_determinism;
+}
+
 bool Config::has_variable(std::string_view path) const {
   const Node* given = find_variable(*plan_, path);
   return given != nullptr && !given->is_null();

@@ -2,7 +2,6 @@
 // LibTorch's. An atexit handler comes too late: it runs after every static that was made after it.
 #include "runtime/api/process_hooks.hpp"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -44,8 +43,8 @@ void close_sessions(bool has_succeeded) {
   is_closing.notify_all();
 }
 
-/// Returning from main destroys that thread's thread-local objects before any static. The status
-/// is not known there, as it is not to the destructor of a Run.
+/// Returning from main destroys that thread's thread-local objects before any static. What main
+/// returned is not known there, so success is assumed.
 struct CloseWithMainThread {
   CloseWithMainThread() = default;
   CloseWithMainThread(const CloseWithMainThread&) = delete;
@@ -103,7 +102,5 @@ void looptap::bridge::before_exit(int status) noexcept {
 
 /// Takes the place of the C library's, for an exit() on a thread other than the main one.
 extern "C" [[gnu::visibility("default")]] void exit(int status) noexcept {
-  looptap::bridge::before_exit(status);
-  reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "exit"))(status);
-  __builtin_unreachable();
+  looptap::bridge::close_runs_and_exit(status);
 }

@@ -34,7 +34,10 @@ Run::Run(const Config& config, const Cluster& cluster)
     : config_(config),
       session_(std::make_unique<runtime::Session>(*config.plan_, cluster)),
       recorder_(&session_->recorder()),
-      gate_(&recorder_->gate()) {}
+      gate_(&recorder_->gate()) {
+  const bridge::LibTorch* libtorch = bridge::program_libtorch();
+  if (libtorch != nullptr && !session_->settings().is_idle) libtorch->infer_loop(*this);
+}
 
 Run Run::from_env(const Cluster& cluster) { return Run(Config::from_env(), cluster); }
 
@@ -103,6 +106,11 @@ void* Run::begin_span(std::string_view name, std::string_view category) const no
 
 void detail::end_span(void* open_span) noexcept {
   record::Recorder::end(*static_cast<record::OpenSpan*>(open_span));
+}
+
+void detail::set_paused(const Span& span, bool is_paused) noexcept {
+  auto* open = static_cast<record::OpenSpan*>(span.open_);
+  if (open != nullptr) is_paused ? open->owner->pause(*open) : record::ThreadBuffer::resume(*open);
 }
 
 void Run::instant(std::string_view name, std::string_view category) const {

@@ -26,14 +26,17 @@ void remove_numbered(const std::filesystem::path& path) {
 }  // namespace
 
 Session::SharedParts::SharedParts(const registry::Plan& plan, const Cluster& cluster)
-    : identity(plan, clock, cluster), log(plan.log_level, identity.info().rank) {}
+    : identity(plan, clock, cluster),
+      log(plan.log_level, identity.info().rank),
+      thread_clock(clock, plan.is_idle()) {}
 
 Session::Session(const registry::Plan& plan, const Cluster& cluster)
     : parts_(std::make_shared<SharedParts>(plan, cluster)),
       windows_(std::make_shared<Windows>(recorder(), parts_->clock, bus())),
-      loop_(parts_->position,
-            {bus(), recorder(), *windows_, parts_->tensors, metrics(), parts_->journal}, stop(),
-            exit_gate_, parts_->clock, [this] { identity().note_seed(); }),
+      loop_(
+          parts_->position,
+          {bus(), recorder(), *windows_, parts_->tensors, metrics(), parts_->journal, time_split()},
+          stop(), exit_gate_, parts_->clock, [this] { identity().note_seed(); }),
       markers_(recorder(), run_log()),
       stores_(bus(), parts_->held_files, parts_->pending_uploads),
       plugins_(plugin_starter(), bus(), parts_->tensors, *windows_, parts_->position,
@@ -104,7 +107,9 @@ PluginSet::Starter Session::plugin_starter() const {
                               parts.held_files,
                               parts.pending_uploads,
                               parts.tensors,
-                              parts.state};
+                              parts.state,
+                              parts.time_split,
+                              parts.position};
   return [services](const registry::Entry& entry, Listener* listener,
                     config::Diagnostics& diagnostics) {
     return start_plugin(entry, services, listener, diagnostics);
@@ -142,11 +147,14 @@ void Session::open_folder(const registry::Plan& plan) {
                                   plan.resolved.find("output_dir")->origin.str(), error.what()));
   }
   run_log().keep_in(log_file);
-  parts_->journal.start(overwrites);
+  parts_->journal.start(overwrites, plan.thin_out_after);
 }
 
 Listener& Session::add_listener(std::string name, bool is_guard) {
-  return bus().add_listener({std::move(name), is_guard, &windows_->profiler_lane().action()});
+  return bus().add_listener({.name = std::move(name),
+                             .is_guard = is_guard,
+                             .action = &windows_->profiler_lane().action(),
+                             .is_programs = true});
 }
 
 void Session::log(LogLevel level, std::string_view message) {
@@ -162,6 +170,9 @@ void Session::close(Outcome outcome) {
   exit_gate_.pass();
   if (closed_.exchange(true)) return;
   loop_.after_step_task().run = [] {};
+  bus().claim_loop_thread();
+  const std::string note_on_loop = parts_->tensors.end_loop(outcome == Outcome::finished);
+  if (!note_on_loop.empty()) log(LogLevel::info, note_on_loop);
   loop_.close(outcome);
   settings_.module_spans = false;
   const std::string note_on_modules = parts_->tensors.close();

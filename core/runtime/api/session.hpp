@@ -5,6 +5,7 @@
 #include "runtime/api/markers.hpp"
 #include "runtime/control/folder_lock.hpp"
 #include "runtime/host/plugin_set.hpp"
+#include "runtime/loop/thread_clock.hpp"
 #include "runtime/ranks/identity.hpp"
 
 namespace looptap::runtime {
@@ -48,11 +49,26 @@ class Session final : public bridge::RunBridge {
   bridge::Watched& watched() override { return parts_->tensors.watched(); }
   void between_steps(std::function<void()> action) override;
   void restore(const std::function<bridge::Resumed()>& load) override { loop_.restore(load); }
-  void discard_step() override { loop_.discard_step(); }
-  void finish() noexcept override { close_quietly(Outcome::finished); }
+  void deferring(const std::function<void()>& body) noexcept override { bus().deferring(body); }
   void abandon() noexcept override { close_quietly(Outcome::unfinished); }
-  void close_at_exit_with(std::function<void()> close) override {
-    close_at_exit_ = std::move(close);
+
+  infer::TimeSplit& time_split() override { return parts_->time_split; }
+  bool is_open() const override { return !closed_; }
+  const Position& position() const override { return loop_.position(); }
+  bool is_in_step() const override { return loop_.is_in_training_step(); }
+  bool is_in(Phase phase) override { return loop_.is_in(phase); }
+  void log_inferred_loss(std::string_view name, double value, std::int64_t step,
+                         bool tells_callbacks) override {
+    metrics().log_inferred_loss(name, value, step, tells_callbacks);
+  }
+  void infer_steps() override { loop_.infer_steps(); }
+  bool infers_steps() const override { return loop_.infers_steps(); }
+  void begin_inferred_step() override { loop_.begin_inferred_step(); }
+  void end_inferred_step(std::int64_t count) override {
+    loop_.end_inferred_step(count, Outcome::finished);
+  }
+  void abort_inferred_step() noexcept override {
+    deferring([&] { loop_.end_inferred_step(1, Outcome::unfinished); });
   }
 
  private:
@@ -66,13 +82,15 @@ class Session final : public bridge::RunBridge {
     base::Log log;
     std::shared_ptr<record::Recorder> recorder = std::make_shared<record::Recorder>();
     Position position;
-    EventBus bus{*recorder, position, log};
+    ThreadClock thread_clock;
+    infer::TimeSplit time_split{thread_clock, thread_clock.ticks(std::chrono::microseconds(20))};
+    EventBus bus{*recorder, time_split, position, log};
     Journal journal{identity.info().folder, identity.file_suffix(), clock, log};
     Metrics metrics{journal, *recorder, bus};
     StopRequest stop{log};
     HeldFiles held_files;
     PendingUploads pending_uploads{identity.info(), log};
-    TensorHooks tensors{bus};
+    TensorHooks tensors{bus, *recorder, time_split};
     RunState state{bus, tensors, journal, identity.info().rank};
   };
 
@@ -85,9 +103,8 @@ class Session final : public bridge::RunBridge {
   std::shared_ptr<SharedParts> parts_;
   std::unique_ptr<FolderLock> folder_lock_;  // null if the run has no folder
   Outcome outcome_at_exit_ = Outcome::unfinished;
-  std::function<void()> close_at_exit_ = [this] { close_quietly(outcome_at_exit_); };
   ExitGate exit_gate_{[this] {
-    close_at_exit_();
+    close_quietly(loop_.infers_steps() ? Outcome::finished : outcome_at_exit_);
     stop_observing();
   }};
   std::shared_ptr<Windows> windows_;

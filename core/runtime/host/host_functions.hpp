@@ -23,6 +23,8 @@ struct HostServices {
   PendingUploads& pending_uploads;
   TensorHooks& tensors;
   RunState& state;
+  const infer::TimeSplit& time_split;
+  const Position& position;
 };
 
 /// What the host functions know of the plugin that calls them.

@@ -18,15 +18,27 @@ void TensorHooks::add(Listener& listener, std::shared_ptr<bridge::TensorHook> ho
   entry.listener = &listener;
   entry.hook = hook;
   hook->is_on = false;
+  entry.span = record::intern("callback/" + listener.name + "/tensors", "tensors," + listener.name);
   hook->deliver = [this, &entry, function, user](const looptap_tensor_event& event) {
-    const auto failure = registry::Instance::call_plugin(function, user, &event);
-    if (!failure) return;
-    if (!failure->is_disk_full || entry.listener->is_guard)
-      return fail(entry, event, failure->message);
-    if (!entry.has_met_full_disk.exchange(true))
-      bus_.log().write(LOOPTAP_LOG_ERROR, entry.listener->name + ": " + failure->message);
+    deliver(entry, function, user, event);
   };
   watched().add_hook(std::move(hook));
+}
+
+void TensorHooks::deliver(Entry& entry, looptap_tensor_event_fn function, void* user,
+                          const looptap_tensor_event& event) {
+  // The span keeps this time out of the modules that the hook runs in.
+  const bool is_on_loop_thread = bus_.on_loop_thread();
+  if (is_on_loop_thread) time_split_.enter_aside(infer::Share::looptap);
+  record::OpenSpan* span = recorder_.wants() ? recorder_.buffer().begin(entry.span) : nullptr;
+  const auto failure = registry::Instance::call_plugin(function, user, &event);
+  if (span != nullptr) record::Recorder::end(*span);
+  if (is_on_loop_thread) time_split_.leave();
+  if (!failure) return;
+  if (!failure->is_disk_full || entry.listener->is_guard)
+    return fail(entry, event, failure->message);
+  if (!entry.has_met_full_disk.exchange(true))
+    bus_.log().write(LOOPTAP_LOG_ERROR, entry.listener->name + ": " + failure->message);
 }
 
 void TensorHooks::check_patterns(const Listener& listener) const {

@@ -9,7 +9,8 @@ namespace looptap::runtime {
 /// It belongs to the loop's thread; the hooks that it makes run on any.
 class TensorHooks {
  public:
-  explicit TensorHooks(EventBus& bus) : bus_(bus) {}
+  TensorHooks(EventBus& bus, record::Recorder& recorder, infer::TimeSplit& time_split)
+      : bus_(bus), recorder_(recorder), time_split_(time_split) {}
 
   /// Only in a program that has declared its LibTorch.
   bridge::Watched& watched();
@@ -23,6 +24,9 @@ class TensorHooks {
   }
   /// The same for one callback, which is about to be switched on.
   void check_patterns(const Listener& listener) const;
+  void watch_inferred() {
+    if (watched_) watched_->watch_inferred();
+  }
   void begin_step(bool in_training_step) {
     if (!watched_) return;
     follow_schedules(in_training_step);
@@ -38,21 +42,29 @@ class TensorHooks {
   void follow_schedules(bool in_training_step);
   /// Switches every hook off for ever.
   void switch_off();
-  /// Returns what the user should know, or "".
+  // Each returns what the user should know, or "".
+  std::string end_loop(bool has_finished) {
+    return watched_ ? watched_->end_loop(has_finished) : "";
+  }
   std::string close();
 
  private:
   struct Entry {
     Listener* listener;
     std::shared_ptr<bridge::TensorHook> hook;
+    const record::Label* span = nullptr;
     std::atomic<bool> is_off{false};
     std::atomic<bool> has_met_full_disk{false};
   };
   void check_patterns_of_all() const;
   void check_patterns_if(const std::function<bool(const Listener&)>& is_chosen) const;
+  void deliver(Entry& entry, looptap_tensor_event_fn function, void* user,
+               const looptap_tensor_event& event);
   void fail(Entry& entry, const looptap_tensor_event& event, const std::string& reason);
 
   EventBus& bus_;
+  record::Recorder& recorder_;
+  infer::TimeSplit& time_split_;
   std::unique_ptr<bridge::Watched> watched_;
   std::deque<Entry> entries_;
   bool has_checked_patterns_ = false;

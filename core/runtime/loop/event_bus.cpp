@@ -28,8 +28,10 @@ std::string describe_current_exception() {
 
 }  // namespace
 
-EventBus::EventBus(record::Recorder& recorder, const Position& position, base::Log& log)
+EventBus::EventBus(record::Recorder& recorder, infer::TimeSplit& time_split,
+                   const Position& position, base::Log& log)
     : recorder_(recorder),
+      time_split_(time_split),
       position_(position),
       log_(log),
       loop_thread_(std::this_thread::get_id()) {}
@@ -86,6 +88,8 @@ void EventBus::deliver_missed_init() {
 }
 
 void EventBus::call(const Subscription& subscription, const looptap_event& event) {
+  const infer::TimeSplit::Scope aside = time_split_.aside(
+      subscription.listener->is_programs ? infer::Share::other : infer::Share::looptap);
   record::OpenSpan* span =
       recorder_.wants() ? recorder_.buffer().begin(subscription.span) : nullptr;
   std::exception_ptr guard_error;

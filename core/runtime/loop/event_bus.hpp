@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "base/log.hpp"
+#include "infer/time_split.hpp"
 #include "record/recorder.hpp"
 
 namespace looptap::runtime {
@@ -40,7 +41,8 @@ struct Listener {
   bool is_paused = false;
   bool awaits_init = false;  // it was switched on after the run's "init"
   bool has_met_full_disk = false;
-  std::string failure{};  // not empty once it is switched off
+  bool is_programs = false;  // its time is the program's own, and not looptap's
+  std::string failure{};     // not empty once it is switched off
 };
 
 class EventBus {
@@ -58,7 +60,8 @@ class EventBus {
     std::deque<Subscription> subscriptions{};
   };
 
-  EventBus(record::Recorder& recorder, const Position& position, base::Log& log);
+  EventBus(record::Recorder& recorder, infer::TimeSplit& time_split, const Position& position,
+           base::Log& log);
 
   // ---- On the loop's thread ----
 
@@ -121,6 +124,7 @@ class EventBus {
   void run_posted();
 
   record::Recorder& recorder_;
+  infer::TimeSplit& time_split_;
   const Position& position_;
   base::Log& log_;
   std::deque<Listener> listeners_;

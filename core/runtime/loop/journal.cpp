@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <looptap/plugin/json.hpp>
+#include <set>
 
 namespace looptap::runtime {
 namespace {
 
 constexpr std::chrono::milliseconds journal_interval{500};
+constexpr int intervals_when_thin = 20;
 constexpr std::size_t metrics_worth_a_flush = 20'000;
 constexpr std::size_t most_waiting_metrics = 1'000'000;
 constexpr std::size_t most_unwritten_bytes = 64 << 20;
@@ -22,10 +24,11 @@ Journal::Journal(const std::filesystem::path& folder, const std::string& suffix,
       metrics_file_{{folder / ("metrics" + suffix + ".jsonl"), AppendFile::Content::lines}},
       steps_file_{{folder / ("steps" + suffix + ".jsonl"), AppendFile::Content::lines}} {}
 
-void Journal::start(bool overwrites) {
+void Journal::start(bool overwrites, std::optional<std::int64_t> thin_out_after) {
+  bytes_until_thin_ = thin_out_after.value_or(INT64_MAX);
   may_overwrite_ = overwrites;
   const std::scoped_lock lock(mutex_);
-  ticker_ = std::make_unique<Ticker>("journal", journal_interval, [this] { flush(); });
+  ticker_ = std::make_unique<Ticker>("journal", journal_interval, [this] { flush_if_due(); });
 }
 
 void Journal::add_metric(std::string_view name, double value, std::int64_t step) {
@@ -40,20 +43,36 @@ void Journal::add_metric(std::string_view name, double value, std::int64_t step)
   }
   latest->second = value;
   metrics_.push_back({&latest->first, value, step, record::now()});
-  if (metrics_.size() == metrics_worth_a_flush && ticker_) ticker_->hurry();
+  if (metrics_.size() == metrics_worth_a_flush && ticker_ && bytes_until_thin_ > 0)
+    ticker_->hurry();
 }
 
-void Journal::add_step(const Position& position, double between_seconds) {
+void Journal::add_steps(const Position& position, const Steps& steps) {
   if (is_off_.load(std::memory_order_relaxed)) return;
   const std::scoped_lock lock(mutex_);
   position_ = position;
   last_step_ = record::now();
-  if (stretch_.steps++ == 0) stretch_.first_step = position.batch - 1;
-  stretch_.seconds += position.batch_wct;
-  stretch_.between_seconds += between_seconds;
-  if (position.batch_wct < stretch_.slowest_seconds) return;
-  stretch_.slowest_seconds = position.batch_wct;
+  if (stretch_.steps == 0) stretch_.first_step = position.batch - steps.count;
+  stretch_.steps += steps.count;
+  stretch_.seconds += steps.seconds;
+  stretch_.between_seconds += steps.between_seconds;
+  stretch_.shares += steps.shares;
+  if (steps.own_seconds < stretch_.slowest_seconds) return;
+  stretch_.slowest_seconds = steps.own_seconds;
   stretch_.slowest_step = position.batch - 1;
+}
+
+void Journal::add_shares(const infer::Shares<record::Tick>& shares) {
+  const std::scoped_lock lock(mutex_);
+  if (is_off_ || position_.batch == 0) return;
+  if (stretch_.steps == 0) stretch_.first_step = position_.batch;
+  stretch_.shares += shares;
+}
+
+void Journal::flush_if_due() {
+  if (bytes_until_thin_ <= 0 && ++ticks_since_flush_ < intervals_when_thin) return;
+  ticks_since_flush_ = 0;
+  flush();
 }
 
 void Journal::flush() {
@@ -67,6 +86,12 @@ void Journal::flush() {
   const Stretch stretch = std::exchange(stretch_, {});
   if (stretch.steps > 0) previous_stretch_ = stretch;
   lock.unlock();
+  if (bytes_until_thin_ <= 0) {
+    std::set<const std::string*> names;
+    const auto is_replaced = [&](const Metric& each) { return !names.insert(each.name).second; };
+    metrics.erase(metrics.begin(),
+                  std::remove_if(metrics.rbegin(), metrics.rend(), is_replaced).base());
+  }
   if (std::exchange(may_overwrite_, false) && stretch.first_step == 0) {
     std::error_code missing;
     for (const File* old : {&metrics_file_, &steps_file_})
@@ -85,15 +110,25 @@ void Journal::flush() {
     lines += "}\n";
   }
   append(metrics_file_, lines);
-  append(steps_file_, stretch.steps > 0 ? line_of(stretch) : "");
+  append(steps_file_, stretch.steps > 0 || stretch.shares.total() > 0
+                          ? line_of(stretch, times.ns_per_tick * 1e-9)
+                          : "");
 }
 
-std::string Journal::line_of(const Stretch& stretch) {
+std::string Journal::line_of(const Stretch& stretch, double seconds_per_tick) {
   std::string line =
       fmt::format(R"({{"first_step":{},"steps":{},"seconds":{:.9g},"between_seconds":{:.9g},)"
                   R"("slowest_step":{},"slowest_seconds":{:.9g})",
                   stretch.first_step, stretch.steps, stretch.seconds, stretch.between_seconds,
                   stretch.slowest_step, stretch.slowest_seconds);
+  std::string shares;
+  for (std::size_t i = 0; i < infer::share_names.size(); ++i) {
+    if (const record::Tick ticks = stretch.shares.all.at(i); ticks > 0) {
+      shares += fmt::format(R"({}"{}":{:.6g})", shares.empty() ? "" : ",", infer::share_names.at(i),
+                            static_cast<double>(ticks) * seconds_per_tick);
+    }
+  }
+  line += R"(,"shares":{)" + shares + "}";
   if (!std::exchange(has_written_steps_, true)) {
     const std::int64_t ms = clock_.start_ns() / 1'000'000;
     line += fmt::format(R"(,"started":{}.{:03})", ms / 1000, ms % 1000);
@@ -102,6 +137,7 @@ std::string Journal::line_of(const Stretch& stretch) {
 }
 
 void Journal::append(File& file, const std::string& lines) {
+  bytes_until_thin_ -= std::ssize(lines);
   if (file.unwritten.size() < most_unwritten_bytes) {
     file.unwritten += lines;
   } else {

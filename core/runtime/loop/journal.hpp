@@ -5,8 +5,10 @@
 #include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/threads.hpp>
 #include <map>
+#include <optional>
 
 #include "base/log.hpp"
+#include "infer/shares.hpp"
 #include "record/clock.hpp"
 
 namespace looptap::runtime {
@@ -22,6 +24,16 @@ class Journal {
     double between_seconds = 0;  // the part of `seconds` that lay between steps
     std::int64_t slowest_step = 0;
     double slowest_seconds = 0;
+    infer::Shares<record::Tick> shares{};
+  };
+  /// The steps that have just ended: one, unless several were counted at once.
+  struct Steps {
+    std::int64_t count;
+    double seconds;
+    double between_seconds;
+    /// Without a rollout or an evaluation that came before it, which is no stall.
+    double own_seconds;
+    infer::Shares<record::Tick> shares;
   };
   struct Status {
     Position position;
@@ -37,14 +49,17 @@ class Journal {
 
   /// If it `overwrites`, an earlier run's lines go once the first step has shown that this run
   /// starts from step 0. A program that resumes by itself keeps them.
-  void start(bool overwrites);
+  /// Past `thin_out_after` bytes, it writes seldom, and only each metric's latest value.
+  void start(bool overwrites, std::optional<std::int64_t> thin_out_after);
   /// It ignores all that it is given from now on. This takes no lock, so a forked child can call
   /// it.
   void switch_off() { is_off_ = true; }
 
   void add_metric(std::string_view name, double value, std::int64_t step);
-  /// `position` already counts the step.
-  void add_step(const Position& position, double between_seconds);
+  /// `position` already counts them.
+  void add_steps(const Position& position, const Steps& steps);
+  /// Time that lies after the last step.
+  void add_shares(const infer::Shares<record::Tick>& shares);
   void flush();
   Status status();
 
@@ -62,8 +77,9 @@ class Journal {
     AppendFile file;
     std::string unwritten{};  // kept while the disk is full
   };
+  void flush_if_due();
   void append(File& file, const std::string& lines);
-  std::string line_of(const Stretch& stretch);
+  std::string line_of(const Stretch& stretch, double seconds_per_tick);
 
   const record::Clock& clock_;
   base::Log& log_;
@@ -83,6 +99,8 @@ class Journal {
   File steps_file_;
   bool may_overwrite_ = false;  // it is not known yet where the run starts
   bool has_written_steps_ = false;
+  std::atomic<std::int64_t> bytes_until_thin_{INT64_MAX};
+  int ticks_since_flush_ = 0;  // for the ticker's thread
   std::string failure_;
   bool has_lost_lines_ = false;
   std::unique_ptr<Ticker> ticker_;

@@ -8,6 +8,8 @@
 namespace looptap::runtime {
 namespace {
 
+using infer::Share;
+
 void end_span(record::OpenSpan* span, ArgSpan args = {}) {
   if (span != nullptr) record::Recorder::end(*span, 0, args);
 }
@@ -35,6 +37,7 @@ Loop::Loop(Position& position, const Observers& observers, const StopRequest& st
       tensors_(observers.tensors),
       metrics_(observers.metrics),
       journal_(observers.journal),
+      time_split_(observers.time_split),
       stop_(stop),
       exit_gate_(exit_gate),
       before_loop_(std::move(before_loop)),
@@ -63,6 +66,7 @@ void Loop::claim_thread(const char* call) {
 
 void Loop::become_ready() {
   if (!bus_.on_loop_thread() || closed_ || is_ready_.exchange(true)) return;
+  tensors_.watch_inferred();
   before_loop_();
   emit(&bus_.topic("before_loop"));
 }
@@ -77,6 +81,7 @@ Loop::Id Loop::push(const Stage& stage, Mode mode) {
   const bool timed = stage.holds_steps || recorder_.wants();
   record::OpenSpan* span = timed ? recorder_.buffer().begin(stage.span) : nullptr;
   if (span != nullptr) span->notes = record::OpenSpan::structural;
+  if (stage.share) time_split_.enter(*stage.share);
   frames_.push_back({next_id_, &stage, span, mode});
   return next_id_++;
 }
@@ -90,6 +95,7 @@ void Loop::begin_implicit_fit() {
 }
 
 Loop::Id Loop::begin_fit() {
+  discard_inferred_step();
   if (!frames_.empty()) throw Error("a fit cannot begin inside another scope of the run");
   end_implicit_fit(Outcome::finished);
   emit(stages_.of(Phase::fit).before);
@@ -99,6 +105,7 @@ Loop::Id Loop::begin_fit() {
 Loop::Id Loop::begin_epoch(std::int64_t length) {
   claim_thread("epoch()");
   make_ready();
+  discard_inferred_step();
   if (length < 0) throw Error("an epoch's length cannot be negative; pass 0 if it is unknown");
   if (in_step_ || mode() != Mode::train || find(stages_.epoch) != nullptr) {
     throw Error("an epoch cannot begin inside an epoch, a step or an evaluation");
@@ -115,9 +122,43 @@ Loop::Id Loop::begin_epoch(std::int64_t length) {
 
 Loop::Id Loop::begin_step() {
   claim_thread("step()");
+  discard_inferred_step();
+  infers_steps_ = false;
+  return open_step();
+}
+
+void Loop::begin_inferred_step() {
+  if (!infers_steps_ || in_step_ || mode() != Mode::train) return;
+  claim_thread("a step");
+  open_step();
+}
+
+/// Names the time since the last step by what is known of it.
+void Loop::end_gap() {
+  static const record::Label* const evaluation = record::intern("event/evaluation");
+  static const record::Label* const rollout = record::intern("event/rollout");
+  static const record::Label* const unknown = record::intern("event/between_steps");
+  constexpr double negligible_seconds = 100e-6;
+  const auto shares = time_split_.take_before_step();
+  shares_before_step_ = shares;
+  // A marked evaluation has started the gap again, and so is no part of it.
+  const bool is_unmarked = !std::exchange(follows_marked_evaluation_, false);
+  follows_inference_ = is_unmarked && shares[Share::eval] + shares[Share::inference] > 0;
+  const record::Tick rest =
+      shares[Share::other] + shares[Share::forward] + shares[Share::device_wait];
+  const bool is_data = 4 * rest <= shares[Share::data] ||
+                       static_cast<double>(rest) * seconds_per_tick_ < negligible_seconds;
+  const record::Label* label = is_data ? stages_.of(Phase::data).span : unknown;
+  if (follows_inference_) label = shares[Share::eval] > 0 ? evaluation : rollout;
+  gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(label) : std::nullopt;
+}
+
+Loop::Id Loop::open_step() {
+  const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
   make_ready();
   bus_.drain();
   bus_.raise_deferred();
+  tensors_.watch_inferred();
   tensors_.check_patterns();
   if (mode() != Mode::train) return begin_evaluation_step();
   if (in_step_) throw Error("a step cannot begin inside a step; end the first one's scope");
@@ -125,7 +166,7 @@ Loop::Id Loop::begin_step() {
     warn_of_overrun();
 
   const Stage& data = stages_.of(Phase::data);
-  gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(data.span) : std::nullopt;
+  end_gap();
   step_begin_ = record::now();
   if (previous_edge_ == 0) previous_edge_ = step_begin_;
   metrics_.set_step(position_.batch);
@@ -165,9 +206,11 @@ Loop::Id Loop::begin_phase(Phase phase) {
   if (phase == Phase::fit) return begin_fit();
   if (phase == Phase::data && mode() == Mode::train) {
     marks_data_ = true;
+    time_split_.leave_data_to_marks();
     begin_implicit_fit();
   }
   if (phase == Phase::iteration) begin_implicit_fit();
+  if (phase >= Phase::train_batch && phase <= Phase::optimizer) begin_inferred_step();
 
   const Stage& stage = stages_.of(phase, mode());
   if (phase != Phase::eval) {
@@ -199,6 +242,7 @@ void Loop::count(Id step, std::int64_t samples, std::int64_t tokens) {
 
 void Loop::require_between_epochs(const char* call) {
   claim_thread(call);
+  discard_inferred_step();
   if (in_step_ || find(stages_.epoch) != nullptr) {
     throw Error(fmt::format("{} cannot be called inside an epoch or a step", call));
   }
@@ -255,6 +299,12 @@ void Loop::end(Id id, Outcome outcome, const Hook* before_checkpoint) {
   exit_gate_.pass();
   const auto is_open = [&] { return std::ranges::find(frames_, id, &Frame::id) != frames_.end(); };
   while (is_open()) {
+    // An inferred step that is still open as its epoch ends has had no update.
+    const bool is_step = frames_.back().stage == &stages_.step(Mode::train);
+    if (is_step && infers_steps_ && frames_.back().id != id && outcome == Outcome::finished) {
+      discard_inferred_step();
+      continue;
+    }
     try {
       end_innermost(outcome, frames_.back().id == id ? before_checkpoint : nullptr);
     } catch (...) {
@@ -267,6 +317,7 @@ void Loop::end(Id id, Outcome outcome, const Hook* before_checkpoint) {
 void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
   const Frame frame = frames_.back();
   frames_.pop_back();
+  if (frame.stage->share) time_split_.leave();
   if (frame.stage == &stages_.step(Mode::train)) {
     end_step(frame, outcome, before_checkpoint);
     return;
@@ -286,41 +337,59 @@ void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
   if (outcome == Outcome::finished) emit_closing_events(*frame.stage, before_checkpoint);
   if (left_evaluation && !in_step_ && previous_edge_ != 0) {
     previous_edge_ = record::now();  // so that the evaluation is not counted as a wait for data
+    follows_marked_evaluation_ = true;
     restart_gap();
   }
 }
 
 void Loop::emit_closing_events(const Stage& stage, const Hook* before_checkpoint) {
   emit(stage.after);
-  if (before_checkpoint != nullptr && *before_checkpoint) (*before_checkpoint)();
+  if (before_checkpoint != nullptr && *before_checkpoint) {
+    time_split_.enter_program();
+    const infer::TimeSplit::Scope scope(time_split_);
+    (*before_checkpoint)();
+    follows_marked_evaluation_ = true;
+  }
   emit(stage.checkpoint);
 }
 
 void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_checkpoint) {
+  const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
+  tensors_.end_step();
   const record::Tick tick = record::now();
   if (frame.span != nullptr) {
     const auto args =
         make_args(Arg{"epoch", position_.epoch}, Arg{"batch", position_.batch},
-                  Arg{"batch_in_epoch", position_.batch_in_epoch}, Arg{"aborted", true});
-    record::Recorder::end(*frame.span, LOOPTAP_RECORD_STEP,
-                          {args.data(), outcome == Outcome::finished ? 3U : 4U}, tick);
+                  Arg{"batch_in_epoch", position_.batch_in_epoch},
+                  outcome == Outcome::finished ? Arg{"steps", frame.steps} : Arg{"aborted", true});
+    const bool is_usual = outcome == Outcome::finished && frame.steps == 1;
+    record::Recorder::end(*frame.span, LOOPTAP_RECORD_STEP, {args.data(), is_usual ? 3U : 4U},
+                          tick);
     if (gap_ && !marks_data_) recorder_.buffer().write_gap(*gap_);
   }
   in_step_.store(false, std::memory_order_relaxed);
-  tensors_.end_step();
 
-  ++position_.batch;
-  ++position_.batch_in_epoch;
+  position_.batch += frame.steps;
+  position_.batch_in_epoch += frame.steps;
   position_.sample += frame.samples;
   position_.sample_in_epoch += frame.samples;
   position_.token += frame.tokens;
   position_.token_in_epoch += frame.tokens;
-  position_.batch_wct =
-      static_cast<double>(tick - std::min(previous_edge_, tick)) * seconds_per_tick_;
-  position_.epoch_wct += position_.batch_wct;
-  position_.total_wct += position_.batch_wct;
-  const record::Tick between = step_begin_ - std::min(previous_edge_, step_begin_);
-  journal_.add_step(position_, static_cast<double>(between) * seconds_per_tick_);
+  const auto seconds_until = [&](record::Tick end) {
+    return static_cast<double>(end - std::min(previous_edge_, end)) * seconds_per_tick_;
+  };
+  const double seconds = seconds_until(tick);
+  const double between = seconds_until(step_begin_);
+  const auto steps = static_cast<double>(frame.steps);
+  position_.batch_wct = seconds / steps;
+  position_.epoch_wct += seconds;
+  position_.total_wct += seconds;
+  infer::Shares<record::Tick> shares = shares_before_step_ += time_split_.take_step();
+  // The first step loads libraries and fills caches, which would distort a short run's shares.
+  if (!std::exchange(has_stepped_, true)) shares = {};
+  journal_.add_steps(position_,
+                     {frame.steps, seconds, between,
+                      (follows_inference_ ? seconds - between : seconds) / steps, shares});
   previous_edge_ = tick;
 
   finally(
@@ -341,10 +410,17 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       });
 }
 
-void Loop::discard_step() {
-  while (in_step_ && frames_.back().stage != &stages_.step(Mode::train))
+void Loop::end_inferred_step(std::int64_t count, Outcome outcome) {
+  Frame* step = infers_steps_ ? find(stages_.step(Mode::train)) : nullptr;
+  if (step == nullptr) return;
+  step->steps = count;
+  end(step->id, outcome);
+}
+
+void Loop::discard_inferred_step() {
+  if (!infers_steps_ || !in_step_) return;
+  while (frames_.back().stage != &stages_.step(Mode::train))
     end_innermost(Outcome::unfinished, nullptr);
-  if (!in_step_) return;
   if (record::OpenSpan* span = frames_.back().span)
     span->label = record::intern("event/after_last_step");
   end_span(frames_.back().span);
@@ -382,8 +458,9 @@ void Loop::end_implicit_fit(Outcome outcome) {
 }
 
 void Loop::close(Outcome outcome) noexcept {
-  bus_.claim_loop_thread();
+  if (outcome == Outcome::finished) bus_.deferring([&] { discard_inferred_step(); });
   if (in_step_) outcome = Outcome::unfinished;
+  journal_.add_shares(time_split_.take_after_last_step());
   if (!frames_.empty()) end_quietly(frames_.front().id, outcome);
   bus_.deferring([&] { end_implicit_fit(outcome); });
   windows_.cross(Edge::end_of_run, position_);

@@ -37,6 +37,7 @@ class Loop {
     TensorHooks& tensors;
     Metrics& metrics;
     Journal& journal;
+    infer::TimeSplit& time_split;
   };
 
   /// `before_loop` is called once, just before the event of that name.
@@ -48,6 +49,7 @@ class Loop {
   AfterStepTask& after_step_task() { return after_step_task_; }
 
   Id begin_epoch(std::int64_t length);
+  /// For a step that the program marks. From then on, none is inferred.
   Id begin_step();
   Id begin_phase(Phase phase);
   /// On a thread other than the loop's, a phase is only a span: this returns its name. Null on the
@@ -61,8 +63,14 @@ class Loop {
     bus_.deferring([&] { end(id, outcome); });
   }
 
-  /// Ends the open step without counting it. An inferred step may prove to be none.
-  void discard_step();
+  bool is_in_training_step() const { return in_step_ && mode() == Mode::train; }
+  bool is_in(Phase phase) { return find(stages_.of(phase)) != nullptr; }
+
+  // For a binding that infers the steps. RunBridge describes these.
+  void infer_steps() { infers_steps_ = true; }
+  bool infers_steps() const { return infers_steps_; }
+  void begin_inferred_step();
+  void end_inferred_step(std::int64_t count, Outcome outcome);
 
   /// The first call emits "before_loop", at which a plugin may resume the run.
   void make_ready() {
@@ -88,6 +96,7 @@ class Loop {
     std::int64_t batches = 0;  // an evaluation's steps so far; or such a step's index
     std::int64_t samples = 0;
     std::int64_t tokens = 0;
+    std::int64_t steps = 1;  // that a training step stands for
   };
 
   Mode mode() const { return frames_.empty() ? Mode::train : frames_.back().mode; }
@@ -99,6 +108,10 @@ class Loop {
     if (topic != nullptr) bus_.emit(*topic);
   }
   Id push(const Stage& stage, Mode mode);
+  Id open_step();
+  /// Ends an inferred step without counting it, since it has proved to be none.
+  void discard_inferred_step();
+  void end_gap();
   Id begin_evaluation_step();
   Id begin_fit();
   void begin_implicit_fit();
@@ -120,6 +133,7 @@ class Loop {
   TensorHooks& tensors_;
   Metrics& metrics_;
   Journal& journal_;
+  infer::TimeSplit& time_split_;
   const StopRequest& stop_;
   ExitGate& exit_gate_;
   const Hook before_loop_;
@@ -132,6 +146,8 @@ class Loop {
   std::atomic<bool> in_step_{false};
   bool in_implicit_fit_ = false;
   bool marks_data_ = false;
+  bool infers_steps_ = false;
+  bool has_stepped_ = false;
   bool is_mid_epoch_ = false;  // the next epoch scope carries on with an epoch that has started
   bool closed_ = false;
   /// Of an epoch that was resumed part of the way through.
@@ -145,8 +161,12 @@ class Loop {
   std::vector<Hook> after_step_;
   record::Tick step_begin_ = 0;
   record::Tick previous_edge_ = 0;  // where the running step's time counts from; 0 if not known yet
-  bool has_gap_ = false;            // the time since then is being recorded, as a wait for data
-  std::optional<record::Raw> gap_;  // the wait before the running step
+  bool has_gap_ = false;            // the time since then is being recorded
+  std::optional<record::Raw> gap_;  // the time before the running step
+  infer::Shares<record::Tick> shares_before_step_;
+  bool follows_marked_evaluation_ = false;
+  bool follows_inference_ =
+      false;  // a rollout or an unmarked evaluation lay before the running step
 };
 
 }  // namespace looptap::runtime

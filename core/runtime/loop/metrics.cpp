@@ -3,16 +3,25 @@
 namespace looptap::runtime {
 
 void Metrics::log(std::string_view name, double value) {
+  if (name == "loss") has_own_loss_.store(true, std::memory_order_relaxed);
+  send(name, value, step_.load(std::memory_order_relaxed), true);
+}
+
+void Metrics::log_inferred_loss(std::string_view name, double value, std::int64_t step,
+                                bool tells_callbacks) {
+  if (!has_own_loss_.load(std::memory_order_relaxed)) send(name, value, step, tells_callbacks);
+}
+
+void Metrics::send(std::string_view name, double value, std::int64_t step, bool tells_callbacks) {
   // The event needs the name with a NUL at its end. The label has that, unless the table is full.
   const record::Label* label = record::intern(name, "metric");
   const bool is_interned = label->name == name;
   const std::string copy(is_interned ? std::string_view() : name);
-  const std::int64_t step = step_.load(std::memory_order_relaxed);
   const auto args = make_args(Arg{"value", value}, Arg{"name", is_interned ? label->name : copy},
                               Arg{"step", step});
   journal_.add_metric(name, value, step);
   if (recorder_.wants()) recorder_.buffer().point(LOOPTAP_METRIC_RECORD, label, {args.data(), 1});
-  bus_.publish("metric", args);
+  if (tells_callbacks) bus_.publish("metric", args);
 }
 
 }  // namespace looptap::runtime

@@ -16,12 +16,18 @@ class Metrics {
   void set_step(std::int64_t step) { step_.store(step, std::memory_order_relaxed); }
   /// On the loop's thread, it throws what a guard throws.
   void log(std::string_view name, double value);
+  /// A loss that was read from a backward pass. It is dropped once the program has logged its own.
+  void log_inferred_loss(std::string_view name, double value, std::int64_t step,
+                         bool tells_callbacks);
 
  private:
+  void send(std::string_view name, double value, std::int64_t step, bool tells_callbacks);
+
   Journal& journal_;
   record::Recorder& recorder_;
   EventBus& bus_;
   std::atomic<std::int64_t> step_{0};
+  std::atomic<bool> has_own_loss_{false};
 };
 
 }  // namespace looptap::runtime

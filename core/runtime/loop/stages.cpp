@@ -38,6 +38,17 @@ Stages::Stages(EventBus& bus) : step_aborted(&bus.topic("batch_aborted")) {
                 around("forward"), around("loss"), around("backward"), around("optimizer_step"),
                 start_to_end("eval"), start_to_end("predict")});
 
+  using infer::Share;
+  for (const auto& [phase, share] : {std::pair{Phase::data, Share::data},
+                                     {Phase::forward, Share::forward},
+                                     {Phase::loss, Share::forward},
+                                     {Phase::backward, Share::backward},
+                                     {Phase::optimizer, Share::optimizer},
+                                     {Phase::eval, Share::eval},
+                                     {Phase::predict, Share::inference}}) {
+    for (auto& phases : phases_) phases.at(static_cast<std::size_t>(phase)).share = share;
+  }
+
   // Outside training, the phases of a step get names of their own, and only forward has events.
   for (const auto& [mode, prefix] :
        {std::pair{Mode::eval, std::string("eval_")}, {Mode::predict, "predict_"}}) {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <looptap/run/scopes.hpp>
+#include <optional>
 
 #include "runtime/loop/event_bus.hpp"
 
@@ -17,6 +18,7 @@ struct Stage {
   EventBus::Topic* checkpoint = nullptr;
   /// Steps run inside it. It is timed even while nothing records, since a window may open later.
   bool holds_steps = false;
+  std::optional<infer::Share> share{};  ///< what the time inside it counts as
 };
 
 class Stages {

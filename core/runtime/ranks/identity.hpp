@@ -1,6 +1,7 @@
 // A run's name, folder and rank.
 #pragma once
 
+#include <looptap/plugin/files/names.hpp>
 #include <string>
 
 #include "registry/plan.hpp"
@@ -28,9 +29,7 @@ class Identity {
   /// If the config has no seed, records the one that LibTorch is using.
   void note_seed();
   /// ".rank1", or "" for rank 0: what sets apart the names of the files that each rank keeps.
-  std::string file_suffix() const {
-    return info_.rank == 0 ? "" : ".rank" + std::to_string(info_.rank);
-  }
+  std::string file_suffix() const { return rank_suffix(info_.rank); }
 
  private:
   void fill(const registry::Plan& plan, std::int64_t start_ns);

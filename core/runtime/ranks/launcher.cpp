@@ -152,15 +152,18 @@ Ranks ranks_from_launcher() {
   return ranks;
 }
 
+std::string torchrun_log_folder() {
+  // .../none_RANDOM/attempt_0/0/error.json
+  const std::filesystem::path file = environment("TORCHELASTIC_ERROR_FILE");
+  return file.parent_path().parent_path().parent_path().filename();
+}
+
 std::optional<std::string> launch_name(const Ranks& ranks) {
   const std::string run_id = environment("TORCHELASTIC_RUN_ID");
   if (!run_id.empty() && run_id != "none") return "torchrun-" + as_folder_name(run_id);
-  if (ranks.world_size == ranks.local_world_size && is_set("TORCHELASTIC_ERROR_FILE")) {
-    // .../none_RANDOM/attempt_0/0/error.json
-    const std::filesystem::path file = environment("TORCHELASTIC_ERROR_FILE");
-    const std::string folder = file.parent_path().parent_path().parent_path().filename();
-    if (!folder.empty()) return "torchrun-" + as_folder_name(folder.substr(folder.find('_') + 1));
-  }
+  const std::string folder = torchrun_log_folder();
+  if (ranks.world_size == ranks.local_world_size && !folder.empty())
+    return "torchrun-" + as_folder_name(folder.substr(folder.find('_') + 1));
   for (const char* variable : {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}) {
     if (is_set("OMPI_COMM_WORLD_SIZE") && is_set(variable))
       return "mpi-" + as_folder_name(environment(variable));

@@ -13,5 +13,7 @@ void check_ranks(const Ranks& ranks, const std::string& source);
 /// A name that is the same on all ranks of this launch and differs between launches, if the
 /// launcher gives one.
 std::optional<std::string> launch_name(const Ranks& ranks);
+/// The name of torchrun's log folder, which is random for each job; "" without torchrun.
+std::string torchrun_log_folder();
 
 }  // namespace looptap::runtime

@@ -6,6 +6,7 @@
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 #include "formats/control/control_files.hpp"
+#include "runtime/ranks/launcher.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -17,12 +18,7 @@ bool has_restarted(const char* count_variable) {
 /// Each stays the same when that launcher starts the job again. "" without that launcher.
 nlohmann::json launch_ids() {
   std::string torchrun = config::environment("TORCHELASTIC_RUN_ID");
-  if (torchrun == "none") {
-    // The default id is the same for every job, but the log folder has a random name:
-    // .../none_RANDOM/attempt_0/0/error.json
-    const std::filesystem::path file = config::environment("TORCHELASTIC_ERROR_FILE");
-    torchrun += file.parent_path().parent_path().parent_path().filename();
-  }
+  if (torchrun == "none") torchrun += torchrun_log_folder();  // that id is the same for every job
   return {{"torchrun", torchrun}, {"slurm", config::environment("SLURM_JOB_ID")}};
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <shared_mutex>
 
+#include "torch/infer/inferred_loop.hpp"
+#include "torch/infer/interposers.hpp"
 #include "torch/interpose/link_check.hpp"
 
 namespace looptap {
@@ -12,8 +14,6 @@ namespace looptap {
 constinit std::atomic<int> detail::hook_count{0};
 
 namespace hooks {
-
-constinit std::atomic<void (*)(const torch::nn::Module&)> before_built_in_call{nullptr};
 
 namespace {
 
@@ -25,22 +25,6 @@ struct Attached {
 Attached& attached() {
   static auto* const instance = new Attached;  // a static handle may be destroyed after any static
   return *instance;
-}
-
-/// The child that a Sequential will call next, if its call starts with `node`.
-const ModuleNode* expected_child(const Frame& frame, const ModuleNode& node) {
-  const auto& children = frame.node->sequence;
-  for (std::size_t i = frame.next_child; i < children.size(); ++i) {
-    if (children[i]->begins_with(node)) return children[i];
-    if (children[i]->is_observable()) break;  // a visible child cannot have been skipped
-  }
-  return nullptr;
-}
-
-/// Whether a call of `node` can be a part of the Sequential's.
-bool continues(const Frame& frame, const ModuleNode& node) {
-  return expected_child(frame, node) != nullptr ||
-         (frame.node->descendants.contains(&node) && !frame.node->begins_with(node));
 }
 
 void drop_inferred(std::vector<Frame>& stack) {
@@ -108,6 +92,22 @@ void Attachment::push(Stack& stack, const ModuleNode& node, const Tensors& input
   on_enter(frame, outer);
 }
 
+/// The child that a Sequential will call next, if its call starts with `node`.
+const ModuleNode* Attachment::expected_child(const Frame& frame, const ModuleNode& node) const {
+  const auto& children = frame.node->sequence;
+  for (std::size_t i = frame.next_child; i < children.size(); ++i) {
+    if (children[i]->begins_with(node)) return children[i];
+    if (is_observable(*children[i])) break;  // a visible child cannot have been skipped
+  }
+  return nullptr;
+}
+
+/// Whether a call of `node` can be a part of the Sequential's.
+bool Attachment::continues(const Frame& frame, const ModuleNode& node) const {
+  return expected_child(frame, node) != nullptr ||
+         (frame.node->descendants.contains(&node) && !frame.node->begins_with(node));
+}
+
 void Attachment::infer_sequentials(Stack& stack, const ModuleNode& node, const Tensors& inputs) {
   while (!stack.empty() && stack.back().is_inferred && !continues(stack.back(), node)) {
     stack.pop_back();
@@ -138,14 +138,14 @@ void Attachment::enter(const ModuleNode& node, const Tensors& inputs) {
   }
 }
 
-void Attachment::leave(const Tensors& outputs) {
+void Attachment::leave(const Tensors& outputs, bool was_inferred) {
   Stack& calls = stack();
   drop_inferred(calls);
   c10::SmallVector<Frame, 2> finished;
   // The last child of a Sequential ends the Sequential's call too.
   for (bool more = !calls.empty(); more;) {
     const ModuleNode* node = calls.back().node;
-    node->has_fired.store(true, std::memory_order_relaxed);
+    if (!std::exchange(was_inferred, false)) node->has_fired.store(true, std::memory_order_relaxed);
     on_leave(calls.back(), outputs);
     if (sees_tensors_ && is_chosen(*node)) finished.push_back(std::move(calls.back()));
     calls.pop_back();
@@ -206,10 +206,12 @@ std::vector<const ModuleNode*> Attachment::never_fired() const {
 
 namespace detail {
 
-ObservedCall::ObservedCall(const void* module, bool is_built_in) {
-  if (const auto before = hooks::before_built_in_call.load(std::memory_order_relaxed);
-      before != nullptr && is_built_in) {
-    before(*static_cast<const torch::nn::Module*>(module));
+ObservedCall::ObservedCall(const void* module, bool is_built_in)
+    : module_(module), is_built_in_(is_built_in) {
+  if (is_built_in) {
+    is_followed_ = infer::see_module_call(*static_cast<const torch::nn::Module*>(module));
+  } else if (auto* loop = infer::InferredLoop::of_this_thread(); loop != nullptr) {
+    is_followed_ = loop->begin_marked_module(module);
   }
   const std::shared_lock lock(hooks::attached().mutex);
   for (const auto& attachment : hooks::attached().all) {
@@ -221,7 +223,15 @@ ObservedCall::ObservedCall(const void* module, bool is_built_in) {
 }
 
 ObservedCall::~ObservedCall() {
+  end_marked_call();
   while (entered_ > 0) observers_[--entered_].attachment->fail();
+  infer::InferredLoop* loop = is_followed_ ? infer::InferredLoop::of_this_thread() : nullptr;
+  if (loop != nullptr) is_built_in_ ? loop->end_module() : loop->own_modules().end();
+}
+
+void ObservedCall::end_marked_call() const {
+  infer::InferredLoop* loop = is_followed_ ? infer::InferredLoop::of_this_thread() : nullptr;
+  if (loop != nullptr && !is_built_in_) loop->own_modules().end_marked(module_);
 }
 
 void ObservedCall::enter(const Tensors& inputs) {
@@ -231,6 +241,7 @@ void ObservedCall::enter(const Tensors& inputs) {
 }
 
 void ObservedCall::leave(const Tensors& outputs) {
+  end_marked_call();
   try {
     while (entered_ > 0) observers_[--entered_].attachment->leave(outputs);
   } catch (...) {

@@ -46,9 +46,6 @@ struct Frame {
   c10::SmallVector<InputEdge, 1> input_edges{};
 };
 
-/// If set, it hears of each call of a built-in module before any attachment does.
-extern constinit std::atomic<void (*)(const torch::nn::Module&)> before_built_in_call;
-
 class Attachment : public std::enable_shared_from_this<Attachment> {
  public:
   /// Throws Error if the program is linked in a way that hides modules. One that `sees_tensors` is
@@ -67,7 +64,8 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   /// The module's node, if this call of it is to be reported here.
   const ModuleNode* wanted_node(const void* module, bool is_built_in);
   void enter(const ModuleNode& node, const Tensors& inputs);
-  void leave(const Tensors& outputs);
+  /// A call that `was_inferred` is one that other attachments do not see.
+  void leave(const Tensors& outputs, bool was_inferred = false);
   /// Call it instead of leave() when the forward has thrown.
   void fail() noexcept;
   /// Forgets the Sequentials that this thread began and did not run to their end.
@@ -90,12 +88,17 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   virtual void on_tap(const ModuleNode* /*around*/, const std::string& /*name*/,
                       const at::Tensor& /*tensor*/) {}
 
-  std::vector<char> chosen_;
+  virtual bool is_observable(const ModuleNode& node) const { return node.is_observable(false); }
 
- private:
   using Stack = std::vector<Frame>;
   /// The calling thread's stack of calls, which no other thread touches.
   Stack& stack();
+
+  std::vector<char> chosen_;
+
+ private:
+  const ModuleNode* expected_child(const Frame& frame, const ModuleNode& node) const;
+  bool continues(const Frame& frame, const ModuleNode& node) const;
   void release_if_empty(const Stack& stack);
 
   void push(Stack& stack, const ModuleNode& node, const Tensors& inputs, bool is_inferred);

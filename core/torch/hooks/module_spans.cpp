@@ -1,5 +1,7 @@
 #include "torch/hooks/module_spans.hpp"
 
+#include <ranges>
+
 #include "config/module_patterns.hpp"
 
 namespace looptap::hooks {
@@ -10,6 +12,16 @@ ModuleSpans::ModuleSpans(const Run& run, std::shared_ptr<const ModuleTree> tree,
   for (const ModuleNode& node : this->tree().nodes()) {
     names_.emplace_back(module_label(join_path(model_name, node.path), node.type));
   }
+}
+
+void ModuleSpans::pause() {
+  for (const Frame& frame : std::views::reverse(stack()))
+    detail::set_paused(frame.timing.span, true);
+}
+
+void ModuleSpans::resume(std::size_t count) {
+  for (const Frame& frame : std::views::take(stack(), static_cast<std::ptrdiff_t>(count)))
+    detail::set_paused(frame.timing.span, false);
 }
 
 Timing ModuleSpans::start(const TimedCall& call, bool is_backward) {

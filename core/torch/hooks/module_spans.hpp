@@ -12,6 +12,13 @@ class ModuleSpans final : public ModuleTimer {
   ModuleSpans(const Run& run, std::shared_ptr<const ModuleTree> tree,
               const std::string& model_name);
 
+  // For calls whose end is known only later. Each is about the calling thread's calls.
+  std::size_t depth() { return stack().size(); }
+  /// Unless they are resumed before they end, they have ended now.
+  void pause();
+  /// Resumes the outermost `count`.
+  void resume(std::size_t count);
+
  private:
   struct Names {
     explicit Names(const std::string& module)
@@ -25,6 +32,7 @@ class ModuleSpans final : public ModuleTimer {
   };
 
   bool is_listening() const override { return run_.is_recording(); }
+  bool is_observable(const ModuleNode& node) const override { return node.is_observable(true); }
   Timing start(const TimedCall& call, bool is_backward) override;
 
   const Run& run_;

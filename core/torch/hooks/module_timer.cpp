@@ -52,7 +52,7 @@ Hook* find_inner(const Hooks& hooks, const ModuleTimer* timer) {
 void ModuleTimer::on_enter(Frame& frame, const Frame* outer) {
   frame.timed = std::make_shared<const TimedCall>(
       TimedCall{frame.node, outer != nullptr ? outer->timed : nullptr});
-  if (frame.is_inferred && !frame.node->is_observable()) return;  // it might never end
+  if (frame.is_inferred && !is_observable(*frame.node)) return;  // it might never end
   frame.timing = start(*frame.timed, false);
 }
 

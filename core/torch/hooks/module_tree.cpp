@@ -10,13 +10,6 @@
 namespace looptap::hooks {
 namespace {
 
-std::string short_type(std::string name) {
-  name.resize(std::min(name.size(), name.find('<')));
-  name.erase(0, name.rfind(':') + 1);
-  if (name.size() > 4 && name.ends_with("Impl")) name.resize(name.size() - 4);
-  return name;
-}
-
 template <class Items>
 Tensors defined_tensors(const Items& items) {
   Tensors tensors;
@@ -38,6 +31,13 @@ void add_child(ModuleNode& node, const ModuleNode& child) {
 }
 
 }  // namespace
+
+std::string short_type(std::string name) {
+  name.resize(std::min(name.size(), name.find('<')));
+  name.erase(0, name.rfind(':') + 1);
+  if (name.size() > 4 && name.ends_with("Impl")) name.resize(name.size() - 4);
+  return name;
+}
 
 ModuleTree::ModuleTree(Model model, bool hooked) {
   if (torch::nn::Module* eager = model.eager_) {
@@ -74,9 +74,16 @@ ModuleNode& ModuleTree::add_node(const void* address, ModuleInfo info, const Mod
 const ModuleNode& ModuleTree::add(torch::nn::Module& module, const std::string& path,
                                   const ModuleNode* parent) {
   if (const ModuleNode* known = find(&module)) return *known;
-  ModuleNode& node = add_node(&module, {path, short_type(module.name()), &module}, parent);
+  // A module keeps the name that it had when first asked, which for an LSTM is its base class's.
+  const bool is_built_in = module.name().starts_with("torch::nn::");
+  const std::string class_name = short_type(c10::demangle(typeid(module).name()));
+  ModuleNode& node = add_node(
+      &module, {path, is_built_in ? class_name : short_type(module.name()), &module}, parent);
+  node.class_name = class_name;
   node.parameters = weak(defined_tensors(module.named_parameters(false).pairs()));
-  node.always_reports = module.name().starts_with("torch::nn::");
+  for (const WeakTensor& each : node.parameters) owners_.emplace(each.address(), &node);
+  node.always_reports = is_built_in;
+  node.is_own = !is_built_in;
   node.has_forward =
       !node.always_reports || !(node.type.ends_with("List") || node.type.ends_with("Dict"));
   by_address_[&module].life = ModuleLife(module);
@@ -97,6 +104,7 @@ const ModuleNode& ModuleTree::add(const torch::jit::Module& module, const std::s
   const std::string type = module.type()->name().value_or("Module").name();
   ModuleNode& node = add_node(address, {path, type}, parent);
   node.parameters = weak(defined_tensors(module.named_parameters(false)));
+  for (const WeakTensor& each : node.parameters) owners_.emplace(each.address(), &node);
   node.has_forward = node.always_reports = !forward_graphs(module).empty();
   for (const auto& [name, child] : module.named_children()) {
     add_child(node, add(child, join_path(path, name), &node));

@@ -21,7 +21,10 @@ struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
   WeakTensors parameters;  // its own, by name
   bool always_reports = false;
   bool has_forward = true;
+  bool is_own = false;     // of a class of the program's own
+  std::string class_name;  // `type`, unless the program gave the module another name
   mutable std::atomic<bool> has_fired{false};
+  mutable std::atomic<bool> was_inferred{false};  // OwnModules has seen a call of it
 
   // For a Sequential, whose forward is inlined into its callers and so must be inferred.
   std::vector<const ModuleNode*> sequence;
@@ -32,10 +35,14 @@ struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
     return this == &other || (!sequence.empty() && sequence.front()->begins_with(other));
   }
   /// Whether the end of a call is sure to be seen.
-  bool is_observable() const {
-    return sequence.empty() ? always_reports || has_fired : sequence.back()->is_observable();
+  bool is_observable(bool with_inferred) const {
+    if (!sequence.empty()) return sequence.back()->is_observable(with_inferred);
+    return always_reports || has_fired || (with_inferred && was_inferred);
   }
 };
+
+/// "Net" for "ns::NetImpl<float>".
+std::string short_type(std::string name);
 
 /// A model's tensors, under every path that leads to them.
 struct ModelState {
@@ -52,6 +59,11 @@ class ModuleTree {
 
   /// By the address of a torch::nn module, or of a TorchScript module's object.
   const ModuleNode* find(const void* module) const;
+  /// The module that has this TensorImpl for a parameter of its own, or null.
+  const ModuleNode* owner_of(const void* parameter) const {
+    const auto found = owners_.find(parameter);
+    return found != owners_.end() ? found->second : nullptr;
+  }
   const void* root() const { return root_; }
   const std::deque<ModuleNode>& nodes() const { return nodes_; }
   bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }
@@ -77,6 +89,7 @@ class ModuleTree {
   const void* root_ = nullptr;
   std::deque<ModuleNode> nodes_;
   std::unordered_map<const void*, Entry> by_address_;
+  std::unordered_map<const void*, const ModuleNode*> owners_;
   std::function<ModelState()> read_state_;
 };
 

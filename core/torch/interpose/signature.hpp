@@ -34,6 +34,8 @@ using ParamOf = std::tuple_element_t<index, typename Signature<decltype(function
 void* find_in_libtorch(const std::string& start);
 /// The same for a method that has no overloads.
 void* find_in_libtorch(const std::type_info& owner, std::string_view method);
+/// Whether the program's own executable or libraries import a symbol whose name begins so.
+bool program_calls(std::string_view start);
 
 /// LibTorch's own definition of the method that `function` replaces. It is looked up once.
 template <auto function, class Owner>
@@ -44,6 +46,19 @@ auto original(std::string_view method) {
 }
 
 }  // namespace looptap::hooks
+
+// Defines `name` under a symbol of LibTorch's, and real_`name`(), which gives LibTorch's own. A
+// member function is a free one with `this` in front.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define LOOPTAP_INTERPOSE(symbol, Result, name, ...)                                   \
+  [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol);                 \
+  static auto real_##name() {                                                          \
+    static const auto real =                                                           \
+        reinterpret_cast<decltype(&name)>(::looptap::hooks::find_in_libtorch(symbol)); \
+    return real;                                                                       \
+  }                                                                                    \
+  Result name(__VA_ARGS__)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // LOOPTAP_PARAMS_2(f) declares two parameters of f's types, and LOOPTAP_ARGS_2 passes them on.
 // NOLINTBEGIN(bugprone-macro-parentheses)

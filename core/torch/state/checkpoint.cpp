@@ -8,7 +8,7 @@ namespace looptap {
 
 void watch_state(Run& run, const std::string& name, std::function<c10::IValue()> save,
                  std::function<void(const c10::IValue&)> restore) {
-  WatchList::of(run).add({name, std::move(save), std::move(restore)});
+  WatchList::for_program(run).add({name, std::move(save), std::move(restore)});
 }
 
 void request_checkpoint(Run& run, bool is_best) {
@@ -17,15 +17,15 @@ void request_checkpoint(Run& run, bool is_best) {
 
 void save_checkpoint(Run& run, const std::filesystem::path& file) {
   bridge::of(run).between_steps([&run, file = std::filesystem::absolute(expand_home(file))] {
-    WatchList::of(run).save(file, run.position(), run.ranks().rank, {});
+    WatchList::for_program(run).save(file, run.position(), run.ranks().rank, {});
   });
 }
 
 c10::IValue restore_checkpoint(Run& run, const std::filesystem::path& file) {
   c10::IValue dict;
   bridge::of(run).restore([&] {
-    state::Restored restored =
-        state::restore_run_state(WatchList::of(run), expand_home(file), run.ranks().rank, false);
+    state::Restored restored = state::restore_run_state(WatchList::for_program(run),
+                                                        expand_home(file), run.ranks().rank, false);
     dict = std::move(restored.dict);
     return bridge::Resumed{restored.position, restored.note};
   });

@@ -37,9 +37,8 @@ void LateGroups::require_all_once_stepped() const {
   throw Error(c10::str(
       first.file.string(), " has an optimizer with ", group_count(first.saved),
       " parameter groups, and the program's had ", first.restored,
-      " in its first step. A resumed run must add the groups of earlier steps before it steps, as "
-      "in: "
-      "if (step >= 8 && optimizer.param_groups().size() == 1) optimizer.add_param_group(...);"));
+      " in its first step. Before the loop, add the groups that the resumed step had, and then "
+      "call looptap::watch(run, optimizer) again"));
 }
 
 void LateGroups::pass_on(Dict& optimizers, bool only_absent) const {

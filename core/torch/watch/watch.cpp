@@ -18,6 +18,7 @@ bool detail::declare_libtorch() noexcept {
       .make_watched = []() -> std::unique_ptr<bridge::Watched> {
         return std::make_unique<WatchList>();
       },
+      .infer_loop = [](Run& run) { WatchList::of(run).infer_loop(); },
       .enable_determinism = []() -> std::shared_ptr<void> {
         return std::make_shared<DeterminismGuard>();
       },
@@ -35,17 +36,17 @@ bool detail::declare_libtorch() noexcept {
 }
 
 void watch(Run& run, Model model, const std::string& name) {
-  WatchList::of(run).add(
+  WatchList::for_program(run).add(
       run, std::make_shared<const hooks::ModuleTree>(model, !bridge::of(run).settings().is_idle),
       name);
 }
 
 void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name) {
-  WatchList::of(run).add(optimizer, name);
+  WatchList::for_program(run).add(optimizer, name);
 }
 
 void watch(Run& run, const at::Tensor& tensor, const std::string& name) {
-  WatchList::of(run).add(tensor, name);
+  WatchList::for_program(run).add(tensor, name);
 }
 
 void unwatch(Run& run, const torch::optim::Optimizer& optimizer) noexcept {
@@ -53,11 +54,11 @@ void unwatch(Run& run, const torch::optim::Optimizer& optimizer) noexcept {
 }
 
 void watch(Run& run, torch::optim::LRScheduler& scheduler, const std::string& name) {
-  WatchList::of(run).schedulers().add(scheduler, name);
+  WatchList::for_program(run).schedulers().add(scheduler, name);
 }
 
 void watch(Run& run, torch::optim::ReduceLROnPlateauScheduler& scheduler, const std::string& name) {
-  WatchList::of(run).schedulers().add(scheduler, name);
+  WatchList::for_program(run).schedulers().add(scheduler, name);
 }
 
 void unwatch(Run& run, const torch::optim::LRScheduler& scheduler) noexcept {

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "config/module_patterns.hpp"
+#include "torch/infer/inferred_loop.hpp"
 #include "torch/state/run_state.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
@@ -39,13 +40,18 @@ std::string name_silent_modules(const WatchList::WatchedModel& model) {
   std::string names;
   for (const hooks::ModuleNode& node : model.tree->nodes()) {
     saw_any = saw_any || node.has_fired;
-    if (node.has_fired || !node.has_forward || ++silent > most) continue;
+    // Tensor hooks cannot see an own class without that line, which an unmodified program lacks.
+    const bool is_expected = node.has_forward && (!node.is_own || infer::InferredLoop::is_linked);
+    if (node.has_fired || node.was_inferred || !is_expected || ++silent > most) continue;
     names += (silent == 1 ? "" : ", ") + module_label(join_path(model.name, node.path), node.type);
   }
   if (silent == 0 || !saw_any) return "";
   if (silent > most) names += " and " + std::to_string(silent - most) + " more";
   return (model.spans ? "these modules have no spans: " : "the hooks never saw these modules: ") +
-         names + ". Either they did not run, or their forward needs a LOOPTAP_FORWARD line";
+         names +
+         (infer::InferredLoop::is_linked
+              ? ". Either they did not run, or their forward needs a LOOPTAP_FORWARD line"
+              : "");
 }
 
 }  // namespace
@@ -54,6 +60,46 @@ WatchList& WatchList::of(Run& run) {
   auto& list = static_cast<WatchList&>(bridge::of(run).watched());
   list.run_ = &run;
   return list;
+}
+
+WatchList& WatchList::for_program(Run& run) {
+  WatchList& list = of(run);
+  if (!std::exchange(list.is_inferred_, false)) return list;
+  std::vector<WatchedModel> adopted = std::exchange(list.models_, {});
+  list.list_timed_models();
+  for (WatchedModel& model : adopted) detach(model);
+  list.optimizers_.clear();
+  list.tensors_.clear();
+  list.is_listed_ = false;
+  return list;
+}
+
+void WatchList::infer_loop() {
+  is_inferred_ = true;
+  loop_ = infer::InferredLoop::attach(*run_, *this);
+}
+
+void WatchList::watch_inferred() {
+  if (!is_inferred_ || !infer::Program::observe().has_new()) return;
+  const infer::Program::Trained trained = infer::Program::observe().take_new();
+  for (const auto& model : trained.models) {
+    if (model->is_gone()) continue;
+    try {
+      add(*run_, model, "");
+      ++models_adopted_;
+    } catch (const Error& error) {
+      warn(error.what());  // the program has not asked for this, and so must not fail by it
+    }
+  }
+  for (const auto& [name, tensor] : living(trained.loose_parameters)) add(tensor, name);
+}
+
+void WatchList::list_timed_models() {
+  std::vector<std::shared_ptr<hooks::ModuleSpans>> timed;
+  for (const WatchedModel& model : models_) {
+    if (model.spans) timed.push_back(model.spans);
+  }
+  if (loop_) loop_->own_modules().set_models(std::move(timed));
 }
 
 void WatchList::warn(const std::string& message) const {
@@ -99,6 +145,8 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   // The spans last, so that they leave out the time of the other hooks.
   for (const auto& each : hooks_) hook(placed, each);
   if (placed.spans) placed.spans->attach();
+  if (loop_ && tree->is_eager()) infer::Program::observe().see_trained_model(tree);
+  list_timed_models();
 }
 
 void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name,
@@ -229,6 +277,7 @@ void WatchList::forget_destroyed() {
       std::erase_if(optimizers_, is_gone) +
       std::erase_if(tensors_, std::mem_fn(&WeakTensor::is_gone));
   is_listed_ = is_listed_ && forgotten == 0;
+  if (forgotten > 0) list_timed_models();
 }
 
 void WatchList::restore_late_groups() {
@@ -239,6 +288,7 @@ void WatchList::restore_late_groups() {
 }
 
 void WatchList::begin_step() {
+  if (loop_) loop_->begin_step();
   if (is_inferred_) forget_destroyed();
   restore_late_groups();
   if (run_ != nullptr) schedulers_.begin_step(run_->position());
@@ -249,11 +299,16 @@ void WatchList::begin_step() {
 }
 
 void WatchList::end_step() {
+  if (loop_) loop_->end_step();
   late_groups_.end_step();
   schedulers_.end_step();
   for (const WatchedModel& model : models_) {
     if (model.spans) model.spans->drop_inferred_calls();
   }
+}
+
+std::string WatchList::end_loop(bool has_finished) {
+  return loop_ ? loop_->close(has_finished) : "";
 }
 
 std::string WatchList::close() {
@@ -293,8 +348,8 @@ bridge::Resumed WatchList::restore(const std::filesystem::path& file, std::int64
   const state::Restored restored = state::restore_run_state(*this, file, rank, true);
   if (is_inferred_) {
     warn(
-        "what the checkpoint holds is restored, but an unmodified program starts its own counters, "
-        "data and schedulers again. For an exact resume, link looptap");
+        "what the checkpoint holds is restored, but the program starts its own counters, data and "
+        "schedulers again. For an exact resume, link looptap and watch them");
   }
   return {restored.position, restored.note};
 }

@@ -12,6 +12,10 @@
 
 namespace looptap {
 
+namespace infer {
+class InferredLoop;
+}
+
 class WatchList final : public bridge::Watched {
  public:
   struct WatchedModel {
@@ -39,10 +43,14 @@ class WatchList final : public bridge::Watched {
   static WatchList& of(Run& run);
   ~WatchList() override;
 
-  /// For a program that knows nothing of looptap, and so cannot unwatch. The list then keeps none
-  /// of its tensors alive, and forgets what the program destroys.
-  void follow_inferred_loop() { is_inferred_ = true; }
+  /// Like of(), for a call by which the program itself watches something.
+  static WatchList& for_program(Run& run);
+  /// Begins to infer what the loop does, and until the program watches something, what it trains.
+  void infer_loop();
+  /// Whether the list holds what was inferred. The program then cannot unwatch, so the list keeps
+  /// none of its tensors alive, and forgets what the program destroys.
   bool is_inferred() const { return is_inferred_; }
+  std::int64_t models_adopted() const { return models_adopted_; }
   /// Ends the validity of what parameters() returned, and so lets the program free those tensors.
   void release_parameters() { held_parameters_.clear(); }
 
@@ -69,8 +77,10 @@ class WatchList final : public bridge::Watched {
   std::span<const looptap_parameter> parameters() override;
   void add_hook(std::shared_ptr<bridge::TensorHook> hook) override;
   std::string pattern_problem(const std::vector<std::string>& patterns) const override;
+  void watch_inferred() override;
   void begin_step() override;
   void end_step() override;
+  std::string end_loop(bool has_finished) override;
   std::string close() override;
   void check_state() override;
   void save(const std::filesystem::path& file, const Position& position, std::int64_t rank,
@@ -83,10 +93,13 @@ class WatchList final : public bridge::Watched {
   static void detach(WatchedModel& model) noexcept;
   void list_parameters();
   void forget_destroyed();
+  void list_timed_models();
   void warn(const std::string& message) const;
 
   Run* run_ = nullptr;
+  std::shared_ptr<infer::InferredLoop> loop_;  // null in an idle run
   bool is_inferred_ = false;
+  std::int64_t models_adopted_ = 0;
   std::vector<WatchedModel> models_;
   std::vector<WatchedOptimizer> optimizers_;
   WeakTensors tensors_;

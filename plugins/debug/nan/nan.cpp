@@ -158,8 +158,7 @@ struct Nan : looptap::plugins::ModuleHook {
 
   std::filesystem::path report_file() const {
     const looptap::RunInfo& run = host().run();
-    return std::filesystem::path(run.folder) /
-           (run.rank == 0 ? "nan.jsonl" : fmt::format("nan.rank{}.jsonl", run.rank));
+    return std::filesystem::path(run.folder) / ("nan" + looptap::rank_suffix(run.rank) + ".jsonl");
   }
 
   void remove_overwritten_reports() const {

@@ -131,12 +131,15 @@ struct FlightRecorder : looptap::TraceHandler {
     const bool is_evaluation =
         record.name() == "event/eval_all" || record.name() == "event/predict";
     if (is_evaluation) evaluation_ = {record.begin_ns(), record.duration_ns()};
-    if (!record.is_step() && record.name() != "event/dataloader") return;
+    const bool is_before_step =
+        record.name() == "event/dataloader" || record.name() == "event/between_steps";
+    if (!record.is_step() && !is_before_step) return;
     OpenStep& step = open_[record.batch()];
     step.ns +=
         record.duration_ns() -
         (record.is_step() && evaluation_.first >= record.begin_ns() ? evaluation_.second : 0);
-    step.has_ended = step.has_ended || record.is_step();
+    // One span may stand for several steps, which were counted late.
+    step.has_ended = step.has_ended || (record.is_step() && !record.args().number("steps"));
     if (!record.is_step()) return;
     step.end_ns = record.end_ns();
     latest_step_ = record.batch();

@@ -110,9 +110,7 @@ struct RunRecord : looptap::Callback {
       fs::remove(file_.parent_path() / numbered_name(name, attempt));
   }
 
-  std::string rank_suffix() const {
-    return host().run().rank == 0 ? "" : ".rank" + std::to_string(host().run().rank);
-  }
+  std::string rank_suffix() const { return looptap::rank_suffix(host().run().rank); }
 
   void track_git(const Secrets& secrets) {
     GitSource source;

@@ -51,3 +51,41 @@ function phaseBars({ names, ranks }) {
     : null;
   return [element("div", { class: "split" }, ranks.flatMap(bar)), element("div", { class: "legend note" }, names.map(key))];
 }
+
+const shareColours = {
+  data: palette[0], forward: palette[1], backward: palette[3], optimizer: palette[4], eval: palette[2],
+  inference: "#8fd3e0", device_wait: palette[5], other: palette[7], looptap: palette[6],
+};
+const percent = (share) => `${(100 * share).toFixed(share < 0.095 ? 1 : 0)}%`;
+
+function shareBar(shares) {
+  const parts = Object.keys(shareColours).filter((name) => shares[name] >= 0.0005).map((name) => [name, shares[name]]);
+  return [
+    element("div", { class: "bar" }, parts.map(([name, share]) =>
+      element("span", { style: `width:${100 * share}%;background:${shareColours[name]}`, title: `${name} ${percent(share)}` },
+        share > 0.1 ? `${name} ${percent(share)}` : ""))),
+    element("div", { class: "legend note" }, parts.map(([name, share]) =>
+      element("span", {}, element("i", { style: `background:${shareColours[name]}` }), `${name} ${percent(share)}`))),
+  ];
+}
+
+// `stacks` are [count, names], and each one's first name is its share.
+function flameGraph(stacks) {
+  const root = { count: 0, children: new Map() };
+  for (const [count, names] of stacks) {
+    let node = root;
+    root.count += count;
+    for (const name of names) {
+      if (!node.children.has(name)) node.children.set(name, { count: 0, children: new Map() });
+      node = node.children.get(name);
+      node.count += count;
+    }
+  }
+  const colourOf = (name) => (Object.hasOwn(shareColours, name) ? shareColours[name] : shareColours.other);
+  const row = (parent, colour) => element("div", { class: "flames" },
+    [...parent.children].filter(([, { count }]) => count >= 0.003 * root.count).sort((a, b) => b[1].count - a[1].count).map(([name, node]) =>
+      element("div", { style: `width:${(100 * node.count) / parent.count}%` },
+        element("span", { style: `background:${colour ?? colourOf(name)}`, title: `${name}: ${percent(node.count / root.count)}` }, name),
+        row(node, colour ?? colourOf(name)))));
+  return row(root);
+}

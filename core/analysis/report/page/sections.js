@@ -43,7 +43,12 @@ section("steps", "Step time", run.stepTimes.whole.length + run.stepTimes.traced.
   chart(run.stepTimes.whole, { dots: run.stepTimes.traced, width: 1040, height: 170, show: showTime, fromZero: true }),
   note("Over all steps, the line is the mean and the band reaches the slowest. The dots are traced steps."),
 ]);
-section("phases", "A median step, by phase", run.phases.ranks.length, () => phaseBars(run.phases));
+section("shares", "Where the loop's time goes", run.shares, () => shareBar(run.shares));
+section("phases", "A median traced step, by phase", run.phases.ranks.length > (run.shares ? 1 : 0), () => phaseBars(run.phases));
+section("samples", "Sampled stacks", run.samples.length, () => [
+  flameGraph(run.samples),
+  note("A box's width is its share of the loop thread's CPU time, and the functions that it calls lie below it."),
+]);
 section("timeline", "Timeline", run.timeline.excerpts.length, () => timeline(run.timeline, run.phases.ranks.length > 1));
 spanTable("modules", "Modules", 3);
 spanTable("operators", "Operators", 3);

@@ -14,9 +14,15 @@
 
 namespace looptap {
 
+class Config;
+
 namespace registry {
 struct Plan;
 }
+namespace bridge {
+/// Whether its run has to be made before the program draws random numbers or picks algorithms.
+LOOPTAP_API bool must_start_early(const Config& config);
+}  // namespace bridge
 
 struct ConfigOptions {
   /// The dotted key of the config inside a larger file. A key named `profiler` is that block alone.
@@ -72,6 +78,7 @@ class LOOPTAP_API Config {
 
  private:
   friend class Run;
+  friend bool bridge::must_start_early(const Config& config);
   explicit Config(std::shared_ptr<const registry::Plan> plan);
 
   bool read_bool(std::string_view path) const;

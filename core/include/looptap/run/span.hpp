@@ -12,6 +12,8 @@
 
 namespace looptap {
 
+class Span;
+
 namespace detail {
 
 /// Caches the interned name of one LOOPTAP_SPAN.
@@ -22,6 +24,8 @@ struct SpanSite {
 };
 
 LOOPTAP_API void end_span(void* open_span) noexcept;
+/// A span that is paused when it ends has ended at its pause. For the thread that began it.
+LOOPTAP_API void set_paused(const Span& span, bool is_paused) noexcept;
 
 }  // namespace detail
 
@@ -48,6 +52,7 @@ class [[nodiscard]] Span {
  private:
   friend class Run;
   friend class Marker;
+  friend void detail::set_paused(const Span& span, bool is_paused) noexcept;
   explicit Span(void* open) : open_(open) {}
 
   void* open_ = nullptr;

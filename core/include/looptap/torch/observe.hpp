@@ -91,7 +91,12 @@ class ObservedCall {
     std::shared_ptr<hooks::Attachment> attachment;
     const hooks::ModuleNode* node;
   };
+  void end_marked_call() const;
+
   c10::SmallVector<Observer, 3> observers_;
+  const void* module_;
+  bool is_built_in_;
+  bool is_followed_ = false;  // by the loop's inference
   std::size_t entered_ = 0;
   bool needs_inputs_ = false;
 };

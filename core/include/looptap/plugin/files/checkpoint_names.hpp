@@ -12,9 +12,7 @@ inline std::string checkpoint_name(std::int64_t steps) {
 }
 
 /// Rank 0 writes the checkpoint. Each other rank writes what only it knows to a file beside it.
-inline std::string checkpoint_extension(std::int64_t rank) {
-  return rank == 0 ? ".pt" : ".rank" + std::to_string(rank) + ".pt";
-}
+inline std::string checkpoint_extension(std::int64_t rank) { return rank_suffix(rank) + ".pt"; }
 
 inline std::filesystem::path rank_part(std::filesystem::path checkpoint, std::int64_t rank) {
   return rank == 0 ? checkpoint : checkpoint.replace_extension(checkpoint_extension(rank));

@@ -11,6 +11,11 @@
 
 namespace looptap {
 
+/// What goes before the extension of a file that each rank writes: "" for rank 0, else ".rank3".
+inline std::string rank_suffix(std::int64_t rank) {
+  return rank == 0 ? "" : ".rank" + std::to_string(rank);
+}
+
 /// Where the extension of a file name starts: at ".pt.trace.json" in "rank0.5.pt.trace.json".
 inline std::size_t extension_start(std::string_view name) {
   const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };

@@ -1,11 +1,11 @@
 // An optimizer's destructor is inlined into the program, so it cannot be interposed. But it
 // destroys the default options through a virtual call, so we replace those with a subclass that
 // notices.
-#include "torch/preload/optimizer_life.hpp"
+#include "torch/infer/optimizer_life.hpp"
 
 #include "torch/state/optimizer_fields.hpp"
 
-namespace looptap::preload {
+namespace looptap::infer {
 namespace {
 
 namespace optim = torch::optim;
@@ -44,6 +44,17 @@ void track_life(optim::Optimizer& optimizer) {
                optim::AdagradOptions, optim::LBFGSOptions>(ProtectedDefaults::of(optimizer));
 }
 
+const void* defaults_of(const optim::Optimizer& optimizer) {
+  return ProtectedDefaults::of(const_cast<optim::Optimizer&>(optimizer)).get();
+}
+
+std::function<bool()> death_of(const optim::Optimizer& optimizer) {
+  const auto* life = dynamic_cast<const LifeToken*>(
+      static_cast<const optim::OptimizerOptions*>(defaults_of(optimizer)));
+  if (life == nullptr) return {};
+  return [token = std::weak_ptr(life->token)] { return token.expired(); };
+}
+
 std::function<bool()> presence_of(optim::Optimizer& optimizer) {
   const optim::OptimizerOptions* defaults = ProtectedDefaults::of(optimizer).get();
   const auto* life = dynamic_cast<const LifeToken*>(defaults);
@@ -54,4 +65,4 @@ std::function<bool()> presence_of(optim::Optimizer& optimizer) {
   };
 }
 
-}  // namespace looptap::preload
+}  // namespace looptap::infer

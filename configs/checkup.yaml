@@ -1,0 +1,16 @@
+# The checkup: what `looptap run -- PROGRAM` uses when it is given no config. It is cheap enough to
+# leave on, and its files stay small however long the job runs.
+output_dir: runs              # each run gets a folder of its own in here
+thin_out_after: 64MiB         # then metrics and step times are written every 10 seconds
+
+profiler:
+  prof_schedule:              # which steps are traced: ten near the start, and every ten minutes
+    timed: {skip_first: 3, warmup: 1, active: 10, every_seconds: 600}
+  prof_trace_handlers:
+    - json:                   # for Perfetto
+        num_traces_to_keep: 20
+        merged_trace_max_size: 64MiB
+  sampler: true               # names your own functions and lines
+
+callbacks:
+  - report                    # prints the findings at the end, and writes report.html

@@ -1,0 +1,129 @@
+// Divides the loop's wall time into shares, from what the loop is seen to do. Time that nothing
+// explains is `other`: it is never given to the nearest phase.
+#pragma once
+
+#include <atomic>
+
+#include "infer/operators.hpp"
+#include "infer/shares.hpp"
+
+namespace looptap::infer {
+
+using Tick = std::uint64_t;
+
+/// The time, and how much of it the loop's thread spent blocked.
+class ThreadClock {
+ public:
+  virtual Tick now() = 0;
+  /// The thread goes back to the program's own code, in which it may wait.
+  virtual void begin_interval(Tick now) = 0;
+  /// How long it was blocked since then. Time in which it only lacked a core does not count.
+  virtual Tick blocked_in(Tick begin, Tick end) = 0;
+
+ protected:
+  ~ThreadClock() = default;
+};
+
+/// It belongs to the loop's thread.
+class LOOPTAP_API TimeSplit {
+ public:
+  /// The program's code counts as part of the operators around it if it takes less than `glue`.
+  TimeSplit(ThreadClock& clock, Tick glue) : clock_(clock), glue_(glue) {}
+
+  // ---- Scopes, whose share is known as they begin. They nest, and leave() ends the innermost.
+
+  /// A phase of the loop. It also decides what the work before it was for.
+  void enter(Share share);
+  /// Something that can come at any point of a step, and so says nothing of what came before.
+  void enter_aside(Share share);
+  /// The program's code, called from inside a scope: an optimizer's closure.
+  void enter_program();
+  void leave();
+
+  // ---- What happens outside all scopes. Call these only while is_in_program().
+
+  void begin_operator(Operator kind, bool records_gradients);
+  void end_operator(bool is_differentiable);
+  /// The running operator has updated a parameter.
+  void note_update();
+  /// A differentiable function of the program's own. If it fails, its end never comes.
+  void begin_function();
+  void end_function();
+  /// A loader has begun to fetch a batch, and has stacked it. Not every loader stacks.
+  void begin_batch();
+  void end_batch();
+
+  // ---- For the owner of the steps.
+
+  /// From now on, nothing is data unless the loop says so.
+  void leave_data_to_marks() { is_data_marked_ = true; }
+  /// The time since the last call of either, up to a step that begins or ends.
+  Shares<Tick> take_before_step();
+  Shares<Tick> take_step();
+  /// The evaluation and the inference that have followed the last step.
+  Shares<Tick> take_after_last_step();
+
+  bool is_in_program() const { return top() == program; }
+  /// Whether the loop's thread is in a callback, or in looptap itself.
+  bool is_aside() const { return top() == Share::looptap || top() == Share::other; }
+  bool is_in_evaluation() const { return stage_ == Share::eval; }
+  bool is_in_forward() const { return stage_ == Share::forward; }
+  /// What the thread is doing, as far as is known yet. A signal handler on it may call this.
+  Share current() const;
+
+  /// Leaves the scope that it is made in.
+  class [[nodiscard]] Scope {
+   public:
+    explicit Scope(TimeSplit& split) : split_(split) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { split_.leave(); }
+
+   private:
+    TimeSplit& split_;
+  };
+  Scope aside(Share share) {
+    enter_aside(share);
+    return Scope(*this);
+  }
+
+ private:
+  static constexpr auto program = static_cast<Share>(share_names.size());
+  static constexpr std::size_t deepest = 128;
+
+  /// Work whose purpose shows only in the next phase.
+  struct Undecided {
+    Tick building = 0;
+    Tick computing = 0;
+    Tick waiting = 0;
+    Tick loading = 0;
+  };
+
+  Share top() const { return scopes_[std::min(depth_, deepest - 1)]; }
+  void push(Share share);
+  /// Charges the time since the last event.
+  void catch_up();
+  void charge_program(Tick begin, Tick end);
+  void charge_operator(Tick ticks);
+  void decide(Share next);
+  void note_own_code();
+  Tick take_own_code();
+
+  ThreadClock& clock_;
+  const Tick glue_;
+  Tick last_ = 0;
+  std::size_t depth_ = 0;
+  /// The last phase, or `optimizer` between steps.
+  Share stage_ = Share::optimizer;
+  bool is_in_operator_ = false;
+  bool is_data_marked_ = false;
+  bool has_noted_own_code_ = false;
+  Operator operator_ = Operator::computes;
+  bool operator_records_gradients_ = false;
+  Undecided undecided_;
+  Tick other_when_noted_ = 0;
+  Shares<Tick> totals_;
+  std::array<Share, deepest> scopes_{program};
+};
+
+}  // namespace looptap::infer

@@ -1,0 +1,66 @@
+#include "runtime/loop/thread_clock.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace looptap::runtime {
+
+using record::Tick;
+using namespace std::chrono_literals;
+
+ThreadClock::ThreadClock(const record::Clock& clock, bool is_idle)
+    : ns_per_tick_(clock.map_at(record::now()).ns_per_tick),
+      shortest_wait_(ticks(100us)),
+      oldest_reading_(ticks(20ms)),
+      waits_are_recent_for_(ticks(1s)),
+      is_idle_(is_idle) {}
+
+ThreadClock::~ThreadClock() {
+  if (scheduler_file_ >= 0) close(scheduler_file_);
+}
+
+ThreadClock::Reading ThreadClock::read(Tick now) {
+  const int error = errno;  // the program may be about to look at it
+  Reading reading{.at = now, .thread = gettid()};
+  if (reading.thread != last_.thread) {
+    if (scheduler_file_ >= 0) close(scheduler_file_);
+    scheduler_file_ = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+  }
+  timespec cpu{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  reading.sleeps = usage.ru_nvcsw;
+  reading.runnable_ns = (cpu.tv_sec * 1'000'000'000) + cpu.tv_nsec;
+  // The file's second number is the time that the thread has waited for a core.
+  std::array<char, 80> text{};
+  if (pread(scheduler_file_, text.data(), text.size() - 1, 0) > 0) {
+    char* second = nullptr;
+    static_cast<void>(std::strtoll(text.data(), &second, 10));
+    reading.runnable_ns += std::strtoll(second, nullptr, 10);
+  }
+  errno = error;
+  return reading;
+}
+
+void ThreadClock::begin_interval(Tick now) {
+  if (now - last_.at >= (now < exact_until_ ? shortest_wait_ : oldest_reading_) && !is_idle_)
+    last_ = read(now);
+}
+
+Tick ThreadClock::blocked_in(Tick begin, Tick end) {
+  if (end - begin < shortest_wait_ || is_idle_) return 0;
+  if (record::is_clock_replaced()) return end - begin;  // a test's clock moves only in its pauses
+  const Reading before = std::exchange(last_, read(end));
+  if (last_.thread != before.thread || last_.sleeps == before.sleeps) return 0;
+  exact_until_ = end + waits_are_recent_for_;
+  // It may have been blocked for all of the time between the earlier reading and `begin`.
+  const Tick runnable = ticks(std::chrono::nanoseconds(last_.runnable_ns - before.runnable_ns));
+  return end - begin - std::min(runnable, end - begin);
+}
+
+}  // namespace looptap::runtime

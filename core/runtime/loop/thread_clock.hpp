@@ -1,0 +1,44 @@
+// Measures how long the loop's thread is blocked, with few enough system calls to be always on.
+#pragma once
+
+#include "infer/time_split.hpp"
+#include "record/clock.hpp"
+
+namespace looptap::runtime {
+
+/// It belongs to the loop's thread.
+class ThreadClock final : public infer::ThreadClock {
+ public:
+  /// One that is idle makes no system calls, and sees no waits.
+  ThreadClock(const record::Clock& clock, bool is_idle);
+  ThreadClock(const ThreadClock&) = delete;
+  ThreadClock& operator=(const ThreadClock&) = delete;
+  ~ThreadClock();
+
+  record::Tick ticks(std::chrono::duration<double, std::nano> time) const {
+    return static_cast<record::Tick>(time.count() / ns_per_tick_);
+  }
+  record::Tick now() override { return record::now(); }
+  void begin_interval(record::Tick now) override;
+  record::Tick blocked_in(record::Tick begin, record::Tick end) override;
+
+ private:
+  struct Reading {
+    record::Tick at = 0;
+    pid_t thread = 0;
+    std::int64_t runnable_ns = 0;  // on a core, or waiting for one
+    std::int64_t sleeps = 0;
+  };
+  Reading read(record::Tick now);
+
+  const double ns_per_tick_;
+  const record::Tick shortest_wait_;
+  const record::Tick oldest_reading_;
+  const record::Tick waits_are_recent_for_;
+  const bool is_idle_;
+  Reading last_;
+  record::Tick exact_until_ = 0;  // each interval gets a reading of its own until then
+  int scheduler_file_ = -1;
+};
+
+}  // namespace looptap::runtime

@@ -1,0 +1,146 @@
+#include "stacks/capture.hpp"
+
+#include <pthread.h>
+#include <ucontext.h>
+
+#include <array>
+#include <atomic>
+
+namespace looptap::stacks {
+namespace {
+
+struct StackBounds {
+  Address low;
+  Address high;
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local StackBounds bounds{};
+
+/// Remembers rules by instruction. An entry is one word, so that threads and signal handlers can
+/// share it: the upper bits of the address, and then the rule.
+class RuleCache {
+ public:
+  FrameRule find(Address instruction) {
+    std::atomic<std::uint64_t>& slot = slots_[(instruction ^ (instruction >> index_bits)) % size];
+    const std::uint64_t tag = instruction >> index_bits;
+    const std::uint64_t entry = slot.load(std::memory_order_relaxed);
+    if (entry >> rule_bits == tag) return unpack(entry);
+    const Library* library = library_of(instruction);
+    if (library == nullptr) return {};  // it may be listed later
+    const std::uint64_t rule = pack(find_frame_rule(library->frame_header, instruction));
+    slot.store((tag << rule_bits) | rule, std::memory_order_relaxed);
+    return unpack(rule);
+  }
+
+ private:
+  static constexpr unsigned index_bits = 14;
+  static constexpr unsigned rule_bits = 30;
+  static constexpr std::size_t size = std::size_t{1} << index_bits;
+
+  static std::uint64_t pack(const FrameRule& rule) {
+    if (rule.offset % 8 != 0 || rule.offset / 8 >= 1U << 20 || rule.saved_frame_pointer / 8 >= 256)
+      return 0;
+    return (rule.offset / 8 << 10) | (rule.saved_frame_pointer / 8 << 2) |
+           static_cast<unsigned>(rule.base);
+  }
+  static FrameRule unpack(std::uint64_t entry) {
+    const auto rule = static_cast<std::uint32_t>(entry % (1U << rule_bits));
+    return {static_cast<FrameRule::Base>(rule % 4), (rule >> 10) * 8, (rule >> 2) % 256 * 8};
+  }
+
+  std::array<std::atomic<std::uint64_t>, size> slots_{};
+};
+constinit RuleCache rules;
+
+struct Registers {
+  Address instruction;
+  Address stack_pointer;
+  Address frame_pointer;
+};
+
+/// Reads between the stack pointer and the stack's top directly, and elsewhere through the kernel.
+class StackReader {
+ public:
+  explicit StackReader(Address stack_pointer)
+      : low_(stack_pointer),
+        high_(stack_pointer >= bounds.low && stack_pointer < bounds.high ? bounds.high : 0) {}
+
+  /// 0 if there is no such memory.
+  [[gnu::no_sanitize("address", "thread")]] Address operator()(Address at) const {
+    if (at >= low_ && at < high_ && at % sizeof(Address) == 0)
+      return *reinterpret_cast<const Address*>(at);  // NOLINT(performance-no-int-to-ptr)
+    Address word = 0;
+    return read_safely(at, &word, sizeof(word)) == sizeof(word) ? word : 0;
+  }
+
+ private:
+  Address low_;
+  Address high_;
+};
+
+bool go_to_caller(Registers& at, const FrameRule& rule, const StackReader& read) {
+  Address cfa = 0;
+  switch (rule.base) {
+    case FrameRule::Base::none:
+      return false;
+    case FrameRule::Base::stack_pointer:
+      cfa = at.stack_pointer + rule.offset;
+      break;
+    case FrameRule::Base::frame_pointer:
+      cfa = at.frame_pointer + rule.offset;
+      break;
+    case FrameRule::Base::realigned:
+      cfa = read(at.frame_pointer - rule.offset);
+      at.frame_pointer = read(at.frame_pointer);
+  }
+  if (cfa <= at.stack_pointer) return false;
+  if (rule.saved_frame_pointer != 0) at.frame_pointer = read(cfa - rule.saved_frame_pointer);
+  const Address return_address = read(cfa - sizeof(Address));
+  at.instruction = return_address - 1;
+  at.stack_pointer = cfa;
+  return return_address != 0;
+}
+
+}  // namespace
+
+void prepare_thread() {
+  if (bounds.high != 0) return;
+  refresh_libraries();
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
+  void* low = nullptr;
+  std::size_t size = 0;
+  if (pthread_attr_getstack(&attributes, &low, &size) == 0)
+    bounds = {reinterpret_cast<Address>(low), reinterpret_cast<Address>(low) + size};
+  pthread_attr_destroy(&attributes);
+}
+
+[[gnu::noinline]] std::size_t capture([[maybe_unused]] std::span<Address> addresses,
+                                      [[maybe_unused]] const void* signal_context) noexcept {
+  std::size_t count = 0;
+#ifdef __x86_64__
+  Registers at{};
+  if (signal_context != nullptr) {
+    const auto& saved = static_cast<const ucontext_t*>(signal_context)->uc_mcontext.gregs;
+    at = {static_cast<Address>(saved[REG_RIP]), static_cast<Address>(saved[REG_RSP]),
+          static_cast<Address>(saved[REG_RBP])};
+  } else {
+    // Asking for the frame's address makes the compiler keep the caller's rbp and rip there.
+    const auto* frame = static_cast<const Address*>(__builtin_frame_address(0));
+    at = {frame[1] - 1, reinterpret_cast<Address>(frame + 2), frame[0]};
+  }
+  const StackReader read(at.stack_pointer);
+  // A call through a wild pointer has pushed its return address, and nothing else.
+  constexpr FrameRule at_entry{FrameRule::Base::stack_pointer, sizeof(Address)};
+  char code = 0;
+  if (signal_context != nullptr && library_of(at.instruction) == nullptr &&
+      read_safely(at.instruction, &code, 1) == 0)
+    go_to_caller(at, at_entry, read);
+  while (count < addresses.size()) {
+    addresses[count++] = at.instruction;
+    if (!go_to_caller(at, rules.find(at.instruction), read)) break;
+  }
+#endif
+  return count;
+}
+
+}  // namespace looptap::stacks

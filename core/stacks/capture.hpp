@@ -1,0 +1,19 @@
+// Takes the calling thread's stack, without a lock, an allocation or a read that could fault.
+#pragma once
+
+#include <span>
+
+#include "stacks/libraries.hpp"
+
+namespace looptap::stacks {
+
+/// Makes this thread's captures about twenty times as fast. Not for a signal handler.
+LOOPTAP_API void prepare_thread();
+
+/// Fills `addresses`, innermost first, and returns how many there are. Each lies inside the
+/// instruction that is running in its frame. In a signal handler, pass its third argument to start
+/// at the code that was interrupted. On other processors than x86-64, it finds nothing.
+LOOPTAP_API std::size_t capture(std::span<Address> addresses,
+                                const void* signal_context = nullptr) noexcept;
+
+}  // namespace looptap::stacks

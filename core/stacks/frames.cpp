@@ -1,0 +1,110 @@
+#include "stacks/frames.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/core/demangle.hpp>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+namespace looptap::stacks {
+namespace {
+
+struct Names {
+  std::mutex files_mutex;
+  std::map<const Library*, ObjectFile> files;
+  std::mutex mutex;
+  std::unordered_map<Address, Frames> by_address;
+};
+
+Names& names() {
+  static auto* const instance = new Names;  // never freed: a run may close during exit()
+  return *instance;
+}
+
+/// Whether it is code from the headers of LibTorch, looptap or the standard library.
+bool is_from_library_header(const Frame& frame) {
+  static constexpr std::array namespaces{
+      "at::", "c10::", "torch::", "std::", "__gnu_cxx::", "looptap::", "caffe2::"};
+  static constexpr std::array folders{"/include/c++/",   "/include/ATen/",    "/include/c10/",
+                                      "/include/torch/", "/include/looptap/", "/usr/include/",
+                                      "/sysroot/",       "/lib/gcc/"};
+  return frame.function == "_start" ||
+         std::ranges::any_of(namespaces,
+                             [&](auto* it) { return frame.function.starts_with(it); }) ||
+         std::ranges::any_of(folders,
+                             [&](auto* it) { return frame.file.find(it) != std::string::npos; });
+}
+
+/// LibTorch's own functions are known by their exported symbols, which are in memory already.
+std::vector<SourcePlace> places_at(Address address, const Library* library) {
+  if (library != nullptr && library->is_programs) {
+    // The executable's file may have been rebuilt since it started, but this link keeps the old
+    // one.
+    const std::string path = library->is_executable ? "/proc/self/exe" : library->path;
+    ObjectFile& file = names().files.try_emplace(library, path).first->second;
+    if (auto places = file.places_at(address - library->load_bias); !places.empty()) return places;
+  }
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(address), &info);  // NOLINT(performance-no-int-to-ptr)
+  return {{info.dli_sname != nullptr ? boost::core::demangle(info.dli_sname) : "", "", 0}};
+}
+
+}  // namespace
+
+std::string short_function_name(std::string_view demangled) {
+  constexpr std::string_view anonymous = "(anonymous namespace)::";
+  std::string name;
+  int depth = 0;
+  for (std::string_view rest = demangled; !rest.empty(); rest.remove_prefix(1)) {
+    while (rest.starts_with(anonymous)) rest.remove_prefix(anonymous.size());
+    if (rest.empty()) break;
+    if (depth == 0 && name.ends_with("operator")) {
+      const std::size_t end = rest.find_first_of('(', 1);
+      return name + std::string(rest.substr(0, std::min(end, rest.find('<', 2))));
+    }
+    const char next = rest.front();
+    if (next == '<' || next == '(' || next == '[') ++depth;
+    if (depth == 0 && next == ' ' && !rest.starts_with(" const") && !rest.starts_with(" [")) {
+      name.clear();  // that was the return type
+    } else if (depth == 0 && next == ' ') {
+      rest.remove_prefix(rest.starts_with(" const") ? 5 : 0);
+    } else if (depth == 0) {
+      name += next;
+    }
+    if (next == '>' || next == ')' || next == ']') depth = std::max(depth - 1, 0);
+  }
+  return name;
+}
+
+void name_addresses(std::span<const Address> addresses) {
+  const std::scoped_lock files_lock(names().files_mutex);
+  refresh_libraries();
+  for (const Address address : addresses) {
+    if (frames_at(address) != nullptr) continue;
+    const Library* library = library_of(address);
+    Frames frames;
+    for (const SourcePlace& place : places_at(address, library)) {
+      Frame& frame = frames.emplace_back();
+      frame.function = short_function_name(place.function);
+      frame.file = std::filesystem::path(place.file).lexically_normal();
+      frame.line = place.line;
+      if (library == nullptr) continue;
+      frame.library = std::filesystem::path(library->path).filename();
+      frame.is_programs = library->is_programs && !is_from_library_header(frame);
+    }
+    const std::scoped_lock lock(names().mutex);
+    names().by_address.emplace(address, std::move(frames));
+  }
+}
+
+const Frames* frames_at(Address address) {
+  const std::scoped_lock lock(names().mutex);
+  const auto found = names().by_address.find(address);
+  return found != names().by_address.end() ? &found->second : nullptr;
+}
+
+}  // namespace looptap::stacks

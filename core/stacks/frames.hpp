@@ -1,0 +1,32 @@
+// Names the functions and source lines at addresses of this process.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "stacks/libraries.hpp"
+#include "stacks/object_file.hpp"
+
+namespace looptap::stacks {
+
+/// Its `function` is as short_function_name gives it.
+struct Frame : SourcePlace {
+  std::string library;  ///< its file's name
+  /// Whether the program's author wrote it, and not LibTorch's, looptap's or the compiler's.
+  bool is_programs = false;
+};
+
+/// The function at an address, and then each that it was inlined into. It is never empty.
+using Frames = std::vector<Frame>;
+
+/// Looks up those addresses that are new. That can take a second, so call it neither on the
+/// loop's thread nor in a signal handler.
+LOOPTAP_API void name_addresses(std::span<const Address> addresses);
+/// Null until the address has been named. The result lives for ever. Any thread.
+LOOPTAP_API const Frames* frames_at(Address address);
+
+/// "ns::Net::forward" for "at::Tensor ns::Net::forward<float>(at::Tensor const&) const".
+LOOPTAP_API std::string short_function_name(std::string_view demangled);
+
+}  // namespace looptap::stacks

@@ -1,0 +1,191 @@
+#include "stacks/object_file.hpp"
+
+#ifdef LOOPTAP_WITH_LIBDW
+#include <dwarf.h>
+#include <elfutils/libdwfl.h>
+
+#include <algorithm>
+#include <boost/core/demangle.hpp>
+#include <map>
+#include <unordered_map>
+#endif
+
+namespace looptap::stacks {
+
+#ifdef LOOPTAP_WITH_LIBDW
+
+namespace {
+
+template <class Visit>
+void for_each_child(Dwarf_Die parent, const Visit& visit) {
+  Dwarf_Die child;
+  for (int end = dwarf_child(&parent, &child); end == 0; end = dwarf_siblingof(&child, &child))
+    visit(child);
+}
+
+/// Finds an entry by the addresses of its code.
+class RangeIndex {
+ public:
+  void add(Dwarf_Die entry) {
+    Dwarf_Addr base = 0;
+    Dwarf_Addr begin = 0;
+    Dwarf_Addr end = 0;
+    for (std::ptrdiff_t at = 0; (at = dwarf_ranges(&entry, at, &base, &begin, &end)) > 0;) {
+      if (begin > 0) by_end_.try_emplace(end, begin, entry);  // 0 is code that the linker dropped
+    }
+  }
+  Dwarf_Die* find(Dwarf_Addr address) {
+    const auto found = by_end_.upper_bound(address);
+    return found != by_end_.end() && found->second.first <= address ? &found->second.second
+                                                                    : nullptr;
+  }
+
+ private:
+  std::map<Dwarf_Addr, std::pair<Dwarf_Addr, Dwarf_Die>> by_end_;
+};
+
+/// One compilation unit. It is read once, since libdw's own search reads all of it for each
+/// address, and LibTorch's headers make it large.
+class Unit {
+ public:
+  explicit Unit(Dwarf_Die unit) : unit_(unit) { index(unit, ""); }
+
+  std::vector<SourcePlace> places_at(Dwarf_Addr address) {
+    Dwarf_Die* function = functions_.find(address);
+    Dwarf_Line* line = dwarf_getsrc_die(&unit_, address);
+    if (function == nullptr || line == nullptr) return {};
+    std::vector<SourcePlace> places{{name_of(*function), "", 0}};
+    add_inlined(*function, address, places);
+    int number = 0;
+    dwarf_lineno(line, &number);
+    set_place(places.back(), dwarf_linesrc(line, nullptr, nullptr), number);
+    std::ranges::reverse(places);
+    return places;
+  }
+
+ private:
+  static void set_place(SourcePlace& place, const char* file, std::int64_t line) {
+    if (file != nullptr) place = {place.function, file, line};
+  }
+
+  void index(Dwarf_Die parent, const std::string& scope) {
+    for_each_child(parent, [&](Dwarf_Die& entry) {
+      const int tag = dwarf_tag(&entry);
+      const bool is_class = tag == DW_TAG_structure_type || tag == DW_TAG_class_type;
+      if (tag == DW_TAG_subprogram) {
+        functions_.add(entry);
+        if (!scope.empty() && dwarf_hasattr(&entry, DW_AT_linkage_name) == 0)
+          scopes_[entry.addr] = scope;
+      }
+      if (dwarf_haschildren(&entry) <= 0) return;
+      if (tag == DW_TAG_lexical_block) index(entry, scope);
+      if (tag != DW_TAG_namespace && tag != DW_TAG_subprogram && !is_class) return;
+      const char* name = dwarf_diename(&entry);
+      const char* unnamed = is_class ? "{lambda}::" : "";
+      index(entry, scope + (name != nullptr ? name + std::string("::") : unnamed));
+    });
+  }
+
+  /// A function that only its own file can call has no mangled name, and so no class in its name.
+  std::string name_of(Dwarf_Die entry) const {
+    Dwarf_Attribute attribute;
+    if (const char* mangled =
+            dwarf_formstring(dwarf_attr_integrate(&entry, DW_AT_linkage_name, &attribute)))
+      return boost::core::demangle(mangled);
+    const char* name = dwarf_diename(&entry);
+    if (name == nullptr) return "";
+    const auto follow = [&](unsigned link) {
+      return dwarf_formref_die(dwarf_attr(&entry, link, &attribute), &entry) != nullptr;
+    };
+    for (int links = 0;
+         links < 4 && (follow(DW_AT_abstract_origin) || follow(DW_AT_specification));)
+      ++links;
+    const auto scope = scopes_.find(entry.addr);
+    return scope != scopes_.end() ? scope->second + name : name;
+  }
+
+  void add_inlined(Dwarf_Die parent, Dwarf_Addr address, std::vector<SourcePlace>& places) {
+    for_each_child(parent, [&](Dwarf_Die& entry) {
+      if (dwarf_haspc(&entry, address) <= 0) return;
+      if (dwarf_tag(&entry) == DW_TAG_inlined_subroutine) {
+        const auto number = [&](unsigned name) {
+          Dwarf_Attribute attribute;
+          Dwarf_Word value = 0;
+          dwarf_formudata(dwarf_attr(&entry, name, &attribute), &value);
+          return value;
+        };
+        Dwarf_Files* files = nullptr;
+        if (dwarf_getsrcfiles(&unit_, &files, nullptr) == 0) {
+          set_place(places.back(), dwarf_filesrc(files, number(DW_AT_call_file), nullptr, nullptr),
+                    static_cast<std::int64_t>(number(DW_AT_call_line)));
+        }
+        places.push_back({name_of(entry), "", 0});
+      }
+      add_inlined(entry, address, places);
+    });
+  }
+
+  Dwarf_Die unit_;
+  RangeIndex functions_;
+  std::unordered_map<const void*, std::string> scopes_;
+};
+
+}  // namespace
+
+class ObjectFile::Reader {
+ public:
+  explicit Reader(const std::string& path) {
+    // libdw's own search for debug information may go to the network.
+    static constexpr Dwfl_Callbacks callbacks{
+        nullptr,
+        [](Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, const char*, GElf_Word,
+           char**) { return -1; },
+        nullptr, nullptr};
+    session_.reset(dwfl_begin(&callbacks));
+    module_ = dwfl_report_elf(session_.get(), path.c_str(), path.c_str(), -1, 0, true);
+    dwfl_report_end(session_.get(), nullptr, nullptr);
+    Dwarf_Addr bias = 0;
+    for (Dwarf_Die* unit = nullptr; (unit = dwfl_module_nextcu(module_, unit, &bias)) != nullptr;)
+      unit_ranges_.add(*unit);
+  }
+
+  std::vector<SourcePlace> places_at(Address address) {
+    if (module_ == nullptr) return {};
+    if (Dwarf_Die* unit = unit_ranges_.find(address)) {
+      std::vector<SourcePlace> places =
+          units_.try_emplace(unit->addr, *unit).first->second.places_at(address);
+      if (!places.empty()) return places;
+    }
+    GElf_Off offset = 0;
+    GElf_Sym symbol{};
+    const char* name =
+        dwfl_module_addrinfo(module_, address, &offset, &symbol, nullptr, nullptr, nullptr);
+    return {{name != nullptr && offset < symbol.st_size ? boost::core::demangle(name) : "", "", 0}};
+  }
+
+ private:
+  std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_{nullptr, dwfl_end};
+  Dwfl_Module* module_ = nullptr;
+  RangeIndex unit_ranges_;
+  std::map<const void*, Unit> units_;
+};
+
+#else
+
+class ObjectFile::Reader {
+ public:
+  explicit Reader(const std::string& /*path*/) {}
+  static std::vector<SourcePlace> places_at(Address /*address*/) { return {}; }
+};
+
+#endif
+
+ObjectFile::ObjectFile(const std::string& path) : reader_(std::make_unique<Reader>(path)) {}
+
+ObjectFile::~ObjectFile() = default;
+
+std::vector<SourcePlace> ObjectFile::places_at(Address address) {
+  return reader_->places_at(address);
+}
+
+}  // namespace looptap::stacks

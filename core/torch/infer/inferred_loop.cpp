@@ -1,0 +1,472 @@
+#include "torch/infer/inferred_loop.hpp"
+
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <algorithm>
+
+#include "torch/infer/graph.hpp"
+#include "torch/infer/optimizer_life.hpp"
+#include "torch/interpose/signature.hpp"
+#include "torch/watch/watch_list.hpp"
+
+namespace looptap::infer {
+namespace {
+
+struct Unclaimed {
+  std::mutex mutex;
+  std::shared_ptr<InferredLoop> loop;
+};
+
+Unclaimed& unclaimed() {
+  static auto* const instance = new Unclaimed;  // never freed: a run may close during exit()
+  return *instance;
+}
+constinit std::atomic<bool> has_unclaimed{false};
+
+/// Reading it from a GPU would make the program wait where it did not.
+std::optional<double> value_of(at::TensorList losses) {
+  double sum = 0;
+  for (const at::Tensor& loss : losses) {
+    if (!loss.defined() || !loss.is_cpu() || loss.numel() != 1 || !loss.is_floating_point())
+      return std::nullopt;
+    const bool is_plain = loss.scalar_type() == at::kFloat && loss.has_storage() && !loss.is_neg();
+    sum += is_plain ? *loss.const_data_ptr<float>() : loss.item<double>();
+  }
+  return sum;
+}
+
+}  // namespace
+
+/// While it lives, what LibTorch does is part of a call that is being followed.
+class InferredLoop::Inside {
+ public:
+  explicit Inside(InferredLoop& loop, int depth = 1)
+      : loop_(loop), before_(std::exchange(loop.depth_, depth)) {}
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
+  ~Inside() { loop_.depth_ = before_; }
+
+ private:
+  InferredLoop& loop_;
+  int before_;
+};
+
+InferredLoop::InferredLoop(Run& run, WatchList& watched)
+    : split_(bridge::of(run).time_split()),
+      run_(run),
+      bridge_(bridge::of(run)),
+      watched_(watched),
+      may_log_loss_(is_linked && hooks::program_calls("_ZN7looptap3Run3logE")),
+      own_modules_(run) {}
+
+std::shared_ptr<InferredLoop> InferredLoop::attach(Run& run, WatchList& watched) {
+  auto loop = std::make_shared<InferredLoop>(run, watched);
+  ++detail::hook_count;
+  static std::once_flag once;
+  std::call_once(once, pthread_atfork, nullptr, nullptr, [] {
+    mine = nullptr;
+    has_unclaimed = false;
+  });
+  // A program that may yet call step() must find the position where it left it.
+  if (is_linked && hooks::program_calls("_ZN7looptap3Run4stepEv")) return loop;
+  loop->bridge_.infer_steps();
+  const std::scoped_lock lock(unclaimed().mutex);
+  unclaimed().loop = loop;
+  has_unclaimed = true;
+  return loop;
+}
+
+bool InferredLoop::is_unclaimed() { return has_unclaimed.load(std::memory_order_relaxed); }
+
+InferredLoop* InferredLoop::of_training_thread() {
+  if (is_unclaimed()) {
+    std::unique_lock lock(unclaimed().mutex);
+    const std::shared_ptr<InferredLoop> loop = std::exchange(unclaimed().loop, nullptr);
+    has_unclaimed = false;
+    lock.unlock();
+    if (loop) loop->claim_thread();
+  }
+  return of_this_thread();
+}
+
+void InferredLoop::claim_thread() {
+  if (thread_.load(std::memory_order_relaxed) == &mine && mine == this) return;
+  /// Keeps the loop for as long as `mine` points to it.
+  struct Keeper {
+    Keeper() = default;
+    Keeper(const Keeper&) = delete;
+    Keeper& operator=(const Keeper&) = delete;
+    ~Keeper() { mine = nullptr; }
+
+    std::shared_ptr<InferredLoop> loop;
+  };
+  if (!bridge_.is_open()) return;
+  thread_local Keeper keeper;
+  keeper.loop = shared_from_this();
+  mine = this;
+  thread_ = &mine;
+}
+
+// ---- Steps ----
+
+void InferredLoop::begin_step() {
+  if (is_unclaimed()) of_training_thread();
+  claim_thread();
+  own_modules_.begin_step();
+  for (const auto& [loss, step] : std::exchange(late_losses_, {})) log(loss, step);
+}
+
+void InferredLoop::end_step() {
+  own_modules_.end_step();
+  if (bridge_.infers_steps()) return;
+  bridge_.deferring([&] {
+    if (hand_updates_.has_update()) finish_hand_update();
+    for (const Loss& loss : rounds_.end_step().losses) {
+      // The program may log its own just after the step.
+      may_log_loss_ ? void(late_losses_.emplace_back(loss, bridge_.position().batch))
+                    : log(loss, bridge_.position().batch);
+    }
+  });
+}
+
+void InferredLoop::ensure_step() {
+  if (!bridge_.infers_steps() || bridge_.is_in_step()) return;
+  own_modules_.end_calls();
+  try {
+    bridge_.begin_inferred_step();
+  } catch (const ConfigError& error) {
+    if (is_linked) throw;
+    std::fprintf(stderr, "%s\n", error.what());  // the program expects no such exception
+    bridge_.abandon();
+    std::exit(2);
+  }
+}
+
+void InferredLoop::log(const Loss& loss, std::int64_t step) {
+  const std::string name = loss.group ? "loss/" + program_.name_of(*loss.group) : "loss";
+  // Callbacks that act on a metric must not mix this one with one that the program logs later.
+  bridge_.log_inferred_loss(name, loss.value, step, !may_log_loss_);
+}
+
+void InferredLoop::advance(const Progress& progress) {
+  if (progress.steps > 0) ensure_step();
+  const std::int64_t first = bridge_.position().batch - rounds_ended_;
+  rounds_ended_ += progress.steps;
+  for (const Loss& loss : progress.losses) log(loss, first + loss.step);
+  if (progress.steps == 0) return;
+  if (progress.steps > 2) steps_counted_late_ += progress.steps;
+  bridge_.end_inferred_step(progress.steps);
+  watched_.release_parameters();
+}
+
+void InferredLoop::count_update(const Program::Stepped& stepped) {
+  ++updates_;
+  passes_since_update_ = 0;
+  const std::vector<Peer> peers = program_.take_peers();
+  if (!bridge_.infers_steps()) return void(rounds_.update(stepped.group, peers, false));
+  const std::optional<std::int64_t> chosen = bridge_.settings().step_optimizer;
+  advance(rounds_.update(stepped.group, peers,
+                         chosen ? std::optional(stepped.number == *chosen) : std::nullopt));
+}
+
+void InferredLoop::finish_hand_update() {
+  const TimeSplit::Scope ours = split_.aside(Share::looptap);
+  for (const Program::Stepped& stepped : program_.see_writes(hand_updates_.take_update())) {
+    if (updated_by_hand_.insert(stepped.group).second) count_update(stepped);
+  }
+}
+
+// ---- Forward ----
+
+Share InferredLoop::share_of(const torch::nn::Module& module, bool& is_trained) {
+  const bool records_gradients = at::GradMode::is_enabled();
+  const bool needs_model = !module.is_training() || (passes_ == 0 && records_gradients);
+  const ModelPointer model = needs_model ? program_.model_of(module) : nullptr;
+  is_trained = model != nullptr || passes_ > 0;
+  const torch::nn::Module* root = model ? model->nodes().front().module : nullptr;
+  // One module in evaluation mode may only be frozen, so the whole model has to be.
+  const bool is_in_eval_mode = model && model->find(root) != nullptr && !root->is_training();
+  if (!records_gradients) {
+    return is_in_eval_mode || (split_.is_in_evaluation() && !model) ? Share::eval
+                                                                    : Share::inference;
+  }
+  if (is_in_eval_mode && has_trained_in_training_mode_ && !split_.is_in_forward())
+    return Share::eval;
+  // A loss module has no mode of its own to tell that it is part of an evaluation.
+  if (split_.is_in_evaluation() && !program_.model_of(module)) return Share::eval;
+  has_trained_in_training_mode_ = has_trained_in_training_mode_ || module.is_training();
+  return Share::forward;
+}
+
+void InferredLoop::begin_module(const torch::nn::Module& module) {
+  if (depth_ > 0) return void(++depth_);
+  if (hand_updates_.has_update()) finish_hand_update();
+  bool is_trained = false;
+  const Share share = share_of(module, is_trained);
+  if (share == Share::forward && is_trained) ensure_step();
+  ++depth_;
+  own_modules_.begin(&module);
+  has_entered_share_ = split_.is_in_program();
+  if (has_entered_share_) split_.enter(share);
+}
+
+bool InferredLoop::begin_marked_module(const void* module) {
+  if (depth_ > 0) return false;
+  if (hand_updates_.has_update()) finish_hand_update();
+  if (at::GradMode::is_enabled() && passes_ > 0 && !split_.is_in_evaluation()) ensure_step();
+  own_modules_.begin_marked(module);
+  return true;
+}
+
+void InferredLoop::end_module() {
+  if (--depth_ > 0) return;
+  if (has_entered_share_) split_.leave();
+  own_modules_.end();
+}
+
+void InferredLoop::begin_operator(const char* name) {
+  ++depth_;
+  is_in_operator_ = true;
+  has_made_node_ = false;
+  own_modules_.begin(nullptr);
+  has_entered_share_ = split_.is_in_program();
+  if (!has_entered_share_) return;
+  auto& [known, kind] =
+      operator_kinds_[std::hash<const char*>()(name) / 16 % operator_kinds_.size()];
+  if (std::exchange(known, name) != name) kind = kind_of_operator(name);
+  split_.begin_operator(kind, at::GradMode::is_enabled());
+}
+
+void InferredLoop::end_operator() {
+  if (!std::exchange(is_in_operator_, false)) return;
+  --depth_;
+  if (has_entered_share_) split_.end_operator(has_made_node_);
+  own_modules_.end();
+  if (!hand_updates_.is_complete() && !(has_made_node_ && hand_updates_.has_update())) return;
+  // LibTorch would swallow an exception here.
+  bridge_.deferring([&, is_forward = has_made_node_] {
+    finish_hand_update();
+    if (is_forward) ensure_step();
+  });
+}
+
+void InferredLoop::begin_node() {
+  const bool is_followed = depth_ == (is_in_operator_ ? 1 : 0);
+  if (!is_followed || !at::GradMode::is_enabled() || hand_updates_.is_computing_weight()) return;
+  if (!is_in_operator_ && hand_updates_.has_update()) finish_hand_update();
+  // Before the first backward pass, it may only be a model that moves to its device.
+  if (passes_ > 0 && !hand_updates_.has_update() && !split_.is_in_evaluation()) ensure_step();
+  has_made_node_ = true;
+  if (!is_in_operator_ && split_.is_in_program()) split_.begin_function();
+}
+
+void InferredLoop::end_node(const at::Tensor& result, const torch::autograd::Node& node) {
+  if (depth_ == 0 && split_.is_in_program()) split_.end_function();
+  own_modules_.see_result(result, node);
+  if (!hand_updates_.has_update()) program_.see_use(node);
+}
+
+void InferredLoop::begin_batch(std::size_t samples) {
+  if (depth_ > 0 || !split_.is_in_program()) return;
+  batch_size_ = samples;
+  split_.begin_batch();
+}
+
+void InferredLoop::see_stack(std::size_t tensors) {
+  if (depth_ > 0 || tensors != batch_size_ || !split_.is_in_program()) return;
+  batch_size_ = 0;
+  split_.end_batch();
+}
+
+// ---- Backward, and updates ----
+
+void InferredLoop::in_share(Share share, c10::function_ref<void()> body) {
+  const Inside inside(*this);
+  if (!split_.is_in_program() && share != Share::backward) return body();
+  split_.enter(share);
+  const TimeSplit::Scope scope(split_);
+  body();
+}
+
+void InferredLoop::in_phase(Phase phase, Share share, c10::function_ref<void()> body) {
+  own_modules_.end_calls();
+  if (!bridge_.is_in_step() || bridge_.is_in(phase)) return in_share(share, body);
+  const Inside inside(*this);
+  try {
+    Scope scope = run_.phase(phase);
+    body();
+    scope.end();
+  } catch (...) {
+    bridge_.abort_inferred_step();
+    throw;
+  }
+}
+
+void InferredLoop::note_pass(at::TensorList losses, at::TensorList inputs) {
+  constexpr std::int64_t passes_to_learn_from = 16;
+  constexpr std::int64_t passes_before_warning = 1000;
+  if (hand_updates_.has_update()) finish_hand_update();
+  ensure_step();
+  const TimeSplit::Scope ours = split_.aside(Share::looptap);
+  if (split_.is_in_evaluation()) has_trained_in_training_mode_ = false;
+  updated_by_hand_.clear();
+  // Walking the graph can be spared in the usual loop, which one of LibTorch's optimizers updates.
+  const bool is_usual = ++passes_ > passes_to_learn_from && passes_since_update_ == 0 &&
+                        inputs.empty() && !program_.has_several_groups() &&
+                        !program_.has_own_optimizer();
+  const std::vector<at::Tensor> leaves = is_usual         ? std::vector<at::Tensor>()
+                                         : inputs.empty() ? leaves_under(losses)
+                                                          : inputs.vec();
+  hand_updates_.see_backward(leaves, !inputs.empty());
+  if (!is_repeating_closure_) rounds_.backward(value_of(losses), program_.groups_of(leaves));
+  if (++passes_since_update_ != passes_before_warning || updates_ > 0 || !bridge_.infers_steps())
+    return;
+  bridge_.log(LogLevel::warning,
+              c10::str("no step has been seen in ", passes_before_warning,
+                       " backward passes, since none was followed by an update. Writes through "
+                       "data_ptr() cannot be seen; for those, mark the steps with run.step()"));
+}
+
+void InferredLoop::backward(at::TensorList losses, c10::function_ref<void()> real) {
+  const bool is_marked = bridge_.is_in(Phase::backward);  // then looptap::backward has done this
+  note_pass(losses, {});
+  in_phase(Phase::backward, Share::backward, [&] {
+    if (!is_marked) {
+      watched_.restore_late_groups();
+      for (const at::Tensor& loss : losses) watched_.show(LOOPTAP_ON_LOSS, "", loss);
+    }
+    real();
+  });
+}
+
+void InferredLoop::differentiate(at::TensorList outputs, at::TensorList inputs, bool creates_graph,
+                                 c10::function_ref<void()> real) {
+  // Gradients that are differentiated in turn, as in a gradient penalty, are part of the loss.
+  if (creates_graph || split_.is_in_evaluation())
+    return in_share(split_.is_in_evaluation() ? Share::eval : Share::forward, real);
+  note_pass(outputs, inputs);
+  own_modules_.end_calls();
+  // No events, since callbacks expect the parameters' own gradients after a backward phase.
+  LOOPTAP_SPAN(run_, "event/backward");
+  in_share(Share::backward, real);
+}
+
+/// Only in its step() is an optimizer sure to be at the address that it will keep.
+void InferredLoop::watch_optimizer(torch::optim::Optimizer& optimizer, std::int64_t number) {
+  std::size_t parameters = 0;
+  for (const auto& group : optimizer.param_groups()) parameters += group.params().size();
+  const auto is_watched = [&](const WatchList::WatchedOptimizer& each) {
+    return each.optimizer == &optimizer && each.parameters.size() == parameters && each.is_there();
+  };
+  if (std::ranges::any_of(watched_.optimizers(), is_watched)) return;
+  std::function<bool()> is_there = presence_of(optimizer);
+  if (!is_there || !state::can_save(optimizer)) return;
+  watched_.add(optimizer, c10::str("optimizer", number), std::move(is_there));
+}
+
+void InferredLoop::step(torch::optim::Optimizer& optimizer, Closure& closure,
+                        c10::function_ref<void()> real) {
+  const Program::Stepped stepped = program_.see_step(optimizer);
+  hand_updates_.see_step(
+      [&](const at::Tensor& leaf) { return program_.is_in(stepped.group, leaf); });
+  if (hand_updates_.has_update()) finish_hand_update();
+  ensure_step();
+  if (watched_.is_inferred()) watch_optimizer(optimizer, stepped.number);
+  if (closure) {
+    // LBFGS evaluates the loss several times, and returns the first.
+    closure = [this, calls = 0, program = std::move(closure)]() mutable {
+      is_repeating_closure_ = calls++ > 0;
+      const Inside outside(*this, 0);
+      split_.enter_program();
+      const TimeSplit::Scope scope(split_);
+      return program();
+    };
+  }
+  in_phase(Phase::optimizer, Share::optimizer, real);
+  is_repeating_closure_ = false;
+  const TimeSplit::Scope ours = split_.aside(Share::looptap);
+  hand_updates_.see_step(
+      [&](const at::Tensor& leaf) { return program_.is_in(stepped.group, leaf); });
+  count_update(stepped);
+}
+
+void InferredLoop::zero_grad(const torch::optim::Optimizer& optimizer,
+                             c10::function_ref<void()> real) {
+  if (hand_updates_.has_update()) finish_hand_update();
+  if (passes_since_update_ > 0 && !is_repeating_closure_) {
+    if (const std::optional<Group> group = program_.group_of(optimizer)) rounds_.zero_grad(*group);
+  }
+  const Inside inside(*this);
+  if (!split_.is_in_program()) return real();
+  const TimeSplit::Scope scope = split_.aside(Share::optimizer);
+  real();
+}
+
+void InferredLoop::see_write(const at::TensorBase& tensor) {
+  if (depth_ > (is_in_operator_ ? 1 : 0) || !hand_updates_.is_watching()) return;
+  if (hand_updates_.see_write(tensor) && split_.is_in_program()) split_.note_update();
+}
+
+void InferredLoop::finish_if_updated() {
+  if (depth_ == 0 && hand_updates_.is_complete()) finish_hand_update();
+}
+
+void InferredLoop::see_new_leaf(const c10::TensorImpl& tensor) {
+  // Beside an optimizer, a tensor that keeps being replaced is an input, as in an attack on a
+  // model.
+  if (depth_ > 0 || !hand_updates_.is_watching() || program_.has_optimizers()) return;
+  if (hand_updates_.see_new_leaf(tensor) && split_.is_in_program()) split_.note_update();
+  finish_if_updated();
+}
+
+void InferredLoop::see_gradient_read(const c10::TensorImpl& tensor) {
+  if (depth_ == 0 && hand_updates_.is_watching()) hand_updates_.see_gradient_read(tensor);
+}
+
+// ---- Closing ----
+
+std::string InferredLoop::describe_steps() const {
+  const std::int64_t models = watched_.models_adopted();
+  std::string text = c10::str("saw ", rounds_ended_, " steps and ", models,
+                              models == 1 ? " model" : " models", " from outside the program.");
+  if (rounds_.last_round().size() > 1) {
+    std::string updates;
+    for (const auto& [group, count] : rounds_.last_round())
+      updates += c10::str(updates.empty() ? "" : ", ", count, " of ", program_.name_of(group));
+    text += " A step has these updates: " + updates + ".";
+    if (!bridge_.settings().step_optimizer)
+      text += " To end it at one optimizer instead, set 'step_optimizer'.";
+  }
+  if (steps_counted_late_ > 0) {
+    text += c10::str(" ", steps_counted_late_,
+                     " steps were counted late and have no times of their own, since another "
+                     "optimizer seemed to belong to them; 'step_optimizer' avoids that.");
+  }
+  if (rounds_ended_ == 0 && updates_ > 0)
+    text += " The optimizer that 'step_optimizer' names made no update.";
+  if (updates_ == 0) text += " A step ends with an update of the parameters, and none was seen.";
+  return text;
+}
+
+std::string InferredLoop::close(bool has_finished) {
+  if (std::unique_lock lock(unclaimed().mutex); unclaimed().loop.get() == this) {
+    unclaimed().loop = nullptr;
+    has_unclaimed = false;
+  }
+  thread_ = nullptr;
+  --detail::hook_count;
+  for (const auto& [loss, step] : std::exchange(late_losses_, {})) log(loss, step);
+  if (bridge_.infers_steps() && has_finished) {
+    bridge_.deferring([&] {
+      if (hand_updates_.has_update()) finish_hand_update();
+      if (!bridge_.settings().step_optimizer) advance(rounds_.finish());
+    });
+  }
+  const std::string steps =
+      bridge_.infers_steps() && (!is_linked || rounds_ended_ > 0) ? describe_steps() : "";
+  const std::string modules = own_modules_.close();
+  return steps + (steps.empty() || modules.empty() ? "" : "\n") + modules;
+}
+
+}  // namespace looptap::infer

@@ -1,0 +1,129 @@
+// Tells a run what its loop does, from the program's calls of LibTorch. Whatever the program says
+// itself, with steps, phases or a logged loss, takes the place of what would be inferred.
+#pragma once
+
+#include <looptap/run/run.hpp>
+#include <set>
+
+#include "bridge/run_bridge.hpp"
+#include "torch/infer/hand_updates.hpp"
+#include "torch/infer/own_modules.hpp"
+#include "torch/infer/program.hpp"
+
+namespace looptap {
+class WatchList;
+}
+
+namespace looptap::infer {
+
+/// It belongs to the loop's thread: the one that last began a step. If steps are inferred, that is
+/// the first thread to train, and the calls of all others only pass through.
+class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
+ public:
+  static bool is_loop_thread() {
+    return mine != nullptr && mine->thread_.load(std::memory_order_relaxed) == &mine;
+  }
+  /// Null on any other thread, and inside a callback.
+  static InferredLoop* of_this_thread() {
+    return is_loop_thread() && !mine->split_.is_aside() ? mine : nullptr;
+  }
+  /// The same, for a call that only a training loop makes: it may make this thread the loop's.
+  static InferredLoop* of_training_thread();
+  /// Whether a run is waiting for some thread to begin training.
+  static bool is_unclaimed();
+
+  /// False in a program that knows nothing of looptap.
+  static inline constinit bool is_linked = true;
+
+  static std::shared_ptr<InferredLoop> attach(Run& run, WatchList& watched);
+  InferredLoop(Run& run, WatchList& watched);
+
+  // ---- From the run ----
+
+  void begin_step();
+  void end_step();
+  /// Returns what the user should know, or "".
+  std::string close(bool has_finished);
+  OwnModules& own_modules() { return own_modules_; }
+
+  // ---- From LibTorch ----
+
+  /// Whether the thread is in the program's own code, and not inside a call that is being followed.
+  bool is_in_program() const { return depth_ == 0; }
+  bool wants_operators() const {
+    return depth_ == 0 && (split_.is_in_program() || own_modules_.is_wanted());
+  }
+  void begin_operator(const char* name);
+  void end_operator();
+  void begin_module(const torch::nn::Module& module);
+  void end_module();
+  /// One with a LOOPTAP_FORWARD line. Returns whether OwnModules has been told of it.
+  bool begin_marked_module(const void* module);
+  /// An autograd node is about to be made, and has been given a result.
+  void begin_node();
+  void end_node(const at::Tensor& result, const torch::autograd::Node& node);
+  void begin_batch(std::size_t samples);
+  void see_stack(std::size_t tensors);
+
+  void backward(at::TensorList losses, c10::function_ref<void()> real);
+  /// autograd::grad, which returns the gradients of `inputs` and stores none.
+  void differentiate(at::TensorList outputs, at::TensorList inputs, bool creates_graph,
+                     c10::function_ref<void()> real);
+  using Closure = std::function<at::Tensor()>;
+  void step(torch::optim::Optimizer& optimizer, Closure& closure, c10::function_ref<void()> real);
+  void zero_grad(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> real);
+  void see_write(const at::TensorBase& tensor);
+  void finish_if_updated();
+  void see_new_leaf(const c10::TensorImpl& tensor);
+  void see_gradient_read(const c10::TensorImpl& tensor);
+
+ private:
+  class Inside;
+
+  void claim_thread();
+  /// Begins a step if steps are inferred and none is open.
+  void ensure_step();
+  void in_share(Share share, c10::function_ref<void()> body);
+  void in_phase(Phase phase, Share share, c10::function_ref<void()> body);
+  Share share_of(const torch::nn::Module& module, bool& is_trained);
+  void note_pass(at::TensorList losses, at::TensorList inputs);
+  void watch_optimizer(torch::optim::Optimizer& optimizer, std::int64_t number);
+  void finish_hand_update();
+  void count_update(const Program::Stepped& stepped);
+  void advance(const Progress& progress);
+  void log(const Loss& loss, std::int64_t step);
+  std::string describe_steps() const;
+
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local InferredLoop* mine =
+      nullptr;
+
+  std::atomic<const void*> thread_{nullptr};  // the address of its `mine`; null once closed
+  TimeSplit& split_;
+  int depth_ = 0;
+  Run& run_;
+  bridge::RunBridge& bridge_;
+  WatchList& watched_;
+  Program& program_ = Program::observe();
+  const bool may_log_loss_;  // the program calls Run::log
+
+  Rounds rounds_;
+  std::int64_t rounds_ended_ = 0;
+  HandUpdates hand_updates_;
+  OwnModules own_modules_;
+  std::set<Group> updated_by_hand_;  // since the last backward pass
+  std::vector<std::pair<Loss, std::int64_t>> late_losses_;
+
+  std::int64_t passes_ = 0;
+  std::int64_t passes_since_update_ = 0;
+  std::int64_t updates_ = 0;
+  std::int64_t steps_counted_late_ = 0;
+  std::size_t batch_size_ = 0;  // that a loader is fetching
+  bool is_in_operator_ = false;
+  bool has_made_node_ = false;  // in this operator
+  bool has_entered_share_ = false;
+  bool is_repeating_closure_ = false;
+  bool has_trained_in_training_mode_ = false;
+  std::array<std::pair<const char*, Operator>, 64> operator_kinds_{};
+};
+
+}  // namespace looptap::infer

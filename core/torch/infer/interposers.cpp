@@ -1,0 +1,253 @@
+// Takes the place of the LibTorch functions that show the shape of a loop, and calls the real ones.
+#include "torch/infer/interposers.hpp"
+
+#include <ATen/record_function.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include "torch/infer/inferred_loop.hpp"
+#include "torch/infer/optimizer_life.hpp"
+#include "torch/interpose/signature.hpp"
+
+namespace looptap::infer {
+
+constinit std::atomic<void (*)()> before_training{nullptr};
+
+namespace {
+
+using torch::optim::Optimizer;
+using TensorVector = std::vector<at::Tensor>;
+
+constinit thread_local bool is_reading_module = false;
+
+void note_training() {
+  if (const auto start = before_training.load(std::memory_order_relaxed)) start();
+}
+
+/// The loop, if the program's own code on its thread is making this call.
+InferredLoop* calling_loop() {
+  note_training();
+  InferredLoop* loop = InferredLoop::of_training_thread();
+  return loop != nullptr && loop->is_in_program() ? loop : nullptr;
+}
+
+/// Until its base class has been made, an optimizer is of that class.
+bool is_constructed(const Optimizer& optimizer) { return typeid(optimizer) != typeid(Optimizer); }
+
+template <class Real>
+auto read_parameters(const torch::nn::Module* module, bool recurse, Real real) {
+  // One call leads to many, LibTorch's and ours.
+  const bool is_outermost = !std::exchange(is_reading_module, true);
+  const std::unique_ptr<bool, void (*)(bool*)> restore(is_outermost ? &is_reading_module : nullptr,
+                                                       [](bool* flag) { *flag = false; });
+  if (Program* program = is_outermost && recurse ? Program::observed() : nullptr)
+    program->see_model(*const_cast<torch::nn::Module*>(module));
+  return real(module, recurse);
+}
+
+std::unique_ptr<at::ObserverContext> begin_operator(const at::RecordFunction& call) {
+  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->begin_operator(call.name());
+  return nullptr;
+}
+
+void end_operator(const at::RecordFunction& /*call*/, at::ObserverContext* /*context*/) {
+  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->end_operator();
+}
+
+}  // namespace
+
+bool see_module_call(const torch::nn::Module& module) {
+  InferredLoop* loop = InferredLoop::of_this_thread();
+  Program* program =
+      loop != nullptr || InferredLoop::is_unclaimed() ? Program::observed() : nullptr;
+  if (program == nullptr) return false;
+  // With gradients, the parameters show in the graph.
+  if (!at::GradMode::is_enabled() && program->has_several_groups()) {
+    for (const at::Tensor& each : module.parameters(false)) program->see_use(each);
+  }
+  if (loop == nullptr && at::GradMode::is_enabled() && module.is_training() &&
+      program->model_of(module))
+    loop = InferredLoop::of_training_thread();
+  if (loop != nullptr) loop->begin_module(module);
+  return loop != nullptr;
+}
+
+// ---- Operators ----
+
+// Every operator asks this whether anyone observes it. Adding our callback here, and only for the
+// outermost ones, costs far less than registering it, which would slow every operator down.
+LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
+                  std::optional<at::StepCallbacks>, step_callbacks, at::RecordScope scope) {
+  std::optional<at::StepCallbacks> callbacks = real_step_callbacks()(scope);
+  const InferredLoop* loop = InferredLoop::of_this_thread();
+  if (loop != nullptr && scope == at::RecordScope::FUNCTION && loop->wants_operators()) {
+    if (!callbacks) callbacks.emplace(at::RecordFunction::currentThreadId(), scope);
+    // Last, so that LibTorch's profiler has finished with the operator if ours ends a step.
+    callbacks->callbacks_.push_back({begin_operator, end_operator});
+  }
+  return callbacks;
+}
+
+LOOPTAP_INTERPOSE("_ZN2at15sequence_number17get_and_incrementEv", std::uint64_t, number_node) {
+  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->begin_node();
+  return real_number_node()();
+}
+
+LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_4EdgeE", void,
+                  set_gradient_edge, const at::Tensor& result, torch::autograd::Edge edge) {
+  const torch::autograd::Node* node = edge.function.get();
+  real_set_gradient_edge()(result, std::move(edge));
+  if (node == nullptr) return;
+  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->end_node(result, *node);
+  if (InferredLoop::is_unclaimed()) Program::observe().see_use(*node);
+}
+
+// ---- Loaders ----
+
+using Indices = std::optional<std::vector<std::size_t>>;
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define INTERPOSE_SAMPLER(Name, length)                                                      \
+  LOOPTAP_INTERPOSE("_ZN5torch4data8samplers" #length #Name "4nextEm", Indices, next_##Name, \
+                    void* self, std::size_t batch_size) {                                    \
+    Indices indices = real_next_##Name()(self, batch_size);                                  \
+    if (InferredLoop* loop = InferredLoop::of_this_thread())                                 \
+      loop->begin_batch(indices ? indices->size() : 0);                                      \
+    return indices;                                                                          \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+INTERPOSE_SAMPLER(RandomSampler, 13)
+INTERPOSE_SAMPLER(SequentialSampler, 17)
+INTERPOSE_SAMPLER(DistributedRandomSampler, 24)
+INTERPOSE_SAMPLER(DistributedSequentialSampler, 28)
+
+LOOPTAP_INTERPOSE("_ZN2at4_ops5stack4callEN3c108ArrayRefINS_6TensorEEEl", at::Tensor, stack,
+                  at::TensorList tensors, std::int64_t dimension) {
+  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->see_stack(tensors.size());
+  return real_stack()(tensors, dimension);
+}
+
+// ---- Backward passes ----
+
+LOOPTAP_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_IbEb", void,
+                  tensor_backward, const at::Tensor* self, at::TensorList inputs,
+                  const std::optional<at::Tensor>& gradient, std::optional<bool> keep_graph,
+                  bool create_graph) {
+  const auto real = [&] {
+    real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph);
+  };
+  InferredLoop* loop = calling_loop();
+  loop != nullptr ? loop->backward(*self, real) : real();
+}
+
+LOOPTAP_INTERPOSE(
+    "_ZN5torch8autograd8backwardERKSt6vectorIN2at6TensorESaIS3_EES7_St8optionalIbEbS7_", void,
+    autograd_backward, const TensorVector& losses, const TensorVector& gradients,
+    std::optional<bool> keep_graph, bool create_graph, const TensorVector& inputs) {
+  const auto real = [&] {
+    real_autograd_backward()(losses, gradients, keep_graph, create_graph, inputs);
+  };
+  InferredLoop* loop = calling_loop();
+  loop != nullptr ? loop->backward(losses, real) : real();
+}
+
+LOOPTAP_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7_St8optionalIbEbb",
+                  TensorVector, autograd_grad, const TensorVector& outputs,
+                  const TensorVector& inputs, const TensorVector& gradients,
+                  std::optional<bool> keep_graph, bool create_graph, bool allow_unused) {
+  TensorVector result;
+  const auto real = [&] {
+    result =
+        real_autograd_grad()(outputs, inputs, gradients, keep_graph, create_graph, allow_unused);
+  };
+  InferredLoop* loop = create_graph ? InferredLoop::of_this_thread() : calling_loop();
+  if (loop == nullptr || !loop->is_in_program()) {
+    real();
+  } else {
+    loop->differentiate(outputs, inputs, create_graph, real);
+  }
+  return result;
+}
+
+// ---- Updates ----
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define INTERPOSE_STEP(Name, length)                                                            \
+  LOOPTAP_INTERPOSE("_ZN5torch5optim" #length #Name "4stepESt8functionIFN2at6TensorEvEE",       \
+                    at::Tensor, step_##Name, Optimizer* self, Optimizer::LossClosure closure) { \
+    at::Tensor loss;                                                                            \
+    const auto real = [&] { loss = real_step_##Name()(self, std::move(closure)); };             \
+    InferredLoop* loop = calling_loop();                                                        \
+    loop != nullptr ? loop->step(*self, closure, real) : real();                                \
+    return loss;                                                                                \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+INTERPOSE_STEP(SGD, 3)
+INTERPOSE_STEP(Adam, 4)
+INTERPOSE_STEP(AdamW, 5)
+INTERPOSE_STEP(Adagrad, 7)
+INTERPOSE_STEP(RMSprop, 7)
+INTERPOSE_STEP(LBFGS, 5)
+
+LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer9zero_gradEb", void, zero_grad, Optimizer* self,
+                  bool set_to_none) {
+  const auto real = [&] { real_zero_grad()(self, set_to_none); };
+  InferredLoop* loop = InferredLoop::of_this_thread();
+  loop != nullptr && loop->is_in_program() ? loop->zero_grad(*self, real) : real();
+}
+
+// Every operator that works in place calls this, also on a parameter's data() or detach().
+LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", void, bump_version,
+                  const at::Tensor& tensor) {
+  real_bump_version()(tensor);
+  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->see_write(tensor);
+}
+
+LOOPTAP_INTERPOSE("_ZNK2at10TensorBase8set_dataERKS0_", void, set_data, const at::TensorBase* self,
+                  const at::TensorBase& data) {
+  InferredLoop* loop = InferredLoop::of_this_thread();
+  if (loop != nullptr) loop->see_write(*self);  // while it has the storage that it is known by
+  real_set_data()(self, data);
+  if (loop != nullptr) loop->finish_if_updated();
+}
+
+LOOPTAP_INTERPOSE("_ZN3c1010TensorImpl17set_requires_gradEb", void, set_requires_grad,
+                  c10::TensorImpl* self, bool requires_grad) {
+  real_set_requires_grad()(self, requires_grad);
+  InferredLoop* loop = InferredLoop::of_this_thread();
+  if (loop != nullptr && requires_grad) loop->see_new_leaf(*self);
+}
+
+LOOPTAP_INTERPOSE("_ZNK3c1010TensorImpl4gradEv", const at::Tensor&, gradient,
+                  const c10::TensorImpl* self) {
+  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->see_gradient_read(*self);
+  return real_gradient()(self);
+}
+
+// ---- Models and optimizers ----
+
+LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer15add_param_groupERKNS0_19OptimizerParamGroupE", void,
+                  add_group, Optimizer* self, const torch::optim::OptimizerParamGroup& group) {
+  note_training();
+  Program* program = Program::observed();
+  const bool is_new = self->param_groups().empty();
+  if (is_new && program != nullptr && !is_constructed(*self)) track_life(*self);
+  real_add_group()(self, group);
+  if (program != nullptr) program->see_optimizer(*self, is_new);
+}
+
+LOOPTAP_INTERPOSE("_ZNK5torch2nn6Module10parametersEb", TensorVector, parameters,
+                  const torch::nn::Module* self, bool recurse) {
+  return read_parameters(self, recurse, real_parameters());
+}
+
+using NamedParameters = torch::OrderedDict<std::string, at::Tensor>;
+LOOPTAP_INTERPOSE("_ZNK5torch2nn6Module16named_parametersB5cxx11Eb", NamedParameters,
+                  named_parameters, const torch::nn::Module* self, bool recurse) {
+  return read_parameters(self, recurse, real_named_parameters());
+}
+
+}  // namespace looptap::infer

@@ -1,0 +1,110 @@
+// The models, optimizers and groups of parameters that the program has been seen to make.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "infer/rounds.hpp"
+#include "torch/hooks/module_tree.hpp"
+
+namespace torch::autograd {
+struct Node;
+}
+namespace torch::optim {
+class Optimizer;
+}
+
+namespace looptap::infer {
+
+using ModelPointer = std::shared_ptr<const hooks::ModuleTree>;
+
+/// There is one for the process, since a program may make these before its run. Any thread may use
+/// it. It keeps none of the program's tensors alive.
+class Program {
+ public:
+  /// Null until a run is on, unless the program was started with a config.
+  static Program* observed();
+  static Program& observe();
+
+  /// The program has asked a module for its parameters, and may be about to optimise them.
+  void see_model(torch::nn::Module& module);
+  void see_trained_model(const ModelPointer& model);
+  /// Call it after each parameter group that an optimizer gains.
+  void see_optimizer(torch::optim::Optimizer& optimizer, bool is_new);
+  /// These parameters take part in a forward pass.
+  void see_use(const at::Tensor& parameter);
+  void see_use(const torch::autograd::Node& node);
+  /// Whether see_use() has any effect, and backward passes have to be told apart.
+  bool has_several_groups() const { return optimizers_alive_.load(std::memory_order_relaxed) != 1; }
+  bool has_optimizers() const { return optimizers_alive_.load(std::memory_order_relaxed) > 0; }
+  /// Whether an optimizer may be of the program's own class, since its step() has not been seen.
+  bool has_own_optimizer() const { return has_own_optimizer_.load(std::memory_order_relaxed); }
+
+  struct Stepped {
+    std::int64_t number;  ///< in the order in which the program made its optimizers
+    Group group;
+  };
+  /// One of LibTorch's own optimizers is in its step().
+  Stepped see_step(torch::optim::Optimizer& optimizer);
+  /// The program's own code has written to these parameters, or if there are none, replaced some.
+  std::vector<Stepped> see_writes(const std::vector<at::Tensor>& parameters);
+
+  bool is_in(Group group, const at::Tensor& parameter);
+  std::optional<Group> group_of(const torch::optim::Optimizer& optimizer);
+  /// The groups that these leaves of a graph are in, or would be in if they were updated.
+  std::vector<Group> groups_of(const std::vector<at::Tensor>& leaves);
+  /// Starts each group's `has_run` again.
+  std::vector<Peer> take_peers();
+  /// The class of its model, if the program has just one such; else "optimizer0" and so on.
+  std::string name_of(Group group);
+  /// The trained model that a module is part of, or null.
+  ModelPointer model_of(const torch::nn::Module& module);
+
+  struct Trained {
+    std::vector<ModelPointer> models;
+    WeakTensors loose_parameters;  ///< those that are in no model
+  };
+  /// What has come to be trained since the last call.
+  Trained take_new();
+  bool has_new() const { return has_new_.load(std::memory_order_relaxed); }
+
+ private:
+  /// An optimizer, or parameters that the program updates by hand.
+  struct Updater {
+    std::int64_t number = 0;  // negative if by hand
+    Group group = 0;
+    WeakTensors parameters{};
+    std::function<bool()> is_destroyed{};  // empty if that cannot be known
+    std::string model_class{};
+    bool is_libtorchs = false;  // its step() has been seen
+    bool has_run = false;
+
+    bool is_gone() const;
+  };
+
+  Updater& updater_of(torch::optim::Optimizer& optimizer, bool is_new);
+  void set_parameters(Updater& updater, const std::vector<at::Tensor>& parameters);
+  void adopt(Updater& updater, const at::Tensor& parameter, std::size_t index);
+  void reindex();
+  std::int64_t next_by_hand() const;
+
+  std::recursive_mutex mutex_;  // reading a model asks it for its parameters
+  /// Models whose parameters the program has asked for, by their roots.
+  std::map<const void*, ModelPointer> candidates_;
+  std::vector<ModelPointer> models_;
+  Trained new_;
+  std::atomic<bool> has_new_{false};
+
+  std::map<std::int64_t, Updater> updaters_;
+  std::map<const void*, std::int64_t>
+      numbers_;  // by optimizers' defaults, which a move takes along
+  std::unordered_multimap<const void*, Updater*> by_parameter_;
+  std::int64_t optimizers_made_ = 0;
+  std::atomic<std::int64_t> optimizers_alive_{0};
+  std::atomic<bool> has_own_optimizer_{false};
+  /// In a program without optimizers: those that have run since the last update, and are in no
+  /// group.
+  std::unordered_map<const void*, WeakTensor> ungrouped_;
+};
+
+}  // namespace looptap::infer

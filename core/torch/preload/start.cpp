@@ -1,0 +1,88 @@
+// What `looptap run` loads into a program that does not link looptap: it makes the program's run.
+#include <unistd.h>
+
+#include <cstdio>
+#include <looptap/plugin/threads.hpp>
+#include <looptap/torch/watch.hpp>
+
+#include "torch/infer/inferred_loop.hpp"
+#include "torch/infer/interposers.hpp"
+
+namespace looptap::preload {
+namespace {
+
+// None of these is ever freed, since the run closes during exit().
+constinit const Config* config = nullptr;
+constinit Run* run = nullptr;
+constinit const Ticker* reminder = nullptr;
+constinit std::terminate_handler terminate_before = nullptr;
+
+template <class Body>
+void or_exit(const Body& body) noexcept {
+  try {
+    body();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    _exit(2);
+  }
+}
+
+void drop_first_entry(const char* variable) {
+  const char* value = std::getenv(variable);
+  const char* rest = value != nullptr ? std::strchr(value, ':') : nullptr;
+  rest != nullptr ? setenv(variable, std::string(rest + 1).c_str(), 1) : unsetenv(variable);
+}
+
+void remind_if_no_step_comes() {
+  constexpr std::chrono::seconds patience{30};
+  const auto is_settled = std::make_shared<std::atomic<bool>>(false);
+  run->on("fit_start", [=](const Event&) { *is_settled = true; }, {.name = "looptap"});
+  reminder = new Ticker("reminder", patience, [=] {
+    if (is_settled->exchange(true) || !bridge::of(*run).is_open()) return;
+    bridge::of(*run).log(LogLevel::warning,
+                         c10::str("no training has been seen in the first ", patience.count(),
+                                  " s, so nothing is recorded yet. If the program starts other "
+                                  "processes that train, use `looptap run --children`"));
+  });
+}
+
+void start_run() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    infer::before_training = nullptr;
+    or_exit([] { run = new Run(*config); });
+    terminate_before = std::set_terminate([] {
+      // So that the traces of the failing step are kept.
+      if (infer::InferredLoop::is_loop_thread()) bridge::of(*run).abandon();
+      terminate_before();
+    });
+  });
+}
+
+bool begin() noexcept {
+  infer::InferredLoop::is_linked = false;
+  infer::Program::observe();
+  or_exit([] { config = new Config(Config::from_env()); });
+  for (const char* variable : {"LD_PRELOAD", "LD_LIBRARY_PATH"}) drop_first_entry(variable);
+  if (std::getenv("LOOPTAP_CHILDREN") != nullptr) {
+    // Of a launcher's processes, only those that train get a run.
+    bridge::must_start_early(*config) ? start_run() : infer::before_training.store(start_run);
+    return true;
+  }
+  for (const char* name :
+       {"LOOPTAP_CONFIG", "LOOPTAP_SECTION", "LOOPTAP_SET", "LOOPTAP_EXPERIMENT"})
+    unsetenv(name);
+  start_run();
+  if (!bridge::of(*run).settings().is_idle) or_exit(remind_if_no_step_comes);
+  return true;
+}
+
+[[maybe_unused]] const bool has_begun = begin();
+
+}  // namespace
+}  // namespace looptap::preload
+
+/// liblooptap has one too, but here it is loaded after the C library.
+extern "C" [[gnu::visibility("default")]] void exit(int status) noexcept {
+  looptap::bridge::close_runs_and_exit(status);
+}

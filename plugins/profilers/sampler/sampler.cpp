@@ -1,0 +1,179 @@
+// Samples the loop's stack for the whole run, to name the time that no span covers.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <deque>
+#include <fstream>
+#include <looptap/plugin/files.hpp>
+#include <looptap/plugin/threads.hpp>
+#include <looptap/plugin/traces/record_store.hpp>
+
+#include "profilers/sampler/profile.hpp"
+#include "profilers/sampler/stack_timer.hpp"
+
+namespace {
+
+using namespace looptap::plugins;
+using Clock = std::chrono::steady_clock;
+
+/// A thread's time on a core, and its time waiting for one. Both are 0 if the system does not say.
+struct CoreTime {
+  double running = 0;
+  double waiting = 0;
+
+  static CoreTime of(pid_t thread) {
+    CoreTime time;
+    std::ifstream(fmt::format("/proc/self/task/{}/schedstat", thread)) >> time.running >>
+        time.waiting;
+    return time;
+  }
+};
+
+struct Sampler : looptap::TraceSource {
+  double hertz = 100;
+
+  static void describe(looptap::Spec<Sampler>& spec) {
+    spec.summary("Samples the loop's stack, to name the program's own functions and lines.");
+    spec.needs(LOOPTAP_STACKS);
+    spec.option("hertz", &Sampler::hertz, "Samples in each second that the loop's thread computes.")
+        .min(1)
+        .max(1000);
+  }
+
+  void start() override {
+    on("fit_start", [this](const looptap::Event&) { follow_this_thread(); });
+    on("window_open", [this](const looptap::Event&) { follow_this_thread(); });
+    on("fit_end", [this](const looptap::Event& event) { steps_ended_ = event.position().batch; });
+  }
+
+  void on_window_close(const looptap::Window& window) override {
+    const std::scoped_lock lock(mutex_);
+    drain();
+    looptap::RecordStore store;
+    for (; !recent_.empty() && recent_.front().time_ns < window.end_ns; recent_.pop_front()) {
+      const Recent& sample = recent_.front();
+      if (sample.time_ns < window.begin_ns || sample.batch < window.first_batch) continue;
+      const std::array<looptap_arg, 3> args{looptap::Arg{"line", sample.line},
+                                            looptap::Arg{"share", sample.share},
+                                            looptap::Arg{"stack", sample.stack}};
+      store.add({LOOPTAP_INSTANT_RECORD, 0, sample.function.c_str(), "sample", sample.time_ns, 0, 0,
+                 sample.batch, window.loop_thread, "", args.data(), args.size()});
+    }
+    add_records(store.records().data(), store.records().size());
+  }
+
+  void close() override {
+    ticker_.reset();
+    const std::scoped_lock lock(mutex_);
+    drain();
+    profile_.end_steps_before(steps_ended_);
+    save();
+    timer_.reset();
+  }
+
+ private:
+  struct Recent {
+    std::int64_t time_ns;
+    std::int64_t batch;
+    const char* share;
+    std::string function;
+    std::string line;
+    std::string stack;
+  };
+
+  void follow_this_thread() {
+    if (thread_ == gettid()) return;
+    thread_ = gettid();
+    const std::scoped_lock lock(mutex_);
+    timer_.reset();
+    timer_ = std::make_unique<StackTimer>(host(), hertz);
+    core_time_at_start_ = CoreTime::of(thread_);
+    if (ticker_) return;
+    started_at_ = saved_at_ = Clock::now();
+    ticker_.emplace("sampler", std::chrono::milliseconds(500), [this] { tick(); });
+  }
+
+  void tick() noexcept {
+    constexpr std::chrono::seconds save_interval{10};
+    const std::scoped_lock lock(mutex_);
+    try {
+      drain();
+      if (timer_ && StackTimer::has_lost_signal())
+        throw std::runtime_error("the program has taken SIGURG for itself");
+      if (Clock::now() - saved_at_ >= save_interval) save();
+    } catch (const std::exception& error) {
+      if (looptap::is_disk_full(error)) return;
+      if (timer_) host().warning(fmt::format("sampling has stopped: {}", error.what()));
+      timer_.reset();
+    }
+  }
+
+  void drain() {
+    constexpr std::size_t most_recent = 60'000;
+    if (!timer_) return;
+    const auto& stacks = host().extension<looptap_stacks>(LOOPTAP_STACKS);
+    stacks.prepare();
+    const bool was_recording = std::exchange(is_recording_, host().is_recording());
+    timer_->drain([&](const Sample& sample) {
+      const auto& [size, share, batch, time_ns] = sample.activity;
+      // Inside LibTorch the innermost address is nearly always new, and is not worth looking up.
+      const bool is_own = std::string_view(share) == "other" || sample.depth == 0;
+      const NamedStack named = name_stack(stacks, sample.stack().subspan(is_own ? 0 : 1));
+      profile_.add(share, named, sample.weight, batch,
+                   std::chrono::duration<double>(sample.taken_at - started_at_).count());
+      recent_.push_back(in_words(sample, named));
+    });
+    // A window may have opened and closed since the last call, and its end is still to be heard of.
+    const std::size_t kept = is_recording_ || was_recording ? most_recent : 5000;
+    while (recent_.size() > kept) recent_.pop_front();
+    if (const CoreTime now = CoreTime::of(timer_->thread());
+        now.running > core_time_at_start_.running)
+      wait_per_run_ =
+          (now.waiting - core_time_at_start_.waiting) / (now.running - core_time_at_start_.running);
+  }
+
+  static Recent in_words(const Sample& sample, const NamedStack& named) {
+    Recent recent{sample.activity.time_ns,
+                  sample.activity.batch,
+                  sample.activity.share,
+                  named.callee,
+                  "",
+                  ""};
+    for (const looptap_frame& frame : named.own) {
+      recent.function = *frame.function != '\0' ? frame.function : frame.library;
+      recent.line = source_line(frame);
+      recent.stack += (recent.stack.empty() ? "" : " > ") + recent.function;
+    }
+    if (!named.callee.empty()) recent.stack += (recent.stack.empty() ? "" : " > ") + named.callee;
+    if (recent.function.empty()) recent.function = "(unknown code)";
+    return recent;
+  }
+
+  void save() {
+    const looptap::RunInfo& run = host().run();
+    saved_at_ = Clock::now();
+    if (run.has_files == 0 || profile_.is_empty()) return;
+    // A sample also stands for the time that its code waited for a core.
+    looptap::write_atomically(
+        std::filesystem::path(run.folder) / ("samples" + looptap::rank_suffix(run.rank) + ".json"),
+        profile_.to_json((1 + wait_per_run_) / hertz, static_cast<double>(run.start_ns) / 1e9));
+  }
+
+  pid_t thread_ = 0;  // for the loop's thread
+  std::atomic<std::int64_t> steps_ended_{INT64_MAX};
+
+  std::mutex mutex_;
+  std::unique_ptr<StackTimer> timer_;
+  Profile profile_;
+  std::deque<Recent> recent_;
+  bool is_recording_ = false;
+  CoreTime core_time_at_start_;
+  double wait_per_run_ = 0;
+  Clock::time_point started_at_;
+  Clock::time_point saved_at_;
+  std::optional<looptap::Ticker> ticker_;
+};
+
+}  // namespace
+
+LOOPTAP_PLUGIN(Sampler, "sampler")

@@ -1,0 +1,52 @@
+// Interrupts the loop's thread at a rate of its CPU time, and keeps its stack.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <functional>
+#include <looptap/plugin.hpp>
+#include <span>
+
+namespace looptap::plugins {
+
+struct Sample {
+  looptap_activity activity;
+  std::chrono::steady_clock::time_point taken_at;
+  std::int64_t weight;  // more than 1 if the kernel could not keep up with the rate
+  std::size_t depth;
+  std::array<std::uintptr_t, 128> addresses;
+
+  std::span<const std::uintptr_t> stack() const { return {addresses.data(), depth}; }
+};
+
+/// A process can have one at a time.
+class StackTimer {
+ public:
+  /// Samples the calling thread. Throws if that cannot be done.
+  StackTimer(Host host, double hertz);
+  StackTimer(const StackTimer&) = delete;
+  StackTimer& operator=(const StackTimer&) = delete;
+  ~StackTimer();
+
+  pid_t thread() const { return thread_; }
+  /// Whether the program has since installed a handler of its own for the signal.
+  static bool has_lost_signal();
+  /// Passes on the samples since the last call. For one thread at a time.
+  void drain(const std::function<void(const Sample&)>& use);
+
+ private:
+  static void on_signal(int signal, siginfo_t* info, void* context);
+  void take(const void* context, std::int64_t weight);
+
+  const looptap_host* host_;
+  const looptap_stacks& stacks_;
+  const pid_t thread_;
+  timer_t timer_{};
+  std::atomic<std::size_t> written_{0};
+  std::atomic<std::size_t> read_{0};
+  std::array<Sample, 1024> ring_{};
+};
+
+}  // namespace looptap::plugins
