@@ -114,7 +114,7 @@ Progress Rounds::update(Group group, std::span<const Peer> peers, std::optional<
     if (!is_complete_) end_round(progress);
   } else if (std::ranges::count(round_, group, &Update::group) >= limit) {
     for (const Peer& peer : peers) histories_[peer.group].is_awaited &= is_in_round(peer.group);
-    end_as_single_steps(progress);
+    end_as_single_steps(progress, false);
   }
   if (progress.steps > 0) {
     std::erase_if(histories_, [&](const auto& each) {
@@ -159,19 +159,18 @@ void Rounds::end_round(Progress& progress) {
 }
 
 /// What was taken for one long round was several: each began with the group that began the first.
-void Rounds::end_as_single_steps(Progress& progress) {
+void Rounds::end_as_single_steps(Progress& progress, bool is_last) {
   assign_losses();
   const std::vector<Update> all = std::exchange(round_, {});
+  const auto leads = [&](const Update& each) { return each.group == all.front().group; };
+  const bool is_alone = std::ranges::all_of(all, leads);
   for (auto update = all.begin(); update != all.end(); ++update) {
     round_.push_back(*update);
     first_of_burst_ = round_.size();
     const auto next = std::next(update);
-    const auto is_other = [&](const Update& each) { return each.group != all.front().group; };
-    const bool begins_round = next == all.end() || !is_other(*next);
-    if (begins_round && (is_other(*update) || std::none_of(next, all.end(), is_other))) {
-      end_round(progress);
-      release_held(progress);
-    }
+    if (!is_alone && (next == all.end() ? !is_last : leads(*update) || !leads(*next))) continue;
+    end_round(progress);
+    release_held(progress);
   }
 }
 
@@ -199,7 +198,7 @@ Progress Rounds::finish() {
     end_round(progress);  // the loop stopped part of the way through a round
     release_held(progress);
   } else {
-    end_as_single_steps(progress);
+    end_as_single_steps(progress, true);
   }
   return progress;
 }

@@ -75,7 +75,7 @@ class LOOPTAP_API Rounds {
   std::int64_t patience(std::span<const Peer> peers) const;
   std::int64_t updates_at_end() const;
   void end_round(Progress& progress);
-  void end_as_single_steps(Progress& progress);
+  void end_as_single_steps(Progress& progress, bool is_last);
   void release_held(Progress& progress);
 
   std::vector<Pass> passes_;

@@ -24,6 +24,12 @@ void TimeSplit::catch_up() {
   }
 }
 
+void TimeSplit::return_to_program() {
+  if (stage_ == Share::forward) return;
+  const Tick now = clock_.begin_interval(last_);
+  totals_[Share::looptap] += now - std::exchange(last_, now);
+}
+
 void TimeSplit::charge_program(Tick begin, Tick end) {
   if (end - begin < glue_) return charge_operator(end - begin);
   // Nothing in the middle of a forward pass can be data, so the system need not be asked.
@@ -85,7 +91,7 @@ void TimeSplit::enter_aside(Share share) {
 void TimeSplit::enter_program() {
   catch_up();
   push(program);
-  clock_.begin_interval(last_);
+  return_to_program();
 }
 
 void TimeSplit::leave() {
@@ -97,7 +103,7 @@ void TimeSplit::leave() {
   if (!changes_share || !is_in_program() || is_in_operator_) return;
   operator_ = Operator::computes;
   operator_records_gradients_ = false;
-  if (stage_ != Share::forward) clock_.begin_interval(last_);
+  return_to_program();
 }
 
 void TimeSplit::begin_operator(Operator kind, bool records_gradients) {
@@ -118,7 +124,7 @@ void TimeSplit::end_operator(bool is_differentiable) {
   operator_records_gradients_ = operator_records_gradients_ && !is_differentiable;
   catch_up();
   is_in_operator_ = false;
-  if (stage_ != Share::forward) clock_.begin_interval(last_);
+  return_to_program();
 }
 
 void TimeSplit::note_update() {
@@ -174,13 +180,6 @@ Shares<Tick> TimeSplit::take_step() {
   stage_ = Share::optimizer;
   decide(Share::optimizer);
   return std::exchange(totals_, {});
-}
-
-Shares<Tick> TimeSplit::take_after_last_step() {
-  Shares<Tick> shares;
-  for (const Share share : {Share::eval, Share::inference}) shares[share] = totals_[share];
-  totals_ = {};
-  return shares;
 }
 
 Share TimeSplit::current() const {

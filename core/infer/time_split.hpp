@@ -15,8 +15,9 @@ using Tick = std::uint64_t;
 class ThreadClock {
  public:
   virtual Tick now() = 0;
-  /// The thread goes back to the program's own code, in which it may wait.
-  virtual void begin_interval(Tick now) = 0;
+  /// The thread goes back to the program's own code, in which it may wait. Returns the time after
+  /// this call, which may have to ask the system.
+  virtual Tick begin_interval(Tick now) = 0;
   /// How long it was blocked since then. Time in which it only lacked a core does not count.
   virtual Tick blocked_in(Tick begin, Tick end) = 0;
 
@@ -60,8 +61,6 @@ class LOOPTAP_API TimeSplit {
   /// The time since the last call of either, up to a step that begins or ends.
   Shares<Tick> take_before_step();
   Shares<Tick> take_step();
-  /// The evaluation and the inference that have followed the last step.
-  Shares<Tick> take_after_last_step();
 
   bool is_in_program() const { return top() == program; }
   /// Whether the loop's thread is in a callback, or in looptap itself.
@@ -103,6 +102,7 @@ class LOOPTAP_API TimeSplit {
   void push(Share share);
   /// Charges the time since the last event.
   void catch_up();
+  void return_to_program();
   void charge_program(Tick begin, Tick end);
   void charge_operator(Tick ticks);
   void decide(Share next);

@@ -1,4 +1,4 @@
-"""Sets the shares that looptap infers beside those that each loop of tests/loops measures itself."""
+"""Sets the shares that looptap infers beside those that the loops of tests/loops measure."""
 
 import sys
 import tempfile

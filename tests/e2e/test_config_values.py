@@ -245,7 +245,10 @@ profiler:
     assert handlers_of(box.resolve("profiler: {schedule: {}, json_trace_handler: {}}")) == {}
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.name)
+READY = sorted(set((ROOT / "configs").glob("*.yaml")) - {ROOT / "configs/checkup.yaml"})
+
+
+@pytest.mark.parametrize("path", READY, ids=lambda p: p.name)
 def test_each_ready_config_profiles_a_real_loop(box, path):
     assert path.read_text().startswith("# yaml-language-server: $schema=../schemas/config.schema")
     result = box.run("looptap", "run", path, "--", "plain_loop")

@@ -15,7 +15,7 @@ def test_losses_and_weights_are_bit_identical_with_hooks_unlinked_off_and_on(box
     hooked = box.train(profiler("always", hooks=True), program=["hooked_training"])
     assert hooked.stdout == unlinked
     assert "320 hook calls" in hooked.stderr  # 16 modules
-    assert "no spans: Mixed, attend.self_attn.out_proj (Linear)." in hooked.stderr
+    assert "no spans: attend.self_attn.out_proj (Linear)." in hooked.stderr
     assert len(box.merged().find("backward/stem.1 (BatchNorm2d)")) == 20
 
 

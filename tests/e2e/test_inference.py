@@ -91,7 +91,7 @@ def copy_of_loops(box, *strip_flags):
 
 
 def module_calls(box):
-    """How often each span occurs in a step, for those that are in all ten of the built-in config."""
+    """How often each span occurs in one of the ten steps that the built-in config traces."""
     trace = box.merged()
     start = trace.find("event/batch")[1]["ts"]
     counts = Counter(span["name"] for span in trace.of_phase("X") if span["ts"] >= start)

@@ -7,6 +7,7 @@ import sys
 import pytest
 from consumer import SYSTEM_COMPILER, fetch_content, profile_own_loop
 from harness import BUILD, ROOT
+from loop_shapes import STEPS, check_steps_and_losses
 from unmodified import check_unmodified
 
 WHEEL = "2.16.0"
@@ -16,14 +17,23 @@ def check_against(box, prefix, version):
     unmodified = f"""
 add_executable(unmodified {ROOT / "examples/unmodified/main.cpp"})
 find_package(Torch REQUIRED)
-target_link_libraries(unmodified PRIVATE torch)"""
+target_link_libraries(unmodified PRIVATE torch)
+file(GLOB loops {ROOT}/tests/loops/*.cpp)
+add_executable(loops ${{loops}} {ROOT}/tests/loops/marks/marks.cpp)
+set_target_properties(loops PROPERTIES UNITY_BUILD ON CXX_STANDARD 20)
+target_include_directories(loops PRIVATE {ROOT}/tests)
+target_link_libraries(loops PRIVATE torch)"""
     profile_own_loop(
         box, fetch_content(box) + unmodified, f"-DCMAKE_PREFIX_PATH={prefix}", *SYSTEM_COMPILER
     )
     build = box / "project/build"
     box.run("cmake", "--build", build, "--parallel", 2)
+    looptap = build / "_deps/looptap-build/bin/looptap"
     for kind in ("cnn", "gan"):
-        check_unmodified(box, build / "_deps/looptap-build/bin/looptap", build / "unmodified", kind)
+        check_unmodified(box, looptap, build / "unmodified", kind)
+    for name, steps in STEPS.items():
+        run = check_steps_and_losses(box, build / "loops", name, looptap=looptap)
+        assert run.output == box.run(build / "loops", name, steps).stdout
     refusal = box.train("profiler: {}", program=[build / "unmodified"], status=2).stderr
     assert f"uses LibTorch {version}" in refusal
 

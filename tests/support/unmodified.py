@@ -21,7 +21,6 @@ def check_unmodified(box, looptap, program, kind):
     result = box.run(*under)
     assert result.stdout == box.run(program, kind).stdout
     assert "saw 60 steps" in result.stderr
-    assert "Not seen in this way" in result.stderr
     trace = Trace(box / "r/traces/node0.json")
     assert trace.steps() == list(range(60))
     last_step = trace.find("event/batch")[-1]

@@ -129,6 +129,12 @@ TEST_CASE("the latest and the best, by epochs, with the Trainer") {
                     doctest::Contains("inside an epoch or a step"));
 }
 
+TEST_CASE("checkpoints are refused in a program that neither watches nor optimises anything") {
+  const Sandbox box;
+  looptap::Run run(box.config("callbacks: [checkpoint]"));
+  CHECK_THROWS_WITH(run.step().end(), doctest::Contains("no weights to save"));
+}
+
 TEST_CASE("what cannot be saved is refused at the first step") {
   struct Own : optim::Optimizer {
     explicit Own(const std::vector<at::Tensor>& parameters)
@@ -139,9 +145,6 @@ TEST_CASE("what cannot be saved is refused at the first step") {
   Problem problem;
   Own own(problem.model->parameters());
   looptap::Run run(box.config("callbacks: [checkpoint]"));
-  SUBCASE("nothing") {
-    CHECK_THROWS_WITH(run.step().end(), doctest::Contains("no weights to save"));
-  }
   SUBCASE("an optimizer of one's own") {
     looptap::watch(run, *problem.model);
     looptap::watch(run, own);

@@ -240,15 +240,15 @@ TEST_CASE("module spans hold each module's own operators, forward and backward")
   CHECK(stack("aten::addmm", 1) == forward + "1 (Residual);forward/net.1.inner (Linear)");
   CHECK(stack("aten::exp") == "event/batch");
   CHECK(stack("aten::sigmoid_backward") == backward + "3 (Sigmoid)");
-  CHECK(stack("aten::mm") == backward + "2.inner (Linear)");
+  CHECK(stack("aten::mm") == backward + "2 (Unmarked);backward/net.2.inner (Linear)");
   CHECK(stack("aten::mm", 2) == backward + "1 (Residual);backward/net.1.inner (Linear)");
   CHECK(stack("aten::mm", 4) == backward + "0 (Linear)");
   for (const char* name : {"forward/net.0 (Linear)", "backward/net (Sequential)"}) {
     CHECK(trace.find(name).size() == 2);
   }
-  CHECK(has(sandbox.printed(), "no spans: net.2 (Unmarked). "));
+  CHECK(has(sandbox.printed(), "your own module classes are inferred"));
   CHECK(has(sandbox.printed(), "share  module"));
-  CHECK(has(sandbox.printed(), "and 9 more"));
+  CHECK(has(sandbox.printed(), "and 11 more"));
 }
 
 TEST_CASE("backward passes on several threads at once each keep their own spans") {

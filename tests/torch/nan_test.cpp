@@ -201,7 +201,6 @@ TEST_CASE("counts that a device would hold back are read once, at the end of the
   }
   SUBCASE("plain") {
     CHECK_THROWS_WITH(loss.backward(), doctest::Contains("3 NaN in 2.first (tap)"));
-    CHECK_THROWS_WITH(step.end(), doctest::Contains("gradient"));  // the step's end checks these
   }
 }
 

@@ -164,8 +164,8 @@ TEST_CASE("the clip_gradients example clips whatever is watched, each tensor onc
     problem.optimizer.step();
   };
   SUBCASE("by the trainer") { problem.trainer(run).fit(problem.batches(), {.steps = 1}); }
+  SUBCASE("by inference") { step_by_hand(); }
   SUBCASE("as a module") {
-    CHECK_THROWS_WITH(step_by_hand(), doctest::Contains("clip_gradients: no gradients"));
     looptap::watch(run, *problem.model);
     step_by_hand();
   }

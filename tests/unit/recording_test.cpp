@@ -108,7 +108,7 @@ TEST_CASE("a span that is open across a window's edge is clipped into each windo
   CHECK(middle.one("slow load")["tid"] != step["tid"]);
 }
 
-TEST_CASE("the gap before a step is its wait for data, unless the loop marks that itself") {
+TEST_CASE("the program's computing before a step is data only if the loop marks it so") {
   const Sandbox sandbox;
   Run run(sandbox.tracing("{cyclic: {wait: 1, warmup: 0, active: 1}}"));
   bool marks = false;
@@ -129,8 +129,9 @@ TEST_CASE("the gap before a step is its wait for data, unless the loop marks tha
   run.close();
   const Trace trace = sandbox.merged();
   CHECK(trace.one("event/batch")["args"]["batch"] == 1);
-  CHECK(trace.one("event/dataloader")["dur"] > 1990);
-  CHECK(end_ns(trace.one("event/dataloader")) <= begin_ns(trace.one("event/batch")));
+  const auto gap = trace.one(marks ? "event/dataloader" : "event/between_steps");
+  CHECK(gap["dur"] > 1990);
+  CHECK(end_ns(gap) <= begin_ns(trace.one("event/batch")));
 }
 
 TEST_CASE("evaluation between two steps is not taken for a wait for data") {
@@ -138,10 +139,11 @@ TEST_CASE("evaluation between two steps is not taken for a wait for data") {
   Run run(sandbox.tracing());
   run.step().end();
   run.phase(Phase::eval).end();
+  spin(1ms);
   run.step().end();
   run.close();
   const Trace trace = sandbox.merged();
-  CHECK(end_ns(trace.one("event/eval")) <= begin_ns(trace.one("event/dataloader")));
+  CHECK(end_ns(trace.one("event/eval")) <= begin_ns(trace.one("event/between_steps")));
 }
 
 TEST_CASE("markers") {

@@ -11,7 +11,10 @@ using namespace looptap::infer;
 /// A loop whose every action takes exactly as long as it says.
 struct Timeline final : ThreadClock {
   Tick now() override { return time; }
-  void begin_interval(Tick /*now*/) override { blocked = 0; }
+  Tick begin_interval(Tick now) override {
+    blocked = 0;
+    return now;
+  }
   Tick blocked_in(Tick /*begin*/, Tick /*end*/) override { return std::exchange(blocked, 0); }
 
   Timeline& computes(Tick ticks) {

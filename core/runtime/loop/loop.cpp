@@ -116,6 +116,7 @@ Loop::Id Loop::begin_epoch(std::int64_t length) {
   if (!std::exchange(is_mid_epoch_, true)) emit(stages_.epoch.before);
   const Id id = push(stages_.epoch, Mode::train);
   previous_edge_ = record::now();
+  shares_before_step_ += time_split_.take_step();
   restart_gap();
   return id;
 }
@@ -140,10 +141,8 @@ void Loop::end_gap() {
   static const record::Label* const unknown = record::intern("event/between_steps");
   constexpr double negligible_seconds = 100e-6;
   const auto shares = time_split_.take_before_step();
-  shares_before_step_ = shares;
-  // A marked evaluation has started the gap again, and so is no part of it.
-  const bool is_unmarked = !std::exchange(follows_marked_evaluation_, false);
-  follows_inference_ = is_unmarked && shares[Share::eval] + shares[Share::inference] > 0;
+  shares_before_step_ += shares;
+  follows_inference_ = shares[Share::eval] + shares[Share::inference] > 0;
   const record::Tick rest =
       shares[Share::other] + shares[Share::forward] + shares[Share::device_wait];
   const bool is_data = 4 * rest <= shares[Share::data] ||
@@ -337,7 +336,7 @@ void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
   if (outcome == Outcome::finished) emit_closing_events(*frame.stage, before_checkpoint);
   if (left_evaluation && !in_step_ && previous_edge_ != 0) {
     previous_edge_ = record::now();  // so that the evaluation is not counted as a wait for data
-    follows_marked_evaluation_ = true;
+    shares_before_step_ += time_split_.take_step();
     restart_gap();
   }
 }
@@ -348,7 +347,7 @@ void Loop::emit_closing_events(const Stage& stage, const Hook* before_checkpoint
     time_split_.enter_program();
     const infer::TimeSplit::Scope scope(time_split_);
     (*before_checkpoint)();
-    follows_marked_evaluation_ = true;
+    shares_before_step_ += time_split_.take_step();
   }
   emit(stage.checkpoint);
 }
@@ -384,7 +383,8 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
   position_.batch_wct = seconds / steps;
   position_.epoch_wct += seconds;
   position_.total_wct += seconds;
-  infer::Shares<record::Tick> shares = shares_before_step_ += time_split_.take_step();
+  infer::Shares<record::Tick> shares = std::exchange(shares_before_step_, {});
+  shares += time_split_.take_step();
   // The first step loads libraries and fills caches, which would distort a short run's shares.
   if (!std::exchange(has_stepped_, true)) shares = {};
   journal_.add_steps(position_,
@@ -460,7 +460,12 @@ void Loop::end_implicit_fit(Outcome outcome) {
 void Loop::close(Outcome outcome) noexcept {
   if (outcome == Outcome::finished) bus_.deferring([&] { discard_inferred_step(); });
   if (in_step_) outcome = Outcome::unfinished;
-  journal_.add_shares(time_split_.take_after_last_step());
+  // Of what has followed the last step, only an evaluation is part of the loop.
+  shares_before_step_ += time_split_.take_step();
+  infer::Shares<record::Tick> last;
+  for (const Share share : {Share::eval, Share::inference})
+    last[share] = shares_before_step_[share];
+  journal_.add_shares(last);
   if (!frames_.empty()) end_quietly(frames_.front().id, outcome);
   bus_.deferring([&] { end_implicit_fit(outcome); });
   windows_.cross(Edge::end_of_run, position_);

@@ -164,7 +164,6 @@ class Loop {
   bool has_gap_ = false;            // the time since then is being recorded
   std::optional<record::Raw> gap_;  // the time before the running step
   infer::Shares<record::Tick> shares_before_step_;
-  bool follows_marked_evaluation_ = false;
   bool follows_inference_ =
       false;  // a rollout or an unmarked evaluation lay before the running step
 };

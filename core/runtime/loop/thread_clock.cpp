@@ -23,9 +23,9 @@ ThreadClock::~ThreadClock() {
   if (scheduler_file_ >= 0) close(scheduler_file_);
 }
 
-ThreadClock::Reading ThreadClock::read(Tick now) {
+ThreadClock::Reading ThreadClock::read() {
   const int error = errno;  // the program may be about to look at it
-  Reading reading{.at = now, .thread = gettid()};
+  Reading reading{.thread = gettid()};
   if (reading.thread != last_.thread) {
     if (scheduler_file_ >= 0) close(scheduler_file_);
     scheduler_file_ = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
@@ -44,18 +44,21 @@ ThreadClock::Reading ThreadClock::read(Tick now) {
     reading.runnable_ns += std::strtoll(second, nullptr, 10);
   }
   errno = error;
+  reading.at = record::now();
   return reading;
 }
 
-void ThreadClock::begin_interval(Tick now) {
-  if (now - last_.at >= (now < exact_until_ ? shortest_wait_ : oldest_reading_) && !is_idle_)
-    last_ = read(now);
+Tick ThreadClock::begin_interval(Tick now) {
+  if (now < last_.at + (now < exact_until_ ? shortest_wait_ : oldest_reading_) || is_idle_)
+    return now;
+  last_ = read();
+  return std::max(last_.at, now);
 }
 
 Tick ThreadClock::blocked_in(Tick begin, Tick end) {
   if (end - begin < shortest_wait_ || is_idle_) return 0;
   if (record::is_clock_replaced()) return end - begin;  // a test's clock moves only in its pauses
-  const Reading before = std::exchange(last_, read(end));
+  const Reading before = std::exchange(last_, read());
   if (last_.thread != before.thread || last_.sleeps == before.sleeps) return 0;
   exact_until_ = end + waits_are_recent_for_;
   // It may have been blocked for all of the time between the earlier reading and `begin`.

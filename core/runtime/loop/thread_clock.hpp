@@ -19,7 +19,7 @@ class ThreadClock final : public infer::ThreadClock {
     return static_cast<record::Tick>(time.count() / ns_per_tick_);
   }
   record::Tick now() override { return record::now(); }
-  void begin_interval(record::Tick now) override;
+  record::Tick begin_interval(record::Tick now) override;
   record::Tick blocked_in(record::Tick begin, record::Tick end) override;
 
  private:
@@ -29,7 +29,7 @@ class ThreadClock final : public infer::ThreadClock {
     std::int64_t runnable_ns = 0;  // on a core, or waiting for one
     std::int64_t sleeps = 0;
   };
-  Reading read(record::Tick now);
+  Reading read();
 
   const double ns_per_tick_;
   const record::Tick shortest_wait_;
