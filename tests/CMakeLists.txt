@@ -93,6 +93,8 @@ if(LOOPTAP_WITH_TORCH)
   endforeach()
   target_compile_definitions(loops_with_steps PRIVATE WITH_STEPS)
 
+  add_subdirectory(gpu)
+
   add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 3 e2e compat
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(e2e PROPERTIES ENVIRONMENT LOOPTAP_BUILD_DIR=${PROJECT_BINARY_DIR})

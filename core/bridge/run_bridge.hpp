@@ -6,6 +6,7 @@
 
 #include <looptap/run/run.hpp>
 
+#include "bridge/device_queue.hpp"
 #include "bridge/framework.hpp"
 #include "infer/time_split.hpp"
 
@@ -15,6 +16,7 @@ namespace looptap::bridge {
 struct BindingSettings {
   bool is_idle = true;  ///< no plugin is on, so nothing will ever look at the models
   bool module_spans = false;
+  bool device_time = false;
   std::optional<std::int64_t> step_optimizer{};
 };
 
@@ -36,6 +38,13 @@ class RunBridge {
   virtual void deferring(const std::function<void()>& body) noexcept = 0;
   /// Closes the run as an exception would: open scopes stay unfinished.
   virtual void abandon() noexcept = 0;
+
+  /// From now on, spans are timed on this device too. Call it once.
+  virtual void time_device(std::unique_ptr<DeviceQueue> queue) = 0;
+  /// Passes on the times that the device has finished. The edges of a step do so too.
+  virtual void read_device_times() = 0;
+  /// Logs a metric of an earlier step.
+  virtual void log_late(std::string_view name, double value, std::int64_t step) = 0;
 
   // ---- For a binding that infers what the loop does ----
 

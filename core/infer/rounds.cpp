@@ -15,13 +15,13 @@ constexpr std::size_t most_passes = 4096;
 
 }  // namespace
 
-void Rounds::backward(std::optional<double> loss, std::vector<Group> reached) {
+void Rounds::backward(std::optional<LossValue> loss, std::vector<Group> reached) {
   if (first_of_burst_ < round_.size()) assign_losses();
   if (!passes_.empty() && passes_.back().reached == reached) {
-    std::optional<double>& sum = passes_.back().loss;
-    sum = sum && loss ? std::optional(*sum + *loss) : std::nullopt;
+    std::optional<LossValue>& sum = passes_.back().loss;
+    sum && loss && sum->later.size() < most_passes ? void(*sum += *loss) : sum.reset();
   } else if (passes_.size() < most_passes) {
-    passes_.push_back({loss, std::move(reached)});
+    passes_.push_back({std::move(loss), std::move(reached)});
   }
 }
 
@@ -44,7 +44,8 @@ void Rounds::assign_losses() {
       return reaches(pass, update.group) ? std::ranges::count_if(passes_, reaches_it) : INT64_MAX;
     };
     Update& owner = *std::ranges::min_element(burst, {}, rivals);
-    if (pass.loss && reaches(pass, owner.group)) owner.loss = owner.loss.value_or(0) + *pass.loss;
+    if (pass.loss && reaches(pass, owner.group))
+      owner.loss = owner.loss.value_or(LossValue()) += *pass.loss;
   }
   passes_.clear();
   first_of_burst_ = round_.size();

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <looptap/run/error.hpp>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,10 +21,34 @@ struct Peer {
   bool has_run;  ///< its parameters took part in a forward pass since the last update of any group
 };
 
+/// A sum of losses, some of which may still be on their way from a device.
+struct LossValue {
+  using Later = std::shared_ptr<const std::optional<double>>;
+
+  double known = 0;
+  std::vector<Later> later{};
+
+  LossValue& operator+=(const LossValue& other) {
+    known += other.known;
+    later.insert(later.end(), other.later.begin(), other.later.end());
+    return *this;
+  }
+  /// Empty until all have arrived.
+  std::optional<double> get() const {
+    double sum = known;
+    for (const Later& each : later) {
+      const std::optional<double>& value = *each;
+      if (!value) return std::nullopt;
+      sum += *value;
+    }
+    return sum;
+  }
+};
+
 struct Loss {
   /// Empty if it is the only loss of its step.
   std::optional<Group> group;
-  double value;
+  LossValue value;
   /// Counts the steps that Rounds has ended, from 0.
   std::int64_t step;
 };
@@ -38,7 +63,7 @@ struct Progress {
 class LOOPTAP_API Rounds {
  public:
   /// `reached` has the groups that it gives gradients to; it is empty if they are not known.
-  void backward(std::optional<double> loss, std::vector<Group> reached);
+  void backward(std::optional<LossValue> loss, std::vector<Group> reached);
   /// The group's gradients were thrown away, and with them the losses that they came from.
   void zero_grad(Group group);
   /// `ends_step` is given where the user has said which optimizer ends a step.
@@ -54,13 +79,13 @@ class LOOPTAP_API Rounds {
 
  private:
   struct Pass {
-    std::optional<double> loss;
+    std::optional<LossValue> loss;
     std::vector<Group> reached;
   };
   struct Update {
     Group group;
     bool follows_backward;  // and not another update
-    std::optional<double> loss{};
+    std::optional<LossValue> loss{};
   };
   struct History {
     bool is_awaited = true;

@@ -41,6 +41,12 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   /// The step that new records are charged to.
   void set_batch(std::int64_t batch) { batch_.store(batch, std::memory_order_relaxed); }
   void set_sink(std::shared_ptr<Sink> sink);
+  /// Once. It must outlive every span.
+  void set_marker(SpanMarker& marker) {
+    marker_.store(&marker, std::memory_order_release);
+    quick_id_.store(~std::uint64_t{0}, std::memory_order_relaxed);
+  }
+  SpanMarker* marker() const { return marker_.load(std::memory_order_acquire); }
 
   /// The calling thread's buffer.
   ThreadBuffer& buffer() noexcept {
@@ -48,7 +54,8 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   }
   /// The inlined fast path. It returns null if the slow path is needed; then use buffer().begin().
   [[gnu::always_inline]] OpenSpan* begin_quickly(const Label* label) const noexcept {
-    if (current.recorder != id_ || !use_cycle_counter || !current.buffer->has_free_slot()) {
+    if (current.recorder != quick_id_.load(std::memory_order_relaxed) || !use_cycle_counter ||
+        !current.buffer->has_free_slot()) {
       return nullptr;
     }
     return current.buffer->begin_in_free_slot(label, all_actions, cycles());
@@ -95,7 +102,9 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   // The default TLS model costs a function call for each access from a shared library.
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Current current{};
 
-  const std::uint64_t id_;  // never reused, unlike the recorder's address
+  const std::uint64_t id_;                    // never reused, unlike the recorder's address
+  std::atomic<std::uint64_t> quick_id_{id_};  // no recorder's, once spans need the slow path
+  std::atomic<SpanMarker*> marker_{nullptr};
   std::atomic<std::uint32_t> gate_{0};
   std::atomic<std::int64_t> batch_{0};
 

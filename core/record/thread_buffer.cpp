@@ -34,6 +34,16 @@ void ThreadBuffer::point(std::uint8_t kind, const Label* label, std::span<const 
   write({tick, tick, 0, label, batch_.load(relaxed), {kind, 0, actions, 0}}, args);
 }
 
+OpenSpan* ThreadBuffer::begin(const Label* label, std::uint8_t actions) noexcept {
+  if (!has_free_slot() && !reclaim_slots()) return nullptr;
+  OpenSpan* span = begin_in_free_slot(label, actions, now());
+  SpanMarker* marker = recorder_.marker();
+  if (marker == nullptr || label->name.starts_with("callback/")) return span;
+  span->begin_mark = marker->mark();
+  if (span->begin_mark != 0) span->notes |= OpenSpan::marked;
+  return span;
+}
+
 void ThreadBuffer::write_span(Raw raw, std::span<const looptap_arg> args) noexcept {
   if ((raw.tag.flags & instant_at_end) != 0) {
     raw.tag.flags ^= instant_at_end;
@@ -49,6 +59,9 @@ void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
     span.notes = 0;
     return release(span);
   }
+  if ((span.notes & OpenSpan::marked) != 0)
+    recorder_.marker()->add_span(span.label.load(relaxed), span.begin_mark,
+                                 recorder_.marker()->mark());
   const bool nested = (span.notes & OpenSpan::detached) == 0 && make_innermost(span);
   Raw raw{};
   fill(raw, span, tick);
@@ -68,6 +81,7 @@ void ThreadBuffer::pause(OpenSpan& span) noexcept {
   }
   span.notes |= OpenSpan::paused;
   span.paused_at = now();
+  if ((span.notes & OpenSpan::marked) != 0) span.pause_mark = recorder_.marker()->mark();
   span.children_when_paused = span.children;
 }
 
@@ -76,6 +90,8 @@ void ThreadBuffer::write_paused(OpenSpan& span) noexcept {
   Raw raw{};
   fill(raw, span, span.paused_at);
   raw.children = span.children_when_paused;
+  if ((span.notes & OpenSpan::marked) != 0)
+    recorder_.marker()->add_span(raw.label, span.begin_mark, span.pause_mark);
   write(raw, {});
   span.link->children += raw.end - raw.begin + span.children - raw.children;
   span.link->children_when_paused += raw.end - raw.begin;

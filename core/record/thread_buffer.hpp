@@ -9,6 +9,7 @@
 
 #include "record/chunk_pool.hpp"
 #include "record/raw.hpp"
+#include "record/span_marker.hpp"
 
 namespace looptap::record {
 
@@ -26,6 +27,7 @@ struct alignas(64) OpenSpan {
     flagged = 8,     // its tag has instant_at_end
     paused = 16,     // unless it is resumed, it has ended at `paused_at`
     written = 32,    // it was paused when its parent ended, and so has been recorded
+    marked = 64,     // the recorder's SpanMarker times it too
   };
 
   void add_flag(std::uint8_t flag) {
@@ -45,6 +47,8 @@ struct alignas(64) OpenSpan {
   ThreadBuffer* owner = nullptr;
   Tick paused_at = 0;
   Tick children_when_paused = 0;
+  SpanMarker::Mark begin_mark = 0;
+  SpanMarker::Mark pause_mark = 0;
 };
 
 class ThreadBuffer {
@@ -56,9 +60,7 @@ class ThreadBuffer {
   // ---- For the thread that owns it ----
 
   /// Null if too many spans are open.
-  OpenSpan* begin(const Label* label, std::uint8_t actions = all_actions) noexcept {
-    return has_free_slot() || reclaim_slots() ? begin_in_free_slot(label, actions, now()) : nullptr;
-  }
+  OpenSpan* begin(const Label* label, std::uint8_t actions = all_actions) noexcept;
 
   // The fast paths for beginning and ending a span. They call nothing, so their callers save no
   // registers.

@@ -29,6 +29,10 @@ const std::vector<Option>& profiler_options() {
        .type = Type::boolean,
        .help = "Time each module of a watched model, forward and backward.",
        .fallback = Node::plain("true")},
+      {.name = "device_time",
+       .type = Type::boolean,
+       .help = "If the loop trains on an accelerator, time each span there too.",
+       .fallback = Node::plain("true")},
   };
   return options;
 }

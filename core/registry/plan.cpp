@@ -116,6 +116,7 @@ void read_profiler(Node profiler, bool run_is_on, Plan& plan, EntryChecker& chec
       plan.sources.push_back(std::move(*entry));
   }
   plan.module_spans = on && as_bool(resolved, "module_spans");
+  plan.device_time = as_bool(resolved, "device_time");
   plan.resolved.set("profiler", std::move(resolved));
   if (!on) {
     plan.schedule.reset();

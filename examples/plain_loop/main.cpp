@@ -32,7 +32,6 @@ void train() {
 
   const int steps = run.config().variable("steps", 300);
   for (int i = 0; i < steps && !run.should_stop(); ++i) {
-    // Time between steps is recorded as event/dataloader.
     const torch::Tensor x = (torch::rand({128, 1}) * 6) - 3;
     const torch::Tensor y = x.sin() + (0.05 * torch::randn({128, 1}));
 

@@ -6,15 +6,19 @@
 #include <looptap/plugin/text.hpp>
 #include <looptap/plugin/traces/durations.hpp>
 
+#include "common/device_records.hpp"
 #include "common/own_time.hpp"
 
 namespace {
 
 using looptap::show_time;
+using looptap::plugins::host_name;
+using looptap::plugins::is_module;
 
 struct Row {
   looptap::Durations durations;
   std::int64_t self_ns = 0;
+  std::int64_t device_ns = 0;
 };
 using Table = std::map<std::string, Row, std::less<>>;
 
@@ -48,8 +52,15 @@ struct Summary : looptap::TraceHandler {
     for (const looptap::Record record : records) {
       if (!record.is_span() || record.is_warmup() || record.is_clipped()) continue;
       Table& table = table_for(record);
-      auto row = table.find(record.name());
-      if (row == table.end()) row = table.try_emplace(std::string(record.name())).first;
+      const std::string_view name = host_name(record);
+      auto row = table.find(name);
+      if (row == table.end()) row = table.try_emplace(std::string(name)).first;
+      if (record.is_device()) {
+        row->second.device_ns += record.duration_ns();
+        busy_ns_ += record.args().number("busy_ns").value_or(0);
+        period_ns_ += record.args().number("period_ns").value_or(0);
+        continue;
+      }
       own_time_.add(record);
       row->second.durations.add(own_time_.duration_of(record));
       if (record.is_step()) own_time_.clear();
@@ -78,6 +89,8 @@ struct Summary : looptap::TraceHandler {
     std::string text =
         fmt::format("{} in {}, {} in all", count_of(steps_, "active step"),
                     count_of(windows_, "window"), show_time(static_cast<double>(recorded_ns_)));
+    if (period_ns_ > 0)
+      text += fmt::format("; the device was busy for {:.0f}% of it", 100 * busy_ns_ / period_ns_);
     if (dropped_ > 0) text += fmt::format("; {} left out", count_of(dropped_, "dropped record"));
     text += show("span", spans_, rows, false) + show("module", modules_, module_rows, false) +
             show("operator", operators_, operator_rows, true);
@@ -87,13 +100,16 @@ struct Summary : looptap::TraceHandler {
  private:
   Table& table_for(const looptap::Record& record) {
     if (record.is_operator()) return operators_;
-    return record.category() == "module" ? modules_ : spans_;
+    return is_module(record) ? modules_ : spans_;
   }
 
   std::string show(const char* heading, const Table& table, std::int64_t limit,
                    bool by_self) const {
     const auto weight = [&](const Row& row) {
-      return by_self ? row.self_ns : row.durations.total();
+      return by_self ? row.self_ns : std::max(row.durations.total(), row.device_ns);
+    };
+    const auto on_device = [&](const std::string& cell) {
+      return period_ns_ > 0 && !by_self ? fmt::format(" {:>10}", cell) : "";
     };
     std::vector<const Table::value_type*> order;
     for (const auto& entry : table) order.push_back(&entry);
@@ -103,9 +119,9 @@ struct Summary : looptap::TraceHandler {
     if (order.empty()) return "";
 
     // Names go last, where no length of theirs can push the numbers out of line.
-    constexpr const char* columns = "\n{:>9} {:>10} {:>10} {:>10} {:>10} {:>7}  {}";
-    std::string text =
-        "\n" + fmt::format(columns, "calls", "total", "self", "median", "p95", "share", heading);
+    constexpr const char* columns = "\n{:>9} {:>10} {:>10} {:>10} {:>10}{} {:>7}  {}";
+    std::string text = "\n" + fmt::format(columns, "calls", "total", "self", "median", "p95",
+                                          on_device("device"), "share", heading);
     for (const auto* entry : order) {
       const Row& row = entry->second;
       const double share = static_cast<double>(weight(row)) /
@@ -113,8 +129,9 @@ struct Summary : looptap::TraceHandler {
       text += fmt::format(
           columns, row.durations.count(), show_time(static_cast<double>(row.durations.total())),
           show_time(static_cast<double>(row.self_ns)), show_time(row.durations.quantile(0.5)),
-          show_time(row.durations.quantile(0.95)), fmt::format("{:.1f}%", 100 * share),
-          looptap::printable(entry->first));
+          show_time(row.durations.quantile(0.95)),
+          on_device(row.device_ns > 0 ? show_time(static_cast<double>(row.device_ns)) : "-"),
+          fmt::format("{:.1f}%", 100 * share), looptap::printable(entry->first));
     }
     if (order.size() < table.size()) {
       text += fmt::format("\n{:>63}and {} more", "", table.size() - order.size());
@@ -130,6 +147,8 @@ struct Summary : looptap::TraceHandler {
   std::int64_t first_ns_ = 0;
   std::int64_t last_ns_ = 0;
   std::int64_t recorded_ns_ = 0;
+  double busy_ns_ = 0;
+  double period_ns_ = 0;
   std::int64_t windows_ = 0;
   std::int64_t steps_ = 0;
   std::int64_t dropped_ = 0;

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# How long a new trace handler takes to build, beside a unit that only includes torch/torch.h.
+# How long a new trace handler takes to build, with the flags of its generated project,
+# beside a unit that only includes torch/torch.h.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
@@ -7,7 +8,7 @@ trap 'rm -rf "$scratch"' EXIT
 echo '#include <torch/torch.h>' >"$scratch/torch.cpp"
 
 TIMEFORMAT=%U
-handler=$({ time c++ -std=c++17 -O2 -shared -fPIC -I "$root/core/include" \
+handler=$({ time c++ -std=c++17 -Os -shared -fPIC -I "$root/core/include" \
   "$root/core/cli/templates/trace_handler.cpp" -o "$scratch/handler.so"; } 2>&1)
 torch=$({ time c++ -std=c++20 -O2 -c -I "$root/.dev/env/include/torch/csrc/api/include" \
   "$scratch/torch.cpp" -o "$scratch/torch.o"; } 2>&1)

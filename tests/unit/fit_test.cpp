@@ -6,6 +6,8 @@
 #include <looptap/plugin/traces/record_store.hpp>
 #include <random>
 
+#include "profilers/torch_prof/lost_kernels.hpp"
+
 namespace {
 
 struct Timed {
@@ -74,3 +76,16 @@ TEST_CASE("operators on a skewed clock are made to nest, and on a true one are l
 }
 
 }  // namespace
+
+TEST_CASE("a window whose calls of CUDA stop before its operators has lost kernels") {
+  std::vector<looptap_record> records;
+  const auto add = [&](const char* category, std::int64_t step) {
+    records.push_back({LOOPTAP_SPAN_RECORD, 0, "", category, 0, 0, 0, step, 0, "", nullptr, 0});
+  };
+  add("cpu_op", 5);
+  CHECK(!looptap::plugins::first_step_without_kernels(records));
+  add("cuda_runtime", 5);
+  CHECK(!looptap::plugins::first_step_without_kernels(records));
+  add("cpu_op", 7);
+  CHECK(looptap::plugins::first_step_without_kernels(records) == 6);
+}

@@ -18,7 +18,7 @@ struct Played {
       std::vector<Peer> peers;
       for (const char group : groups)
         peers.push_back({group, group == updates[i] || running.find(group) != std::string::npos});
-      rounds.backward(static_cast<double>(i), {updates[i]});
+      rounds.backward(LossValue{static_cast<double>(i)}, {updates[i]});
       add(rounds.update(updates[i], peers));
       marked += updates[i] + std::string(std::exchange(has_ended, false) ? "|" : "");
     }
@@ -30,7 +30,7 @@ struct Played {
     has_ended = progress.steps > 0;
     for (const Loss& loss : progress.losses) {
       losses += std::to_string(loss.step) + static_cast<char>(loss.group.value_or(':')) +
-                std::to_string(static_cast<int>(loss.value)) + " ";
+                std::to_string(static_cast<int>(loss.value.known)) + " ";
     }
   }
 
@@ -109,30 +109,30 @@ const std::vector<Peer> two_groups{{0, true}, {1, true}};
 
 TEST_CASE("accumulated losses add up, unless their gradients are thrown away") {
   Rounds rounds;
-  rounds.backward(100, {0});
+  rounds.backward(LossValue{100}, {0});
   rounds.zero_grad(0);
-  rounds.backward(1, {0});
-  rounds.backward(2, {0});
+  rounds.backward(LossValue{1}, {0});
+  rounds.backward(LossValue{2}, {0});
   const Progress progress = rounds.update(0, std::span(two_groups).first(1));
   REQUIRE(progress.losses.size() == 1);
-  CHECK(progress.losses[0].value == 3);
+  CHECK(progress.losses[0].value.get() == 3);
 }
 
 TEST_CASE("one loss for two optimizers has no name, and two losses go to the groups they are for") {
   Rounds rounds;
-  rounds.backward(1, {0, 1});
+  rounds.backward(LossValue{1}, {0, 1});
   rounds.update(0, two_groups);
   const Progress shared = rounds.update(1, two_groups);
   REQUIRE(shared.losses.size() == 1);
   CHECK(!shared.losses[0].group);
 
-  rounds.backward(2, {0});
-  rounds.backward(3, {0, 1});
+  rounds.backward(LossValue{2}, {0});
+  rounds.backward(LossValue{3}, {0, 1});
   rounds.update(0, two_groups);
   const Progress apart = rounds.update(1, two_groups);
   REQUIRE(apart.losses.size() == 2);
-  CHECK(apart.losses[0].value == 2);
-  CHECK(apart.losses[1].value == 3);
+  CHECK(apart.losses[0].value.get() == 2);
+  CHECK(apart.losses[1].value.get() == 3);
 }
 
 TEST_CASE("the user's choice of optimizer ends a step") {

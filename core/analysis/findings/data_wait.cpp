@@ -42,6 +42,8 @@ void find_data_wait(const RunData& run, Findings& findings) {
   if (all_steps(run) < std::int64_t{fewest_steps}) return;
   const bool is_measured = run.seconds.total() > 0;
   const auto [wait, step] = is_measured ? measured_wait(run) : wait_between_steps(run);
+  // A device that has work queued all along loses nothing by the host's wait.
+  if (run.traced.device.period_ns > 0 && run.traced.device.busy() >= 1 - large_share) return;
   if (wait < std::max(large_share * step, shortest_wait_ns)) return;
   findings.push_back(
       {"data_wait",

@@ -29,6 +29,7 @@ std::vector<Finding> find_in(const RunData& run) {
   find_slow_steps(run, findings);
   find_data_wait(run, findings);
   find_own_code(run, findings);
+  find_device_use(run, findings);
   find_straggler(run, findings);
   find_slowdown(run, findings);
   std::ranges::stable_sort(findings, std::greater(), &Finding::cost);

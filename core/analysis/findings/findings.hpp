@@ -28,6 +28,8 @@ struct Change {
 std::vector<Change> changes_between(const RunData& before, const RunData& after);
 std::vector<Finding> find_between(const RunData& before, const RunData& after);
 
+/// Forward and backward, in all the first rank's active steps, by path. The model's own is "".
+std::map<std::string, double> device_seconds_by_module(const RunData& run);
 /// How many steps the run made.
 std::int64_t all_steps(const RunData& run);
 /// In nanoseconds, from the traces where there are any.

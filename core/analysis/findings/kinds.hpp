@@ -12,6 +12,7 @@ using Findings = std::vector<Finding>;
 void find_slow_steps(const RunData& run, Findings& findings);
 void find_data_wait(const RunData& run, Findings& findings);
 void find_own_code(const RunData& run, Findings& findings);
+void find_device_use(const RunData& run, Findings& findings);
 void find_straggler(const RunData& run, Findings& findings);
 void find_slowdown(const RunData& run, Findings& findings);
 void find_gaps(const RunData& run, Findings& findings);

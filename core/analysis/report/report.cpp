@@ -112,7 +112,8 @@ json rows_of(const SpanTable& table) {
   for (const auto& [name, row] : table) {
     if (row.total.count() == 0) continue;
     rows.push_back({shortened(name), row.total.count(), row.total.total(), row.self.total(),
-                    std::llround(row.total.quantile(0.5)), std::llround(row.total.quantile(0.95))});
+                    std::llround(row.total.quantile(0.5)), std::llround(row.total.quantile(0.95)),
+                    row.device_ns});
   }
   return rows;
 }
@@ -189,7 +190,12 @@ std::string Report::text() const {
 }
 
 json Report::facts() const {
-  return {{"findings", findings()}, {"steps", all_steps(run_)}, {"shares", shares_of(run_)}};
+  json facts{{"findings", findings()}, {"steps", all_steps(run_)}, {"shares", shares_of(run_)}};
+  if (const auto& device = run_.traced.device; device.period_ns > 0)
+    facts["device"] = {{"busy", device.busy()},
+                       {"steps", device.steps},
+                       {"modules", device_seconds_by_module(run_)}};
+  return facts;
 }
 
 json Report::findings() const {

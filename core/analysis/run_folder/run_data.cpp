@@ -58,19 +58,20 @@ std::set<std::string> inner_runs(const fs::path& folder) {
 
 void read_metrics(RunData& run, double began) {
   constexpr std::size_t most_metrics = 60;
-  std::int64_t latest_step = 0;
+  std::map<std::string, std::int64_t> latest_steps;
   for_each_line(run.folder / "metrics.jsonl", [&](const json& line) {
     if (line.value("time", began) < began) return;
     const std::int64_t step = line.at("step");
-    // Another thread's metric may come one step late; a resumed run goes further back.
-    if (std::exchange(latest_step, step) > step + 1) {
-      for (auto& [name, series] : run.metrics) series.drop_from(static_cast<double>(step));
-    }
     const std::string name = line.at("name");
-    if (run.metrics.size() < most_metrics || run.metrics.contains(name)) {
-      run.metrics[name].add(static_cast<double>(step),
-                            line.at("value").is_number() ? line.at("value").get<double>() : NAN);
+    if (run.metrics.size() >= most_metrics && !run.metrics.contains(name)) return;
+    // A device's metric may come several steps after the others, but only a resume takes one back
+    // by more than a step.
+    if (std::exchange(latest_steps[name], step) > step + 1) {
+      for (auto& [other, series] : run.metrics) series.drop_from(static_cast<double>(step));
+      for (auto& [other, latest] : latest_steps) latest = std::min(latest, step);
     }
+    run.metrics[name].add(static_cast<double>(step),
+                          line.at("value").is_number() ? line.at("value").get<double>() : NAN);
   });
 }
 

@@ -47,6 +47,7 @@ struct TracedStep {
 struct SpanRow {
   Durations total;
   Durations self;
+  double device_ns = 0;
 };
 using SpanTable = std::map<std::string, SpanRow, std::less<>>;
 
@@ -80,6 +81,14 @@ struct Traced {
   std::int64_t active_steps = 0;
   std::int64_t dropped = 0;
   double callback_ns = 0;
+  /// Of the first rank's active steps, on its accelerator. All are 0 without one.
+  struct {
+    std::int64_t steps = 0;
+    double period_ns = 0;
+    double busy_ns = 0;
+
+    double busy() const { return busy_ns / period_ns; }
+  } device;
   std::vector<std::string> unreadable;
   bool has_data_spans = false;  // that the program has named so
   std::set<std::string> run_names;

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "analysis/traces/trace_files.hpp"
+#include "common/device_records.hpp"
 #include "common/own_time.hpp"
 #include "formats/trace/saved_windows.hpp"
 #include "formats/trace/scanner.hpp"
@@ -89,6 +90,10 @@ class Digest {
       ++traced_.events;
       if (record.is_counter() && rank == 0) add_counter(record);
       if (!record.is_span() || record.is_clipped()) continue;
+      if (record.is_device()) {
+        add_device_span(rank, record, step->second);
+        continue;
+      }
       const std::string* name = add_to_table(record);
       if (!record.is_operator() && !record.is_overlapping() &&
           record.thread() == window.loop_thread) {
@@ -96,6 +101,7 @@ class Digest {
       }
     }
     for (auto& [batch, work] : steps) {
+      move_collectives_to_device(work);
       traced_.steps[rank].push_back(work.step);
       traced_.active_steps += work.step.is_warmup ? 0 : 1;
     }
@@ -116,6 +122,7 @@ class Digest {
   struct StepWork {
     TracedStep step;
     std::int64_t heaviest_ns = -1;
+    double collectives_on_device_ns = 0;
   };
   struct OpenSpan {
     std::int64_t end_ns;
@@ -124,12 +131,12 @@ class Digest {
   };
 
   SpanTable::value_type& row_for(const Record& span) {
-    SpanTable& table = span.is_operator()            ? traced_.operators
-                       : span.category() == "module" ? traced_.modules
-                                                     : traced_.spans;
-    if (const auto row = table.find(span.name()); row != table.end()) return *row;
-    return *table.try_emplace(table.size() < most_rows ? std::string(span.name()) : "(other names)")
-                .first;
+    SpanTable& table = span.is_operator()         ? traced_.operators
+                       : plugins::is_module(span) ? traced_.modules
+                                                  : traced_.spans;
+    const std::string_view name = plugins::host_name(span);
+    if (const auto row = table.find(name); row != table.end()) return *row;
+    return *table.try_emplace(table.size() < most_rows ? std::string(name) : "(other names)").first;
   }
 
   const std::string* add_to_table(const Record& span) {
@@ -139,6 +146,27 @@ class Digest {
     row.self.add(span.self_ns());
     if (name.starts_with("callback/")) traced_.callback_ns += static_cast<double>(span.self_ns());
     return &name;
+  }
+
+  void add_device_span(std::int64_t rank, const Record& span, StepWork& work) {
+    const auto ns = static_cast<double>(span.duration_ns());
+    if (span.category() == "device,collective") work.collectives_on_device_ns += ns;
+    if (work.step.is_warmup || rank != 0) return;
+    row_for(span).second.device_ns += ns;
+    const std::optional<double> period = span.args().number("period_ns");
+    if (!period) return;
+    ++traced_.device.steps;
+    traced_.device.period_ns += *period;
+    traced_.device.busy_ns += span.args().number("busy_ns").value_or(0);
+  }
+
+  /// The host only launches a collective, and waits for it at some later point of the step.
+  static void move_collectives_to_device(StepWork& work) {
+    double& communication = work.step.parts.at(static_cast<std::size_t>(Part::communication));
+    double& other = work.step.parts.at(static_cast<std::size_t>(Part::other));
+    const double hidden = std::max(work.collectives_on_device_ns - communication, 0.0);
+    communication += hidden;
+    other -= std::min(hidden, other);
   }
 
   /// The loop's spans come in order, each before those inside it.

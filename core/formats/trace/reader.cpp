@@ -106,6 +106,8 @@ std::optional<looptap_record> to_record(const json& event, RecordStore& store) {
   if (std::ranges::find(operator_categories, category) != operator_categories.end()) {
     record.flags |= LOOPTAP_RECORD_OPERATOR;
   }
+  if (category == "device" || category.starts_with("device,"))
+    record.flags |= LOOPTAP_RECORD_DEVICE;
   record.name = store.keep(event.value("name", ""));
   record.category = store.keep(category);
   record.thread = thread->get<std::int64_t>();

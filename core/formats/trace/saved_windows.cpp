@@ -84,6 +84,13 @@ class WindowBuilder {
       auto step = std::ranges::lower_bound(steps, record.begin_ns, {},
                                            [](const auto& s) { return Record(s).end_ns(); });
       if (step == steps.end() || (step != steps.begin() && follows_step(record))) --step;
+      // A device may be running an earlier step than the host.
+      if (const auto batch =
+              Record(record).is_device() ? Record(record).args().number("batch") : std::nullopt) {
+        const auto own = std::ranges::lower_bound(
+            steps, *batch, {}, [](const auto& s) { return static_cast<double>(s.batch); });
+        if (own != steps.end()) step = own;
+      }
       record.batch = step->batch;
       record.flags |= step->flags & LOOPTAP_RECORD_WARMUP;
     }

@@ -121,7 +121,10 @@ enum {
   LOOPTAP_RECORD_STEP = 2,        /* the span of one whole step */
   LOOPTAP_RECORD_CLIPPED = 4,     /* cut at the window's edge: only a part of the span */
   LOOPTAP_RECORD_OVERLAPPING = 8, /* does not nest: it outlived its parent or changed thread */
-  LOOPTAP_RECORD_OPERATOR = 16    /* a LibTorch operator or a device's kernel */
+  LOOPTAP_RECORD_OPERATOR = 16,   /* a LibTorch operator or a device's kernel */
+  /* The time that an accelerator took for the span whose name follows "device/". Since version 2.
+   */
+  LOOPTAP_RECORD_DEVICE = 32
 };
 
 /* Records come in no fixed order. Spans of one thread nest strictly, unless OVERLAPPING. */
@@ -446,6 +449,8 @@ typedef struct looptap_non_finite {
   int64_t negative_infinity;
 } looptap_non_finite;
 
+#define LOOPTAP_UNCOUNTED ((int64_t)1 << 60)
+
 /* Of a sparse tensor, only the stored values count. */
 typedef struct looptap_statistics {
   double mean;
@@ -542,6 +547,15 @@ typedef struct looptap_tensors {
    * row for each entry of `values`. For any other tensor it sets both to NULL. */
   const char* (*sparse_entries)(const looptap_tensor* tensor, looptap_tensor** indices,
                                 looptap_tensor** values);
+
+  /* These two are there since version 2. */
+  /* [any thread] Like count_non_finite for each tensor, but with one kernel for all that are on an
+   * accelerator. For those, finish_counts gives LOOPTAP_UNCOUNTED in place of any number above 0,
+   * sees no infinity beside a NaN, and among several tensors takes each infinity for positive. */
+  const char* (*screen_non_finite)(const looptap_tensor* const* tensors, size_t count,
+                                   looptap_non_finite* counts, looptap_tensor** pending);
+  /* [any thread] Nonzero while this thread captures a CUDA graph. No value may be read then. */
+  int (*is_capturing)(void);
 } looptap_tensors;
 
 /* Checkpoints of all that the program watches. A program has it if it has LOOPTAP_TENSORS. Saving

@@ -14,7 +14,7 @@ OpenSpan* begin(MarkerState& marker) {
   OpenSpan* span = buffer.begin(marker.label, marker.actions);
   if (span == nullptr) return nullptr;
   if (marker.instant_on_finish) {
-    span->notes = OpenSpan::flagged;
+    span->notes |= OpenSpan::flagged;
     span->add_flag(record::instant_at_end);
   }
   if (marker.instant_on_start) {

@@ -32,7 +32,7 @@ Session::SharedParts::SharedParts(const registry::Plan& plan, const Cluster& clu
 
 Session::Session(const registry::Plan& plan, const Cluster& cluster)
     : parts_(std::make_shared<SharedParts>(plan, cluster)),
-      windows_(std::make_shared<Windows>(recorder(), parts_->clock, bus())),
+      windows_(std::make_shared<Windows>(recorder(), parts_->clock, bus(), parts_->device)),
       loop_(
           parts_->position,
           {bus(), recorder(), *windows_, parts_->tensors, metrics(), parts_->journal, time_split()},
@@ -41,7 +41,8 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
       stores_(bus(), parts_->held_files, parts_->pending_uploads),
       plugins_(plugin_starter(), bus(), parts_->tensors, *windows_, parts_->position,
                identity().info().rank, plan.close_timeout),
-      settings_{plan.is_idle(), plan.module_spans && !plan.is_idle(), plan.step_optimizer},
+      settings_{plan.is_idle(), plan.module_spans && !plan.is_idle(),
+                plan.device_time && !plan.is_idle(), plan.step_optimizer},
       close_timeout_(plan.close_timeout) {
   for (const char* event : run_wide_events) bus().topic(event).is_run_wide = true;
   for (const std::string& warning : plan.warnings) log(LogLevel::warning, warning);
@@ -174,6 +175,7 @@ void Session::close(Outcome outcome) {
   const std::string note_on_loop = parts_->tensors.end_loop(outcome == Outcome::finished);
   if (!note_on_loop.empty()) log(LogLevel::info, note_on_loop);
   loop_.close(outcome);
+  parts_->device.close();
   settings_.module_spans = false;
   const std::string note_on_modules = parts_->tensors.close();
   recorder().set_sink(nullptr);

@@ -61,6 +61,13 @@ class Session final : public bridge::RunBridge {
                          bool tells_callbacks) override {
     metrics().log_inferred_loss(name, value, step, tells_callbacks);
   }
+  void time_device(std::unique_ptr<bridge::DeviceQueue> queue) override {
+    parts_->device.start(std::move(queue), recorder());
+  }
+  void read_device_times() override { parts_->device.deliver_finished(); }
+  void log_late(std::string_view name, double value, std::int64_t step) override {
+    metrics().log(name, value, step);
+  }
   void infer_steps() override { loop_.infer_steps(); }
   bool infers_steps() const override { return loop_.infers_steps(); }
   void begin_inferred_step() override { loop_.begin_inferred_step(); }
@@ -81,6 +88,7 @@ class Session final : public bridge::RunBridge {
     Identity identity;
     base::Log log;
     std::shared_ptr<record::Recorder> recorder = std::make_shared<record::Recorder>();
+    DeviceTrack device{log};
     Position position;
     ThreadClock thread_clock;
     infer::TimeSplit time_split{thread_clock, thread_clock.ticks(std::chrono::microseconds(20))};

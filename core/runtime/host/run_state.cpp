@@ -14,6 +14,8 @@ Loop& RunState::loop() const {
 
 void RunState::save(const char* path, const looptap_save_options& options) {
   const Position& position = loop().position();
+  // A guard may just have objected, as its checks came back from a device.
+  if (options.for_replay == 0) bus_.raise_deferred();
   journal_.flush();  // or a crash could leave a gap in the journal before the resumed step
   tensors_.watched().save(path, position, rank_, options);
 }

@@ -9,7 +9,7 @@ namespace looptap::runtime {
 /// gone. It then throws Error.
 class RunState {
  public:
-  RunState(const EventBus& bus, TensorHooks& tensors, Journal& journal, std::int64_t rank)
+  RunState(EventBus& bus, TensorHooks& tensors, Journal& journal, std::int64_t rank)
       : bus_(bus), tensors_(tensors), journal_(journal), rank_(rank) {}
 
   /// Null once the callbacks have closed.
@@ -21,7 +21,7 @@ class RunState {
  private:
   Loop& loop() const;
 
-  const EventBus& bus_;
+  EventBus& bus_;
   TensorHooks& tensors_;
   Journal& journal_;
   const std::int64_t rank_;

@@ -80,7 +80,7 @@ Loop::Frame* Loop::find(const Stage& stage) {
 Loop::Id Loop::push(const Stage& stage, Mode mode) {
   const bool timed = stage.holds_steps || recorder_.wants();
   record::OpenSpan* span = timed ? recorder_.buffer().begin(stage.span) : nullptr;
-  if (span != nullptr) span->notes = record::OpenSpan::structural;
+  if (span != nullptr) span->notes |= record::OpenSpan::structural;
   if (stage.share) time_split_.enter(*stage.share);
   frames_.push_back({next_id_, &stage, span, mode});
   return next_id_++;

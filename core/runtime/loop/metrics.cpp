@@ -2,9 +2,9 @@
 
 namespace looptap::runtime {
 
-void Metrics::log(std::string_view name, double value) {
+void Metrics::log(std::string_view name, double value, std::int64_t step) {
   if (name == "loss") has_own_loss_.store(true, std::memory_order_relaxed);
-  send(name, value, step_.load(std::memory_order_relaxed), true);
+  send(name, value, step, true);
 }
 
 void Metrics::log_inferred_loss(std::string_view name, double value, std::int64_t step,

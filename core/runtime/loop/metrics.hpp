@@ -15,7 +15,10 @@ class Metrics {
   /// The step that metrics belong to from now on: the one that is running, or the last that ended.
   void set_step(std::int64_t step) { step_.store(step, std::memory_order_relaxed); }
   /// On the loop's thread, it throws what a guard throws.
-  void log(std::string_view name, double value);
+  void log(std::string_view name, double value) {
+    log(name, value, step_.load(std::memory_order_relaxed));
+  }
+  void log(std::string_view name, double value, std::int64_t step);
   /// A loss that was read from a backward pass. It is dropped once the program has logged its own.
   void log_inferred_loss(std::string_view name, double value, std::int64_t step,
                          bool tells_callbacks);

@@ -9,6 +9,7 @@ namespace {
 using record::Raw;
 
 std::size_t bytes_of(const Message& message) {
+  if (const auto* added = std::get_if<Added>(&message)) return sizeof(Message) + (*added)->bytes();
   const auto* batch = std::get_if<Batch>(&message);
   return sizeof(Message) + (batch != nullptr ? batch->slice.records.size_bytes() : 0);
 }
@@ -93,6 +94,15 @@ void HandlerQueue::push(const Batch& batch) {
     if (!metrics.slice.records.empty()) enqueue(std::move(metrics));
   }
   if (state_ == State::open) has_work_.notify_all();
+}
+
+void HandlerQueue::push(const Added& records) {
+  const std::scoped_lock lock(mutex_);
+  if (state_ != State::open) return;
+  if (bytes_ >= limit_ && !blocks_)
+    return void(dropped_in_window_ += std::ssize(records->records()));
+  enqueue(records);
+  has_work_.notify_all();
 }
 
 void HandlerQueue::close(WindowClose message, int sources) {

@@ -49,6 +49,7 @@ class HandlerQueue {
   void change(ActionChange message);
   /// Ignored outside a window.
   void push(const Batch& batch);
+  void push(const Added& records);
   /// `sources` is how many calls of source_done the handler should wait for.
   void close(WindowClose message, int sources);
   /// Waits only if the handler asked for `when_full: block`.

@@ -36,6 +36,7 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
   void handle(WindowOpen& open);
   void handle(const ActionChange& change) { decoder_.note(change); }
   void handle(const Batch& batch) { deliver(decoder_.decode(batch)); }
+  void handle(const Added& added) { deliver(added->records()); }
   void handle(WindowClose& close);
   static void handle(const HandlerTask& task) { task(); }
   void deliver(std::span<const looptap_record> records);

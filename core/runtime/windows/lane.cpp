@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace looptap::runtime {
 
@@ -47,6 +48,14 @@ std::uint8_t Lane::ask(Position position) {
                          failure ? failure->message : fmt::format("{} is no action", action));
   schedule_->log->write(LOOPTAP_LOG_ERROR, failure_);
   return LOOPTAP_SKIP;
+}
+
+std::shared_ptr<LateRecords> Lane::late_records() {
+  if (state_ != State::open || handlers().empty()) return nullptr;
+  if (!late_)
+    late_ =
+        std::make_shared<LateRecords>(clock_, std::vector(handlers().begin(), handlers().end()));
+  return late_;
 }
 
 bool Lane::begin_step(const Position& position) {
@@ -118,7 +127,10 @@ void Lane::open(const record::Cut& cut, const record::Clock& clock) {
 void Lane::close(const record::Cut& cut, std::int64_t dropped) {
   last_end_ns_ = edge_.window.end_ns = clock_.to_ns(cut.tick);
   edge_.window.dropped = dropped;
-  const auto sources = static_cast<int>(queues_.size() - handler_count_);
+  // It is released last, since that tells the handlers to wait no longer.
+  const std::shared_ptr<LateRecords> late = std::exchange(late_, nullptr);
+  if (late) late->once_closed = std::make_unique<Recipients>(edge_.window.index, late->handlers);
+  const auto sources = static_cast<int>(queues_.size() - handler_count_) + (late ? 1 : 0);
   for (std::size_t i = 0; i < queues_.size(); ++i) {
     HandlerQueue& queue = *queues_[i];
     for (const record::Slice& slice : cut.finished) queue.push({slice, cut.tick});

@@ -16,6 +16,19 @@ enum class Edge : std::uint8_t {
   request,  // the lane is about to be changed
 };
 
+/// Takes records for one window, before or after it has closed. Its handlers do not close it while
+/// this lives.
+struct LateRecords {
+  record::TickMap clock;
+  std::vector<std::shared_ptr<HandlerQueue>> handlers;
+  std::unique_ptr<Recipients> once_closed{};
+
+  void add(const Added& records) const {
+    for (const auto& handler : handlers)
+      once_closed ? handler->add(once_closed->window, records) : handler->push(records);
+  }
+};
+
 class Lane {
  public:
   // Call these four only while no window is open.
@@ -42,6 +55,9 @@ class Lane {
   std::int64_t now_ns() const { return clock_.to_ns(record::now()); }
   const looptap_window& window() const { return edge_.window; }
   const std::string& failure() const { return failure_; }
+
+  /// Null unless a window is open.
+  std::shared_ptr<LateRecords> late_records();
 
   /// Whether this step is the first of a window.
   bool begin_step(const Position& position);
@@ -72,6 +88,7 @@ class Lane {
   std::uint8_t action_ = LOOPTAP_SKIP;
   bool save_due_ = false;
   WindowEdge edge_;
+  std::shared_ptr<LateRecords> late_;
   record::TickMap clock_;
   std::int64_t windows_ = 0;
   std::int64_t last_end_ns_ = 0;

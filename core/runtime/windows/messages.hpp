@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <looptap/event.hpp>
+#include <looptap/plugin/traces/record_store.hpp>
 #include <memory>
 #include <variant>
 
@@ -59,6 +60,9 @@ struct Batch {
 /// Work for the handler's thread, in order with its records. It is dropped if the handler fails.
 using HandlerTask = std::function<void()>;
 
-using Message = std::variant<WindowOpen, ActionChange, Batch, WindowClose, HandlerTask>;
+/// Records that are decoded already.
+using Added = std::shared_ptr<const RecordStore>;
+
+using Message = std::variant<WindowOpen, ActionChange, Batch, Added, WindowClose, HandlerTask>;
 
 }  // namespace looptap::runtime

@@ -10,10 +10,12 @@ constexpr double flush_interval_ns = 100e6;
 
 }  // namespace
 
-Windows::Windows(record::Recorder& recorder, const record::Clock& clock, EventBus& bus)
+Windows::Windows(record::Recorder& recorder, const record::Clock& clock, EventBus& bus,
+                 DeviceTrack& device)
     : recorder_(recorder),
       clock_(clock),
       bus_(bus),
+      device_(device),
       window_open_(bus.topic("window_open")),
       window_close_(bus.topic("window_close")),
       flush_interval_(
@@ -24,6 +26,7 @@ Windows::Windows(record::Recorder& recorder, const record::Clock& clock, EventBu
 
 void Windows::begin_step(const Position& position) {
   if (abandoned_) return;
+  if (device_.is_on()) device_.deliver_finished();
   if (!next_step_is_planned_) cross(Edge::next_step, position);
   for (Lane* lane : lanes_) {
     if (!lane->begin_step(position)) continue;
@@ -33,6 +36,7 @@ void Windows::begin_step(const Position& position) {
 }
 
 void Windows::end_step(const Position& position, record::Tick tick) {
+  if (device_.is_on() && !abandoned_) device_.end_step(position.batch - 1, lanes_);
   for (Lane* lane : lanes_) lane->end_step(position);
   if (recorder_.wants() && tick > last_flush_ + flush_interval_) {
     last_flush_ = tick;

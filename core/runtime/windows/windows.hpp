@@ -4,13 +4,14 @@
 #include <deque>
 
 #include "runtime/loop/event_bus.hpp"
-#include "runtime/windows/lane.hpp"
+#include "runtime/windows/device_track.hpp"
 
 namespace looptap::runtime {
 
 class Windows final : public record::Sink {
  public:
-  Windows(record::Recorder& recorder, const record::Clock& clock, EventBus& bus);
+  Windows(record::Recorder& recorder, const record::Clock& clock, EventBus& bus,
+          DeviceTrack& device);
 
   /// The first lane is the profiler's. All last as long as the run.
   Lane& add_lane() { return *lanes_.emplace_back(&all_lanes_.emplace_back()); }
@@ -48,6 +49,7 @@ class Windows final : public record::Sink {
   record::Recorder& recorder_;
   const record::Clock& clock_;
   EventBus& bus_;
+  DeviceTrack& device_;
   EventBus::Topic& window_open_;
   EventBus::Topic& window_close_;
   std::deque<Lane> all_lanes_;

@@ -1,6 +1,7 @@
 #include "torch/hooks/module_events.hpp"
 
 #include "config/module_patterns.hpp"
+#include "torch/device/accelerator.hpp"
 #include "torch/hooks/end_of_pass.hpp"
 #include "torch/hooks/gradient_hooks.hpp"
 #include "torch/tensors/tensor_table.hpp"
@@ -19,6 +20,7 @@ Named named(const Tensors& tensors) {
 void deliver(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& call,
              c10::ArrayRef<looptap_named_tensor> tensors,
              c10::ArrayRef<looptap_named_tensor> inputs) {
+  if (device::is_capturing()) return;
   hook.deliver({sizeof(looptap_tensor_event), moment, call.path, call.type, call.caller, call.index,
                 tensors.data(), tensors.size(), inputs.data(), inputs.size()});
 }

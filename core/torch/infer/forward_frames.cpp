@@ -44,6 +44,9 @@ void ForwardFinder::read(Stack& stack) {
     for (const stacks::Frame& frame : std::views::reverse(*stacks::frames_at(address))) {
       if (!frame.is_programs) continue;
       found.has_lines = found.has_lines && frame.line > 0;
+      found.line = frame.line > 0
+                       ? c10::str(frame.file.substr(frame.file.rfind('/') + 1), ":", frame.line)
+                       : frame.function;
       const std::size_t method = frame.function.rfind("::");
       if (method != std::string::npos && frame.function.compare(method, 9, "::forward") == 0)
         found.frames.push_back({hooks::short_type(frame.function.substr(0, method)), site});

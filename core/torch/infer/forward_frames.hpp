@@ -18,8 +18,9 @@ struct ForwardFrame {
 struct ForwardFrames {
   std::uint64_t stack = 0;           ///< the same only for the same stack
   std::vector<ForwardFrame> frames;  ///< outermost first
-  bool is_named = false;             ///< false while its functions are being looked up
-  bool has_lines = false;            ///< without debug information, inlined methods are missing
+  std::string line;        ///< the program's innermost, as "train.cpp:88"; or its function
+  bool is_named = false;   ///< false while its functions are being looked up
+  bool has_lines = false;  ///< without debug information, inlined methods are missing
 };
 
 /// For one thread at a time.

@@ -1,10 +1,12 @@
 #include "torch/infer/inferred_loop.hpp"
 
+#include <c10/util/ScopeExit.h>
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
 
 #include <algorithm>
 
+#include "torch/device/waits.hpp"
 #include "torch/infer/graph.hpp"
 #include "torch/infer/optimizer_life.hpp"
 #include "torch/interpose/signature.hpp"
@@ -23,18 +25,6 @@ Unclaimed& unclaimed() {
   return *instance;
 }
 constinit std::atomic<bool> has_unclaimed{false};
-
-/// Reading it from a GPU would make the program wait where it did not.
-std::optional<double> value_of(at::TensorList losses) {
-  double sum = 0;
-  for (const at::Tensor& loss : losses) {
-    if (!loss.defined() || !loss.is_cpu() || loss.numel() != 1 || !loss.is_floating_point())
-      return std::nullopt;
-    const bool is_plain = loss.scalar_type() == at::kFloat && loss.has_storage() && !loss.is_neg();
-    sum += is_plain ? *loss.const_data_ptr<float>() : loss.item<double>();
-  }
-  return sum;
-}
 
 }  // namespace
 
@@ -57,8 +47,8 @@ InferredLoop::InferredLoop(Run& run, WatchList& watched)
       run_(run),
       bridge_(bridge::of(run)),
       watched_(watched),
-      may_log_loss_(is_linked && hooks::program_calls("_ZN7looptap3Run3logE")),
-      own_modules_(run) {}
+      own_modules_(run),
+      losses_(bridge_, is_linked && hooks::program_calls("_ZN7looptap3Run3logE")) {}
 
 std::shared_ptr<InferredLoop> InferredLoop::attach(Run& run, WatchList& watched) {
   auto loop = std::make_shared<InferredLoop>(run, watched);
@@ -114,24 +104,22 @@ void InferredLoop::begin_step() {
   if (is_unclaimed()) of_training_thread();
   claim_thread();
   own_modules_.begin_step();
-  for (const auto& [loss, step] : std::exchange(late_losses_, {})) log(loss, step);
+  losses_.log();
 }
 
 void InferredLoop::end_step() {
   own_modules_.end_step();
+  if (has_device_) device_waits_.end_step();
   if (bridge_.infers_steps()) return;
   bridge_.deferring([&] {
     if (hand_updates_.has_update()) finish_hand_update();
-    for (const Loss& loss : rounds_.end_step().losses) {
-      // The program may log its own just after the step.
-      may_log_loss_ ? void(late_losses_.emplace_back(loss, bridge_.position().batch))
-                    : log(loss, bridge_.position().batch);
-    }
+    for (const Loss& loss : rounds_.end_step().losses) add(loss, bridge_.position().batch);
+    if (!losses_.may_log_loss()) losses_.log();  // or it may yet log its own, just after the step
   });
 }
 
 void InferredLoop::ensure_step() {
-  if (!bridge_.infers_steps() || bridge_.is_in_step()) return;
+  if (!bridge_.infers_steps() || bridge_.is_in_step() || device::is_capturing()) return;
   own_modules_.end_calls();
   try {
     bridge_.begin_inferred_step();
@@ -143,17 +131,16 @@ void InferredLoop::ensure_step() {
   }
 }
 
-void InferredLoop::log(const Loss& loss, std::int64_t step) {
-  const std::string name = loss.group ? "loss/" + program_.name_of(*loss.group) : "loss";
-  // Callbacks that act on a metric must not mix this one with one that the program logs later.
-  bridge_.log_inferred_loss(name, loss.value, step, !may_log_loss_);
+void InferredLoop::add(const Loss& loss, std::int64_t step) {
+  losses_.add(loss.group ? "loss/" + program_.name_of(*loss.group) : "loss", loss.value, step);
 }
 
 void InferredLoop::advance(const Progress& progress) {
   if (progress.steps > 0) ensure_step();
   const std::int64_t first = bridge_.position().batch - rounds_ended_;
   rounds_ended_ += progress.steps;
-  for (const Loss& loss : progress.losses) log(loss, first + loss.step);
+  for (const Loss& loss : progress.losses) add(loss, first + loss.step);
+  losses_.log();
   if (progress.steps == 0) return;
   if (progress.steps > 2) steps_counted_late_ += progress.steps;
   bridge_.end_inferred_step(progress.steps);
@@ -225,11 +212,19 @@ void InferredLoop::end_module() {
   own_modules_.end();
 }
 
-void InferredLoop::begin_operator(const char* name) {
+void InferredLoop::wait_for_device(c10::function_ref<void()> real) {
+  const Inside inside(*this);
+  device_waits_.begin();
+  const auto ends = c10::make_scope_exit([&] { device_waits_.end(); });
+  real();
+}
+
+void InferredLoop::begin_operator(const char* name, c10::ArrayRef<const c10::IValue> arguments) {
   ++depth_;
   is_in_operator_ = true;
   has_made_node_ = false;
   own_modules_.begin(nullptr);
+  if (has_device_ && device::waits_for_device(name, arguments)) device_waits_.begin();
   has_entered_share_ = split_.is_in_program();
   if (!has_entered_share_) return;
   auto& [known, kind] =
@@ -241,6 +236,7 @@ void InferredLoop::begin_operator(const char* name) {
 void InferredLoop::end_operator() {
   if (!std::exchange(is_in_operator_, false)) return;
   --depth_;
+  if (device_waits_.is_waiting()) device_waits_.end();
   if (has_entered_share_) split_.end_operator(has_made_node_);
   own_modules_.end();
   if (!hand_updates_.is_complete() && !(has_made_node_ && hand_updates_.has_update())) return;
@@ -303,6 +299,16 @@ void InferredLoop::in_phase(Phase phase, Share share, c10::function_ref<void()> 
   }
 }
 
+void InferredLoop::note_device(at::TensorList losses) {
+  if (has_device_ || losses.empty() || !losses.front().defined() ||
+      !device::is_accelerator(losses.front().device()))
+    return;
+  has_device_ = true;
+  device::note_in_use(losses.front().device());
+  if (bridge_.settings().device_time)
+    bridge_.time_device(std::make_unique<device::StreamQueue>(losses.front().device()));
+}
+
 void InferredLoop::note_pass(at::TensorList losses, at::TensorList inputs) {
   constexpr std::int64_t passes_to_learn_from = 16;
   constexpr std::int64_t passes_before_warning = 1000;
@@ -310,6 +316,7 @@ void InferredLoop::note_pass(at::TensorList losses, at::TensorList inputs) {
   ensure_step();
   const TimeSplit::Scope ours = split_.aside(Share::looptap);
   if (split_.is_in_evaluation()) has_trained_in_training_mode_ = false;
+  note_device(losses);
   updated_by_hand_.clear();
   // Walking the graph can be spared in the usual loop, which one of LibTorch's optimizers updates.
   const bool is_usual = ++passes_ > passes_to_learn_from && passes_since_update_ == 0 &&
@@ -319,7 +326,7 @@ void InferredLoop::note_pass(at::TensorList losses, at::TensorList inputs) {
                                          : inputs.empty() ? leaves_under(losses)
                                                           : inputs.vec();
   hand_updates_.see_backward(leaves, !inputs.empty());
-  if (!is_repeating_closure_) rounds_.backward(value_of(losses), program_.groups_of(leaves));
+  if (!is_repeating_closure_) rounds_.backward(losses_.read(losses), program_.groups_of(leaves));
   if (++passes_since_update_ != passes_before_warning || updates_ > 0 || !bridge_.infers_steps())
     return;
   bridge_.log(LogLevel::warning,
@@ -456,13 +463,13 @@ std::string InferredLoop::close(bool has_finished) {
   }
   thread_ = nullptr;
   --detail::hook_count;
-  for (const auto& [loss, step] : std::exchange(late_losses_, {})) log(loss, step);
   if (bridge_.infers_steps() && has_finished) {
     bridge_.deferring([&] {
       if (hand_updates_.has_update()) finish_hand_update();
       if (!bridge_.settings().step_optimizer) advance(rounds_.finish());
     });
   }
+  bridge_.deferring([&] { losses_.log(true); });
   const std::string steps =
       bridge_.infers_steps() && (!is_linked || rounds_ended_ > 0) ? describe_steps() : "";
   const std::string modules = own_modules_.close();

@@ -6,7 +6,9 @@
 #include <set>
 
 #include "bridge/run_bridge.hpp"
+#include "torch/infer/device_waits.hpp"
 #include "torch/infer/hand_updates.hpp"
+#include "torch/infer/losses.hpp"
 #include "torch/infer/own_modules.hpp"
 #include "torch/infer/program.hpp"
 
@@ -51,9 +53,12 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   /// Whether the thread is in the program's own code, and not inside a call that is being followed.
   bool is_in_program() const { return depth_ == 0; }
   bool wants_operators() const {
-    return depth_ == 0 && (split_.is_in_program() || own_modules_.is_wanted());
+    return depth_ == 0 && (split_.is_in_program() || own_modules_.is_wanted() || has_device_);
   }
-  void begin_operator(const char* name);
+  /// On an accelerator, an operator's arguments tell whether it waits.
+  bool has_device() const { return has_device_; }
+  void begin_operator(const char* name, c10::ArrayRef<const c10::IValue> arguments);
+  void wait_for_device(c10::function_ref<void()> real);
   void end_operator();
   void begin_module(const torch::nn::Module& module);
   void end_module();
@@ -91,7 +96,8 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   void finish_hand_update();
   void count_update(const Program::Stepped& stepped);
   void advance(const Progress& progress);
-  void log(const Loss& loss, std::int64_t step);
+  void add(const Loss& loss, std::int64_t step);
+  void note_device(at::TensorList losses);
   std::string describe_steps() const;
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local InferredLoop* mine =
@@ -104,20 +110,21 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   bridge::RunBridge& bridge_;
   WatchList& watched_;
   Program& program_ = Program::observe();
-  const bool may_log_loss_;  // the program calls Run::log
 
   Rounds rounds_;
   std::int64_t rounds_ended_ = 0;
   HandUpdates hand_updates_;
   OwnModules own_modules_;
   std::set<Group> updated_by_hand_;  // since the last backward pass
-  std::vector<std::pair<Loss, std::int64_t>> late_losses_;
+  Losses losses_;
+  DeviceWaits device_waits_{run_};
 
   std::int64_t passes_ = 0;
   std::int64_t passes_since_update_ = 0;
   std::int64_t updates_ = 0;
   std::int64_t steps_counted_late_ = 0;
   std::size_t batch_size_ = 0;  // that a loader is fetching
+  bool has_device_ = false;
   bool is_in_operator_ = false;
   bool has_made_node_ = false;  // in this operator
   bool has_entered_share_ = false;

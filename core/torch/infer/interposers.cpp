@@ -29,7 +29,8 @@ void note_training() {
 InferredLoop* calling_loop() {
   note_training();
   InferredLoop* loop = InferredLoop::of_training_thread();
-  return loop != nullptr && loop->is_in_program() ? loop : nullptr;
+  // What a graph captures does not run yet.
+  return loop != nullptr && loop->is_in_program() && !device::is_capturing() ? loop : nullptr;
 }
 
 /// Until its base class has been made, an optimizer is of that class.
@@ -47,7 +48,10 @@ auto read_parameters(const torch::nn::Module* module, bool recurse, Real real) {
 }
 
 std::unique_ptr<at::ObserverContext> begin_operator(const at::RecordFunction& call) {
-  if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->begin_operator(call.name());
+  if (InferredLoop* loop = InferredLoop::of_this_thread())
+    loop->begin_operator(call.name(), loop->has_device() && call.needsInputs()
+                                          ? call.inputs()
+                                          : c10::ArrayRef<const c10::IValue>());
   return nullptr;
 }
 
@@ -83,6 +87,7 @@ LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
   const InferredLoop* loop = InferredLoop::of_this_thread();
   if (loop != nullptr && scope == at::RecordScope::FUNCTION && loop->wants_operators()) {
     if (!callbacks) callbacks.emplace(at::RecordFunction::currentThreadId(), scope);
+    callbacks->needs_inputs_ = callbacks->needs_inputs_ || loop->has_device();
     // Last, so that LibTorch's profiler has finished with the operator if ours ends a step.
     callbacks->callbacks_.push_back({begin_operator, end_operator});
   }
@@ -101,6 +106,23 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_
   if (node == nullptr) return;
   if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->end_node(result, *node);
   if (InferredLoop::is_unclaimed()) Program::observe().see_use(*node);
+}
+
+// ---- Waits that are no operator ----
+
+template <class Real>
+static void wait_for_device(const Real& real) {
+  InferredLoop* loop = InferredLoop::of_this_thread();
+  loop != nullptr && loop->is_in_program() ? loop->wait_for_device(real) : real();
+}
+
+LOOPTAP_INTERPOSE("_ZN5torch4cuda11synchronizeEl", void, synchronize_cuda, std::int64_t index) {
+  wait_for_device([&] { real_synchronize_cuda()(index); });
+}
+
+LOOPTAP_INTERPOSE("_ZN2at11accelerator17synchronizeDeviceEa", void, synchronize_device,
+                  c10::DeviceIndex index) {
+  wait_for_device([&] { real_synchronize_device()(index); });
 }
 
 // ---- Loaders ----

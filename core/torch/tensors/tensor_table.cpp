@@ -15,6 +15,8 @@
 
 #include "base/failure_text.hpp"
 #include "base/non_finite.hpp"
+#include "torch/device/accelerator.hpp"
+#include "torch/tensors/screening.hpp"
 
 namespace looptap {
 namespace {
@@ -298,16 +300,49 @@ const char* count_non_finite(const looptap_tensor* handle, looptap_non_finite* c
   });
 }
 
+const char* screen_non_finite(const looptap_tensor* const* handles, std::size_t count,
+                              looptap_non_finite* counts, looptap_tensor** pending) {
+  c10::SmallVector<std::size_t, 1> on_device;
+  for (std::size_t i = 0; i < count; ++i) {
+    const at::Tensor& tensor = from_handle(handles[i]);
+    counts[i] = {};
+    pending[i] = nullptr;
+    if (device::is_accelerator(tensor.device()) && tensor.is_floating_point() &&
+        tensor.element_size() > 1 && tensor.layout() == at::kStrided && !tensor.is_nested()) {
+      if (tensor.numel() > 0) on_device.push_back(i);
+    } else if (const char* failure = count_non_finite(handles[i], &counts[i], &pending[i])) {
+      return failure;
+    }
+  }
+  if (on_device.empty()) return nullptr;
+  return guarded([&] {
+    std::vector<at::Tensor> tensors;
+    for (const std::size_t i : on_device) tensors.push_back(from_handle(handles[i]));
+    device::note_in_use(tensors.front().device());
+    if (device::is_capturing()) return;
+    std::vector<at::Tensor> rows = screen(tensors);
+    for (std::size_t row = 0; row < rows.size(); ++row)
+      pending[on_device[row]] = give_out(std::move(rows[row]));
+  });
+}
+
 const char* finish_counts(const looptap_tensor* const* pending, std::size_t count,
                           looptap_non_finite* out) {
   return guarded([&] {
-    std::vector<at::Tensor> rows;
-    for (const looptap_tensor* handle : std::span(pending, count))
-      rows.push_back(from_handle(handle));
-    fetch_rows(rows, [&](std::size_t i, const at::Tensor& row) {
+    // Exact counts are integers, and the results of screening are not.
+    std::array<std::vector<at::Tensor>, 2> rows;
+    std::array<std::vector<looptap_non_finite*>, 2> results;
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::size_t kind = from_handle(pending[i]).is_floating_point() ? 1 : 0;
+      rows.at(kind).push_back(from_handle(pending[i]));
+      results.at(kind).push_back(&out[i]);
+    }
+    fetch_rows(rows[0], [&](std::size_t i, const at::Tensor& row) {
       const std::int64_t* value = row.const_data_ptr<std::int64_t>();
-      out[i] = {value[0], value[1], value[2]};
+      *results[0][i] = {value[0], value[1], value[2]};
     });
+    const std::vector<looptap_non_finite> screened = read_screened(rows[1]);
+    for (std::size_t i = 0; i < screened.size(); ++i) *results[1][i] = screened[i];
   });
 }
 
@@ -332,7 +367,9 @@ const looptap_tensors& tensor_table() {
       .count_non_finite = count_non_finite,
       .finish_counts = finish_counts,
       .read_values = read_values,
-      .sparse_entries = sparse_entries};
+      .sparse_entries = sparse_entries,
+      .screen_non_finite = screen_non_finite,
+      .is_capturing = [] { return device::is_capturing() ? 1 : 0; }};
   return table;
 }
 

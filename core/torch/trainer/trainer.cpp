@@ -1,12 +1,15 @@
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <torch/cuda.h>
 #include <torch/nn/module.h>
+#include <torch/optim/adagrad.h>
 #include <torch/optim/lbfgs.h>
 
 #include <looptap/torch/hooks.hpp>
 #include <looptap/torch/trainer.hpp>
 
+#include "torch/trainer/loss_log.hpp"
 #include "torch/trainer/progress_bar.hpp"
 #include "torch/watch/watch_list.hpp"
 
@@ -34,6 +37,15 @@ at::Device choose_device(const Run& run, const std::string& name) {
                 std::to_string(torch::cuda::device_count()) + " GPUs; use auto or cpu");
   }
   return device;
+}
+
+/// Adagrad alone makes its state in its constructor, on the device that the parameters were on
+/// then.
+void move_state(torch::optim::Optimizer& optimizer, at::Device device) {
+  for (const auto& [parameter, state] : optimizer.state()) {
+    if (auto* adagrad = dynamic_cast<torch::optim::AdagradParamState*>(state.get()))
+      adagrad->sum(adagrad->sum().to(device));
+  }
 }
 
 /// Ends the phase by hand, so that a guard's error stops the step at once.
@@ -80,7 +92,10 @@ Trainer::Trainer(Run& run, torch::nn::Module& module, Forward forward,
       options_(std::move(options)),
       device_(choose_device(run, options_.device)) {
   if (options_.grad_accum < 1) throw Error("grad_accum must be at least 1");
+  if (device::is_accelerator(device_) && device_.has_index())
+    at::accelerator::setDeviceIndex(device_.index());
   module.to(device_);
+  move_state(optimizer, device_);
   watch(run, module);
   watch(run, optimizer);
 }
@@ -93,17 +108,20 @@ void Trainer::fit(const Batches& data, const FitOptions& options) {
     throw Error("eval_every_steps needs data in `eval`, and cannot be negative");
   }
   ProgressBar bar(options_.progress_bar && run_.ranks().rank == 0);
+  LossLog losses(run_);
   if (!module_.is_training()) module_.train();
   const Position& at = run_.position();
   in_phase(run_, Phase::fit, [&] {
     while (!run_.should_stop() && !reached(options.epochs, at.epoch) &&
            !reached(options.steps, at.batch)) {
-      train_epoch(data, options, bar);
+      train_epoch(data, options, bar, losses);
     }
+    losses.log(true);
   });
 }
 
-void Trainer::train_epoch(const Batches& data, const FitOptions& options, ProgressBar& bar) {
+void Trainer::train_epoch(const Batches& data, const FitOptions& options, ProgressBar& bar,
+                          LossLog& losses) {
   const Position& at = run_.position();
   const auto evaluate_if = [&](bool due) {
     if (!due || !options.eval) return;
@@ -129,17 +147,16 @@ void Trainer::train_epoch(const Batches& data, const FitOptions& options, Progre
 
     Step step = run_.step();
     step.count(batch->input.size(0));
-    const double loss = train_batch(*batch);
-    run_.log("loss", loss);
-    bar.update(at, loss);
+    bar.update(at, losses.add(train_batch(*batch)));
     const std::int64_t every = options.eval_every_steps;
     step.end([&] { evaluate_if(every > 0 && at.batch % every == 0); });
   }
   bar.clear();
+  losses.log(true);
   epoch.end([&] { evaluate_if(options.eval_every_steps == 0); });
 }
 
-double Trainer::train_batch(const Batch& batch) {
+at::Tensor Trainer::train_batch(const Batch& batch) {
   at::Tensor loss;
   if (dynamic_cast<torch::optim::LBFGS*>(&optimizer_) != nullptr) {
     // It evaluates the batch several times in one step, and returns the first loss.
@@ -149,7 +166,7 @@ double Trainer::train_batch(const Batch& batch) {
     loss = compute_gradients(batch);
     in_phase(run_, Phase::optimizer, [&] { optimizer_.step(); });
   }
-  return loss.item<double>();
+  return loss;
 }
 
 at::Tensor Trainer::compute_gradients(const Batch& batch) {

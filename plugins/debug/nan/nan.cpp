@@ -57,7 +57,8 @@ struct Nan : looptap::plugins::ModuleHook {
     on("batch_start", [this](const Event& event) { begin_step(event.position().batch); });
     on("eval_batch_start",
        [this](const Event& event) { finder_->begin_step(event.position().batch); });
-    on("eval_end", [this](const Event&) { report(finder_->catch_up()); });
+    for (const char* event : {"eval_end", "before_checkpoint"})
+      on(event, [this](const Event&) { report(finder_->catch_up()); });
     on("before_backward", [this](const Event&) { is_in_backward_phase_ = true; });
     on("after_backward", [this](const Event&) { check_gradients(); });
     on("batch_end", [this](const Event&) { end_step(); });
@@ -88,7 +89,8 @@ struct Nan : looptap::plugins::ModuleHook {
     if (replay_) replay_->expect_pass(false);
   }
 
-  /// On a GPU, these counts are read in the next step, to save a synchronisation.
+  /// On a GPU, these counts are read in the next step or before a checkpoint, to save a
+  /// synchronisation.
   void end_step() {
     has_updated_ = true;
     if (!has_checked_gradients_) check_parameters(Subject::gradients);

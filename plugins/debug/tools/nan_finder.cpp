@@ -12,13 +12,17 @@ namespace {
 /// More than any step has. It limits memory in a loop that only runs forward passes.
 constexpr std::size_t most_pending = 100'000;
 
-std::string show_counts(const looptap_non_finite& counts) {
+std::string show_counts(const looptap_non_finite& counts, bool knows_signs) {
   std::vector<std::string> parts;
-  if (counts.nan > 0) parts.push_back(fmt::format("{} NaN", counts.nan));
-  if (counts.positive_infinity > 0)
-    parts.push_back(fmt::format("{} +inf", counts.positive_infinity));
-  if (counts.negative_infinity > 0)
-    parts.push_back(fmt::format("{} -inf", counts.negative_infinity));
+  for (const auto& [count, name] : {std::pair{counts.nan, "NaN"},
+                                    {counts.positive_infinity, "+inf"},
+                                    {counts.negative_infinity, "-inf"}}) {
+    if (count == LOOPTAP_UNCOUNTED) {
+      parts.emplace_back(knows_signs || *name == 'N' ? name : "an infinity");
+    } else if (count > 0) {
+      parts.push_back(fmt::format("{} {}", count, name));
+    }
+  }
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
@@ -64,12 +68,27 @@ std::optional<Fault> NanFinder::see(const looptap_tensor_event& event) {
 std::optional<Fault> NanFinder::see(std::span<const looptap_parameter> parameters,
                                     Subject subject) {
   const std::scoped_lock lock(mutex_);
+  if (is_done_with_pass()) return std::nullopt;
+  std::vector<const looptap_tensor*> tensors;
+  std::vector<const char*> names;
   for (const looptap_parameter& parameter : parameters) {
     const auto* tensor = subject == Subject::gradients ? parameter.gradient : parameter.value;
     if (tensor == nullptr) continue;
-    if (auto fault = check({step_, 0, subject, "", "", "", parameter.name, false}, tensor)) {
+    tensors.push_back(tensor);
+    names.push_back(parameter.name);
+  }
+  std::vector<looptap_non_finite> counts(tensors.size());
+  std::vector<looptap_tensor*> handles(tensors.size());
+  const char* failure =
+      table_.screen_non_finite(tensors.data(), tensors.size(), counts.data(), handles.data());
+  std::vector<OwnedTensor> owned;
+  owned.reserve(handles.size());
+  for (looptap_tensor* handle : handles) owned.emplace_back(handle, table_.release);
+  throw_if_failed(failure);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (auto fault =
+            take({step_, 0, subject, "", "", "", names[i], false}, counts[i], std::move(owned[i])))
       return fault;
-    }
   }
   return std::nullopt;
 }
@@ -80,16 +99,20 @@ std::optional<Fault> NanFinder::catch_up() {
 }
 
 std::optional<Fault> NanFinder::check(const View& place, const looptap_tensor* tensor) {
-  if (faulty_pass_ == pass_ && !checks_again_) return std::nullopt;
+  if (is_done_with_pass()) return std::nullopt;
   looptap_non_finite counts{};
   looptap_tensor* handle = nullptr;
-  throw_if_failed(table_.count_non_finite(tensor, &counts, &handle));
-  if (handle == nullptr) {
+  throw_if_failed(table_.screen_non_finite(&tensor, 1, &counts, &handle));
+  return take(place, counts, OwnedTensor(handle, table_.release));
+}
+
+std::optional<Fault> NanFinder::take(const View& place, const looptap_non_finite& counts,
+                                     OwnedTensor owned) {
+  if (!owned) {
     if (counts.nan + counts.positive_infinity + counts.negative_infinity == 0) return std::nullopt;
     if (pending_.empty())
       return judge(place, counts);  // otherwise an earlier tensor may be the cause
   }
-  OwnedTensor owned(handle, table_.release);
   pending_.push_back(
       {{place.step, place.moment, place.subject, std::string(place.path), std::string(place.type),
         std::string(place.caller), std::string(place.name), place.is_first_call},
@@ -99,7 +122,7 @@ std::optional<Fault> NanFinder::check(const View& place, const looptap_tensor* t
 }
 
 std::optional<Fault> NanFinder::finish_pending() {
-  if (pending_.empty()) return std::nullopt;
+  if (pending_.empty() || table_.is_capturing() != 0) return std::nullopt;
   const std::vector<Pending> pending = std::exchange(pending_, {});
   std::vector<const looptap_tensor*> handles;
   for (const Pending& each : pending) {
@@ -164,7 +187,8 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
     fault.module = module;
     fault.tensor = of_module("output");
     cause = masked_module_ == fmt::format("{} {}", place.step, module)
-                ? fmt::format("Its input held {} -inf: is a whole row masked?", masked_count_)
+                ? fmt::format("Its input held {}: is a whole row masked?",
+                              show_counts({0, 0, masked_count_}, true))
                 : "Its inputs were sound";
   } else if (place.moment == LOOPTAP_ON_OUTPUT_GRADIENT) {
     fault.module = caller;
@@ -188,9 +212,13 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
     fault.tensor = fmt::format("the parameter {}", place.name);
     cause = is_update ? "The update made it, from sound gradients" : "It was so before the step";
   }
-  fault.message =
-      fmt::format("step {}, {}: {} in {}. {}{}", fault.step, fault.phase, show_counts(counts),
-                  fault.tensor, cause, cause.ends_with('?') ? "" : ".");
+  fault.message = fmt::format("step {}, {}: {} in {}. {}{}", fault.step, fault.phase,
+                              show_counts(counts, place.moment != 0), fault.tensor, cause,
+                              cause.ends_with('?') ? "" : ".");
+  for (std::int64_t* count :
+       {&fault.counts.nan, &fault.counts.positive_infinity, &fault.counts.negative_infinity}) {
+    if (*count == LOOPTAP_UNCOUNTED) *count = 1;
+  }
   return fault;
 }
 

@@ -69,6 +69,8 @@ class LOOPTAP_API NanFinder {
   using View = Place<std::string_view>;
 
   std::optional<Fault> check(const View& place, const looptap_tensor* tensor);
+  std::optional<Fault> take(const View& place, const looptap_non_finite& counts, OwnedTensor owned);
+  bool is_done_with_pass() const { return faulty_pass_ == pass_ && !checks_again_; }
   std::optional<Fault> judge(const View& place, const looptap_non_finite& counts);
   std::optional<Fault> finish_pending();
   Fault explain(const View& place, const looptap_non_finite& counts) const;

@@ -1,5 +1,6 @@
 #include "profilers/torch_prof/kineto.hpp"
 
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
@@ -50,6 +51,22 @@ std::set<impl::ActivityType> activities() {
   return all;
 }
 
+/// A kernel that is still queued when the profiler stops is lost.
+void wait_for_gpus() {
+  const at::CUDAHooksInterface& cuda = at::detail::getCUDAHooks();
+  for (at::DeviceIndex gpu = 0; cuda.hasCUDA() && gpu < cuda.deviceCount(); ++gpu) {
+    if (cuda.hasPrimaryContext(gpu)) at::accelerator::synchronizeDevice(gpu);
+  }
+}
+
+/// Saving a GPU's events reads tables of Kineto's that preparing and stopping the next window
+/// change.
+std::unique_lock<std::mutex> lock_gpu_tables() {
+  static auto* const mutex = new std::mutex;  // never freed: a run may close during exit()
+  return at::detail::getCUDAHooks().hasCUDA() ? std::unique_lock(*mutex)
+                                              : std::unique_lock<std::mutex>();
+}
+
 // LibTorch's profiler holds every event in memory and does not say how many it has. A callback for
 // each operator would slow the step, so one operator in a thousand is counted.
 constexpr std::int64_t operators_per_sample = 1000;
@@ -87,6 +104,8 @@ class KinetoSession::Running {
       at::removeCallback(counter_);
       allocations_.reset();
       try {
+        wait_for_gpus();
+        const auto lock = lock_gpu_tables();
         result_ = profiler::disableProfiler();
       } catch (const std::exception&) {
         result_ = nullptr;
@@ -106,7 +125,10 @@ class KinetoSession::Running {
 
 std::size_t KinetoResult::event_count() const { return result_->events().size(); }
 
-void KinetoResult::save(const std::filesystem::path& file) const { result_->save(file.string()); }
+void KinetoResult::save(const std::filesystem::path& file) const {
+  const auto lock = lock_gpu_tables();
+  result_->save(file.string());
+}
 
 std::unordered_map<std::int64_t, std::int64_t> KinetoResult::flops() const {
   std::unordered_map<std::int64_t, std::int64_t> counts;
@@ -122,6 +144,7 @@ KinetoSession::KinetoSession(KinetoOptions options) : options_(options) {
         "LibTorch's profiler is in use already, by the program or another run");
   }
   try {
+    const auto lock = lock_gpu_tables();
     profiler::prepareProfiler(make_config(options_), activities());
   } catch (...) {
     in_use = false;

@@ -9,6 +9,7 @@
 #include <looptap/torch/build.hpp>
 #include <mutex>
 
+#include "profilers/torch_prof/lost_kernels.hpp"
 #include "profilers/torch_prof/operator_trace.hpp"
 
 namespace {
@@ -169,8 +170,8 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
           max_operators,
           has_ended_step_
               ? "record fewer steps in each window"
-              : "no step has ended yet. If the program updates its weights without one of "
-                "LibTorch's optimizers, link looptap and mark each step with run.step()"));
+              : "no step has ended yet. If the program's updates cannot be seen, link looptap and "
+                "mark each step with run.step()"));
     }
     KinetoResult result = session->stop();
     unsaved_events_ += result.event_count();
@@ -195,6 +196,12 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
                         scratch.temporary_path());
     const std::vector<looptap_record> records = trace.records_for_handlers();
     add_records(records.data(), records.size());
+    if (const auto step = first_step_without_kernels(records)) {
+      host().warning(fmt::format(
+          "the GPU's kernels are missing from step {} to the window's end, probably since "
+          "CUPTI's buffer was full; record fewer steps in each window",
+          *step));
+    }
 
     AtomicFile file(files_->folder());
     const auto identity = looptap::trace_identity(host().run());

@@ -40,8 +40,15 @@ void observed_step(looptap::Run& run, Mlp& mlp) {
   mlp.step();
 }
 
-void compare_with_direct(Mlp& mlp, const Case& other) {
-  const auto direct = [&] { return time_warm([&] { step_unhooked(mlp); }); };
+/// A run follows the loop's thread between its steps too, but not into a callback.
+void compare_with_direct(Mlp& mlp, const Case& other, looptap::Run* run = nullptr) {
+  double time = 0;
+  const auto measure = [&] { time = time_warm([&] { step_unhooked(mlp); }); };
+  if (run != nullptr) run->on("baseline", [&](const looptap::Event&) { measure(); });
+  const auto direct = [&] {
+    run != nullptr ? run->emit("baseline") : measure();
+    return time;
+  };
   compare({"An MLP step, in thread CPU time", rounds, steps_per_round},
           {{"calling LibTorch directly", 0, direct}, other});
 }
@@ -51,7 +58,7 @@ void compare_under(Mlp& mlp, const char* name, double target, const std::string&
   looptap::Run run(config(yaml));
   looptap::watch(run, *mlp.model);
   const auto step = [&] { observed_step(run, mlp); };
-  compare_with_direct(mlp, {name, target, [&] { return time_warm(step); }});
+  compare_with_direct(mlp, {name, target, [&] { return time_warm(step); }}, &run);
 
   double own = 0;
   const double others = background_time_of([&] {
@@ -82,6 +89,8 @@ void compare_steps(Mlp& mlp) {
   compare_with_direct(mlp, {"hooks linked but off", 1.005, plain});
   compare_under(mlp, "attached and skipping", 1.003,
                 "profiler: {prof_schedule: {cyclic: {skip_first: 1e9}}}");
+  compare_under(mlp, "skipping, with the sampler", 1.01,
+                "profiler: {prof_schedule: {cyclic: {skip_first: 1e9}}, sampler: on}");
   compare_under(mlp, "every step to JSON, with system counters", 1.01, to_json("off", "json"));
   compare_under(mlp, "JSON, counters, module spans", 1.03, to_json("on", "json"));
   compare_under(mlp, "nan on everything", 1.05, nan);

@@ -6,8 +6,10 @@ function section(id, title, isThere, content) {
 }
 
 function spanTable(id, title, sortedBy) {
-  const times = ["Total", "Self", "Median", "95th percentile"].map((heading) => [heading, showTime]);
-  section(id, title, run[id].length, () => sortableTable([["Name", String], ["Calls", showCount], ...times], run[id], sortedBy));
+  const hasDevice = run[id].some((row) => row[6] > 0);
+  const times = ["Total", "Self", "Median", "95th percentile", ...(hasDevice ? ["On the device"] : [])].map((heading) => [heading, showTime]);
+  section(id, title, run[id].length, () =>
+    sortableTable([["Name", String], ["Calls", showCount], ...times], run[id], hasDevice ? 6 : sortedBy));
 }
 
 function ownCost() {

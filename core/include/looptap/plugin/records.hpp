@@ -25,6 +25,7 @@ class Record {
   bool is_clipped() const { return has(LOOPTAP_RECORD_CLIPPED); }
   bool is_overlapping() const { return has(LOOPTAP_RECORD_OVERLAPPING); }
   bool is_operator() const { return has(LOOPTAP_RECORD_OPERATOR); }
+  bool is_device() const { return has(LOOPTAP_RECORD_DEVICE); }
 
   std::string_view name() const { return record_->name; }
   std::string_view category() const { return record_->category; }

@@ -58,7 +58,8 @@ class Trainer {
   Trainer& operator=(const Trainer&) = delete;
   ~Trainer();
 
-  /// Logs "loss" at each step. Returns early if the run is asked to stop.
+  /// Logs "loss" at each step; on an accelerator, once it has arrived, so that no step waits.
+  /// Returns early if the run is asked to stop.
   void fit(const Batches& data, const FitOptions& options);
   /// The means of "loss" and the metrics over all samples. Logs them too, as "eval/loss" and so on.
   std::map<std::string, double> evaluate(const Batches& data);
@@ -73,9 +74,11 @@ class Trainer {
   Trainer(Run& run, torch::nn::Module& module, Forward forward, torch::optim::Optimizer& optimizer,
           Criterion loss, TrainerOptions options);
 
+  class LossLog;
   class ProgressBar;
-  void train_epoch(const Batches& data, const FitOptions& options, ProgressBar& bar);
-  double train_batch(const Batch& batch);
+  void train_epoch(const Batches& data, const FitOptions& options, ProgressBar& bar,
+                   LossLog& losses);
+  at::Tensor train_batch(const Batch& batch);
   at::Tensor compute_gradients(const Batch& batch);
   void infer(Phase phase, const Batches& data, const std::function<void()>& use_output);
   std::optional<Batch> fetch(const Batches& data, std::int64_t epoch, std::int64_t index);

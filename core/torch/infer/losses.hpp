@@ -1,0 +1,68 @@
+// Reads the losses of backward passes, and logs each step's once they are known.
+#pragma once
+
+#include <deque>
+
+#include "bridge/run_bridge.hpp"
+#include "torch/device/accelerator.hpp"
+#include "torch/device/late_values.hpp"
+
+namespace looptap::infer {
+
+/// It belongs to the loop's thread.
+class Losses {
+ public:
+  /// Callbacks that act on a metric must not mix an inferred loss with one that the program logs
+  /// later, so they hear of none if it `may_log_loss`.
+  Losses(bridge::RunBridge& bridge, bool may_log_loss)
+      : bridge_(bridge), may_log_loss_(may_log_loss) {}
+
+  /// Empty unless each is a single number.
+  std::optional<LossValue> read(at::TensorList losses) {
+    LossValue sum;
+    for (const at::Tensor& loss : losses) {
+      if (!loss.defined() || loss.numel() != 1 || !loss.is_floating_point()) return std::nullopt;
+      if (device::is_accelerator(loss.device())) {
+        sum.later.push_back(late_.read(loss));
+      } else if (!loss.is_cpu()) {
+        return std::nullopt;
+      } else {
+        const bool is_plain =
+            loss.scalar_type() == at::kFloat && loss.has_storage() && !loss.is_neg();
+        sum.known += is_plain ? *loss.const_data_ptr<float>() : loss.item<double>();
+      }
+    }
+    return sum;
+  }
+
+  void add(std::string name, LossValue value, std::int64_t step) {
+    waiting_.push_back({std::move(name), std::move(value), step});
+  }
+  bool may_log_loss() const { return may_log_loss_; }
+
+  /// Logs those that are known; or all, after waiting for the device.
+  void log(bool waits = false) {
+    late_.collect(waits);
+    while (!waiting_.empty()) {
+      const std::optional<double> value = waiting_.front().value.get();
+      if (!value) return;
+      const Waiting loss = std::move(waiting_.front());
+      waiting_.pop_front();
+      bridge_.log_inferred_loss(loss.name, *value, loss.step, !may_log_loss_);
+    }
+  }
+
+ private:
+  struct Waiting {
+    std::string name;
+    LossValue value;
+    std::int64_t step;
+  };
+
+  bridge::RunBridge& bridge_;
+  const bool may_log_loss_;
+  device::LateValues late_;
+  std::deque<Waiting> waiting_;
+};
+
+}  // namespace looptap::infer

@@ -1,0 +1,36 @@
+// A stand-in accelerator for machines that have none. Linking this library registers it.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+
+#pragma GCC visibility push(default)
+
+namespace stand_in {
+
+/// An operator keeps the device busy for `op_us`, plus its matrix product's FLOPs at `gflops`.
+struct Speed {
+  double op_us = 20;
+  double gflops = 0.1;
+};
+
+/// Totals since the process began. Subtract two readings.
+struct Counters {
+  std::int64_t ops = 0;     // kernels and copies; views and allocations are free
+  std::int64_t syncs = 0;   // calls that wait for the device, whether or not it was busy
+  std::int64_t events = 0;  // records of an event
+  std::int64_t events_made = 0;
+  std::int64_t capture_violations = 0;  // waits, and uses of events, while a graph was captured
+  double busy_ms = 0;                   // simulated time of the ops: what a profiler should find
+};
+
+inline c10::Device device() { return {c10::kPrivateUse1, 0}; }
+void set_speed(Speed speed);
+Counters counters();
+/// As CUDA's graphs do, but operators still run.
+void set_capturing(bool is_capturing);
+
+}  // namespace stand_in
+
+#pragma GCC visibility pop
