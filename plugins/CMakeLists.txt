@@ -82,7 +82,7 @@ endif()
 
 if(LOOPTAP_WITH_TORCH)
   # LibTorch is linked first, since the folder with fmt's headers may hold another LibTorch's too.
-  add_built_in(torch_prof SOURCES profilers/torch_prof/*.cpp LINK torch ZLIB::ZLIB)
+  add_built_in(torch_prof SOURCES profilers/torch_prof/*.cpp LINK torch ZLIB::ZLIB ${CMAKE_DL_LIBS})
   # LibTorch's profiler headers have members that only a debug build of it has.
   target_compile_definitions(looptap_plugin_torch_prof PRIVATE NDEBUG)
 endif()

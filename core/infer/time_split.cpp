@@ -61,6 +61,8 @@ void TimeSplit::decide(Share next) {
     loading = building = computing = waiting = Share::eval;
   } else if (next == Share::optimizer && last == Share::backward) {
     building = computing = Share::optimizer;
+  } else if (next == Share::backward) {
+    building = computing = Share::forward;  // a second loss, from the graph of the first
   } else if (runs_a_model(next) && last != Share::forward && last != Share::inference) {
     // After inference, a loop may be waiting for what its action brings about, which is no data.
     building = waiting = data;
@@ -117,11 +119,10 @@ void TimeSplit::begin_operator(Operator kind, bool records_gradients) {
   if (starts_inference) decide(Share::inference);
 }
 
-void TimeSplit::end_operator(bool is_differentiable) {
+void TimeSplit::end_operator(bool is_forward) {
   // An evaluation that records gradients by mistake is still an evaluation.
-  if (is_differentiable && stage_ != Share::forward && stage_ != Share::eval)
-    decide(Share::forward);
-  operator_records_gradients_ = operator_records_gradients_ && !is_differentiable;
+  if (is_forward && stage_ != Share::forward && stage_ != Share::eval) decide(Share::forward);
+  operator_records_gradients_ = operator_records_gradients_ && !is_forward;
   catch_up();
   is_in_operator_ = false;
   return_to_program();

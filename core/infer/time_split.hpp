@@ -44,7 +44,8 @@ class LOOPTAP_API TimeSplit {
   // ---- What happens outside all scopes. Call these only while is_in_program().
 
   void begin_operator(Operator kind, bool records_gradients);
-  void end_operator(bool is_differentiable);
+  /// It `is_forward` if it has recorded gradients for a parameter.
+  void end_operator(bool is_forward);
   /// The running operator has updated a parameter.
   void note_update();
   /// A differentiable function of the program's own. If it fails, its end never comes.

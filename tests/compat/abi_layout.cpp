@@ -187,6 +187,26 @@ FIELD(looptap_tensors, release, 56, 8);
 FIELD(looptap_tensors, statistics, 64, 8);
 FIELD(looptap_tensors, count_non_finite, 72, 8);
 FIELD(looptap_tensors, finish_counts, 80, 8);
+FIELD(looptap_tensors, screen_non_finite, 104, 8);
+FIELD(looptap_tensors, is_capturing, 112, 8);
+
+GROWS(looptap_frame, 40);
+FIELD(looptap_frame, is_programs, 4, 4);
+FIELD(looptap_frame, function, 8, 8);
+FIELD(looptap_frame, file, 16, 8);
+FIELD(looptap_frame, line, 24, 8);
+FIELD(looptap_frame, library, 32, 8);
+
+GROWS(looptap_activity, 32);
+FIELD(looptap_activity, share, 8, 8);
+FIELD(looptap_activity, batch, 16, 8);
+FIELD(looptap_activity, time_ns, 24, 8);
+
+GROWS(looptap_stacks, 40);
+FIELD(looptap_stacks, prepare, 8, 8);
+FIELD(looptap_stacks, capture, 16, 8);
+FIELD(looptap_stacks, name, 24, 8);
+FIELD(looptap_stacks, activity, 32, 8);
 
 GROWS(looptap_save_options, 40);
 FIELD(looptap_save_options, size, 0, 4);
@@ -255,6 +275,7 @@ static_assert(LOOPTAP_RECORD_STEP == 2);
 static_assert(LOOPTAP_RECORD_CLIPPED == 4);
 static_assert(LOOPTAP_RECORD_OVERLAPPING == 8);
 static_assert(LOOPTAP_RECORD_OPERATOR == 16);
+static_assert(LOOPTAP_RECORD_DEVICE == 32);
 static_assert(LOOPTAP_LOG_DEBUG == 10);
 static_assert(LOOPTAP_LOG_INFO == 20);
 static_assert(LOOPTAP_LOG_WARNING == 30);

@@ -155,7 +155,7 @@ def test_nothing_is_recorded_or_read_while_a_graph_is_captured(box, program):
 
 def test_the_trainer_moves_adagrads_state_and_does_not_wait_at_each_step(box):
     run = train(box, profiler("always"), "trainer=1", "steps=20", program=PROGRAMS[1])
-    assert run["syncs"] * 20 <= 1 + 20 * 0.5
+    assert round(run["syncs"] * 20) <= 2  # in its first step, and as the epoch ends
     losses = json_lines(box / "r/metrics.jsonl")
     assert [line["step"] for line in losses] == list(range(20))
     assert all(math.isfinite(line["value"]) for line in losses)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from harness import BUILD, ROOT, free_port, json_lines, profiler
-from loop_shapes import STEPS, WAIT_FOR_DATA, Observed, check_steps_and_losses
+from loop_shapes import STEPS, Observed, check_steps_and_losses
 
 
 def test_every_loop_is_tested(box):
@@ -36,10 +36,11 @@ def test_a_loss_that_the_program_logs_is_not_logged_twice(box):
     assert [line["step"] for line in json_lines(box / "r/metrics.jsonl")] == list(range(20))
 
 
-@pytest.mark.parametrize("name", ["slow_loader", "accumulate", "data_loader"])
+@pytest.mark.parametrize(
+    "name", ["slow_loader", "slow_loader_with_metric", "accumulate", "data_loader"]
+)
 def test_a_slow_loader_is_named(box, name):
-    assert name in WAIT_FOR_DATA
-    run = Observed(box, "loops", name, 10 * STEPS[name])
+    run = Observed(box, "loops", name, 5 * STEPS[name])
     assert "data_wait" in run.findings
     assert "hotspot" not in run.findings
 

@@ -68,7 +68,7 @@ def test_the_demo_with_every_option_on(box, perfetto):
     query = check_whole(perfetto, box / "runs/r/traces/node0.json")
     operators = "select count(*) from slice op where category = 'cpu_op'"
     in_a_step = """exists (select 1 from ancestor_slice(op.id)
-                           where name in ('event/batch', 'event/dataloader'))"""
+        where name in ('event/batch', 'event/dataloader', 'event/between_steps'))"""
     assert int(query(f"{operators} and {in_a_step}")) == int(query(operators)) > 1000
     for counter in ("cpu cpu_percent", "memory/virtual used_gb", "network/lo/kb_sent kb_sent"):
         assert query(f"select count(*) from counter_track where name = '{counter}'") == "1"

@@ -38,6 +38,17 @@ LOOP(slow_loader) {
   });
 }
 
+/// After each update it computes a metric, which records gradients and is no forward pass.
+LOOP(slow_loader_with_metric) {
+  Regression task;
+  truth.repeat(steps, [&](int) {
+    truth.in("data", [] { std::this_thread::sleep_for(10ms); });
+    Tensor loss;
+    truth.train(task.optimizer, [&] { return loss = task.loss(task.inputs); });
+    return Truth::Losses{{"loss", (loss * 2).item<double>() / 2}};
+  });
+}
+
 LOOP(simulator) {
   Regression task;
   truth.repeat(steps, [&](int) {

@@ -26,13 +26,13 @@ STEPS = {
     "set_data": 40,
     "simulator": 40,
     "slow_loader": 20,
+    "slow_loader_with_metric": 20,
     "splatting": 40,
     "tensor_simulator": 30,
     "own_optimizer": 40,
     "wgan": 20,
     "wgan_generator_first": 20,
 }
-WAIT_FOR_DATA = {"accumulate", "data_loader", "data_loader_with_workers", "slow_loader"}
 
 
 class Observed:

@@ -127,6 +127,7 @@ void DeviceTrack::send(const Step& step, const Timeline& timeline) const {
                                           Arg{"period_ns", clock.length_ns(timeline.period)}};
     std::vector<std::size_t> open_until;
     for (const auto& [label, begin, end] : spans) {
+      if (label->category == "wait") continue;  // the device has no work in it
       while (!open_until.empty() && open_until.back() < begin) open_until.pop_back();
       if (!open_until.empty() && end > open_until.back()) continue;  // it would not nest
       open_until.push_back(end);

@@ -28,6 +28,7 @@ infer::LossValue::Later LateValues::read(const at::Tensor& number) {
 
 void LateValues::collect(bool waits) {
   if (on_their_way_.empty() || is_capturing()) return;
+  if (waits && !on_their_way_.back().event.query()) on_their_way_.back().event.synchronize();
   for (; !on_their_way_.empty(); on_their_way_.pop_front()) {
     Copy& copy = on_their_way_.front();
     if (!copy.event.query()) {

@@ -222,7 +222,7 @@ void InferredLoop::wait_for_device(c10::function_ref<void()> real) {
 void InferredLoop::begin_operator(const char* name, c10::ArrayRef<const c10::IValue> arguments) {
   ++depth_;
   is_in_operator_ = true;
-  has_made_node_ = false;
+  has_read_parameter_ = false;
   own_modules_.begin(nullptr);
   if (has_device_ && device::waits_for_device(name, arguments)) device_waits_.begin();
   has_entered_share_ = split_.is_in_program();
@@ -237,24 +237,27 @@ void InferredLoop::end_operator() {
   if (!std::exchange(is_in_operator_, false)) return;
   --depth_;
   if (device_waits_.is_waiting()) device_waits_.end();
-  if (has_entered_share_) split_.end_operator(has_made_node_);
+  if (has_entered_share_) split_.end_operator(has_read_parameter_);
   own_modules_.end();
-  if (!hand_updates_.is_complete() && !(has_made_node_ && hand_updates_.has_update())) return;
+  if (!hand_updates_.is_complete() && !(has_read_parameter_ && hand_updates_.has_update())) return;
   // LibTorch would swallow an exception here.
-  bridge_.deferring([&, is_forward = has_made_node_] {
+  bridge_.deferring([&, is_forward = has_read_parameter_] {
     finish_hand_update();
     if (is_forward) ensure_step();
   });
 }
 
-void InferredLoop::begin_node() {
-  const bool is_followed = depth_ == (is_in_operator_ ? 1 : 0);
-  if (!is_followed || !at::GradMode::is_enabled() || hand_updates_.is_computing_weight()) return;
+void InferredLoop::begin_forward() {
+  if (!at::GradMode::is_enabled() || hand_updates_.is_computing_weight()) return;
   if (!is_in_operator_ && hand_updates_.has_update()) finish_hand_update();
   // Before the first backward pass, it may only be a model that moves to its device.
   if (passes_ > 0 && !hand_updates_.has_update() && !split_.is_in_evaluation()) ensure_step();
-  has_made_node_ = true;
+  has_read_parameter_ = true;
   if (!is_in_operator_ && split_.is_in_program()) split_.begin_function();
+}
+
+void InferredLoop::begin_node() {
+  if (depth_ == 0 && split_.is_in_program() && split_.is_in_forward()) split_.begin_function();
 }
 
 void InferredLoop::end_node(const at::Tensor& result, const torch::autograd::Node& node) {
@@ -411,7 +414,7 @@ void InferredLoop::zero_grad(const torch::optim::Optimizer& optimizer,
 }
 
 void InferredLoop::see_write(const at::TensorBase& tensor) {
-  if (depth_ > (is_in_operator_ ? 1 : 0) || !hand_updates_.is_watching()) return;
+  if (!is_outermost() || !hand_updates_.is_watching()) return;
   if (hand_updates_.see_write(tensor) && split_.is_in_program()) split_.note_update();
 }
 

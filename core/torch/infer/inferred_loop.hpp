@@ -64,6 +64,10 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   void end_module();
   /// One with a LOOPTAP_FORWARD line. Returns whether OwnModules has been told of it.
   bool begin_marked_module(const void* module);
+  /// An operator outside all modules reads a parameter. Those that only use earlier results, as
+  /// `total += loss` does, record gradients too but begin no forward pass.
+  bool may_begin_forward() const { return is_outermost() && !device_waits_.is_waiting(); }
+  void begin_forward();
   /// An autograd node is about to be made, and has been given a result.
   void begin_node();
   void end_node(const at::Tensor& result, const torch::autograd::Node& node);
@@ -85,6 +89,8 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
  private:
   class Inside;
 
+  /// In the program's own code, or in an operator that it has called.
+  bool is_outermost() const { return depth_ == (is_in_operator_ ? 1 : 0); }
   void claim_thread();
   /// Begins a step if steps are inferred and none is open.
   void ensure_step();
@@ -126,7 +132,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   std::size_t batch_size_ = 0;  // that a loader is fetching
   bool has_device_ = false;
   bool is_in_operator_ = false;
-  bool has_made_node_ = false;  // in this operator
+  bool has_read_parameter_ = false;  // in this operator
   bool has_entered_share_ = false;
   bool is_repeating_closure_ = false;
   bool has_trained_in_training_mode_ = false;

@@ -94,6 +94,15 @@ LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
   return callbacks;
 }
 
+// An operator that records gradients calls this for each input, before it computes.
+LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl13gradient_edgeERKN2at6TensorE", torch::autograd::Edge,
+                  gradient_edge, const at::Tensor& input) {
+  InferredLoop* loop = InferredLoop::of_this_thread();
+  if (loop != nullptr && loop->may_begin_forward() && input.requires_grad() && input.is_leaf())
+    loop->begin_forward();
+  return real_gradient_edge()(input);
+}
+
 LOOPTAP_INTERPOSE("_ZN2at15sequence_number17get_and_incrementEv", std::uint64_t, number_node) {
   if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->begin_node();
   return real_number_node()();

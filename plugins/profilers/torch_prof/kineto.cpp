@@ -3,6 +3,7 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/record_function.h>
+#include <dlfcn.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
 #include <atomic>
@@ -174,6 +175,12 @@ void KinetoSession::start() {
 }
 
 bool KinetoSession::is_full() const { return running_ && samples_left <= 0; }
+
+bool KinetoSession::has_dropped_gpu() {
+  static const auto ask = reinterpret_cast<bool (*)()>(
+      dlsym(RTLD_DEFAULT, "_ZN5torch8autograd8profiler15isKinetoStoppedEv"));
+  return ask != nullptr && ask();
+}
 
 KinetoResult KinetoSession::stop() {
   if (!running_) running_ = std::make_shared<Running>(options_);  // the one way to undo preparing

@@ -49,6 +49,8 @@ class KinetoSession {
   void start();
   /// It has seen about `max_operators`, and records no more.
   bool is_full() const;
+  /// Whether Kineto has given up on the GPU. Older releases never say so.
+  static bool has_dropped_gpu();
   KinetoResult stop();
 
   /// Does LibTorch's one-time set-up now, and quietly.

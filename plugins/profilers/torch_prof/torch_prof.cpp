@@ -173,6 +173,10 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
               : "no step has ended yet. If the program's updates cannot be seen, link looptap and "
                 "mark each step with run.step()"));
     }
+    if (KinetoSession::has_dropped_gpu()) {
+      host().warning(
+          "CUPTI's buffer is full, so this window lacks kernels; record fewer steps in each");
+    }
     KinetoResult result = session->stop();
     unsaved_events_ += result.event_count();
     const std::scoped_lock lock(mutex_);

@@ -32,7 +32,9 @@ def train(*options, config=None, linked=False, flags=(), device=DEVICE, status=0
 
 
 def report():
-    facts = json.loads(subprocess.check_output([LOOPTAP, "report", "r", "--json"], stderr=subprocess.DEVNULL))
+    facts = json.loads(
+        subprocess.check_output([LOOPTAP, "report", "r", "--json"], stderr=subprocess.DEVNULL)
+    )
     return facts | {"findings": {finding["kind"]: finding for finding in facts["findings"]}}
 
 
@@ -61,7 +63,9 @@ def check_a_slow_loader_leaves_it_idle():
 def check_losses_are_unchanged_and_logged():
     losses = train(*SIZE)["losses"]
     assert train(*SIZE, config=NAN + "profiler: {prof_schedule: always}")["losses"] == losses
-    logged = [json.loads(line)["value"] for line in Path("r/metrics.jsonl").open()]
+    logged = [
+        json.loads(line)["value"] for line in Path("r/metrics.jsonl").read_text().splitlines()
+    ]
     assert logged == [float(loss) for loss in losses]
 
 
@@ -102,7 +106,13 @@ def check_the_trainer():
 
 def python_step_ms(width, batch, device, profiler):
     nn = torch.nn
-    layers = [nn.Linear(8, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)]
+    layers = [
+        nn.Linear(8, width),
+        nn.ReLU(),
+        nn.Linear(width, width),
+        nn.ReLU(),
+        nn.Linear(width, 1),
+    ]
     model = nn.Sequential(*layers).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 0.001)
     inputs = torch.randn(batch, 8)

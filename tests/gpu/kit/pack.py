@@ -29,8 +29,12 @@ def boost_headers():
     for unit in units:
         if re.search(r"looptap_(internals|plugin_\w+)\.dir", unit["file"]):
             words = shlex.split(unit["command"])
-            listed = output_of(*words[: words.index("-o")], "-M", unit["file"], cwd=unit["directory"])
-            headers |= {Path(word).resolve() for word in listed.split() if "/include/boost/" in word}
+            listed = output_of(
+                *words[: words.index("-o")], "-M", unit["file"], cwd=unit["directory"]
+            )
+            headers |= {
+                Path(word).resolve() for word in listed.split() if "/include/boost/" in word
+            }
     return {header for header in headers if headers.isdisjoint(header.parents)}
 
 
@@ -43,7 +47,9 @@ def libraries():
         if file.suffix == ".so":
             found[re.search(r"soname: \[(.*)\]", output_of("readelf", "-d", file))[1]] = file
             for needed, path in re.findall(r"(\S+) => (/\S+)", output_of("ldd", file)):
-                if Path(path).resolve().is_relative_to(PREFIX) and not re.match("libgcc|libstdc", needed):
+                if Path(path).resolve().is_relative_to(PREFIX) and not re.match(
+                    "libgcc|libstdc", needed
+                ):
                     found[needed] = Path(path)
     return found
 
@@ -54,7 +60,9 @@ def main():
     unfinished = kit.with_name(".kit")
     top = Path("looptap-gpu-kit")
     with tarfile.open(unfinished, "w:gz") as archive:
-        for name in output_of("git", "ls-files", "-co", "--exclude-standard", *SOURCES, cwd=ROOT).splitlines():
+        for name in output_of(
+            "git", "ls-files", "-co", "--exclude-standard", *SOURCES, cwd=ROOT
+        ).splitlines():
             archive.add(ROOT / name, top / "looptap" / name)
         for header in [*(PREFIX / "include" / name for name in HEADERS), *boost_headers()]:
             archive.add(header, top / "libraries" / header.relative_to(PREFIX))
