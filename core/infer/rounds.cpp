@@ -78,6 +78,18 @@ std::int64_t Rounds::updates_at_end() const {
   return std::find_if(round_.rbegin(), round_.rend(), is_other) - round_.rbegin();
 }
 
+void Rounds::add_to_last_round(Group group) {
+  round_.push_back({group, true});
+  assign_losses();
+  for (Loss& loss : held_) {
+    if (loss.group == group) loss.value = round_.back().loss.value_or(loss.value);
+  }
+  round_.clear();
+  first_of_burst_ = 0;
+  ++closing_updates_;
+  ++last_round_[group];
+}
+
 Progress Rounds::update(Group group, std::span<const Peer> peers, std::optional<bool> ends_step) {
   Progress progress;
   History& history = histories_[group];
@@ -86,15 +98,7 @@ Progress Rounds::update(Group group, std::span<const Peer> peers, std::optional<
   for (const Peer& peer : peers) histories_[peer.group].has_run |= peer.has_run;
 
   if (!ends_step && is_straggler(group)) {
-    round_.push_back({group, true});
-    assign_losses();
-    for (Loss& loss : held_) {
-      if (loss.group == group) loss.value = round_.back().loss.value_or(loss.value);
-    }
-    round_.clear();
-    first_of_burst_ = 0;
-    ++closing_updates_;
-    ++last_round_[group];
+    add_to_last_round(group);
     return progress;
   }
   release_held(progress);

@@ -94,6 +94,7 @@ class LOOPTAP_API Rounds {
     std::int64_t last_update = -1;
   };
 
+  void add_to_last_round(Group group);
   void assign_losses();
   bool is_in_round(Group group) const;
   bool is_straggler(Group group) const;

@@ -14,15 +14,14 @@ using Tick = std::uint64_t;
 /// The time, and how much of it the loop's thread spent blocked.
 class ThreadClock {
  public:
+  virtual ~ThreadClock() = default;
+
   virtual Tick now() = 0;
   /// The thread goes back to the program's own code, in which it may wait. Returns the time after
   /// this call, which may have to ask the system.
   virtual Tick begin_interval(Tick now) = 0;
   /// How long it was blocked since then. Time in which it only lacked a core does not count.
   virtual Tick blocked_in(Tick begin, Tick end) = 0;
-
- protected:
-  ~ThreadClock() = default;
 };
 
 /// It belongs to the loop's thread.

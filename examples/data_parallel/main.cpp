@@ -16,8 +16,12 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
-#ifdef USE_C10D_NCCL
+#if defined(USE_C10D_NCCL) && __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using Nccl = c10d::ProcessGroupNCCL;
+#elif defined(USE_C10D_NCCL)  // where LibTorch 2.16 has it
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using Nccl = c10d::nccl2::ProcessGroupNCCL;
 #endif
 
 namespace {
@@ -54,8 +58,10 @@ Group join_group(const Store& store, const looptap::Ranks& ranks) {
   const auto size = static_cast<int>(ranks.world_size);
 #ifdef USE_C10D_NCCL
   if (static_cast<std::int64_t>(torch::cuda::device_count()) >= ranks.local_world_size) {
-    return {c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size),
-            {torch::kCUDA, static_cast<torch::DeviceIndex>(ranks.local_rank)}};
+    const torch::Device device(torch::kCUDA, static_cast<torch::DeviceIndex>(ranks.local_rank));
+    const auto backend = c10::make_intrusive<Nccl>(store, rank, size);
+    backend->setBoundDeviceId(device);
+    return {backend, device};
   }
 #endif
   using Gloo = c10d::ProcessGroupGloo;

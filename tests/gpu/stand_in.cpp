@@ -16,6 +16,8 @@
 #include <set>
 #include <thread>
 
+// A backend has to register itself before main().
+// NOLINTBEGIN(bugprone-throwing-static-initialization)
 namespace stand_in {
 namespace {
 
@@ -234,3 +236,4 @@ Counters counters() {
 }
 
 }  // namespace stand_in
+// NOLINTEND(bugprone-throwing-static-initialization)

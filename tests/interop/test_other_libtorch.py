@@ -13,7 +13,7 @@ from unmodified import check_unmodified
 WHEEL = "2.16.0"
 
 
-def check_against(box, prefix, version):
+def check_against(box, prefix, version, more_targets=""):
     unmodified = f"""
 add_executable(unmodified {ROOT / "examples/unmodified/main.cpp"})
 find_package(Torch REQUIRED)
@@ -22,7 +22,8 @@ file(GLOB loops {ROOT}/tests/loops/*.cpp)
 add_executable(loops ${{loops}} {ROOT}/tests/loops/marks/marks.cpp)
 set_target_properties(loops PROPERTIES UNITY_BUILD ON CXX_STANDARD 20)
 target_include_directories(loops PRIVATE {ROOT}/tests)
-target_link_libraries(loops PRIVATE torch)"""
+target_link_libraries(loops PRIVATE torch)
+{more_targets}"""
     profile_own_loop(
         box, fetch_content(box) + unmodified, f"-DCMAKE_PREFIX_PATH={prefix}", *SYSTEM_COMPILER
     )
@@ -55,4 +56,11 @@ def test_the_official_wheel(box):
         box.run(sys.executable, "-m", "pip", "install", "--target", folder, f"torch=={WHEEL}")
     # Or the linker takes the toolkit's NCCL, which may be older than the wheel's.
     box.env["LDFLAGS"] = f"-Wl,-rpath-link,{folder / 'nvidia/nccl/lib'}"
-    check_against(box, folder / "torch", WHEEL)
+    example = ROOT / "examples/data_parallel"
+    with_nccl = f"""
+add_executable(data_parallel {example}/main.cpp)
+target_compile_options(data_parallel PRIVATE -idirafter {example}/stand_ins)
+target_include_directories(data_parallel SYSTEM BEFORE PRIVATE {folder}/nvidia/nccl/include)
+target_link_libraries(data_parallel PRIVATE looptap::torch)"""
+    check_against(box, folder / "torch", WHEEL, with_nccl)
+    assert "ProcessGroupNCCL" in box.run("nm", "-u", box / "project/build/data_parallel").stdout

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <array>
 #include <random>
 #include <set>
 #include <string>
@@ -105,7 +106,7 @@ TEST_CASE("rounds are counted whatever the order and the number of their updates
   }
 }
 
-const std::vector<Peer> two_groups{{0, true}, {1, true}};
+constexpr std::array two_groups{Peer{0, true}, Peer{1, true}};
 
 TEST_CASE("accumulated losses add up, unless their gradients are thrown away") {
   Rounds rounds;

@@ -13,7 +13,7 @@ class ThreadClock final : public infer::ThreadClock {
   ThreadClock(const record::Clock& clock, bool is_idle);
   ThreadClock(const ThreadClock&) = delete;
   ThreadClock& operator=(const ThreadClock&) = delete;
-  ~ThreadClock();
+  ~ThreadClock() override;
 
   record::Tick ticks(std::chrono::duration<double, std::nano> time) const {
     return static_cast<record::Tick>(time.count() / ns_per_tick_);

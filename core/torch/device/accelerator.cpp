@@ -9,6 +9,9 @@
 namespace looptap::device {
 namespace {
 
+/// BACKEND_DEFAULT in older releases, and TIMING in newer ones.
+constexpr auto with_timing = static_cast<c10::EventFlag>(1);
+
 constinit std::atomic<c10::DeviceIndex> index_in_use{-1};
 
 c10::Event& event_of(bridge::DeviceQueue::Event event) { return *static_cast<c10::Event*>(event); }
@@ -54,8 +57,7 @@ StreamQueue::Event StreamQueue::record() {
   if (!is_loops || at::accelerator::getCurrentStream(stream_.device_index()) != stream_ ||
       is_being_captured(stream_))
     return nullptr;
-  if (free_.empty())
-    free_.push_back(&events_.emplace_back(stream_.device_type(), c10::EventFlag::BACKEND_DEFAULT));
+  if (free_.empty()) free_.push_back(&events_.emplace_back(stream_.device_type(), with_timing));
   Event event = free_.back();
   free_.pop_back();
   event_of(event).record(stream_);

@@ -109,7 +109,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local InferredLoop* mine =
       nullptr;
 
-  std::atomic<const void*> thread_{nullptr};  // the address of its `mine`; null once closed
+  std::atomic<InferredLoop**> thread_{nullptr};  // the address of its `mine`; null once closed
   TimeSplit& split_;
   int depth_ = 0;
   Run& run_;

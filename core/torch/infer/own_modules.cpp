@@ -106,8 +106,8 @@ void OwnModules::note_result(const at::Tensor& result, const torch::autograd::No
   if (std::ranges::all_of(calls_, [](const Call& call) { return bool(call.module); })) return;
   for (const torch::autograd::Edge& edge : node.next_edges()) {
     const at::Tensor* leaf = leaf_of(edge.function.get());
-    for (const auto& model :
-         leaf != nullptr ? std::span(models_) : decltype(std::span(models_))()) {
+    if (leaf == nullptr) continue;
+    for (const auto& model : models_) {
       if (const ModuleNode* owner = model->tree().owner_of(leaf->unsafeGetTensorImpl()))
         identify_calls({model.get(), owner});
     }

@@ -146,7 +146,8 @@ Program::Updater& Program::updater_of(torch::optim::Optimizer& optimizer, bool i
   for (const auto& group : optimizer.param_groups()) {
     for (const at::Tensor& each : group.params()) {
       is_unchanged = is_unchanged && known != updater.parameters.end() &&
-                     (known++)->address() == each.unsafeGetTensorImpl();
+                     known->address() == each.unsafeGetTensorImpl();
+      if (is_unchanged) ++known;
     }
   }
   if (is_unchanged && known == updater.parameters.end()) return updater;

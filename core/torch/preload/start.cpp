@@ -59,10 +59,12 @@ void start_run() {
   });
 }
 
+void read_config() { config = new Config(Config::from_env()); }
+
 bool begin() noexcept {
   infer::InferredLoop::is_linked = false;
   infer::Program::observe();
-  or_exit([] { config = new Config(Config::from_env()); });
+  or_exit(read_config);
   for (const char* variable : {"LD_PRELOAD", "LD_LIBRARY_PATH"}) drop_first_entry(variable);
   if (std::getenv("LOOPTAP_CHILDREN") != nullptr) {
     // Of a launcher's processes, only those that train get a run.

@@ -26,6 +26,14 @@ std::string show_counts(const looptap_non_finite& counts, bool knows_signs) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
+/// A device says whether a tensor has such values, but not how many.
+looptap_non_finite at_least(looptap_non_finite counts) {
+  for (std::int64_t* count : {&counts.nan, &counts.positive_infinity, &counts.negative_infinity}) {
+    if (*count == LOOPTAP_UNCOUNTED) *count = 1;
+  }
+  return counts;
+}
+
 std::string numbered(std::string_view noun, std::string_view index) {
   return index.empty() ? fmt::format("the {}", noun) : fmt::format("{} {}", noun, index);
 }
@@ -167,7 +175,7 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
               .phase = "backward",
               .module = "",
               .tensor = "",
-              .counts = counts,
+              .counts = at_least(counts),
               .message = ""};
   const auto of_module = [&](std::string_view noun) {
     return fmt::format("{} of {}", numbered(noun, place.name), module);
@@ -215,10 +223,6 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
   fault.message = fmt::format("step {}, {}: {} in {}. {}{}", fault.step, fault.phase,
                               show_counts(counts, place.moment != 0), fault.tensor, cause,
                               cause.ends_with('?') ? "" : ".");
-  for (std::int64_t* count :
-       {&fault.counts.nan, &fault.counts.positive_infinity, &fault.counts.negative_infinity}) {
-    if (*count == LOOPTAP_UNCOUNTED) *count = 1;
-  }
   return fault;
 }
 

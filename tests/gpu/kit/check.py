@@ -134,14 +134,15 @@ def benchmark():
     device = DEVICE if IS_REAL else "cpu"
     torch.set_num_threads(1)
     width, batch = size_for_20_ms(device)
-    options = [f"width={width}", f"batch={batch}", "warmup=3", f"steps={200 if IS_REAL else 40}"]
+    # The warm-up outlasts the built-in config's window, which comes once in ten minutes.
+    options = [f"width={width}", f"batch={batch}", "warmup=20", f"steps={200 if IS_REAL else 40}"]
     configs = {
         "the built-in config (target: 1.02)": "",
         "every step to JSON, with modules": "profiler: {prof_schedule: always}",
         "nan": "debugging: {forward_hooks: [nan]}",
     }
     ratios = {name: [] for name in [*configs, "torch.profiler, on the Python loop"]}
-    for _ in range(3):
+    for _ in range(5):
         alone = train(*options, device=device)["ms"]
         for name, config in configs.items():
             run = train(*options, config=config, flags=["if_exists=overwrite"], device=device)

@@ -27,7 +27,7 @@ def boost_headers():
     units = json.loads((ROOT / "build/compile_commands.json").read_text())
     headers = {PREFIX / "include/boost" / folder for folder in BOOST_FOLDERS}
     for unit in units:
-        if re.search(r"looptap_(internals|plugin_\w+)\.dir", unit["file"]):
+        if re.match(r"build/(core|plugins)", str(Path(unit["file"]).relative_to(ROOT))):
             words = shlex.split(unit["command"])
             listed = output_of(
                 *words[: words.index("-o")], "-M", unit["file"], cwd=unit["directory"]
