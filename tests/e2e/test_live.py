@@ -202,7 +202,9 @@ def test_another_folder_is_refused(box, folder):
 @pytest.mark.unsanitized
 def test_the_loops_thread_makes_no_system_call_to_look_for_requests(box):
     def calls(batches):
-        program = ["strace", "-o", "calls", "scripted_loop"]
+        # These measure how long the thread was blocked, more often on a busy machine.
+        all_but_clocks = "trace=!gettid,clock_gettime,getrusage,pread64"
+        program = ["strace", "-e", all_but_clocks, "-o", "calls", "scripted_loop"]
         box.train(profiler(NEVER, batches=batches), f"run_name=r{batches}", program=program)
         return len((box / "calls").read_text().splitlines())
 
