@@ -37,7 +37,7 @@ main.append(
 
 section("findings", "Findings", true, () => run.findings.length
   ? run.findings.map(({ text, advice }) =>
-    element("div", { class: "finding" }, element("p", {}, withCode(text)), advice ? element("p", { class: "note" }, withCode(advice)) : null))
+    element("div", { class: "finding" }, element("p", {}, withCode(text[0].toUpperCase() + text.slice(1))), advice ? element("p", { class: "note" }, withCode(advice)) : null))
   : element("p", {}, "Nothing stands out."));
 section("changes", "Self time in a step, before and after", run.changes?.rows.length, () =>
   sortableTable([["Name", String], ["Before", showTime], ["After", showTime], ["Slower by", showTime]], run.changes.rows, 3));
