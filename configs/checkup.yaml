@@ -12,5 +12,10 @@ profiler:
         merged_trace_max_size: 64MiB
   sampler: true               # names your own functions and lines
 
+debugging:
+  forward_hooks:
+    - nan:                    # names the operator and line that made a NaN
+        trace_on_device: false  # on a GPU, true names it too, at twice the kernels
+
 callbacks:
   - report                    # prints the findings at the end, and writes report.html

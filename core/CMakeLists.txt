@@ -63,7 +63,7 @@ if(LOOPTAP_WITH_TORCH)
   file(GLOB hooks CONFIGURE_DEPENDS torch/hooks/*.cpp torch/interpose/*.cpp)
   file(GLOB tools CONFIGURE_DEPENDS torch/inspect/*.cpp torch/state/*.cpp torch/tensors/*.cpp
     torch/watch/*.cpp)
-  file(GLOB infer CONFIGURE_DEPENDS torch/device/*.cpp torch/infer/*.cpp)
+  file(GLOB infer CONFIGURE_DEPENDS torch/device/*.cpp torch/infer/*.cpp torch/origins/*.cpp)
   file(GLOB trainer CONFIGURE_DEPENDS torch/trainer/*.cpp)
   foreach(group hooks infer tools trainer)
     target_sources(looptap_torch PRIVATE ${${group}})

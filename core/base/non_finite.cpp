@@ -1,5 +1,6 @@
 #include "base/non_finite.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <limits>
@@ -72,17 +73,30 @@ bool has_non_finite(const char* data, std::size_t bytes, Masks masks) {
   return scan<Words2>(data, bytes, masks);
 }
 
+/// Masks put infinities in every step's attention scores, so this has to be quick too.
 template <class Bits>
 looptap_non_finite count_each(const char* data, std::size_t count, const FloatFormat& format) {
+  // A whole number of vectors, which the compiler then uses; and few enough to count in a Bits.
+  constexpr std::size_t block = sizeof(Bits) == 1 ? 64 : 256;
+  const auto infinity = static_cast<Bits>(format.first_non_finite);
+  const auto negative_infinity = static_cast<Bits>(infinity | std::numeric_limits<Bits>::min());
   looptap_non_finite counts{};
-  for (std::size_t i = 0; i < count; ++i) {
-    Bits bits = 0;
-    std::memcpy(&bits, data + (i * sizeof(Bits)), sizeof(Bits));
-    const std::uint64_t magnitude = bits & (std::numeric_limits<Bits>::max() >> 1);
-    const bool is_infinite = format.has_infinity && magnitude == format.first_non_finite;
-    counts.nan += !is_infinite && magnitude >= format.first_non_finite;
-    counts.positive_infinity += is_infinite && magnitude == bits;
-    counts.negative_infinity += is_infinite && magnitude != bits;
+  for (std::size_t done = 0; done < count; done += block) {
+    std::array<Bits, block> values;  // NOLINT(*-member-init): it is filled next
+    if (count - done < block) values = {};
+    std::memcpy(values.data(), data + (done * sizeof(Bits)),
+                std::min(block, count - done) * sizeof(Bits));
+    Bits above = 0;
+    Bits positive = 0;
+    Bits negative = 0;
+    for (const Bits bits : values) {
+      above += (bits & std::numeric_limits<Bits>::max()) > infinity;
+      positive += bits == infinity;
+      negative += bits == negative_infinity;
+    }
+    counts.nan += above + (format.has_infinity ? 0 : positive + negative);
+    counts.positive_infinity += format.has_infinity ? positive : 0;
+    counts.negative_infinity += format.has_infinity ? negative : 0;
   }
   return counts;
 }
@@ -95,13 +109,13 @@ looptap_non_finite count_non_finite(const void* data, std::size_t count,
   if (!has_non_finite(bytes, count * format.bytes, masks_for(format))) return {};
   switch (format.bytes) {
     case 1:
-      return count_each<std::uint8_t>(bytes, count, format);
+      return count_each<std::int8_t>(bytes, count, format);
     case 2:
-      return count_each<std::uint16_t>(bytes, count, format);
+      return count_each<std::int16_t>(bytes, count, format);
     case 4:
-      return count_each<std::uint32_t>(bytes, count, format);
+      return count_each<std::int32_t>(bytes, count, format);
     default:
-      return count_each<std::uint64_t>(bytes, count, format);
+      return count_each<std::int64_t>(bytes, count, format);
   }
 }
 

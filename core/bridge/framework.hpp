@@ -27,6 +27,10 @@ struct TensorHook {
   /// The file, line and option of the patterns, with which an error about them begins.
   std::string where;
   std::atomic<bool> is_on{true};
+  /// Like `is_on`, but also between the steps that lead up to one of its own, where data is made.
+  std::atomic<bool> is_tracing{false};
+  /// Runs work that is done for the hook, so that its time is charged to looptap and to no module.
+  std::function<void(const std::function<void()>&)> as_own_time;
   /// What it throws comes out of the forward or backward pass.
   std::function<void(const looptap_tensor_event&)> deliver;
 
@@ -47,6 +51,7 @@ class Watched {
 
   /// Valid until the next call of any function here, or of watch.
   virtual std::span<const looptap_parameter> parameters() = 0;
+  virtual std::span<const looptap_parameter> buffers() = 0;
   virtual void add_hook(std::shared_ptr<TensorHook> hook) = 0;
   /// Why these module patterns do not fit the watched models, or "".
   virtual std::string pattern_problem(const std::vector<std::string>& patterns) const = 0;

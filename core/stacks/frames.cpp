@@ -6,6 +6,8 @@
 #include <array>
 #include <boost/core/demangle.hpp>
 #include <filesystem>
+#include <future>
+#include <looptap/plugin/threads.hpp>
 #include <map>
 #include <mutex>
 #include <unordered_map>
@@ -99,6 +101,14 @@ void name_addresses(std::span<const Address> addresses) {
     const std::scoped_lock lock(names().mutex);
     names().by_address.emplace(address, std::move(frames));
   }
+}
+
+void name_addresses_aside(std::span<const Address> addresses) {
+  if (std::ranges::all_of(addresses, frames_at)) return;
+  std::async(std::launch::async, [addresses] {
+    become_background_thread("names");
+    name_addresses(addresses);
+  }).get();
 }
 
 const Frames* frames_at(Address address) {

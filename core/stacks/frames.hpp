@@ -15,6 +15,11 @@ struct Frame : SourcePlace {
   std::string library;  ///< its file's name
   /// Whether the program's author wrote it, and not LibTorch's, looptap's or the compiler's.
   bool is_programs = false;
+
+  /// "model.cpp:21", or "" without debug information.
+  std::string source_line() const {
+    return line > 0 ? file.substr(file.rfind('/') + 1) + ":" + std::to_string(line) : "";
+  }
 };
 
 /// The function at an address, and then each that it was inlined into. It is never empty.
@@ -23,6 +28,9 @@ using Frames = std::vector<Frame>;
 /// Looks up those addresses that are new. That can take a second, so call it neither on the
 /// loop's thread nor in a signal handler.
 LOOPTAP_API void name_addresses(std::span<const Address> addresses);
+/// The same on a thread of its own, for which it waits. Reading debug information takes much stack
+/// and heap, and so stays off the program's threads.
+LOOPTAP_API void name_addresses_aside(std::span<const Address> addresses);
 /// Null until the address has been named. The result lives for ever. Any thread.
 LOOPTAP_API const Frames* frames_at(Address address);
 

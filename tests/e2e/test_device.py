@@ -123,9 +123,21 @@ def test_a_nan_is_blamed_as_on_the_cpu(box, fault):
         train(box, nan(), "steps=12", "gflops=10", f"{fault}=9", device=device)
         first = json_lines(box / "r/nan.jsonl")[0]
         (box / "r/nan.jsonl").unlink()
-        return first["step"], first["phase"], first["tensor"], first["nan"] > 0
+        return first["step"], first["phase"], first["operator"], first["nan"] > 0
 
-    assert blame("standin:0") == blame("cpu")
+    on_device = blame("standin:0")
+    assert on_device == blame("cpu")
+    assert on_device[2].startswith("aten::")
+
+
+def test_without_tracing_on_the_device_the_loss_is_checked_for_one_kernel(box):
+    options = ["steps=34", "warmup=2", "gflops=10"]
+    run, without = train(box, nan(trace_on_device=False), *options), alone(box, *options)
+    assert run["ops"] < without["ops"] + 2
+    assert run["syncs"] < without["syncs"] + 0.1
+    train(box, nan(trace_on_device=False), *options, "nan_input=9")
+    [fault] = json_lines(box / "r/nan.jsonl")
+    assert fault["message"].startswith("step 9, loss: NaN in the loss. To name the operator")
 
 
 @pytest.mark.parametrize("steps", [10, 15])

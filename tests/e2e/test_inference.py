@@ -11,7 +11,8 @@ from loop_shapes import STEPS, Observed, check_steps_and_losses
 
 def test_every_loop_is_tested(box):
     names = box.run("loops").stdout.split()
-    assert {n for n in names if not n.startswith("hazard_")} == {*STEPS, "through_pointers"}
+    elsewhere = ("hazard_", "nan_", "sound_", "loss_scaling_", "deep_")
+    assert {n for n in names if not n.startswith(elsewhere)} == {*STEPS, "through_pointers"}
 
 
 @pytest.mark.parametrize("name", STEPS)

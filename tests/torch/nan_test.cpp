@@ -48,13 +48,17 @@ struct Guarded {
   torch::optim::SGD optimizer;
 };
 
+/// With a filter, the hook checks modules and traces no operators.
+constexpr const char* by_module = "{module_filter: '*'}";
+constexpr const char* raising_by_module = "{module_filter: '*', raise_exception: true}";
+
 at::Tensor log_of_negative(const at::Tensor& x) { return (x - 2).log(); }
 at::Tensor root_of_zero(const at::Tensor& x) { return (x - x.detach()).sqrt(); }
 at::Tensor spoilt_batch() { return torch::ones({2, 4}).index_put_({0, 0}, NAN); }
 
 TEST_CASE("log(-1) in layer 2 of 5 is reported once, however long it poisons the run") {
   bool broken = false;
-  Guarded net([&](const at::Tensor& x) { return broken ? log_of_negative(x) : x * 1; });
+  Guarded net([&](const at::Tensor& x) { return broken ? log_of_negative(x) : x * 1; }, by_module);
   for (int step = 0; step < 6; ++step) {
     broken = step == 3;
     net.step();
@@ -66,11 +70,16 @@ TEST_CASE("log(-1) in layer 2 of 5 is reported once, however long it poisons the
 }
 
 TEST_CASE("sqrt(0) is blamed on its module's backward pass, before the update") {
-  Guarded net(root_of_zero, "{raise_exception: true}");
+  bool is_traced = false;
+  SUBCASE("traced") { is_traced = true; }
+  SUBCASE("by module") {}
+  Guarded net(root_of_zero, is_traced ? "{raise_exception: true}" : raising_by_module);
   const at::Tensor before = net.model->parameters().back().clone();
   CHECK_THROWS_WITH(net.step(), doctest::Contains("nan: step 0, backward: "));
-  CHECK_THROWS_WITH(net.step(),
-                    doctest::Contains("inf in the gradient of input 0 of 2 (Functional)"));
+  CHECK_THROWS_WITH(
+      net.step(),
+      doctest::Contains(is_traced ? "root_of_zero(), in 2 (Functional), made "
+                                  : "inf in the gradient of input 0 of 2 (Functional)"));
   CHECK(net.model->parameters().back().equal(before));
 }
 
@@ -82,7 +91,7 @@ TEST_CASE("it throws from a plain loss.backward() too") {
 
 TEST_CASE("an infinite gradient, a bad loss and bad data are blamed on no module") {
   const auto first_report = [](const at::Tensor& x, const Function& loss,
-                               const std::string& options = "{}") {
+                               const std::string& options = by_module) {
     Guarded net(unchanged, options);
     net.step(x, loss);
     return net.reports().empty() ? "" : net.reports().front();
@@ -95,9 +104,8 @@ TEST_CASE("an infinite gradient, a bad loss and bad data are blamed on no module
             "step 0, loss: 1 -inf in the loss"));
   CHECK(first_report(
             x, [](const at::Tensor& y) { return y + INFINITY; }, "{allow_infinity: true}") == "");
-  CHECK(first_report(spoilt_batch(), unchanged) ==
-        "step 0, data: 1 NaN in input 0 of 0 (Linear). It came with the data: no module had run "
-        "before.");
+  CHECK(has(first_report(spoilt_batch(), unchanged, "{}"),
+            "in 0 (Linear), was given 1 NaN that came with the data"));
   CHECK(has(
       first_report(spoilt_batch(), unchanged, "{module_filter: '3'}"),
       "forward: 4 NaN in input 0 of 3 (Softmax). It comes from the data, or from code between"));
@@ -105,7 +113,7 @@ TEST_CASE("an infinite gradient, a bad loss and bad data are blamed on no module
 
 TEST_CASE("a mask of -inf is no fault until a whole row is masked") {
   at::Tensor mask = torch::eye(2, 4, torch::kBool);
-  Guarded net([&](const at::Tensor& x) { return x.masked_fill(mask, -INFINITY); });
+  Guarded net([&](const at::Tensor& x) { return x.masked_fill(mask, -INFINITY); }, by_module);
   net.step();
   CHECK(net.reports().empty());
   mask = mask.clone().index_put_({1}, true);
@@ -124,7 +132,8 @@ TEST_CASE("weights are checked before the first step and after each update") {
   SUBCASE("updated") {
     net.optimizer.param_groups()[0].options().set_lr(3e38);
     net.step();
-    CHECK(has(net.reports().at(0), "step 0, update: 1 -inf in the parameter 4.bias"));
+    CHECK(has(net.reports().at(0), "step 0, update: aten::add_ in "));
+    CHECK(has(net.reports().at(0), "wrote 1 -inf to the parameter 4.bias"));
   }
 }
 
@@ -136,7 +145,7 @@ TEST_CASE("raw tensors and taps are checked, and a worker's fault is raised on t
   {
     const auto step = run.step();
     CHECK_THROWS_WITH(looptap::backward(run, point.sqrt().sum()),
-                      doctest::Contains("3 +inf in the gradient of the parameter point"));
+                      doctest::Contains("It reached the gradient of the parameter point"));
   }
   point.mutable_grad().reset();
   {
@@ -144,6 +153,59 @@ TEST_CASE("raw tensors and taps are checked, and a worker's fault is raised on t
     std::thread([] { looptap::tap("reward", torch::full({1}, NAN)); }).join();
   }
   CHECK_THROWS_WITH(run.step().end(), doctest::Contains("1 NaN in reward (tap)"));
+}
+
+TEST_CASE("without gradients, modules are checked; a tap is traced like a loss") {
+  Guarded net([](const at::Tensor& x) {
+    const at::Tensor y = log_of_negative(x);
+    return at::GradMode::is_enabled() ? looptap::tap("logarithm", y) : y;
+  });
+  const auto step = net.run.step();
+  SUBCASE("evaluation") {
+    const torch::NoGradGuard no_grad;
+    net.model->forward(torch::ones({2, 4}));
+    CHECK(net.reports() ==
+          Names{"step 0, forward: 8 NaN in the output of 2 (Functional). Its inputs "
+                "were sound. To name the operator, set 'operators: true'."});
+  }
+  SUBCASE("tap") {
+    net.model->forward(torch::ones({2, 4}));
+    CHECK(has(net.reports().at(0),
+              "aten::log in test::log_of_negative(), in 2 (Functional), made 8"));
+  }
+}
+
+TEST_CASE("a large weight that no forward pass reveals is found by a sweep, or at the end") {
+  const Sandbox box;
+  looptap::Run run(box.config("debugging: {forward_hooks: [nan]}"));
+  nn::Embedding table(1000, 8);
+  looptap::watch(run, *table);
+  int steps = 20;
+  SUBCASE("sweep") {}
+  SUBCASE("end") { steps = 5; }
+  for (int step = 0; step < steps; ++step) {
+    const auto scope = run.step();
+    table(torch::zeros({1}, torch::kLong)).sum().backward();
+    if (step == 3)
+      table->weight.data().mul_(torch::arange(1000.0).sub(999).unsqueeze(1).reciprocal());
+  }
+  CHECK(has(box.printed(), "step 3, update: ") == (steps == 20));
+  run.close();
+  CHECK(has(box.printed(), "in the parameter weight, which aten::mul_ in "));
+}
+
+TEST_CASE("passes on two threads at once are each traced to their own operator") {
+  const Sandbox box;
+  looptap::Run run(box.config("debugging: {forward_hooks: [nan]}"));
+  const auto step = run.step();
+  const auto train = [](const Function& middle) {
+    const at::Tensor point = torch::zeros({64}, torch::requires_grad());
+    for (int i = 0; i < 200; ++i) (i == 100 ? middle(point) : point.exp()).sum().backward();
+  };
+  std::thread other(train, log_of_negative);
+  train(unchanged);
+  other.join();
+  CHECK(has(box.printed(), "step 0, forward: aten::log in test::log_of_negative() made 64 NaN"));
 }
 
 struct Several : nn::Module {
@@ -192,7 +254,7 @@ TEST_CASE("counts that a device would hold back are read once, at the end of the
     looptap::tap("first", torch::full({3}, NAN).to(at::kFloat8_e4m3fnuz));
     return log_of_negative(x);
   };
-  Guarded net(deferred, "{raise_exception: true}");
+  Guarded net(deferred, raising_by_module);
   auto step = net.run.step();
   const at::Tensor loss = net.model->forward(torch::ones({2, 4})).sum();
   SUBCASE("ours") {

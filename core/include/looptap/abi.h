@@ -468,6 +468,7 @@ typedef struct looptap_tensor_info {
   int64_t elements LOOPTAP_DEFAULT(0);
   const int64_t* shape LOOPTAP_DEFAULT(nullptr); /* valid as long as the handle */
   size_t dimensions LOOPTAP_DEFAULT(0);
+  uint32_t is_on_accelerator LOOPTAP_DEFAULT(0); /* since version 2 */
 } looptap_tensor_info;
 
 /* The points at which a hook can be called, as bits. Each says what the event's `tensors` are. */
@@ -480,8 +481,68 @@ enum {
   LOOPTAP_ON_BACKWARD_END = 32,       /* no tensors: a backward pass has ended */
   LOOPTAP_ON_LOSS = 64,               /* what looptap::backward was given */
   LOOPTAP_ON_LOGGED_TENSOR = 128,     /* what looptap::log_histogram was given, under its name */
-  /* A flag, not a hook point: skips a Sequential whose first and last children are hooked. */
-  LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16
+  /* The rest are flags, not hook points. */
+  LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16, /* skips one whose first and last children are hooked */
+  /* Those below are there since version 2. */
+  LOOPTAP_WITHOUT_GRADIENTS = 1 << 17, /* skips the calls that are made with gradients enabled */
+  /* Scans what autograd records on the CPU, forward and backward, for find_origin. The hook's
+   * LOOPTAP_ON_BACKWARD_END then comes on the thread that began the pass. */
+  LOOPTAP_TRACE_ORIGINS = 1 << 18,
+  LOOPTAP_TRACE_ON_DEVICE = 1 << 19, /* on accelerators too, with a kernel for each result */
+  LOOPTAP_TRACE_OPERATORS = 1 << 20  /* operators without gradients too; it waits for a device */
+};
+
+/* What an operator was given. This struct travels in arrays, and so never changes. */
+typedef struct looptap_input {
+  looptap_non_finite counts;
+  double least; /* both are NaN unless all values are finite, and could be read */
+  double greatest;
+} looptap_input;
+
+enum {
+  LOOPTAP_ORIGIN_RESULT = 1,   /* the operator made them */
+  LOOPTAP_ORIGIN_DATA = 2,     /* it was given them, in a tensor that records no gradient */
+  LOOPTAP_ORIGIN_INPUT = 3,    /* it was given them, in another tensor whose maker was not seen */
+  LOOPTAP_ORIGIN_GRADIENT = 4, /* its node made them, in the backward pass */
+  /* It wrote them to `tensor`. If `counts` are 0, it is only known to have written there last. */
+  LOOPTAP_ORIGIN_WRITE = 5
+};
+
+/* Where NaNs or infinities came from. A string is empty where it is not known. */
+typedef struct looptap_origin looptap_origin;
+struct looptap_origin {
+  uint32_t size;
+  uint32_t kind;
+  int64_t batch;
+  looptap_non_finite counts;
+  const char* operator_name; /* "aten::acos" */
+  const char* node;          /* "AcosBackward0"; empty if it recorded no gradient */
+  const char* line;          /* "model.cpp:21" */
+  const char* function;
+  const char* module;          /* "path (Type)"; or "Type" if the instance is not known */
+  const looptap_input* inputs; /* for a gradient, none if a hook may have changed it */
+  size_t input_count;
+  /* The mask whose infinities it was given; for a gradient, the origin of its forward result's
+   * NaNs. Or NULL. */
+  const looptap_origin* earlier;
+  /* What has come of them, and where: "the loss", "the buffer norm.running_var" and so on. */
+  looptap_non_finite reached;
+  const char* tensor;
+  /* A float16 gradient of a loss that was multiplied by a factor, as loss scaling does. */
+  uint32_t is_scaled;
+};
+
+/* [any thread] Called on the thread that asks. */
+typedef void (*looptap_origin_fn)(void* user, const looptap_origin* origin);
+
+/* What find_origin can be asked about. */
+enum {
+  LOOPTAP_OF_TENSOR = 1, /* a result, a parameter or a buffer. It may wait for a device */
+  /* This thread's latest backward pass: its loss, or else the gradient of a parameter. */
+  LOOPTAP_OF_PASS = 2,
+  LOOPTAP_OF_PASS_ON_DEVICE = 3, /* the same, after waiting for the device */
+  /* A result that nothing has masked and no backward pass has used, as of the last step's end. */
+  LOOPTAP_OF_UNUSED = 4
 };
 
 typedef struct looptap_tensor_event {
@@ -548,7 +609,7 @@ typedef struct looptap_tensors {
   const char* (*sparse_entries)(const looptap_tensor* tensor, looptap_tensor** indices,
                                 looptap_tensor** values);
 
-  /* These two are there since version 2. */
+  /* The rest are there since version 2. */
   /* [any thread] Like count_non_finite for each tensor, but with one kernel for all that are on an
    * accelerator. For those, finish_counts gives LOOPTAP_UNCOUNTED in place of any number above 0,
    * sees no infinity beside a NaN, and among several tensors takes each infinity for positive. */
@@ -556,6 +617,13 @@ typedef struct looptap_tensors {
                                    looptap_non_finite* counts, looptap_tensor** pending);
   /* [any thread] Nonzero while this thread captures a CUDA graph. No value may be read then. */
   int (*is_capturing)(void);
+  /* [loop thread] Like `parameters`, for the watched models' floating-point buffers. */
+  const looptap_parameter* (*buffers)(const looptap_host* host, size_t* count);
+  /* [any thread] Calls `fn` once if a hook with LOOPTAP_TRACE_ORIGINS has seen where the NaNs or
+   * infinities came from. That can take a second; finding none is quick. `tensor` goes with
+   * LOOPTAP_OF_TENSOR, and is else NULL. */
+  const char* (*find_origin)(uint32_t of, const looptap_tensor* tensor, looptap_origin_fn fn,
+                             void* user);
 } looptap_tensors;
 
 /* Checkpoints of all that the program watches. A program has it if it has LOOPTAP_TENSORS. Saving

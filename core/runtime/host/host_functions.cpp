@@ -118,6 +118,11 @@ const looptap_tensors* tensors_table() {
       *count = all.size();
       return all.data();
     };
+    whole.buffers = [](HostPointer host, std::size_t* count) {
+      const auto all = services_of(host).tensors.watched().buffers();
+      *count = all.size();
+      return all.data();
+    };
     return whole;
   }();
   return &table;

@@ -22,18 +22,25 @@ void TensorHooks::add(Listener& listener, std::shared_ptr<bridge::TensorHook> ho
   hook->deliver = [this, &entry, function, user](const looptap_tensor_event& event) {
     deliver(entry, function, user, event);
   };
+  hook->as_own_time = [this, &entry](const auto& work) { as_own_time(entry, work); };
   watched().add_hook(std::move(hook));
 }
 
-void TensorHooks::deliver(Entry& entry, looptap_tensor_event_fn function, void* user,
-                          const looptap_tensor_event& event) {
+template <class Work>
+void TensorHooks::as_own_time(const Entry& entry, const Work& work) {
   // The span keeps this time out of the modules that the hook runs in.
   const bool is_on_loop_thread = bus_.on_loop_thread();
   if (is_on_loop_thread) time_split_.enter_aside(infer::Share::looptap);
   record::OpenSpan* span = recorder_.wants() ? recorder_.buffer().begin(entry.span) : nullptr;
-  const auto failure = registry::Instance::call_plugin(function, user, &event);
+  work();
   if (span != nullptr) record::Recorder::end(*span);
   if (is_on_loop_thread) time_split_.leave();
+}
+
+void TensorHooks::deliver(Entry& entry, looptap_tensor_event_fn function, void* user,
+                          const looptap_tensor_event& event) {
+  decltype(registry::Instance::call_plugin(function, user, &event)) failure;
+  as_own_time(entry, [&] { failure = registry::Instance::call_plugin(function, user, &event); });
   if (!failure) return;
   if (!failure->is_disk_full || entry.listener->is_guard)
     return fail(entry, event, failure->message);
@@ -73,7 +80,7 @@ void TensorHooks::fail(Entry& entry, const looptap_tensor_event& event, const st
     return;
   }
   if (entry.is_off.exchange(true)) return;
-  entry.hook->is_on = false;
+  entry.hook->is_on = entry.hook->is_tracing = false;
   const std::string message =
       fmt::format("callback '{}' failed at {} and was switched off: {}", listener.name,
                   module_label(event.path, event.type), reason);
@@ -84,18 +91,18 @@ void TensorHooks::fail(Entry& entry, const looptap_tensor_event& event, const st
 void TensorHooks::follow_schedules(bool in_training_step) {
   for (Entry& entry : entries_) {
     const Listener& listener = *entry.listener;
-    const bool is_due =
-        !listener.only_when_scheduled || (in_training_step && *listener.action != LOOPTAP_SKIP);
-    entry.hook->is_on.store(
-        is_due && !listener.is_paused && !entry.is_off && listener.failure.empty(),
-        std::memory_order_relaxed);
+    const bool is_due = (!listener.only_when_scheduled || *listener.action != LOOPTAP_SKIP) &&
+                        !listener.is_paused && !entry.is_off && listener.failure.empty();
+    entry.hook->is_tracing.store(is_due, std::memory_order_relaxed);
+    entry.hook->is_on.store(is_due && (in_training_step || !listener.only_when_scheduled),
+                            std::memory_order_relaxed);
   }
 }
 
 void TensorHooks::switch_off() {
   for (Entry& entry : entries_) {
     entry.is_off = true;
-    entry.hook->is_on = false;
+    entry.hook->is_on = entry.hook->is_tracing = false;
   }
 }
 

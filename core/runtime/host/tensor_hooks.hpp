@@ -58,6 +58,9 @@ class TensorHooks {
   };
   void check_patterns_of_all() const;
   void check_patterns_if(const std::function<bool(const Listener&)>& is_chosen) const;
+  /// `work` must not throw.
+  template <class Work>
+  void as_own_time(const Entry& entry, const Work& work);
   void deliver(Entry& entry, looptap_tensor_event_fn function, void* user,
                const looptap_tensor_event& event);
   void fail(Entry& entry, const looptap_tensor_event& event, const std::string& reason);

@@ -405,6 +405,7 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       },
       [&] {
         windows_.end_step(position_, tick);
+        tensors_.follow_schedules(false);  // which have now chosen the next step's action
         if (after_step_task_.is_due.load(std::memory_order_relaxed)) after_step_task_.run();
         restart_gap();
       });

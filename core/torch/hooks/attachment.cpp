@@ -60,7 +60,7 @@ HookHandle Attachment::attach_for_user() {
 }
 
 const ModuleNode* Attachment::wanted_node(const void* module, bool is_built_in) {
-  const ModuleNode* node = is_listening() ? tree_->find(module) : nullptr;
+  const ModuleNode* node = is_listening() && wants_call() ? tree_->find(module) : nullptr;
   if (node == nullptr || !is_built_in) return node;
   const Stack& calls = stack();
   return calls.empty() || calls.back().node != node ? node : nullptr;
@@ -183,8 +183,10 @@ void Attachment::tap(const std::string& name, const at::Tensor& tensor) {
     for (const auto& each : attached().all) {
       if (!each->sees_tensors_ || !each->is_listening()) continue;
       const Stack& calls = each->stack();
-      listeners.emplace_back(each, calls.empty() ? nullptr : calls.back().node);
-      is_inside = is_inside || !calls.empty();
+      const ModuleNode* around =
+          calls.empty() ? each->tree_->find(running_module) : calls.back().node;
+      listeners.emplace_back(each, around);
+      is_inside = is_inside || around != nullptr;
       each->release_if_empty(calls);
     }
   }
@@ -207,7 +209,7 @@ std::vector<const ModuleNode*> Attachment::never_fired() const {
 namespace detail {
 
 ObservedCall::ObservedCall(const void* module, bool is_built_in)
-    : module_(module), is_built_in_(is_built_in) {
+    : module_(module), outer_module_(hooks::running_module), is_built_in_(is_built_in) {
   if (is_built_in) {
     is_followed_ = infer::see_module_call(*static_cast<const torch::nn::Module*>(module));
   } else if (auto* loop = infer::InferredLoop::of_this_thread(); loop != nullptr) {
@@ -220,9 +222,12 @@ ObservedCall::ObservedCall(const void* module, bool is_built_in)
       needs_inputs_ = needs_inputs_ || attachment->sees_tensors();
     }
   }
+  hooks::running_module = module;  // only now, since the above may throw
 }
 
 ObservedCall::~ObservedCall() {
+  // TorchScript may end a call on another thread.
+  if (hooks::running_module == module_) hooks::running_module = outer_module_;
   end_marked_call();
   while (entered_ > 0) observers_[--entered_].attachment->fail();
   infer::InferredLoop* loop = is_followed_ ? infer::InferredLoop::of_this_thread() : nullptr;

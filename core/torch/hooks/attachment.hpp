@@ -15,6 +15,10 @@ namespace looptap::hooks {
 
 struct TimedCall;
 
+/// The calling thread's innermost module that is built in or has a LOOPTAP_FORWARD line, or null.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local const void* running_module =
+    nullptr;
+
 /// Times its own lifetime, in one of two ways.
 struct Timing {
   Span span{};
@@ -78,6 +82,8 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
 
  protected:
   virtual bool is_listening() const { return true; }
+  /// Asked as a module is called, if it is listening.
+  virtual bool wants_call() const { return true; }
   /// `outer` is the frame below it.
   virtual void on_enter(Frame& /*frame*/, const Frame* /*outer*/) {}
   /// Must not throw.

@@ -48,6 +48,9 @@ class ModuleEvents final : public Attachment {
   };
 
   bool is_listening() const override { return hook_->is_on.load(std::memory_order_relaxed); }
+  bool wants_call() const override {
+    return (hook_->moments & LOOPTAP_WITHOUT_GRADIENTS) == 0 || !c10::GradMode::is_enabled();
+  }
   void on_enter(Frame& frame, const Frame* outer) override;
   void on_call(const Frame& frame, const Tensors& outputs) override;
   void on_tap(const ModuleNode* around, const std::string& name, const at::Tensor& tensor) override;

@@ -30,7 +30,6 @@ void enter_operator(jit::Stack& stack) {
   c10::IValue& result = stack.emplace_back();
   if (detail::hook_count.load(std::memory_order_relaxed) == 0) return;
   auto held = c10::make_intrusive<ScriptCall>(&self.toObjectRef());
-  if (!held->call.is_wanted()) return;
   Tensors inputs;
   if (held->call.needs_inputs()) detail::flatten_value(arguments, "", inputs);
   held->call.enter(inputs);

@@ -37,16 +37,20 @@ const ForwardFrames& ForwardFinder::find() {
 
 void ForwardFinder::read(Stack& stack) {
   if (!std::ranges::all_of(stack.addresses, stacks::frames_at)) return;
-  ForwardFrames& found = stack.found;
+  const std::uint64_t hash = stack.found.stack;
+  stack.found = forward_frames(stack.addresses);
+  stack.found.stack = hash;
+}
+
+ForwardFrames forward_frames(std::span<const stacks::Address> addresses) {
+  ForwardFrames found;
   found.is_named = found.has_lines = true;
   std::uint64_t site = 0;
-  for (const stacks::Address address : std::views::reverse(stack.addresses)) {
+  for (const stacks::Address address : std::views::reverse(addresses)) {
     for (const stacks::Frame& frame : std::views::reverse(*stacks::frames_at(address))) {
       if (!frame.is_programs) continue;
       found.has_lines = found.has_lines && frame.line > 0;
-      found.line = frame.line > 0
-                       ? c10::str(frame.file.substr(frame.file.rfind('/') + 1), ":", frame.line)
-                       : frame.function;
+      found.line = frame.line > 0 ? frame.source_line() : frame.function;
       const std::size_t method = frame.function.rfind("::");
       if (method != std::string::npos && frame.function.compare(method, 9, "::forward") == 0)
         found.frames.push_back({hooks::short_type(frame.function.substr(0, method)), site});
@@ -55,6 +59,7 @@ void ForwardFinder::read(Stack& stack) {
                             : c10::get_hash(site, address);
     }
   }
+  return found;
 }
 
 void ForwardFinder::look_up() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <future>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -22,6 +23,9 @@ struct ForwardFrames {
   bool is_named = false;   ///< false while its functions are being looked up
   bool has_lines = false;  ///< without debug information, inlined methods are missing
 };
+
+/// Reads a stack whose addresses have all been named. It leaves `stack` at 0.
+ForwardFrames forward_frames(std::span<const stacks::Address> addresses);
 
 /// For one thread at a time.
 class ForwardFinder {

@@ -2,6 +2,7 @@
 #include "torch/infer/interposers.hpp"
 
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
@@ -9,6 +10,7 @@
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/infer/optimizer_life.hpp"
 #include "torch/interpose/signature.hpp"
+#include "torch/origins/tracing.hpp"
 
 namespace looptap::infer {
 
@@ -20,6 +22,7 @@ using torch::optim::Optimizer;
 using TensorVector = std::vector<at::Tensor>;
 
 constinit thread_local bool is_reading_module = false;
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_finding_edge = false;
 
 void note_training() {
   if (const auto start = before_training.load(std::memory_order_relaxed)) start();
@@ -84,6 +87,8 @@ bool see_module_call(const torch::nn::Module& module) {
 LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
                   std::optional<at::StepCallbacks>, step_callbacks, at::RecordScope scope) {
   std::optional<at::StepCallbacks> callbacks = real_step_callbacks()(scope);
+  if (origins::is_wanted() && scope == at::RecordScope::FUNCTION)
+    origins::observe_operator(callbacks);
   const InferredLoop* loop = InferredLoop::of_this_thread();
   if (loop != nullptr && scope == at::RecordScope::FUNCTION && loop->wants_operators()) {
     if (!callbacks) callbacks.emplace(at::RecordFunction::currentThreadId(), scope);
@@ -100,6 +105,10 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl13gradient_edgeERKN2at6TensorE", torch
   InferredLoop* loop = InferredLoop::of_this_thread();
   if (loop != nullptr && loop->may_begin_forward() && input.requires_grad() && input.is_leaf())
     loop->begin_forward();
+  // For a view that is out of date, this makes a node, and so comes here again for its base.
+  const bool is_outermost = !std::exchange(is_finding_edge, true);
+  const auto restore = c10::make_scope_exit([&] { is_finding_edge = !is_outermost; });
+  if (is_outermost && origins::is_wanted()) origins::see_input(input);
   return real_gradient_edge()(input);
 }
 
@@ -111,8 +120,10 @@ LOOPTAP_INTERPOSE("_ZN2at15sequence_number17get_and_incrementEv", std::uint64_t,
 LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_4EdgeE", void,
                   set_gradient_edge, const at::Tensor& result, torch::autograd::Edge edge) {
   const torch::autograd::Node* node = edge.function.get();
+  const std::uint32_t output = edge.input_nr;
   real_set_gradient_edge()(result, std::move(edge));
   if (node == nullptr) return;
+  if (origins::is_wanted()) origins::see_result(result, *node, output);
   if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->end_node(result, *node);
   if (InferredLoop::is_unclaimed()) Program::observe().see_use(*node);
 }
@@ -162,12 +173,28 @@ LOOPTAP_INTERPOSE("_ZN2at4_ops5stack4callEN3c108ArrayRefINS_6TensorEEEl", at::Te
 
 // ---- Backward passes ----
 
+template <class Pass>
+static void run_pass(at::TensorList losses, const Pass& pass) {
+  origins::is_wanted() ? origins::follow_pass(losses, pass) : pass();
+}
+
+// The engine calls this with what each node has computed, and it gives them their final types.
+LOOPTAP_INTERPOSE(
+    "_ZN5torch8autograd16validate_outputsERKSt6vectorINS0_4EdgeESaIS2_EERS1_IN2at6TensorESaIS8_EERK"
+    "St8functionIFNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSI_EE",
+    void, validate_gradients, const torch::autograd::edge_list& edges, TensorVector& gradients,
+    const std::function<std::string(const std::string&)>& format_error) {
+  real_validate_gradients()(edges, gradients, format_error);
+  if (origins::is_wanted()) origins::see_gradients(edges, gradients);
+}
+
 LOOPTAP_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_IbEb", void,
                   tensor_backward, const at::Tensor* self, at::TensorList inputs,
                   const std::optional<at::Tensor>& gradient, std::optional<bool> keep_graph,
                   bool create_graph) {
   const auto real = [&] {
-    real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph);
+    run_pass(*self,
+             [&] { real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph); });
   };
   InferredLoop* loop = calling_loop();
   loop != nullptr ? loop->backward(*self, real) : real();
@@ -178,7 +205,9 @@ LOOPTAP_INTERPOSE(
     autograd_backward, const TensorVector& losses, const TensorVector& gradients,
     std::optional<bool> keep_graph, bool create_graph, const TensorVector& inputs) {
   const auto real = [&] {
-    real_autograd_backward()(losses, gradients, keep_graph, create_graph, inputs);
+    run_pass(losses, [&] {
+      real_autograd_backward()(losses, gradients, keep_graph, create_graph, inputs);
+    });
   };
   InferredLoop* loop = calling_loop();
   loop != nullptr ? loop->backward(losses, real) : real();
@@ -190,8 +219,12 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7
                   std::optional<bool> keep_graph, bool create_graph, bool allow_unused) {
   TensorVector result;
   const auto real = [&] {
-    result =
-        real_autograd_grad()(outputs, inputs, gradients, keep_graph, create_graph, allow_unused);
+    const auto pass = [&] {
+      result =
+          real_autograd_grad()(outputs, inputs, gradients, keep_graph, create_graph, allow_unused);
+    };
+    // Gradients that are differentiated in turn are traced as the results that they are.
+    create_graph ? pass() : run_pass(outputs, pass);
   };
   InferredLoop* loop = create_graph ? InferredLoop::of_this_thread() : calling_loop();
   if (loop == nullptr || !loop->is_in_program()) {
@@ -234,6 +267,7 @@ LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer9zero_gradEb", void, zero_grad, Opti
 LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", void, bump_version,
                   const at::Tensor& tensor) {
   real_bump_version()(tensor);
+  if (origins::is_wanted()) origins::see_write(tensor);
   if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->see_write(tensor);
 }
 
@@ -241,6 +275,7 @@ LOOPTAP_INTERPOSE("_ZNK2at10TensorBase8set_dataERKS0_", void, set_data, const at
                   const at::TensorBase& data) {
   InferredLoop* loop = InferredLoop::of_this_thread();
   if (loop != nullptr) loop->see_write(*self);  // while it has the storage that it is known by
+  if (origins::is_wanted()) origins::see_replacement(*self, data);
   real_set_data()(self, data);
   if (loop != nullptr) loop->finish_if_updated();
 }

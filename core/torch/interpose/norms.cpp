@@ -9,6 +9,7 @@
 
 #include "link_check.hpp"
 #include "signature.hpp"
+#include "torch/origins/tracing.hpp"
 
 namespace looptap::hooks {
 
@@ -70,8 +71,15 @@ HOOK_CHECK(InstanceNorm3d, 18)
 
 at::Tensor at::_ops::batch_norm::call(LOOPTAP_PARAMS_9(&batch_norm::call)) {
   using namespace looptap::hooks;
-  return run_norm(a0, false,
-                  [&] { return original<&batch_norm::call, batch_norm>("call")(LOOPTAP_ARGS_9); });
+  return run_norm(a0, false, [&] {
+    at::Tensor output = original<&batch_norm::call, batch_norm>("call")(LOOPTAP_ARGS_9);
+    // It updates its running statistics without telling autograd.
+    for (const auto* statistic : {&a3, &a4}) {
+      if (a5 && looptap::origins::is_wanted() && *statistic && (*statistic)->defined())
+        looptap::origins::see_write(**statistic);
+    }
+    return output;
+  });
 }
 
 at::Tensor at::_ops::instance_norm::call(LOOPTAP_PARAMS_9(&instance_norm::call)) {

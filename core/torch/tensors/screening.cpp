@@ -9,6 +9,9 @@
 #include <map>
 #include <span>
 
+#include "base/per_thread.hpp"
+#include "torch/tensors/weak_tensor.hpp"
+
 namespace looptap {
 namespace {
 
@@ -30,28 +33,24 @@ std::vector<at::Tensor> picked(const std::vector<at::Tensor>& tensors,
 
 /// Its least and its greatest value, which tell a mask's -inf from an overflow.
 at::Tensor extremes_of(const at::Tensor& tensor) {
-  // One module's output is the next one's input, and need not be looked at twice.
+  // A result is often the next one's input or a view of the last, and need not be looked at twice.
   struct Last {
-    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor{
-        at::Tensor().getIntrusivePtr()};
-    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> row{
-        at::Tensor().getIntrusivePtr()};
-    std::int64_t version = 0;
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    std::int64_t version;
+    WeakTensor row;
   };
-  thread_local Last last;
-  const bool is_versioned = !tensor.is_inference();
-  if (is_versioned && last.tensor._unsafe_get_target() == tensor.unsafeGetTensorImpl() &&
-      last.version == tensor._version()) {
-    if (at::Tensor row(last.row.lock()); row.defined()) return row;
+  auto& last = base::per_thread<std::optional<Last>>();
+  const bool is_whole = !tensor.is_inference() && tensor.is_non_overlapping_and_dense() &&
+                        tensor.nbytes() == tensor.storage().nbytes();
+  if (is_whole && last && last->version == tensor._version() &&
+      last->storage._unsafe_get_target() == tensor.storage().unsafeGetStorageImpl()) {
+    if (at::Tensor row = last->row.lock(); row.defined()) return row;
   }
   at::Tensor row = at::empty({2}, tensor.options());
   at::Tensor least = row.select(0, 0);
   at::Tensor greatest = row.select(0, 1);
   at::aminmax_out(least, greatest, tensor.detach());
-  if (is_versioned) {
-    last = {decltype(last.tensor)(tensor.getIntrusivePtr()),
-            decltype(last.row)(row.getIntrusivePtr()), tensor._version()};
-  }
+  if (is_whole) last = {tensor.storage().getWeakStorageImpl(), tensor._version(), {"", row}};
   return row;
 }
 

@@ -16,6 +16,7 @@
 #include "base/failure_text.hpp"
 #include "base/non_finite.hpp"
 #include "torch/device/accelerator.hpp"
+#include "torch/origins/tracing.hpp"
 #include "torch/tensors/screening.hpp"
 
 namespace looptap {
@@ -194,6 +195,8 @@ const char* describe_tensor(const looptap_tensor* handle, looptap_tensor_info* i
     info->host_bytes = static_cast<std::size_t>(tensor.numel()) * c10::elementSize(on_host);
     info->shape = tensor.sizes().data();
     info->dimensions = tensor.sizes().size();
+    if (info->size > offsetof(looptap_tensor_info, is_on_accelerator))
+      info->is_on_accelerator = device::is_accelerator(tensor.device()) ? 1 : 0;
   });
 }
 
@@ -275,7 +278,7 @@ const char* tensor_statistics(const looptap_tensor* const* handles,
 bool count_in_memory(const at::Tensor& tensor, looptap_non_finite& counts) {
   const base::FloatFormat* format = look_up(tensor.scalar_type()).format;
   if (format == nullptr || !tensor.is_cpu() || tensor.layout() != at::kStrided ||
-      tensor.is_nested() || tensor.is_neg() || tensor._is_zerotensor() ||
+      tensor.is_nested() || !tensor.has_storage() || tensor.is_neg() || tensor._is_zerotensor() ||
       !tensor.is_non_overlapping_and_dense()) {
     return false;
   }
@@ -350,6 +353,16 @@ const char* finish_counts(const looptap_tensor* const* pending, std::size_t coun
 
 const char* dtype_name(ScalarType type) { return look_up(type).name; }
 
+looptap_non_finite count_now(const at::Tensor& tensor) {
+  looptap_non_finite counts{};
+  looptap_tensor* pending = nullptr;
+  count_non_finite(to_handle(tensor), &counts, &pending);
+  if (pending == nullptr) return counts;
+  finish_counts(&pending, 1, &counts);
+  delete &from_handle(pending);
+  return counts;
+}
+
 const looptap_tensors& tensor_table() {
   static constexpr looptap_tensors table{
       .size = sizeof(looptap_tensors),
@@ -369,7 +382,15 @@ const looptap_tensors& tensor_table() {
       .read_values = read_values,
       .sparse_entries = sparse_entries,
       .screen_non_finite = screen_non_finite,
-      .is_capturing = [] { return device::is_capturing() ? 1 : 0; }};
+      .is_capturing = [] { return device::is_capturing() ? 1 : 0; },
+      .buffers = nullptr,
+      .find_origin =
+          [](std::uint32_t of, const looptap_tensor* tensor, looptap_origin_fn use, void* user) {
+            return guarded([&] {
+              origins::find(of, tensor != nullptr ? from_handle(tensor) : at::Tensor(),
+                            [&](const looptap_origin& origin) { use(user, &origin); });
+            });
+          }};
   return table;
 }
 

@@ -16,6 +16,9 @@ inline const at::Tensor& from_handle(const looptap_tensor* handle) {
 
 const looptap_tensors& tensor_table();
 
+/// It waits for a device. A tensor that cannot be read counts as sound.
+looptap_non_finite count_now(const at::Tensor& tensor);
+
 /// As in Python: "float32".
 const char* dtype_name(at::ScalarType type);
 

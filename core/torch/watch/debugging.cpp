@@ -52,8 +52,8 @@ class NanHooks {
   }
 
   void report(const std::optional<plugins::Fault>& fault) const {
-    if (fault && raises_) throw Error("nan: " + fault->message);
-    if (fault && fault->is_news) bridge::print_error("nan: " + fault->message);
+    if (fault && raises_) throw Error("nan: " + fault->message());
+    if (fault && fault->is_news) bridge::print_error("nan: " + fault->message());
   }
 
   plugins::NanFinder finder_;

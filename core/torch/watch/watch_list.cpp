@@ -7,6 +7,7 @@
 
 #include "config/module_patterns.hpp"
 #include "torch/infer/inferred_loop.hpp"
+#include "torch/origins/tracing.hpp"
 #include "torch/state/run_state.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
@@ -109,6 +110,7 @@ void WatchList::warn(const std::string& message) const {
 WatchList::~WatchList() {
   for (WatchedModel& model : models_) detach(model);
   detach(outside_);
+  for (const auto& hook : tracing_hooks_) origins::remove_hook(*hook);
 }
 
 void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
@@ -122,7 +124,9 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
     return (!name.empty() && other.name == name) || tree->find(other.tree->root()) != nullptr ||
            other.tree->has_lost_owner() || other.tree->is_gone();
   };
-  WatchedModel added{name, tree, weak(tree->state().parameters)};
+  hooks::ModelState state = tree->state();
+  std::erase_if(state.buffers, [](const auto& each) { return !each.tensor.is_floating_point(); });
+  WatchedModel added{name, tree, weak(state.parameters), weak(state.buffers)};
   if (!is_inferred_) added.kept = state::state_tensors(*tree);
   const auto same = std::ranges::find_if(models_, [&](const WatchedModel& other) {
     return other.tree->root() == tree->root() && other.tree->find(tree->root()) != nullptr;
@@ -198,36 +202,30 @@ void WatchList::remove(const torch::optim::Optimizer& optimizer) noexcept {
 }
 
 void WatchList::list_parameters() {
-  all_parameters_.clear();
-  std::unordered_set<const void*> seen;
-  const auto list = [&](const std::string& prefix, const WeakTensors& tensors) {
-    for (const auto& [name, tensor] : living(tensors)) {
-      if (seen.insert(tensor.unsafeGetTensorImpl()).second)
-        all_parameters_.emplace_back(join_path(prefix, name), tensor);
-    }
-  };
-  for (const WatchedModel& model : models_) list(model.name, model.parameters);
-  list("", tensors_);
-  for (const WatchedOptimizer& optimizer : optimizers_) list(optimizer.name, optimizer.parameters);
-  held_parameters_.clear();
+  parameters_ = {};
+  buffers_ = {};
+  for (const WatchedModel& model : models_) {
+    parameters_.add(model.name, model.parameters);
+    buffers_.add(model.name, model.buffers);
+  }
+  parameters_.add("", tensors_);
+  for (const WatchedOptimizer& each : optimizers_) parameters_.add(each.name, each.parameters);
   is_listed_ = true;
+  if (tracing_hooks_.empty()) return;
+  std::vector<origins::NamedModel> models;
+  models.reserve(models_.size());
+  for (const WatchedModel& model : models_) models.push_back({model.name, model.tree});
+  origins::watch(std::move(models), parameters_.all(), buffers_.all());
 }
 
 std::span<const looptap_parameter> WatchList::parameters() {
   if (!is_listed_) list_parameters();
-  if (held_parameters_.empty()) {
-    std::erase_if(all_parameters_, std::mem_fn(&WeakTensor::is_gone));
-    for (const WeakTensor& each : all_parameters_) held_parameters_.push_back(each.lock());
-    handles_.resize(held_parameters_.size());
-  }
-  for (std::size_t i = 0; i < handles_.size(); ++i) {
-    const at::Tensor& tensor = held_parameters_[i];
-    const bool has_gradient =
-        (tensor.is_leaf() || tensor.retains_grad()) && tensor.grad().defined();
-    handles_[i] = {all_parameters_[i].name().c_str(), to_handle(tensor),
-                   has_gradient ? to_handle(tensor.grad()) : nullptr};
-  }
-  return handles_;
+  return parameters_.handles();
+}
+
+std::span<const looptap_parameter> WatchList::buffers() {
+  if (!is_listed_) list_parameters();
+  return buffers_.handles();
 }
 
 void WatchList::hook(WatchedModel& model, const std::shared_ptr<bridge::TensorHook>& hook) {
@@ -248,6 +246,11 @@ void WatchList::detach(WatchedModel& model) noexcept {
 void WatchList::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
   for (WatchedModel& model : models_) this->hook(model, hook);
   this->hook(outside_, hook);
+  if ((hook->moments & LOOPTAP_TRACE_ORIGINS) != 0) {
+    origins::add_hook(hook);
+    tracing_hooks_.push_back(hook);
+    is_listed_ = false;
+  }
   hooks_.push_back(std::move(hook));
 }
 
@@ -291,6 +294,10 @@ void WatchList::begin_step() {
   if (loop_) loop_->begin_step();
   if (is_inferred_) forget_destroyed();
   restore_late_groups();
+  if (!tracing_hooks_.empty() && run_ != nullptr) {
+    if (!is_listed_) list_parameters();
+    origins::begin_step(bridge::of(*run_).position().batch);
+  }
   if (run_ != nullptr) schedulers_.begin_step(run_->position());
   for (const auto& events : outside_.events) events->begin_step();
   for (const WatchedModel& model : models_) {
@@ -300,6 +307,7 @@ void WatchList::begin_step() {
 
 void WatchList::end_step() {
   if (loop_) loop_->end_step();
+  if (!tracing_hooks_.empty()) origins::end_step(false);
   late_groups_.end_step();
   schedulers_.end_step();
   for (const WatchedModel& model : models_) {
@@ -308,7 +316,9 @@ void WatchList::end_step() {
 }
 
 std::string WatchList::end_loop(bool has_finished) {
-  return loop_ ? loop_->close(has_finished) : "";
+  std::string note = loop_ ? loop_->close(has_finished) : "";
+  if (!tracing_hooks_.empty()) origins::end_step(true);
+  return note;
 }
 
 std::string WatchList::close() {

@@ -9,6 +9,7 @@
 #include "torch/state/data_passes.hpp"
 #include "torch/state/late_groups.hpp"
 #include "torch/state/schedulers.hpp"
+#include "torch/watch/tensor_handles.hpp"
 
 namespace looptap {
 
@@ -21,7 +22,8 @@ class WatchList final : public bridge::Watched {
   struct WatchedModel {
     std::string name;
     std::shared_ptr<const hooks::ModuleTree> tree;
-    WeakTensors parameters;
+    WeakTensors parameters{};
+    WeakTensors buffers{};
     Tensors kept{};  // so that a model which the program drops is still saved
     std::shared_ptr<hooks::ModuleSpans> spans{};
     std::vector<std::shared_ptr<hooks::ModuleEvents>> events{};
@@ -52,7 +54,10 @@ class WatchList final : public bridge::Watched {
   bool is_inferred() const { return is_inferred_; }
   std::int64_t models_adopted() const { return models_adopted_; }
   /// Ends the validity of what parameters() returned, and so lets the program free those tensors.
-  void release_parameters() { held_parameters_.clear(); }
+  void release_parameters() {
+    parameters_.release();
+    buffers_.release();
+  }
 
   void add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree, const std::string& name);
   void add(torch::optim::Optimizer& optimizer, const std::string& name,
@@ -75,6 +80,7 @@ class WatchList final : public bridge::Watched {
   void restore_late_groups();
 
   std::span<const looptap_parameter> parameters() override;
+  std::span<const looptap_parameter> buffers() override;
   void add_hook(std::shared_ptr<bridge::TensorHook> hook) override;
   std::string pattern_problem(const std::vector<std::string>& patterns) const override;
   void watch_inferred() override;
@@ -111,12 +117,12 @@ class WatchList final : public bridge::Watched {
   state::LateGroups late_groups_{[this](const std::string& message) { warn(message); }};
 
   std::vector<std::shared_ptr<bridge::TensorHook>> hooks_;
+  std::vector<std::shared_ptr<bridge::TensorHook>> tracing_hooks_;  // asked after the run closes
   WatchedModel outside_{"", std::make_shared<const hooks::ModuleTree>(), {}};  // for taps
 
   bool is_listed_ = false;
-  WeakTensors all_parameters_;
-  std::vector<at::Tensor> held_parameters_;  // what the handles point to
-  std::vector<looptap_parameter> handles_;
+  TensorHandles parameters_;
+  TensorHandles buffers_;
 };
 
 }  // namespace looptap

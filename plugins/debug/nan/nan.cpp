@@ -2,12 +2,11 @@
 #include <fmt/format.h>
 
 #include <atomic>
-#include <looptap/plugin/files.hpp>
-#include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/files/checkpoint_names.hpp>
-#include <looptap/plugin/json.hpp>
 
 #include "debug/module_filter.hpp"
+#include "debug/nan/fault_log.hpp"
+#include "debug/nan/origins.hpp"
 #include "debug/nan/replay_keeper.hpp"
 #include "debug/tools/nan_finder.hpp"
 
@@ -16,16 +15,22 @@ namespace {
 using looptap::Event;
 using looptap::plugins::Fault;
 using looptap::plugins::NanFinder;
+using looptap::plugins::Origins;
 using looptap::plugins::ReplayKeeper;
+using looptap::plugins::TracedFault;
 using Subject = NanFinder::Subject;
+using TensorList = std::span<const looptap_parameter>;
 
 struct Nan : looptap::plugins::ModuleHook {
   bool raise_exception = false;
   bool allow_infinity = false;
   bool save_replay = false;
+  bool operators = false;
+  bool loss_scaling = false;
+  bool trace_on_device = true;
 
   static void describe(looptap::Spec<Nan>& spec) {
-    spec.summary("Names the first module, loss or update to make a NaN or an infinity.");
+    spec.summary("Names the operator and source line that made a NaN or an infinity.");
     spec.guard();
     describe_filter(spec);
     spec.option("raise_exception", &Nan::raise_exception,
@@ -35,81 +40,268 @@ struct Nan : looptap::plugins::ModuleHook {
     spec.option("save_replay", &Nan::save_replay,
                 "Save the first failing step's inputs, weights and random numbers. It copies each "
                 "step's inputs.");
+    spec.option("operators", &Nan::operators,
+                "Also trace the operators that record no gradients, such as data code and the "
+                "update. It is slow, so give the hook a schedule.");
+    spec.option("loss_scaling", &Nan::loss_scaling,
+                "Report a bad gradient only if the loop goes on to use it. That is already so for "
+                "the float16 gradients of a loss that was multiplied by a factor.");
+    spec.option("trace_on_device", &Nan::trace_on_device,
+                "On an accelerator, screen each operator's result, with one wait in each step. "
+                "Otherwise it checks the loss, and waits every 16 steps.");
+  }
+
+  void check() override {
+    if (operators && !module_filter.empty()) {
+      throw looptap::OptionError(
+          "operators",
+          "a module_filter checks modules, and no operators; leave out one of the two");
+    }
   }
 
   void start() override {
     table_ = tensors();
-    remove_overwritten_reports();
+    std::error_code missing;
+    if (host().run().if_exists == LOOPTAP_IF_EXISTS_OVERWRITE)
+      std::filesystem::remove(looptap::plugins::fault_log_of(host().run()), missing);
+    if (module_filter.empty()) origins_.emplace(*table_, operators);
+    // While it traces, the modules that run with gradients are not hooked.
     finder_ = std::make_unique<NanFinder>(
-        *table_, NanFinder::Options{allow_infinity, !module_filter.empty()});
+        *table_, NanFinder::Options{allow_infinity, true, [this](Fault& fault, const auto& in) {
+                                      return review(fault, in);
+                                    }});
     if (save_replay && host().run().has_files != 0) {
       replay_ = std::make_unique<ReplayKeeper>(host());
       on_tensors(ReplayKeeper::moments,
                  [this](const looptap::TensorEvent& event) { replay_->see(event); });
     }
-    on_modules(NanFinder::moments, [this](const looptap::TensorEvent& event) {
-      if (event.moment() != LOOPTAP_ON_BACKWARD_END) {
-        report(finder_->see(event.abi()));
-      } else if (!is_in_backward_phase_) {
-        report(finder_->catch_up());
-      }
-    });
-    on("batch_start", [this](const Event& event) { begin_step(event.position().batch); });
+    on_modules(moments(), [this](const looptap::TensorEvent& event) { see(event); });
+    on("batch_start", [this](const Event& event) { begin_step(event.position()); });
     on("eval_batch_start",
-       [this](const Event& event) { finder_->begin_step(event.position().batch); });
-    for (const char* event : {"eval_end", "before_checkpoint"})
-      on(event, [this](const Event&) { report(finder_->catch_up()); });
+       [this](const Event& event) { finder_->begin_step(step_ = event.position().batch); });
+    on("eval_end", [this](const Event&) { report(finder_->catch_up()); });
+    on("before_checkpoint", [this](const Event&) { catch_up(); });
     on("before_backward", [this](const Event&) { is_in_backward_phase_ = true; });
-    on("after_backward", [this](const Event&) { check_gradients(); });
+    on("after_backward", [this](const Event&) { after_backward(); });
+    on("before_optimizer_step", [this](const Event&) { before_update(); });
     on("batch_end", [this](const Event&) { end_step(); });
   }
 
   void close() override {
-    report(finder_->catch_up());
-    if (const std::int64_t steps = finder_->faulty_steps(); steps > 1) {
+    catch_up();
+    report_unused();
+    if (const std::int64_t steps = finder_->faulty_steps(); steps > 1)
       host().warning(fmt::format("{} steps had a NaN or an infinity", steps));
-    }
   }
 
  private:
-  void begin_step(std::int64_t step) {
-    finder_->begin_step(step);
+  /// Large weights are scanned this often, unless each step's must be. In between, the next forward
+  /// pass reveals a bad one, since it reads them anyway.
+  static constexpr std::int64_t steps_per_sweep = 16;
+
+  std::uint32_t moments() const {
+    if (!origins_) return NanFinder::moments;
+    return (NanFinder::moments & ~(LOOPTAP_ON_OUTPUT_GRADIENT | LOOPTAP_ON_INPUT_GRADIENT)) |
+           LOOPTAP_WITHOUT_GRADIENTS | LOOPTAP_TRACE_ORIGINS |
+           (trace_on_device ? LOOPTAP_TRACE_ON_DEVICE : 0) |
+           (operators ? LOOPTAP_TRACE_OPERATORS : 0);
+  }
+  looptap_tensor_info info_of(const looptap_tensor* tensor) const {
+    return looptap::TensorRef(*table_, tensor).info();
+  }
+  bool spares_device() const { return is_on_device_ && origins_ && !trace_on_device && !operators; }
+  /// On the CPU, tracing has scanned them as they were made.
+  bool scans_gradients() const { return !origins_ || (is_on_device_ && !spares_device()); }
+
+  // ---- Through a step ----
+
+  void begin_step(const looptap::Position& position) {
+    finder_->begin_step(step_ = position.batch);
     is_in_backward_phase_ = has_checked_gradients_ = false;
     has_updated_ = false;
     if (replay_) replay_->expect_pass(true);
-    if (step != next_step_) check_parameters(Subject::first_weights);
-    next_step_ = step + 1;
+    const bool follows = position.batch == next_step_;
+    has_schedule_ = has_schedule_ || (!follows && position.batch != position.first_batch);
+    next_step_ = position.batch + 1;
+    if (!follows) report(finder_->see(all_parameters(), Subject::first_weights));
+    const TensorList buffers = all_buffers();
+    if (std::exchange(known_buffers_, buffers.size()) != buffers.size() || !follows)
+      report(finder_->see(buffers, Subject::first_buffers));
   }
 
-  void check_gradients() {
+  void see(const looptap::TensorEvent& event) {
+    if (event.moment() == LOOPTAP_ON_BACKWARD_END) {
+      if (origins_ && !finder_->is_done()) report_traced(origins_->find(LOOPTAP_OF_PASS));
+      if (!is_in_backward_phase_ && !spares_device()) report(finder_->catch_up());
+      return;
+    }
+    const bool is_loss = event.moment() == LOOPTAP_ON_LOSS;
+    if (event.tensors().size() > 0 && (is_loss || !trace_on_device)) {
+      const bool is_on_device = info_of(event.tensors().begin()->tensor).is_on_accelerator != 0;
+      if (is_on_device) is_on_device_ = true;
+      if (is_on_device && !is_loss && spares_device()) return;
+    }
+    report(finder_->see(event.abi()));
+  }
+
+  void after_backward() {
     is_in_backward_phase_ = false;
     has_checked_gradients_ = true;
-    check_parameters(Subject::gradients);
-    report(finder_->catch_up());
+    if (scans_gradients()) report(finder_->see(all_parameters(), Subject::gradients));
+    if (raise_exception || !spares_device()) report(finder_->catch_up());
     if (replay_) replay_->expect_pass(false);
   }
 
-  /// On a GPU, these counts are read in the next step or before a checkpoint, to save a
-  /// synchronisation.
-  void end_step() {
-    has_updated_ = true;
-    if (!has_checked_gradients_) check_parameters(Subject::gradients);
-    check_parameters(Subject::updated_weights);
+  /// A loop that scales its loss skips the update after an overflow, so this one has not.
+  void before_update() {
+    std::optional<Fault> overflow = take_overflow();
+    if (!overflow || !has_bad(&looptap_parameter::gradient)) return;
+    overflow->text += " The loop did not skip the update.";
+    report(finder_->admit(*overflow));
   }
 
-  void check_parameters(Subject subject) {
-    const looptap::Parameters all(table_, host().abi());
-    report(finder_->see({all.begin(), all.size()}, subject));
+  /// On a GPU, these counts are read in the next step or before a checkpoint, to save a wait.
+  void end_step() {
+    has_updated_ = true;
+    if (!has_checked_gradients_ && scans_gradients())
+      report(finder_->see(all_parameters(), Subject::gradients));
+    if (auto overflow = take_overflow();
+        overflow && has_bad(&looptap_parameter::gradient) && has_bad(&looptap_parameter::value)) {
+      overflow->text += " The loop did not skip the update.";
+      report(finder_->admit(*overflow));
+    }
+    report_unused();
+    const bool is_sweep = step_ % steps_per_sweep == steps_per_sweep - 1;
+    check_state(is_sweep || raise_exception || save_replay || operators || has_schedule_ ||
+                scans_gradients());
+    if (is_sweep && spares_device()) report(finder_->catch_up());
+  }
+
+  void catch_up() {
+    if (!has_checked_state_) check_state(true);
+    report(finder_->catch_up());
+  }
+
+  // ---- Parameters and buffers ----
+
+  TensorList all_parameters() const {
+    std::size_t count = 0;
+    const looptap_parameter* all = table_->parameters(host().abi(), &count);
+    return {all, count};
+  }
+  TensorList all_buffers() const {
+    std::size_t count = 0;
+    const looptap_parameter* all = table_->buffers(host().abi(), &count);
+    return {all, count};
+  }
+
+  void check_state(bool is_whole) {
+    constexpr std::int64_t small = 4096;
+    has_checked_state_ = is_whole;
+    for (const Subject subject : {Subject::updated_weights, Subject::buffers}) {
+      chosen_.clear();
+      for (const looptap_parameter& each :
+           subject == Subject::buffers ? all_buffers() : all_parameters()) {
+        const looptap_tensor_info info = is_whole ? looptap_tensor_info() : info_of(each.value);
+        if (info.elements <= small && info.is_on_accelerator == 0) chosen_.push_back(each);
+      }
+      report(finder_->see(chosen_, subject));
+    }
+  }
+
+  /// It waits for a device, which only an overflow calls for.
+  bool has_bad(const looptap_tensor* looptap_parameter::* part) const {
+    NanFinder other(*table_, {allow_infinity});
+    const Subject subject =
+        part == &looptap_parameter::gradient ? Subject::gradients : Subject::updated_weights;
+    return other.see(all_parameters(), subject) || other.catch_up();
+  }
+
+  // ---- Faults ----
+
+  std::optional<TracedFault> trace(const Fault& fault, const NanFinder::Source& in) const {
+    if (in.moment == 0 && in.subject == Subject::first_weights) return std::nullopt;
+    if (in.tensor != nullptr && (in.moment != 0 || in.subject != Subject::gradients))
+      return origins_->find(LOOPTAP_OF_TENSOR, in.tensor);
+    if (in.moment == LOOPTAP_ON_LOSS || (in.moment == 0 && in.subject == Subject::gradients)) {
+      auto traced = origins_->find(LOOPTAP_OF_PASS_ON_DEVICE);
+      return fault.step == step_ ? traced : std::nullopt;
+    }
+    if (in.moment != 0) return std::nullopt;
+    for (const looptap_parameter& each :
+         in.subject == Subject::buffers ? all_buffers() : all_parameters()) {
+      if (each.name == in.name) return origins_->find(LOOPTAP_OF_TENSOR, each.value);
+    }
+    return std::nullopt;
+  }
+
+  bool review(Fault& fault, const NanFinder::Source& in) {
+    std::optional<TracedFault> traced = origins_ ? trace(fault, in) : std::nullopt;
+    if (traced) {
+      if (traced->fault.tensor.empty() && in.moment == LOOPTAP_ON_LOSS)
+        traced->fault.tensor = fault.tensor;
+      fault = in_step(*traced, fault.step);
+    } else if (origins_ && in.moment != 0) {
+      fault.text = untraced(fault, in);
+    }
+    return !holds_back(fault, traced && traced->is_scaled);
+  }
+
+  /// Says what would name the operator.
+  std::string untraced(const Fault& fault, const NanFinder::Source& in) const {
+    if (in.moment != LOOPTAP_ON_LOSS)
+      return fault.text + (operators ? "" : " To name the operator, set 'operators: true'.");
+    return fault.text.substr(0, fault.text.find(". ")) +
+           (spares_device() ? ". To name the operator, set 'trace_on_device: true'."
+                            : ". Its making was not seen.");
+  }
+
+  /// A result counts in the step whose loss it spoils, and a write in the step that made it.
+  Fault in_step(const TracedFault& traced, std::int64_t step) const {
+    Fault fault = traced.fault;
+    const bool is_write = fault.phase == "update" || fault.phase == "buffer";
+    fault.step = is_write ? std::min(fault.step, step) : step;
+    if (fault.phase == "update" && traced.kind == LOOPTAP_ORIGIN_WRITE && !spares_device() &&
+        !has_overflowed_)
+      fault.text += " The backward pass had made sound gradients.";
+    return fault;
+  }
+
+  bool holds_back(const Fault& fault, bool is_scaled) {
+    if (fault.phase != "backward" || !(is_scaled || loss_scaling)) return false;
+    const std::scoped_lock lock(overflow_mutex_);
+    if (!overflow_ || origins_) overflow_ = fault;
+    has_overflowed_ = true;
+    return true;
+  }
+
+  std::optional<Fault> take_overflow() {
+    if (!has_overflowed_) return std::nullopt;
+    const std::scoped_lock lock(overflow_mutex_);
+    return std::exchange(overflow_, std::nullopt);
+  }
+
+  void report_traced(const std::optional<TracedFault>& traced) {
+    if (!traced || (allow_infinity && traced->reached.nan == 0)) return;
+    Fault fault = in_step(*traced, step_);
+    if (!holds_back(fault, traced->is_scaled)) report(finder_->admit(std::move(fault)));
+  }
+
+  void report_unused() {
+    std::optional<TracedFault> traced = origins_ ? origins_->find(LOOPTAP_OF_UNUSED) : std::nullopt;
+    if (!traced || (allow_infinity && traced->reached.nan == 0)) return;
+    traced->fault.text += " It reached no backward pass.";
+    report(finder_->admit(std::move(traced->fault)));
   }
 
   void report(const std::optional<Fault>& fault) {
     if (!fault) return;
     const looptap::RunInfo& run = host().run();
-    std::string message =
-        run.world_size > 1 ? fmt::format("rank {}, {}", run.rank, fault->message) : fault->message;
+    std::string message = fault->message();
+    if (run.world_size > 1) message = fmt::format("rank {}, {}", run.rank, message);
     if (replay_ && !has_updated_ && !has_saved_replay_.exchange(true))
       message += write_replay(*fault);
-    if (fault->is_news) record(*fault, message);
+    if (fault->is_news) looptap::plugins::log_fault(host(), *fault, message);
     if (raise_exception) {
       finder_->begin_again();
       throw std::runtime_error(message);
@@ -122,7 +314,7 @@ struct Nan : looptap::plugins::ModuleHook {
     const auto file = looptap::rank_part(
         std::filesystem::path(run.folder) / fmt::format("replay_{}.pt", fault.step), run.rank);
     try {
-      replay_->save(file, fault.message);
+      replay_->save(file, fault.message());
     } catch (const std::exception& error) {
       return fmt::format(" The step could not be saved: {}", error.what());
     }
@@ -130,53 +322,27 @@ struct Nan : looptap::plugins::ModuleHook {
     return " To replay it, restore " + file.string();
   }
 
-  void record(const Fault& fault, const std::string& message) const {
-    const std::initializer_list<looptap::Arg> facts{
-        {"step", fault.step},
-        {"phase", fault.phase},
-        {"module", fault.module},
-        {"tensor", fault.tensor},
-        {"nan", fault.counts.nan},
-        {"positive_infinity", fault.counts.positive_infinity},
-        {"negative_infinity", fault.counts.negative_infinity},
-        {"message", message}};
-    host().instant("nan", "fault");
-    host().emit("nan", facts);
-    const looptap::RunInfo& run = host().run();
-    if (run.has_files == 0) return;
-    std::string line;
-    for (const looptap::Arg& fact : facts) {
-      looptap::append_json_value(
-          line += fmt::format("{}\"{}\":", line.empty() ? "{" : ",", fact.name), fact.value);
-    }
-    try {
-      const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-      looptap::AppendFile(report_file(), looptap::AppendFile::Content::lines)
-          .append(line + fmt::format(",\"time\":{:.3f}}}\n", now.count()));
-    } catch (const std::system_error& error) {
-      host().warning(error.what());  // as a guard, it would otherwise stop the loop
-    }
-  }
-
-  std::filesystem::path report_file() const {
-    const looptap::RunInfo& run = host().run();
-    return std::filesystem::path(run.folder) / ("nan" + looptap::rank_suffix(run.rank) + ".jsonl");
-  }
-
-  void remove_overwritten_reports() const {
-    std::error_code missing;
-    if (host().run().if_exists == LOOPTAP_IF_EXISTS_OVERWRITE)
-      std::filesystem::remove(report_file(), missing);
-  }
-
   const looptap_tensors* table_ = nullptr;
+  std::optional<Origins> origins_;  // empty with a module_filter
   std::unique_ptr<NanFinder> finder_;
-  std::atomic<bool> is_in_backward_phase_{false};
   std::unique_ptr<ReplayKeeper> replay_;
+
+  // Any thread that computes may use these.
+  std::atomic<std::int64_t> step_{0};
+  std::atomic<bool> is_in_backward_phase_{false};
+  std::atomic<bool> is_on_device_{false};
   std::atomic<bool> has_saved_replay_{false};
   std::atomic<bool> has_updated_{false};
+  std::atomic<bool> has_overflowed_{false};
+  std::mutex overflow_mutex_;
+  std::optional<Fault> overflow_;  // a bad gradient that the loop may yet skip
+
   bool has_checked_gradients_ = false;
+  bool has_checked_state_ = true;
+  bool has_schedule_ = false;  // so the next forward pass may go unseen
   std::int64_t next_step_ = -1;
+  std::size_t known_buffers_ = 0;
+  std::vector<looptap_parameter> chosen_;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "debug/tools/nan_finder.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <looptap/plugin/text.hpp>
 #include <utility>
@@ -11,28 +10,6 @@ namespace {
 
 /// More than any step has. It limits memory in a loop that only runs forward passes.
 constexpr std::size_t most_pending = 100'000;
-
-std::string show_counts(const looptap_non_finite& counts, bool knows_signs) {
-  std::vector<std::string> parts;
-  for (const auto& [count, name] : {std::pair{counts.nan, "NaN"},
-                                    {counts.positive_infinity, "+inf"},
-                                    {counts.negative_infinity, "-inf"}}) {
-    if (count == LOOPTAP_UNCOUNTED) {
-      parts.emplace_back(knows_signs || *name == 'N' ? name : "an infinity");
-    } else if (count > 0) {
-      parts.push_back(fmt::format("{} {}", count, name));
-    }
-  }
-  return fmt::to_string(fmt::join(parts, ", "));
-}
-
-/// A device says whether a tensor has such values, but not how many.
-looptap_non_finite at_least(looptap_non_finite counts) {
-  for (std::int64_t* count : {&counts.nan, &counts.positive_infinity, &counts.negative_infinity}) {
-    if (*count == LOOPTAP_UNCOUNTED) *count = 1;
-  }
-  return counts;
-}
 
 std::string numbered(std::string_view noun, std::string_view index) {
   return index.empty() ? fmt::format("the {}", noun) : fmt::format("{} {}", noun, index);
@@ -51,6 +28,11 @@ void NanFinder::begin_again() {
   const std::scoped_lock lock(mutex_);
   has_seen_call_ = false;
   checks_again_ = true;
+}
+
+bool NanFinder::is_done() const {
+  const std::scoped_lock lock(mutex_);
+  return is_done_with_pass();
 }
 
 std::int64_t NanFinder::faulty_steps() const {
@@ -76,7 +58,7 @@ std::optional<Fault> NanFinder::see(const looptap_tensor_event& event) {
 std::optional<Fault> NanFinder::see(std::span<const looptap_parameter> parameters,
                                     Subject subject) {
   const std::scoped_lock lock(mutex_);
-  if (is_done_with_pass()) return std::nullopt;
+  if (parameters.empty() || is_done_with_pass()) return std::nullopt;
   std::vector<const looptap_tensor*> tensors;
   std::vector<const char*> names;
   for (const looptap_parameter& parameter : parameters) {
@@ -94,8 +76,8 @@ std::optional<Fault> NanFinder::see(std::span<const looptap_parameter> parameter
   for (looptap_tensor* handle : handles) owned.emplace_back(handle, table_.release);
   throw_if_failed(failure);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (auto fault =
-            take({step_, 0, subject, "", "", "", names[i], false}, counts[i], std::move(owned[i])))
+    if (auto fault = take({step_, 0, subject, "", "", "", names[i], false}, counts[i],
+                          std::move(owned[i]), tensors[i]))
       return fault;
   }
   return std::nullopt;
@@ -111,15 +93,15 @@ std::optional<Fault> NanFinder::check(const View& place, const looptap_tensor* t
   looptap_non_finite counts{};
   looptap_tensor* handle = nullptr;
   throw_if_failed(table_.screen_non_finite(&tensor, 1, &counts, &handle));
-  return take(place, counts, OwnedTensor(handle, table_.release));
+  return take(place, counts, OwnedTensor(handle, table_.release), tensor);
 }
 
 std::optional<Fault> NanFinder::take(const View& place, const looptap_non_finite& counts,
-                                     OwnedTensor owned) {
+                                     OwnedTensor owned, const looptap_tensor* tensor) {
   if (!owned) {
     if (counts.nan + counts.positive_infinity + counts.negative_infinity == 0) return std::nullopt;
-    if (pending_.empty())
-      return judge(place, counts);  // otherwise an earlier tensor may be the cause
+    // If any are pending, one of those may be the cause.
+    if (pending_.empty()) return judge(place, counts, tensor);
   }
   pending_.push_back(
       {{place.step, place.moment, place.subject, std::string(place.path), std::string(place.type),
@@ -143,12 +125,26 @@ std::optional<Fault> NanFinder::finish_pending() {
   for (const auto& [at, counts, handle] : pending) {
     const View place{at.step, at.moment, at.subject, at.path,
                      at.type, at.caller, at.name,    at.is_first_call};
-    if (auto fault = judge(place, handle ? *next++ : counts)) return fault;
+    if (auto fault = judge(place, handle ? *next++ : counts, nullptr)) return fault;
   }
   return std::nullopt;
 }
 
-std::optional<Fault> NanFinder::judge(const View& place, const looptap_non_finite& counts) {
+bool NanFinder::is_usual_in_buffer(const View& place, const looptap_non_finite& counts) {
+  if (counts.nan == 0 && counts.positive_infinity == 0) return true;  // at most a mask
+  looptap_non_finite& usual = usual_in_buffers_[std::string(place.name)];
+  const bool is_new = (counts.nan > 0 && usual.nan == 0) ||
+                      (counts.positive_infinity > 0 && usual.positive_infinity == 0);
+  usual.nan |= counts.nan;
+  usual.positive_infinity |= counts.positive_infinity;
+  return !is_new || place.subject == Subject::first_buffers;
+}
+
+std::optional<Fault> NanFinder::judge(const View& place, const looptap_non_finite& counts,
+                                      const looptap_tensor* tensor) {
+  if (place.moment == 0 && place.subject >= Subject::first_buffers &&
+      is_usual_in_buffer(place, counts))
+    return std::nullopt;
   // Models mask with -inf on the way forward. It is a fault only once it has turned into a NaN.
   const bool may_be_mask = place.moment == LOOPTAP_ON_INPUTS || place.moment == LOOPTAP_ON_OUTPUTS;
   if (place.moment == LOOPTAP_ON_INPUTS && counts.negative_infinity > 0) {
@@ -160,9 +156,22 @@ std::optional<Fault> NanFinder::judge(const View& place, const looptap_non_finit
   if (counts.nan == 0 && (options_.allows_infinity || infinities == 0)) return std::nullopt;
 
   Fault fault = explain(place, counts);
+  if (options_.review && !options_.review(fault, {place.moment, place.subject, place.name, tensor}))
+    return std::nullopt;
+  return count(std::move(fault));
+}
+
+std::optional<Fault> NanFinder::admit(Fault fault) {
+  const std::scoped_lock lock(mutex_);
+  if (is_done_with_pass()) return std::nullopt;
+  return count(std::move(fault));
+}
+
+Fault NanFinder::count(Fault fault) {
   checks_again_ = false;
-  fault.is_news = faulty_pass_ < pass_ - 1 &&
-                  reported_.insert(fault.phase + fault.module + fault.tensor).second;
+  const std::string place =
+      fault.phase + fault.module + fault.tensor + fault.operator_name + fault.line;
+  fault.is_news = faulty_pass_ < pass_ - 1 && reported_.insert(place).second;
   if (std::exchange(faulty_pass_, pass_) != pass_) ++faulty_steps_;
   return fault;
 }
@@ -171,12 +180,7 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
   const std::string module = module_label(place.path, place.type);
   const std::string caller(place.caller);
   std::string cause;
-  Fault fault{.step = place.step,
-              .phase = "backward",
-              .module = "",
-              .tensor = "",
-              .counts = at_least(counts),
-              .message = ""};
+  Fault fault{.step = place.step, .phase = "backward", .counts = at_least(counts)};
   const auto of_module = [&](std::string_view noun) {
     return fmt::format("{} of {}", numbered(noun, place.name), module);
   };
@@ -214,15 +218,18 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
   } else if (place.subject == Subject::gradients) {
     fault.tensor = fmt::format("the gradient of the parameter {}", place.name);
     cause = "No gradient between the hooked modules had any";
+  } else if (place.subject == Subject::buffers) {
+    fault.phase = "buffer";
+    fault.tensor = fmt::format("the buffer {}", place.name);
+    cause = "It was sound before the step";
   } else {
     const bool is_update = place.subject == Subject::updated_weights;
     fault.phase = is_update ? "update" : "weights";
     fault.tensor = fmt::format("the parameter {}", place.name);
     cause = is_update ? "The update made it, from sound gradients" : "It was so before the step";
   }
-  fault.message = fmt::format("step {}, {}: {} in {}. {}{}", fault.step, fault.phase,
-                              show_counts(counts, place.moment != 0), fault.tensor, cause,
-                              cause.ends_with('?') ? "" : ".");
+  fault.text = fmt::format("{} in {}. {}{}", show_counts(counts, place.moment != 0), fault.tensor,
+                           cause, cause.ends_with('?') ? "" : ".");
   return fault;
 }
 

@@ -3,23 +3,15 @@
 
 #include <looptap/plugin/tensors.hpp>
 #include <looptap/run/error.hpp>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <span>
 
-namespace looptap::plugins {
+#include "debug/tools/fault.hpp"
 
-struct Fault {
-  std::int64_t step = 0;
-  std::string phase;   // data, forward, loss, backward, update or weights
-  std::string module;  // "path (Type)" of the producer, or "" if it is no module
-  std::string tensor;  // "output 0"
-  looptap_non_finite counts{};
-  std::string message;
-  /// False if it only follows from the previous step's fault, or was seen here before.
-  bool is_news = true;
-};
+namespace looptap::plugins {
 
 /// Each function returns the step's first fault, once. Any thread may call them.
 class LOOPTAP_API NanFinder {
@@ -28,15 +20,32 @@ class LOOPTAP_API NanFinder {
                                            LOOPTAP_ON_OUTPUT_GRADIENT | LOOPTAP_ON_INPUT_GRADIENT |
                                            LOOPTAP_ON_BACKWARD_END | LOOPTAP_ON_LOSS |
                                            LOOPTAP_WITHOUT_SEQUENTIALS;
-  enum class Subject : std::uint8_t { first_weights, gradients, updated_weights };
+  enum class Subject : std::uint8_t {
+    first_weights,
+    gradients,
+    updated_weights,
+    first_buffers,
+    buffers
+  };
+
+  /// What a fault was found in. The tensor is null if its counts came back late from a device.
+  struct Source {
+    std::uint32_t moment;  // 0 for a parameter or a buffer
+    Subject subject;
+    std::string_view name;
+    const looptap_tensor* tensor;
+  };
 
   struct Options {
     bool allows_infinity = false;
     /// Some modules are not hooked, so what lies between two that are is unknown.
     bool is_filtered = false;
+    /// May improve on a fault, or drop it by returning false. It must not call the finder.
+    std::function<bool(Fault&, const Source&)> review{};
   };
 
-  NanFinder(const looptap_tensors& table, Options options) : table_(table), options_(options) {}
+  NanFinder(const looptap_tensors& table, Options options)
+      : table_(table), options_(std::move(options)) {}
 
   void begin_step(std::int64_t step);
   /// Call it after throwing a fault, since the program may catch it and try again within the step.
@@ -45,7 +54,11 @@ class LOOPTAP_API NanFinder {
   std::optional<Fault> see(std::span<const looptap_parameter> parameters, Subject subject);
   /// Reads the counts that were made on a GPU. No other method waits for a GPU.
   std::optional<Fault> catch_up();
+  /// Counts a fault that was found in another way.
+  std::optional<Fault> admit(Fault fault);
 
+  /// Whether the step has had its fault, so that looking for another is of no use.
+  bool is_done() const;
   std::int64_t faulty_steps() const;
 
  private:
@@ -69,9 +82,13 @@ class LOOPTAP_API NanFinder {
   using View = Place<std::string_view>;
 
   std::optional<Fault> check(const View& place, const looptap_tensor* tensor);
-  std::optional<Fault> take(const View& place, const looptap_non_finite& counts, OwnedTensor owned);
+  std::optional<Fault> take(const View& place, const looptap_non_finite& counts, OwnedTensor owned,
+                            const looptap_tensor* tensor);
   bool is_done_with_pass() const { return faulty_pass_ == pass_ && !checks_again_; }
-  std::optional<Fault> judge(const View& place, const looptap_non_finite& counts);
+  std::optional<Fault> judge(const View& place, const looptap_non_finite& counts,
+                             const looptap_tensor* tensor);
+  bool is_usual_in_buffer(const View& place, const looptap_non_finite& counts);
+  Fault count(Fault fault);
   std::optional<Fault> finish_pending();
   Fault explain(const View& place, const looptap_non_finite& counts) const;
 
@@ -87,6 +104,8 @@ class LOOPTAP_API NanFinder {
   bool checks_again_ = false;
   std::vector<Pending> pending_;
   std::set<std::string> reported_;
+  /// What buffers have held from the start, or have been reported for. Some begin at infinity.
+  std::map<std::string, looptap_non_finite, std::less<>> usual_in_buffers_;
   std::string masked_module_;  // the last whose input held -inf
   std::int64_t masked_count_ = 0;
 };

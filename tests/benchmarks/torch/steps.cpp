@@ -1,14 +1,47 @@
 // What looptap adds to a training step.
 #include <dlfcn.h>
+#include <torch/csrc/autograd/anomaly_mode.h>
+#include <torch/nn/modules/conv.h>
+#include <torch/nn/modules/pooling.h>
+#include <torch/optim/adam.h>
+
+#include <csignal>
+#include <fstream>
 
 #include "kineto.hpp"
 #include "mlp.hpp"
+#include "torch/origins/tracing.hpp"
 
 namespace bench {
 namespace {
 
-constexpr int rounds = 1001;
-constexpr int steps_per_round = 5;
+struct Problem {
+  Method method;
+  nn::Module& model;
+  std::function<void()> step;
+  std::function<void()> direct_step;
+};
+
+/// The demo's model and optimizer.
+struct Cnn {
+  at::Tensor inputs = torch::randn({64, 1, 28, 28});
+  at::Tensor labels = torch::randint(10, {64}, torch::kLong);
+  nn::Sequential model{nn::Conv2d(nn::Conv2dOptions(1, 16, 3).padding(1)),
+                       nn::ReLU(),
+                       nn::MaxPool2d(2),
+                       nn::Conv2d(nn::Conv2dOptions(16, 32, 3).padding(1)),
+                       nn::ReLU(),
+                       nn::MaxPool2d(2),
+                       nn::Flatten(),
+                       nn::Linear(32 * 7 * 7, 10)};
+  torch::optim::Adam optimizer{model->parameters(), 1e-6};
+
+  void step() {
+    optimizer.zero_grad();
+    nn::functional::cross_entropy(model->forward(inputs), labels).backward();
+    optimizer.step();
+  }
+};
 
 /// LibTorch's own definition, which a program without looptap would call.
 template <class Function>
@@ -28,75 +61,123 @@ void step_unhooked(Mlp& mlp) {
 }
 
 /// The first steps of a round pay for whatever ran before them, and are left out.
-double time_warm(const std::function<void()>& step) {
-  for (int i = 0; i < 3; ++i) step();
+double time_warm(const Method& method, const std::function<void()>& step) {
+  for (int i = 0; i < std::min(method.repeats_per_round, 3); ++i) step();
   return time_of([&] {
-    for (int i = 0; i < steps_per_round; ++i) step();
+    for (int i = 0; i < method.repeats_per_round; ++i) step();
   });
 }
 
-void observed_step(looptap::Run& run, Mlp& mlp) {
-  const auto step = run.step();
-  mlp.step();
+/// Switches off what observes the whole process, so that the baseline does not pay for it.
+void unobserved(const std::function<void()>& work) {
+  sigset_t samples{};
+  sigaddset(&samples, SIGURG);
+  pthread_sigmask(SIG_BLOCK, &samples, nullptr);
+  const int tracing = looptap::origins::tracing_hooks.exchange(0);
+  work();
+  looptap::origins::tracing_hooks = tracing;
+  pthread_sigmask(SIG_UNBLOCK, &samples, nullptr);
+}
+
+bool is_chosen(std::string_view name) {
+  const char* only = std::getenv("ROWS");
+  return only == nullptr || name.find(only) != std::string_view::npos;
 }
 
 /// A run follows the loop's thread between its steps too, but not into a callback.
-void compare_with_direct(Mlp& mlp, const Case& other, looptap::Run* run = nullptr) {
+void compare_with_direct(const Problem& problem, const Case& other, looptap::Run* run = nullptr) {
+  if (!is_chosen(other.name)) return;
   double time = 0;
-  const auto measure = [&] { time = time_warm([&] { step_unhooked(mlp); }); };
+  const auto measure = [&] {
+    unobserved([&] { time = time_warm(problem.method, problem.direct_step); });
+  };
   if (run != nullptr) run->on("baseline", [&](const looptap::Event&) { measure(); });
   const auto direct = [&] {
     run != nullptr ? run->emit("baseline") : measure();
     return time;
   };
-  compare({"An MLP step, in thread CPU time", rounds, steps_per_round},
-          {{"calling LibTorch directly", 0, direct}, other});
+  compare(problem.method, {{"calling LibTorch directly", 0, direct}, other});
 }
 
 /// One run for all rounds, since starting one slows the steps that follow by more than 1%.
-void compare_under(Mlp& mlp, const char* name, double target, const std::string& yaml) {
+void compare_under(const Problem& problem, const char* name, double target,
+                   const std::string& yaml) {
+  if (!is_chosen(name)) return;
   looptap::Run run(config(yaml));
-  looptap::watch(run, *mlp.model);
-  const auto step = [&] { observed_step(run, mlp); };
-  compare_with_direct(mlp, {name, target, [&] { return time_warm(step); }}, &run);
+  looptap::watch(run, problem.model);
+  const auto step = [&] {
+    const auto scope = run.step();
+    problem.step();
+  };
+  compare_with_direct(problem, {name, target, [&] { return time_warm(problem.method, step); }},
+                      &run);
 
   double own = 0;
   const double others = background_time_of([&] {
     own = time_of([&] {
-      for (int i = 0; i < 5000; ++i) step();
+      for (int i = 0; i < problem.method.rounds * problem.method.repeats_per_round; ++i) step();
     });
-    run.close();
   });
   std::printf("%-52s %12s %7.3f\n", "other threads, to the loop's", "", others / own);
 }
 
-}  // namespace
-
-void compare_steps(Mlp& mlp) {
-  const std::string nan = "debugging: {forward_hooks: [nan]}\n";
-  const auto to_json = [](const std::string& module_spans, const std::string& handlers) {
-    return "profiler: {prof_schedule: always, sys_prof_memory: on, sys_prof_disk: on, "
-           "sys_prof_net: on, module_spans: " +
-           module_spans + ", prof_trace_handlers: [" + handlers + "]}";
-  };
-  const auto plain = [&] { return time_warm([&] { mlp.step(); }); };
+void compare_peers(Problem problem) {
+  const auto plain = [&] { return time_warm(problem.method, problem.step); };
   const auto under_kineto = [&] {
     start_kineto();
     const double time = plain();
     stop_kineto();
     return time;
   };
-  compare_with_direct(mlp, {"hooks linked but off", 1.005, plain});
-  compare_under(mlp, "attached and skipping", 1.003,
-                "profiler: {prof_schedule: {cyclic: {skip_first: 1e9}}}");
-  compare_under(mlp, "skipping, with the sampler", 1.01,
-                "profiler: {prof_schedule: {cyclic: {skip_first: 1e9}}, sampler: on}");
-  compare_under(mlp, "every step to JSON, with system counters", 1.01, to_json("off", "json"));
-  compare_under(mlp, "JSON, counters, module spans", 1.03, to_json("on", "json"));
-  compare_under(mlp, "nan on everything", 1.05, nan);
-  compare_under(mlp, "JSON, counters, module spans, flight recorder, nan", 1.06,
-                nan + to_json("on", "json, flight_recorder"));
-  compare_with_direct(mlp, {"Kineto alone", 0, under_kineto});
+  compare_with_direct(problem, {"Kineto alone", 0, under_kineto});
+  const auto in_anomaly_mode = [&] {
+    torch::autograd::AnomalyMode::set_enabled(true);
+    const double time = plain();
+    torch::autograd::AnomalyMode::set_enabled(false);
+    return time;
+  };
+  problem.method.rounds = 21;
+  compare_with_direct(problem, {"LibTorch's anomaly mode alone", 0, in_anomaly_mode});
+}
+
+}  // namespace
+
+void compare_steps(Mlp& mlp) {
+  const std::string nan = "debugging: {forward_hooks: [nan]}\n";
+  const std::string skipping = "profiler: {prof_schedule: {cyclic: {skip_first: 1e9}}";
+  const auto to_json = [](const std::string& options) {
+    return "profiler: {prof_schedule: always, prof_trace_handlers: [json], " + options + "}";
+  };
+  std::ifstream file(CHECKUP);
+  const std::string checkup(std::istreambuf_iterator<char>(file), {});
+
+  const Problem brief{{"An MLP step, in thread CPU time", 1001, 5},
+                      *mlp.model,
+                      [&] { mlp.step(); },
+                      [&] { step_unhooked(mlp); }};
+  // A round must hold its share of what comes only now and then, or the median would hide it.
+  Problem whole = brief;
+  whole.method = {brief.method.title, 201, 48};
+  compare_with_direct(
+      brief, {"hooks linked but off", 1.005, [&] { return time_warm(brief.method, brief.step); }});
+  compare_under(brief, "attached and skipping", 1.003, skipping + "}");
+  compare_under(whole, "skipping, with the sampler", 1.01, skipping + ", sampler: on}");
+  compare_under(
+      brief, "every step to JSON, with system counters", 1.01,
+      to_json("sys_prof_memory: on, sys_prof_disk: on, sys_prof_net: on, module_spans: off"));
+  compare_under(brief, "module spans to JSON", 1.02, to_json("module_spans: on"));
+  compare_under(whole, "nan, with operator and line", 1.03, nan);
+  compare_under(brief, "nan, with raise_exception", 0,
+                "debugging: {forward_hooks: [nan: {raise_exception: on}]}");
+  compare_under(brief, "nan, with operators: true", 0,
+                "debugging: {forward_hooks: [nan: {operators: on}]}");
+  compare_under(whole, "the built-in config", 1.05, checkup);
+  compare_peers(brief);
+
+  Cnn cnn;
+  const auto step = [&] { cnn.step(); };
+  compare_under({{"A step of the demo's CNN, in thread CPU time", 101, 2}, *cnn.model, step, step},
+                "the built-in config, on the CNN", 1.03, checkup);
 }
 
 }  // namespace bench

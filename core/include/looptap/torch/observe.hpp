@@ -95,6 +95,7 @@ class ObservedCall {
 
   c10::SmallVector<Observer, 3> observers_;
   const void* module_;
+  const void* outer_module_;
   bool is_built_in_;
   bool is_followed_ = false;  // by the loop's inference
   std::size_t entered_ = 0;

@@ -1,0 +1,201 @@
+#include "torch/origins/state.hpp"
+
+#include <pthread.h>
+
+#include <array>
+
+#include "torch/device/accelerator.hpp"
+#include "torch/hooks/module_events.hpp"
+#include "torch/origins/tracing.hpp"
+#include "torch/tensors/screening.hpp"
+#include "torch/tensors/tensor_table.hpp"
+
+namespace looptap::origins {
+
+constinit std::atomic<int> tracing_hooks{0};
+
+namespace {
+
+constinit std::array<std::atomic<const bridge::TensorHook*>, 4> hook_slots{};
+
+/// The storages that a thread has last found sound. Many results are views of the one before.
+class SoundStorages {
+ public:
+  bool has(const at::Tensor& tensor) const {
+    return std::ranges::any_of(entries_, [&](const auto& each) {
+      return each && each->storage._unsafe_get_target() == storage_of(tensor) &&
+             each->version == tensor._version();
+    });
+  }
+  void add(const at::Tensor& tensor) {
+    if (tensor.is_non_overlapping_and_dense() && tensor.nbytes() == tensor.storage().nbytes())
+      entries_[next_++ % entries_.size()] = {tensor.storage().getWeakStorageImpl(),
+                                             tensor._version()};
+  }
+
+ private:
+  struct Entry {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    std::int64_t version;
+  };
+  std::array<std::optional<Entry>, 4> entries_;
+  std::size_t next_ = 0;
+};
+
+/// Whether it is worth a report if nothing has used it.
+bool stands_out(const Origin& origin, bool is_old) {
+  if (origin.is_handled) return false;
+  return origin.has_reached_scalar ||
+         (is_old && origin.has_led_to_nan && !origin.was_given() && !origin.is_mask);
+}
+
+}  // namespace
+
+State& state() {
+  static State* const instance = [] {
+    // Another thread may hold the lock at a fork, and the child has no such thread.
+    pthread_atfork(nullptr, nullptr, [] { tracing_hooks = 0; });
+    return new State;  // never freed: a run may close during exit()
+  }();
+  return *instance;
+}
+
+// ---- Hooks ----
+
+void add_hook(std::shared_ptr<bridge::TensorHook> hook) {
+  // Never freed, since another thread may be looking at a hook as it is removed.
+  static auto* const kept = new std::vector<std::shared_ptr<bridge::TensorHook>>;
+  const std::scoped_lock lock(state().mutex);
+  auto* const slot = std::ranges::find(hook_slots, nullptr, [](auto& it) { return it.load(); });
+  if (slot == hook_slots.end())
+    throw Error(c10::str("at most ", hook_slots.size(), " hooks can trace NaNs at once"));
+  *slot = kept->emplace_back(std::move(hook)).get();
+  ++tracing_hooks;
+}
+
+void remove_hook(const bridge::TensorHook& hook) noexcept {
+  if (!is_wanted()) return;  // a forked child
+  State& all = state();
+  const std::scoped_lock lock(all.mutex);
+  for (auto& slot : hook_slots) {
+    if (slot == &hook) slot = nullptr;
+  }
+  if (--tracing_hooks > 0) return;
+  watch({}, {}, {});
+  for (Provenance* each : {&all.results, &all.gradients, &all.storages}) each->clear();
+  all.recent.clear();
+  all.deferred.clear();
+  all.unused = nullptr;
+}
+
+Wanted wanted() {
+  Wanted all;
+  if (Busy::is_busy) return all;
+  for (const auto& slot : hook_slots) {
+    const bridge::TensorHook* hook = slot.load(std::memory_order_acquire);
+    if (hook == nullptr || !hook->is_tracing.load(std::memory_order_relaxed)) continue;
+    if (all.hook == nullptr) all.hook = hook;
+    all.flags |= hook->moments;
+  }
+  return all;
+}
+
+void tell_hooks_of_pass() {
+  for (const auto& slot : hook_slots) {
+    if (const bridge::TensorHook* hook = slot.load(std::memory_order_acquire))
+      hooks::send(*hook, LOOPTAP_ON_BACKWARD_END, {});
+  }
+}
+
+// ---- Scanning ----
+
+Wanted::Scan Wanted::scan_of(const at::TensorBase& tensor) const {
+  if (!tensor.defined() || !(tensor.is_floating_point() || tensor.is_complex())) return Scan::never;
+  if (tensor.is_cpu()) return Scan::now;
+  if (!device::is_accelerator(tensor.device()) ||
+      (flags & (LOOPTAP_TRACE_ON_DEVICE | LOOPTAP_TRACE_OPERATORS)) == 0)
+    return Scan::never;
+  device::note_in_use(tensor.device());
+  if (device::is_capturing()) return Scan::never;
+  if ((flags & LOOPTAP_TRACE_OPERATORS) != 0) return Scan::now;
+  const bool can_screen = tensor.is_floating_point() && tensor.element_size() > 1 &&
+                          tensor.layout() == at::kStrided && !tensor.is_nested() &&
+                          tensor.numel() > 0;
+  return can_screen ? Scan::later : Scan::never;
+}
+
+Counts Wanted::count(const at::Tensor& tensor) const {
+  // Below this, charging the time to looptap would take as long as the scan.
+  constexpr std::int64_t large = 16'384;
+  auto& sound = base::per_thread<SoundStorages>();
+  const bool is_plain = tensor.has_storage() && !tensor.is_inference() && !tensor.is_nested();
+  if (is_plain && sound.has(tensor)) return {};
+  const Busy busy;
+  Counts counts{};
+  if (tensor.numel() < large && tensor.is_cpu()) {
+    counts = count_now(tensor);
+  } else {
+    hook->as_own_time([&] { counts = count_now(tensor); });
+  }
+  if (is_plain && !any(counts)) sound.add(tensor);
+  return counts;
+}
+
+Place this_place(NodeId node) { return {node, stacks::here(), hooks::running_module}; }
+
+void read_deferred() {
+  const std::vector<State::Deferred> all = std::exchange(state().deferred, {});
+  std::vector<at::Tensor> rows;
+  for (const State::Deferred& each : all)
+    rows.insert(rows.end(), each.rows.begin(), each.rows.end());
+  if (rows.empty()) return;
+  const std::vector<Counts> counts = read_screened(rows);
+  std::span<const Counts> rest(counts);
+  for (const State::Deferred& each : all) {
+    each.judge(rest.first(each.rows.size()));
+    rest = rest.subspan(each.rows.size());
+  }
+}
+
+void pass_on_later(Provenance& provenance, const Provenance::Keys& from, Provenance::Key to) {
+  state().deferred.push_back({{}, [&provenance, from, to](auto /*counts*/) {
+                                for (const Provenance::Key& key : from) {
+                                  if (const Provenance::Entry* entry = provenance.find(key))
+                                    provenance.set(to, *entry);
+                                }
+                              }});
+}
+
+// ---- Steps ----
+
+void note_recent(const OriginPointer& origin) {
+  constexpr std::size_t most = 1000;
+  std::vector<OriginPointer>& recent = state().recent;
+  if (recent.size() < most && std::ranges::count(recent, origin) == 0) recent.push_back(origin);
+}
+
+void begin_step(std::int64_t batch) {
+  const std::scoped_lock lock(state().mutex);
+  state().batch = batch;
+}
+
+void end_step(bool is_last) {
+  State& all = state();
+  const std::scoped_lock lock(all.mutex);
+  // The first operator of the next step may have run already, so the newest get a step's grace.
+  const auto is_old = [&](const OriginPointer& origin) {
+    return is_last || origin->batch < all.batch;
+  };
+  const auto found = std::ranges::find_if(
+      all.recent, [&](const OriginPointer& each) { return stands_out(*each, is_old(each)); });
+  if (!all.unused || all.unused->is_handled)
+    all.unused = found != all.recent.end() ? *found : nullptr;
+  std::erase_if(all.recent,
+                [&](const auto& each) { return is_old(each) || each->has_reached_scalar; });
+  all.results.age();
+  all.storages.age();
+  all.deferred.clear();
+  ++all.batch;
+}
+
+}  // namespace looptap::origins

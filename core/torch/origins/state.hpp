@@ -1,0 +1,135 @@
+// What the parts of the tracing share. There is one for the process, as LibTorch's calls do not say
+// which run they belong to.
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <mutex>
+
+#include "base/per_thread.hpp"
+#include "bridge/framework.hpp"
+#include "torch/origins/places.hpp"
+#include "torch/origins/provenance.hpp"
+
+namespace looptap::origins {
+
+using torch::autograd::Node;
+
+/// How the name of a node begins if it is of a torch::autograd::Function.
+inline constexpr std::string_view own_function = "torch::autograd::CppNode<";
+
+inline NodeId id_of(const Node& node) { return (node.thread_id() << 48) + node.sequence_nr() + 1; }
+
+inline const c10::StorageImpl* storage_of(const at::TensorBase& tensor) {
+  return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+}
+inline Provenance::Key key_of(const void* address) {
+  return {reinterpret_cast<std::uintptr_t>(address), 0};
+}
+
+/// The write to a watched tensor's storage that is likeliest to have spoilt it.
+struct Write {
+  c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // so that its address is not reused
+  Place place{};
+  std::int64_t batch = -1;  ///< negative if none has been seen
+  Counts counts{};          ///< of what it wrote, if that was scanned
+};
+
+/// Where values that are not finite have ended up.
+struct Arrival {
+  OriginPointer origin;
+  Counts counts{};
+  std::string tensor{};
+};
+
+struct State {
+  /// Recursive, since a plugin may ask again from inside an answer. It guards all below.
+  std::recursive_mutex mutex;
+  std::int64_t batch = 0;
+  Places places;
+  Provenance results;    ///< by node and output
+  Provenance gradients;  ///< by the node that receives them
+  Provenance storages;   ///< for results without gradients
+
+  std::vector<NamedModel> models;
+  WeakTensors parameters;
+  WeakTensors buffers;
+  ska::flat_hash_map<const void*, Write> writes;  ///< by storage
+
+  Arrival spoilt_gradient;  ///< the first parameter's that the running passes have spoilt
+  int running_passes = 0;
+  std::vector<OriginPointer> recent;  ///< those that may turn out to be unused
+  OriginPointer unused;               ///< it stays until a plugin has been told of it
+  /// Each reads a kernel's result from a device, and does what was done at once on the CPU.
+  struct Deferred {
+    std::vector<at::Tensor> rows;
+    std::function<void(std::span<const Counts>)> judge;
+  };
+  std::vector<Deferred> deferred;
+};
+
+State& state();
+
+/// One thread's latest backward pass.
+struct Pass {
+  Provenance::Keys losses{};
+  Arrival gradient{};
+  bool is_scaled = false;
+};
+inline Pass& latest_pass() { return base::per_thread<Pass>(); }
+
+/// While it lives, what LibTorch does on this thread is ours, and is not traced.
+class Busy {
+ public:
+  Busy() : was_busy_(std::exchange(is_busy, true)) {}
+  Busy(const Busy&) = delete;
+  Busy& operator=(const Busy&) = delete;
+  ~Busy() { is_busy = was_busy_; }
+
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool is_busy = false;
+
+ private:
+  bool was_busy_;
+};
+
+/// A tensor of an unusual kind may refuse to be looked at. That must not reach the program.
+template <class Body>
+void without_failing(const Body& body) noexcept {
+  try {
+    body();
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): it then has no origin
+  }
+}
+
+/// What the hooks ask for just now.
+struct Wanted {
+  const bridge::TensorHook* hook = nullptr;  ///< the first, or null if nothing is to be traced
+  std::uint32_t flags = 0;
+
+  explicit operator bool() const { return hook != nullptr; }
+  /// Whether this tensor's values can be looked at now, or only later, or not at all.
+  enum class Scan : std::uint8_t { never, now, later };
+  Scan scan_of(const at::TensorBase& tensor) const;
+  /// Zero, without a look, for a tensor that this thread has just found sound.
+  Counts count(const at::Tensor& tensor) const;
+};
+Wanted wanted();
+void tell_hooks_of_pass();
+
+/// The calling thread's stack and module.
+Place this_place(NodeId node = 0);
+
+// For these, the caller holds the lock.
+
+/// The origin of what an operator has made from `inputs`, of which none has a known origin yet.
+/// It is the operator itself, unless it was given such values.
+OriginPointer new_origin(Origin made, c10::ArrayRef<at::Tensor> inputs);
+/// For a watched tensor that is not finite; else null.
+OriginPointer origin_of_write(const at::Tensor& tensor);
+void note_recent(const OriginPointer& origin);
+void read_deferred();
+/// For a view on a device, which needs no kernel of its own: it holds what its input does.
+void pass_on_later(Provenance& provenance, const Provenance::Keys& from, Provenance::Key to);
+
+}  // namespace looptap::origins

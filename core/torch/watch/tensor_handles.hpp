@@ -1,0 +1,49 @@
+// A list of the program's tensors, in the form that plugins get.
+#pragma once
+
+#include <looptap/plugin/text.hpp>
+#include <span>
+#include <unordered_set>
+
+#include "torch/tensors/tensor_table.hpp"
+#include "torch/tensors/weak_tensor.hpp"
+
+namespace looptap {
+
+class TensorHandles {
+ public:
+  /// A tensor that is there already keeps its first name.
+  void add(const std::string& prefix, const WeakTensors& tensors) {
+    for (const auto& [name, tensor] : living(tensors)) {
+      if (seen_.insert(tensor.unsafeGetTensorImpl()).second)
+        all_.emplace_back(join_path(prefix, name), tensor);
+    }
+  }
+  const WeakTensors& all() const { return all_; }
+
+  /// It keeps the tensors alive until release().
+  std::span<const looptap_parameter> handles() {
+    if (held_.empty()) {
+      std::erase_if(all_, std::mem_fn(&WeakTensor::is_gone));
+      for (const WeakTensor& each : all_) held_.push_back(each.lock());
+      handles_.resize(held_.size());
+    }
+    for (std::size_t i = 0; i < handles_.size(); ++i) {
+      const at::Tensor& tensor = held_[i];
+      const bool has_gradient =
+          (tensor.is_leaf() || tensor.retains_grad()) && tensor.grad().defined();
+      handles_[i] = {all_[i].name().c_str(), to_handle(tensor),
+                     has_gradient ? to_handle(tensor.grad()) : nullptr};
+    }
+    return handles_;
+  }
+  void release() { held_.clear(); }
+
+ private:
+  WeakTensors all_;
+  std::unordered_set<const void*> seen_;
+  std::vector<at::Tensor> held_;
+  std::vector<looptap_parameter> handles_;
+};
+
+}  // namespace looptap

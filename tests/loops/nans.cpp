@@ -1,0 +1,254 @@
+// Loops with a NaN planted in step 5, each of which says on which line.
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/container/modulelist.h>
+#include <torch/nn/modules/embedding.h>
+
+#include <source_location>
+
+#include "loops/regression.hpp"
+
+namespace loops {
+namespace {
+
+/// `bad` in the step with the fault, and else `sound`.
+template <class Value>
+Value plant(Value sound, std::type_identity_t<Value> bad,
+            std::source_location at = std::source_location::current()) {
+  if (current_step != 5) return sound;
+  std::fprintf(stderr, "planted: nans.cpp:%u\n", at.line());
+  return bad;
+}
+
+struct GateImpl : nn::Module {
+  nn::Linear side = register_module("side", nn::Linear(16, 16));
+  bool is_broken = false;
+
+  Tensor forward(const Tensor& x) {
+    const Tensor angle = torch::acos(x.tanh() * (is_broken ? plant(0.5, 50) : 0.5));
+    return side(angle);
+  }
+};
+TORCH_MODULE(Gate);
+
+struct Gated : nn::Module {
+  nn::Linear first = register_module("first", nn::Linear(8, 16));
+  nn::ModuleList gates = register_module("gates", nn::ModuleList(Gate(), Gate(), Gate()));
+
+  Tensor forward(Tensor x) {
+    x = first(x);
+    for (const auto& gate : *gates) x = gate->as<Gate>()->forward(x);
+    return x.mean(1, true);
+  }
+};
+
+LOOP(nan_in_own_module) {
+  Gated model;
+  model.gates[1]->as<Gate>()->is_broken = true;
+  optim::SGD optimizer(model.parameters(), 0.01);
+  each_step(truth, steps, [&] {
+    return truth.train(optimizer,
+                       [&] { return model.forward(torch::randn({4, 8})).square().mean(); });
+  });
+}
+
+LOOP(nan_in_place) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    Tensor y = x - x.detach();
+    y.div_(plant(2.0, 0));
+    return y + x;
+  });
+}
+
+LOOP(nan_in_slice) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    Tensor y = torch::full_like(x, NAN);  // as torch::empty may be
+    for (int row = 0; row < x.size(0); ++row) y[row] = x[row].square() + 1;
+    y[2].sub_(current_step == 5 ? 100 : 0);
+    y[2].pow_(plant(1.0, 0.5));
+    return y;
+  });
+}
+
+LOOP(nan_by_overflow) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor weights = torch::exp(x.abs() * plant(1.0, 1e4));
+    return weights / weights.sum(1, true);
+  });
+}
+
+LOOP(nan_by_log_of_zero) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor p = x.relu();
+    const Tensor logarithm = torch::log(p + plant(1e-3, 0));
+    return p * logarithm;
+  });
+}
+
+LOOP(nan_in_masked_row) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor mask = torch::arange(16) > (current_step == 5 ? -1 : 7);
+    const Tensor scores = x.masked_fill(mask, -INFINITY);
+    return scores.softmax(plant(1, 1)) * 2;
+  });
+}
+
+LOOP(nan_in_bfloat16) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor low = x.to(torch::kBFloat16).square();
+    const Tensor root = torch::rsqrt(low + plant(1.0, -100));
+    return root.to(torch::kFloat);
+  });
+}
+
+LOOP(nan_in_half_cast) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor low = (x * plant(1.0, 1e9)).to(torch::kHalf);
+    return low.to(torch::kFloat);
+  });
+}
+
+LOOP(nan_in_backward) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor root = torch::sqrt((x - x.detach()).abs() + plant(1.0, 0));
+    return x + root;
+  });
+}
+
+LOOP(nan_behind_where) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor root = torch::sqrt(x + plant(100.0, 0));
+    return torch::where(x > 0, root / 10, x);
+  });
+}
+
+struct Reciprocal : torch::autograd::Function<Reciprocal> {
+  using Context = torch::autograd::AutogradContext;
+  static Tensor forward(Context* context, const Tensor& x, double ahead, double back) {
+    context->saved_data["divisor"] = back;
+    return (x / ahead).view_as(x);
+  }
+  static std::vector<Tensor> backward(Context* context, std::vector<Tensor> gradients) {
+    return {gradients[0] / context->saved_data["divisor"].toDouble(), {}, {}};
+  }
+};
+
+LOOP(nan_in_function) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor y = Reciprocal::apply(x, plant(1.0, 0), 1.0);
+    return y * 2;
+  });
+}
+
+LOOP(nan_in_function_backward) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor y = Reciprocal::apply(x, 1.0, plant(1.0, 0));
+    return y * 2;
+  });
+}
+
+/// The line that reads the batch is planted, and for `operators` the one that spoils it.
+void train_on_bad_data(Truth& truth, int steps, bool plants_maker) {
+  nn::Linear model(8, 1);
+  optim::SGD optimizer(model->parameters(), 0.01);
+  each_step(truth, steps, [&] {
+    const double shift = current_step == 5 ? -0.5 : 1;
+    const Tensor x = torch::log(torch::rand({4, 8}) + (plants_maker ? plant(1.0, shift) : shift));
+    const Tensor scaled = x * 0.5;
+    return truth.train(optimizer, [&] {
+      const Tensor output = model(plants_maker ? scaled : plant(scaled, scaled));
+      return output.square().mean();
+    });
+  });
+}
+LOOP(nan_in_data) { train_on_bad_data(truth, steps, false); }
+LOOP(nan_in_data_code) { train_on_bad_data(truth, steps, true); }
+
+/// One weight too large to be scanned in each step, and no small one that would give it away.
+LOOP(nan_in_update) {
+  nn::Linear model(nn::LinearOptions(128, 128).bias(false));
+  optim::SGD optimizer(model->parameters(), 0.01);
+  each_step(truth, steps, [&] {
+    optimizer.zero_grad();
+    const Tensor loss = model(torch::randn({4, 128})).square().mean();
+    loss.backward();
+    optimizer.param_groups()[0].options().set_lr(current_step == 5 ? NAN : 0.01);
+    plant(&optimizer, &optimizer)->step();
+    return loss.item<double>();
+  });
+}
+
+LOOP(nan_in_own_update) {
+  const Regression problem;
+  each_step(truth, steps, [&] {
+    problem.model->zero_grad();
+    const Tensor loss = problem.loss();
+    loss.backward();
+    const torch::NoGradGuard no_grad;
+    for (const Tensor& each : problem.model->parameters()) {
+      const Tensor scale = torch::sqrt(each.grad().square() + plant(1.0, -100));
+      each.addcdiv_(each.grad(), scale, -0.01);
+    }
+    return loss.item<double>();
+  });
+}
+
+LOOP(nan_in_running_variance) {
+  nn::BatchNorm1d norm(16);
+  Regression problem;
+  problem.model->register_module("norm", norm);
+  problem.train(truth, steps, [&](const Tensor& x) {
+    const Tensor y = norm(x * plant(1.0, 1e22));
+    return y * 2;
+  });
+}
+
+LOOP(nan_written_to_buffer) {
+  nn::BatchNorm1d norm(16);
+  Regression problem;
+  problem.model->register_module("norm", norm);
+  problem.train(truth, steps, [&](const Tensor& x) {
+    norm->running_mean[3].fill_(plant(0.0, NAN));
+    return norm(x);
+  });
+}
+
+LOOP(nan_that_is_skipped) {
+  const Regression problem;
+  optim::SGD optimizer(problem.model->parameters(), 0.01);
+  each_step(truth, steps, [&] {
+    const Tensor loss = torch::log(problem.loss() + plant(1.0, -100));
+    if (std::isnan(loss.item<double>())) return 0.0;
+    return truth.train(optimizer, [&] { return loss; });
+  });
+}
+
+LOOP(nan_in_gradient_that_is_skipped) {
+  const Regression problem;
+  optim::SGD optimizer(problem.model->parameters(), 0.01);
+  each_step(truth, steps, [&] {
+    optimizer.zero_grad();
+    const Tensor loss = problem.loss([](const Tensor& x) {
+      const Tensor root = torch::sqrt(x - x.detach() + plant(1.0, 0));
+      return x + root;
+    });
+    loss.backward();
+    if (problem.model->hidden->bias.grad().isfinite().all().item<bool>()) optimizer.step();
+    return loss.item<double>();
+  });
+}
+
+LOOP(nan_in_functional_gradient) {
+  Tensor point = torch::ones({8}, torch::requires_grad());
+  each_step(truth, steps, [&] {
+    const Tensor distance = torch::sqrt((point - point.detach()).square() + plant(1.0, 0));
+    const Tensor gradient = torch::autograd::grad({distance.sum()}, {point})[0];
+    const torch::NoGradGuard no_grad;
+    point.sub_(gradient, 0.1);
+    return distance.sum().item<double>();
+  });
+}
+
+}  // namespace
+}  // namespace loops

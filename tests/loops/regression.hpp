@@ -1,0 +1,36 @@
+// A small problem, into whose model a test can put a function of its own.
+#pragma once
+
+#include "loops/truth.hpp"
+
+namespace loops {
+
+inline int current_step = 0;
+
+/// `body` returns the step's loss.
+inline void each_step(Truth& truth, int steps, const std::function<double()>& body) {
+  truth.repeat(steps, [&](int step) {
+    current_step = step;
+    return Truth::Losses{{"loss", body()}};
+  });
+}
+
+struct Regression {
+  using Middle = std::function<Tensor(const Tensor&)>;
+  struct Net : nn::Module {
+    nn::Linear hidden = register_module("hidden", nn::Linear(8, 16));
+    nn::Linear head = register_module("head", nn::Linear(16, 1));
+  };
+  std::shared_ptr<Net> model = std::make_shared<Net>();
+
+  Tensor loss(const Middle& middle = torch::tanh) const {
+    const Tensor x = torch::randn({4, 8});
+    return torch::mse_loss(model->head(middle(model->hidden(x))), x.mean(1, true));
+  }
+  void train(Truth& truth, int steps, const Middle& middle) const {
+    optim::SGD optimizer(model->parameters(), 0.01);
+    each_step(truth, steps, [&] { return truth.train(optimizer, [&] { return loss(middle); }); });
+  }
+};
+
+}  // namespace loops
