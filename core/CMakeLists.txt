@@ -33,6 +33,7 @@ endforeach()
 target_link_libraries(looptap_internals
   PUBLIC looptap_analysis Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE ${LOOPTAP_YAML} Boost::headers)
+target_compile_options(looptap_internals PRIVATE -fno-semantic-interposition)
 target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS
   PUBLIC LOOPTAP_VERSION="${PROJECT_VERSION}")
 if(LOOPTAP_DW_INCLUDE AND LOOPTAP_DW_LIBRARY)
@@ -50,7 +51,7 @@ target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_intern
 # The hooks for use in code, such as register_nan_hooks, share their work with the plugins.
 target_link_libraries(looptap_core PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,looptap_debug_tools>)
 target_compile_features(looptap_core PUBLIC cxx_std_20)
-target_link_options(looptap_core PRIVATE ${LOOPTAP_NO_UNDEFINED})
+target_link_options(looptap_core PRIVATE ${LOOPTAP_NO_UNDEFINED} LINKER:-Bsymbolic-functions)
 looptap_limit_exports(looptap_core ${PROJECT_SOURCE_DIR}/cmake/core.map)
 set_target_properties(looptap_core PROPERTIES
   OUTPUT_NAME looptap INSTALL_RPATH_USE_LINK_PATH ON SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -78,7 +78,8 @@ struct LibTorch {
   /// The functions that take a host are null; the core fills them in.
   const looptap_tensors* tensors;
   std::unique_ptr<Watched> (*make_watched)();
-  /// Begins to infer what the loop of a run does. Called once, unless the run is idle.
+  /// Begins to infer what the loop of a run does. Called once, unless the run is idle or told not
+  /// to.
   void (*infer_loop)(Run& run);
   /// Determinism stays on until the result is destroyed.
   std::shared_ptr<void> (*enable_determinism)();

@@ -17,6 +17,7 @@ struct BindingSettings {
   bool is_idle = true;  ///< no plugin is on, so nothing will ever look at the models
   bool module_spans = false;
   bool device_time = false;
+  bool infers = false;
   std::optional<std::int64_t> step_optimizer{};
 };
 

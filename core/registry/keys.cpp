@@ -83,6 +83,11 @@ const std::vector<Option>& top_level_options() {
        .help = "Folders to find plugins in, relative to the config file.",
        .fallback = Node::of(Node::Kind::list),
        .list = true},
+      {.name = "infer",
+       .type = Type::boolean,
+       .help = "Read steps, losses and phases from the program's calls of LibTorch. A linked loop "
+               "that marks and logs them itself can switch this off, to save 20 us a step.",
+       .fallback = Node::plain("true")},
       {.name = "step_optimizer",
        .type = Type::integer,
        .help = "Where steps are inferred: the optimizer whose update ends a step, counting from 0 "

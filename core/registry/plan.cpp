@@ -43,6 +43,7 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
   const Node& output_dir = *values.find("output_dir");
   plan.output_dir = output_dir.is_null() ? "/dev/null" : expand_home(output_dir.text);
   plan.has_files = !output_dir.is_null() && as_bool(values, "enabled");
+  plan.infers = as_bool(values, "infer");
   plan.step_optimizer = config::parse_int(values.find("step_optimizer")->text);
   plan.thin_out_after = config::parse_int(values.find("thin_out_after")->text);
   plan.description = values.find("description")->text;

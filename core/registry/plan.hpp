@@ -50,6 +50,7 @@ struct Plan {
   std::optional<std::int64_t> thin_out_after;
   bool module_spans = false;
   bool device_time = true;
+  bool infers = true;
   bool enable_determinism = false;
 
   config::Node resolved;  // with defaults filled in; it loads as the same plan

@@ -57,6 +57,12 @@ struct Registers {
   Address frame_pointer;
 };
 
+/// Asking for a frame's address makes the compiler keep the caller's rbp and rip there.
+[[maybe_unused]] Registers caller_of(const void* frame_address) {
+  const auto* frame = static_cast<const Address*>(frame_address);
+  return {frame[1] - 1, reinterpret_cast<Address>(frame + 2), frame[0]};
+}
+
 /// Reads between the stack pointer and the stack's top directly, and elsewhere through the kernel.
 class StackReader {
  public:
@@ -102,6 +108,10 @@ bool go_to_caller(Registers& at, const FrameRule& rule, const StackReader& read)
 
 }  // namespace
 
+bool is_on_own_stack(Address address) noexcept {
+  return address >= bounds.low && address < bounds.high;
+}
+
 void prepare_thread() {
   if (bounds.high != 0) return;
   refresh_libraries();
@@ -114,6 +124,21 @@ void prepare_thread() {
   pthread_attr_destroy(&attributes);
 }
 
+[[gnu::noinline]] std::size_t capture_with_slots(
+    [[maybe_unused]] std::span<Address> addresses,
+    [[maybe_unused]] std::span<Address> slots) noexcept {
+  std::size_t count = 0;
+#ifdef __x86_64__
+  Registers at = caller_of(__builtin_frame_address(0));
+  const StackReader read(at.stack_pointer);
+  do {
+    addresses[count] = at.instruction;
+    slots[count++] = at.stack_pointer - sizeof(Address);
+  } while (count < addresses.size() && go_to_caller(at, rules.find(at.instruction), read));
+#endif
+  return count;
+}
+
 [[gnu::noinline]] std::size_t capture([[maybe_unused]] std::span<Address> addresses,
                                       [[maybe_unused]] const void* signal_context) noexcept {
   std::size_t count = 0;
@@ -124,9 +149,7 @@ void prepare_thread() {
     at = {static_cast<Address>(saved[REG_RIP]), static_cast<Address>(saved[REG_RSP]),
           static_cast<Address>(saved[REG_RBP])};
   } else {
-    // Asking for the frame's address makes the compiler keep the caller's rbp and rip there.
-    const auto* frame = static_cast<const Address*>(__builtin_frame_address(0));
-    at = {frame[1] - 1, reinterpret_cast<Address>(frame + 2), frame[0]};
+    at = caller_of(__builtin_frame_address(0));
   }
   const StackReader read(at.stack_pointer);
   // A call through a wild pointer has pushed its return address, and nothing else.

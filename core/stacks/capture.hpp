@@ -16,4 +16,9 @@ LOOPTAP_API void prepare_thread();
 LOOPTAP_API std::size_t capture(std::span<Address> addresses,
                                 const void* signal_context = nullptr) noexcept;
 
+/// False on a coroutine's or a signal handler's stack, and before prepare_thread().
+bool is_on_own_stack(Address address) noexcept;
+/// Like capture(), and gives the address on the stack of each return address. The first is its own.
+std::size_t capture_with_slots(std::span<Address> addresses, std::span<Address> slots) noexcept;
+
 }  // namespace looptap::stacks

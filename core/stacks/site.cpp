@@ -2,15 +2,30 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
+#include "base/per_thread.hpp"
 #include "stacks/capture.hpp"
 
 namespace looptap::stacks {
 namespace {
+
+constexpr std::size_t deepest = 96;
+
+std::uint64_t mixed(std::uint64_t hash, Address word) {
+  return std::rotl((hash ^ word) * 0x9e3779b97f4a7c15, 29);
+}
+
+std::uint64_t hash_of(std::span<const Address> addresses, std::uint64_t hash) {
+  for (const Address address : addresses) hash = mixed(hash, address);
+  return hash;
+}
 
 struct Sites {
   std::mutex mutex;
@@ -26,20 +41,80 @@ Sites& sites() {
   return *instance;
 }
 
-}  // namespace
-
-const Site* here() {
+const Site* site_of(std::span<const Address> addresses) {
   constexpr std::size_t most_sites = 50'000;
-  prepare_thread();
-  std::array<Address, 96> addresses;  // NOLINT(*-member-init): it is filled next
-  const auto all = std::span(addresses).first(capture(addresses));
-  std::uint64_t hash = 0;
-  for (const Address address : all) hash = (hash ^ address) * 0x9e3779b97f4a7c15;
   const std::scoped_lock lock(sites().mutex);
   auto& known = sites().by_hash;
+  const std::uint64_t hash = hash_of(addresses, 0);
   if (const auto found = known.find(hash); found != known.end()) return &found->second;
   if (known.size() >= most_sites) return nullptr;
-  return &(known[hash] = {{all.begin(), all.end()}});
+  return &(known[hash] = {{addresses.begin(), addresses.end()}});
+}
+
+/// One thread's visit to a site. A loop makes the same visits in the same order, and checking a few
+/// words of the stack is far quicker than unwinding it.
+struct Visit {
+  Address frame = 0;  // of here()
+  const Site* site = nullptr;
+  std::array<Visit*, 2> followers{};
+  std::uint64_t words_hash = 0;
+  std::size_t count = 0;
+  /// Where the return addresses lie, in words above `frame`.
+  std::array<std::uint16_t, deepest> offsets{};
+
+  [[gnu::no_sanitize("address", "thread")]] std::uint64_t hash_words() const {
+    const auto* words = reinterpret_cast<const Address*>(frame);  // NOLINT(*-int-to-ptr)
+    std::uint64_t hash = frame;
+    for (std::size_t i = 0; i < count; ++i) hash = mixed(hash, words[offsets[i]]);
+    return hash;
+  }
+};
+
+struct Visits {
+  Visit* last = nullptr;
+  std::unordered_map<std::uint64_t, Visit> by_hash;
+};
+
+[[gnu::noinline]] const Site* visit_anew(Visits& visits, Address frame) {
+  constexpr std::size_t most_visits = 10'000;
+  prepare_thread();
+  std::array<Address, deepest> addresses;  // NOLINT(*-member-init): they are filled next
+  std::array<Address, deepest> slots;      // NOLINT(*-member-init)
+  const std::size_t count = capture_with_slots(addresses, slots);
+  const auto ours = static_cast<std::size_t>(
+      std::ranges::count_if(std::span(slots).first(count), [&](Address it) { return it < frame; }));
+  const auto callers = std::span(addresses).subspan(ours, count - ours);
+  if (callers.empty()) return nullptr;
+  if (!is_on_own_stack(frame) || !is_on_own_stack(slots[count - 1]) ||
+      (slots[count - 1] - frame) / sizeof(Address) > UINT16_MAX)
+    return site_of(callers);
+  if (visits.by_hash.size() >= most_visits) visits = {};
+  Visit& visit = visits.by_hash[hash_of(callers, frame)];
+  if (visit.frame == 0) {
+    visit = {.frame = frame, .site = site_of(callers), .count = callers.size()};
+    for (std::size_t i = 0; i < callers.size(); ++i)
+      visit.offsets[i] = static_cast<std::uint16_t>((slots[ours + i] - frame) / sizeof(Address));
+    visit.words_hash = visit.hash_words();
+  }
+  if (Visit* last = std::exchange(visits.last, &visit))
+    last->followers = {&visit, last->followers[0]};
+  return visit.site;
+}
+
+}  // namespace
+
+[[gnu::noinline]] const Site* here() {
+  const auto frame = reinterpret_cast<Address>(__builtin_frame_address(0));
+  auto& visits = base::per_thread<Visits>();
+  for (Visit* visit : visits.last != nullptr ? visits.last->followers : std::array<Visit*, 2>()) {
+    if (visit == nullptr || visit->frame != frame || visit->hash_words() != visit->words_hash)
+      continue;
+    visits.last = visit;
+    return visit->site;
+  }
+  const Site* site = visit_anew(visits, frame);
+  asm volatile("");  // a tail call would leave this frame, to which the offsets refer
+  return site;
 }
 
 }  // namespace looptap::stacks

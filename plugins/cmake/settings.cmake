@@ -14,7 +14,8 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON) # each folder as one unit, which takes a third of the time
 endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-add_compile_options(-Wall -Wextra -ffunction-sections)
+# Our code runs with cold caches between a step's kernels, so each jump through a table shows.
+add_compile_options(-Wall -Wextra -ffunction-sections -fno-plt)
 if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2) # a parent project without a build type still gets a cheap recorder
 endif()

@@ -45,6 +45,12 @@ struct Method {
   int repeats_per_round = 1;
 };
 
+/// With ROWS=TEXT in the environment, only the rows whose names have that text run.
+inline bool is_chosen(std::string_view name) {
+  const char* only = std::getenv("ROWS");
+  return only == nullptr || name.find(only) != std::string_view::npos;
+}
+
 inline double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];

@@ -162,6 +162,7 @@ FIELD(looptap_tensor_info, host_bytes, 24, 8);
 FIELD(looptap_tensor_info, elements, 32, 8);
 FIELD(looptap_tensor_info, shape, 40, 8);
 FIELD(looptap_tensor_info, dimensions, 48, 8);
+FIELD(looptap_tensor_info, is_on_accelerator, 56, 4);
 
 GROWS(looptap_tensor_event, 72);
 FIELD(looptap_tensor_event, size, 0, 4);
@@ -189,6 +190,29 @@ FIELD(looptap_tensors, count_non_finite, 72, 8);
 FIELD(looptap_tensors, finish_counts, 80, 8);
 FIELD(looptap_tensors, screen_non_finite, 104, 8);
 FIELD(looptap_tensors, is_capturing, 112, 8);
+FIELD(looptap_tensors, buffers, 120, 8);
+FIELD(looptap_tensors, find_origin, 128, 8);
+
+FIXED(looptap_input, 40);
+FIELD(looptap_input, counts, 0, 24);
+FIELD(looptap_input, least, 24, 8);
+FIELD(looptap_input, greatest, 32, 8);
+
+GROWS(looptap_origin, 144);
+FIELD(looptap_origin, kind, 4, 4);
+FIELD(looptap_origin, batch, 8, 8);
+FIELD(looptap_origin, counts, 16, 24);
+FIELD(looptap_origin, operator_name, 40, 8);
+FIELD(looptap_origin, node, 48, 8);
+FIELD(looptap_origin, line, 56, 8);
+FIELD(looptap_origin, function, 64, 8);
+FIELD(looptap_origin, module, 72, 8);
+FIELD(looptap_origin, inputs, 80, 8);
+FIELD(looptap_origin, input_count, 88, 8);
+FIELD(looptap_origin, earlier, 96, 8);
+FIELD(looptap_origin, reached, 104, 24);
+FIELD(looptap_origin, tensor, 128, 8);
+FIELD(looptap_origin, is_scaled, 136, 4);
 
 GROWS(looptap_frame, 40);
 FIELD(looptap_frame, is_programs, 4, 4);
@@ -292,7 +316,13 @@ static_assert(LOOPTAP_ON_PARAMETER_GRADIENT == 16);
 static_assert(LOOPTAP_ON_BACKWARD_END == 32);
 static_assert(LOOPTAP_ON_LOSS == 64);
 static_assert(LOOPTAP_ON_LOGGED_TENSOR == 128);
-static_assert(LOOPTAP_WITHOUT_SEQUENTIALS == 65536);
+static_assert(LOOPTAP_WITHOUT_SEQUENTIALS == 65536 && LOOPTAP_WITHOUT_GRADIENTS == 1 << 17);
+static_assert(LOOPTAP_TRACE_ORIGINS == 1 << 18 && LOOPTAP_TRACE_ON_DEVICE == 1 << 19 &&
+              LOOPTAP_TRACE_OPERATORS == 1 << 20);
+static_assert(LOOPTAP_ORIGIN_RESULT == 1 && LOOPTAP_ORIGIN_DATA == 2 && LOOPTAP_ORIGIN_INPUT == 3 &&
+              LOOPTAP_ORIGIN_GRADIENT == 4 && LOOPTAP_ORIGIN_WRITE == 5);
+static_assert(LOOPTAP_OF_TENSOR == 1 && LOOPTAP_OF_PASS == 2 && LOOPTAP_OF_PASS_ON_DEVICE == 3 &&
+              LOOPTAP_OF_STEP == 4);
 static_assert(LOOPTAP_SCHEDULE == 1);
 static_assert(LOOPTAP_TRACE_HANDLER == 2);
 static_assert(LOOPTAP_CALLBACK == 3);

@@ -32,6 +32,13 @@ def test_a_linked_program_sees_the_same(box, program, name):
     assert any(name.endswith("(Linear)") for name in spans)
 
 
+def test_inference_can_be_switched_off_where_the_loop_marks_its_steps(box):
+    run = Observed(box, "loops_with_steps", "plain", 20, "infer=false")
+    assert (run.report["steps"], run.losses, run.report["shares"]["backward"]) == (20, [], 0)
+    refused = box.run("looptap", "run", "--set", "infer=false", "--", "loops", "plain", 1, status=2)
+    assert "leaves nothing to see" in refused.stderr
+
+
 def test_a_loss_that_the_program_logs_is_not_logged_twice(box):
     box.train(profiler("always", steps=20), program=["plain_loop"])
     assert [line["step"] for line in json_lines(box / "r/metrics.jsonl")] == list(range(20))

@@ -8,6 +8,7 @@
 
 #include "stacks/capture.hpp"
 #include "stacks/frames.hpp"
+#include "stacks/site.hpp"
 
 namespace {
 
@@ -28,6 +29,29 @@ using namespace looptap::stacks;
   REQUIRE(their_count >= count);  // a sanitizer adds a frame of its own
   for (std::size_t i = 1; i < count; ++i)
     CHECK(ours.at(count - i) + 1 == reinterpret_cast<Address>(theirs.at(their_count - i)));
+}
+
+/// The stack as here() gives it, and as it is unwound, without the frame that they differ in.
+[[gnu::noinline]] bool is_site_right() {
+  std::array<looptap::stacks::Address, 64> unwound{};
+  const std::size_t count = looptap::stacks::capture(unwound);
+  const auto& kept = looptap::stacks::here()->addresses;
+  return std::equal(kept.begin() + 1, kept.end(), unwound.begin() + 1, unwound.begin() + count);
+}
+
+/// Each bit of `path` chooses between two calls that leave the stack equally deep.
+[[gnu::noinline]] int right_sites_along(unsigned path, int depth) {
+  if (depth == 0) return is_site_right() ? 1 : 0;
+  if (path % 2 == 0) return right_sites_along(path / 2, depth - 1) * 3 / 2 % 2;
+  return right_sites_along(path / 2, depth - 1) * 5 / 4 % 2;
+}
+
+TEST_CASE("a stack that is predicted from the one before is never another's") {
+  std::mt19937 random(1);  // NOLINT(*-random-generator-seed)
+  int right = 0;
+  for (unsigned i = 0; i < 3000; ++i)
+    right += right_sites_along(i % 3 == 0 ? random() : i % 4, i % 7 == 0 ? 3 : 4);
+  CHECK(right == 3000);
 }
 
 TEST_CASE("a stack is that of backtrace, on threads that are prepared and that are not") {

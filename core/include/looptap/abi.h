@@ -541,8 +541,9 @@ enum {
   /* This thread's latest backward pass: its loss, or else the gradient of a parameter. */
   LOOPTAP_OF_PASS = 2,
   LOOPTAP_OF_PASS_ON_DEVICE = 3, /* the same, after waiting for the device */
-  /* A result that nothing has masked and no backward pass has used, as of the last step's end. */
-  LOOPTAP_OF_UNUSED = 4
+  /* Once a step has ended: a small parameter or buffer that an operator has just written them to;
+   * or else a result that nothing has masked and no backward pass has used. */
+  LOOPTAP_OF_STEP = 4
 };
 
 typedef struct looptap_tensor_event {

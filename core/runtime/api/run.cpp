@@ -36,7 +36,7 @@ Run::Run(const Config& config, const Cluster& cluster)
       recorder_(&session_->recorder()),
       gate_(&recorder_->gate()) {
   const bridge::LibTorch* libtorch = bridge::program_libtorch();
-  if (libtorch != nullptr && !session_->settings().is_idle) libtorch->infer_loop(*this);
+  if (libtorch != nullptr && session_->settings().infers) libtorch->infer_loop(*this);
 }
 
 Run Run::from_env(const Cluster& cluster) { return Run(Config::from_env(), cluster); }

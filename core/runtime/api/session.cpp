@@ -42,7 +42,8 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
       plugins_(plugin_starter(), bus(), parts_->tensors, *windows_, parts_->position,
                identity().info().rank, plan.close_timeout),
       settings_{plan.is_idle(), plan.module_spans && !plan.is_idle(),
-                plan.device_time && !plan.is_idle(), plan.step_optimizer},
+                plan.device_time && !plan.is_idle(), plan.infers && !plan.is_idle(),
+                plan.step_optimizer},
       close_timeout_(plan.close_timeout) {
   for (const char* event : run_wide_events) bus().topic(event).is_run_wide = true;
   for (const std::string& warning : plan.warnings) log(LogLevel::warning, warning);

@@ -26,7 +26,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
     return mine != nullptr && mine->thread_.load(std::memory_order_relaxed) == &mine;
   }
   /// Null on any other thread, and inside a callback.
-  static InferredLoop* of_this_thread() {
+  [[gnu::always_inline]] static InferredLoop* of_this_thread() {
     return is_loop_thread() && !mine->split_.is_aside() ? mine : nullptr;
   }
   /// The same, for a call that only a training loop makes: it may make this thread the loop's.

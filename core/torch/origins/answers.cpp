@@ -16,6 +16,15 @@ Arrival arrival_at(const at::Tensor& tensor) {
   return entry != nullptr ? Arrival{entry->origin, entry->counts} : Arrival();
 }
 
+Arrival first_bad_write() {
+  for (const WeakTensors* tensors : {&state().parameters, &state().buffers}) {
+    for (const auto& [name, tensor] : living(*tensors)) {
+      if (Arrival arrival = arrival_at(tensor); arrival.origin) return arrival;
+    }
+  }
+  return {};
+}
+
 Arrival arrival_of_pass(bool waits) {
   const State& all = state();
   Pass& pass = latest_pass();
@@ -76,7 +85,9 @@ void find(std::uint32_t of, const at::Tensor& tensor,
     arrival = arrival_at(tensor);
   } else if (of == LOOPTAP_OF_PASS || of == LOOPTAP_OF_PASS_ON_DEVICE) {
     arrival = arrival_of_pass(of == LOOPTAP_OF_PASS_ON_DEVICE);
-  } else if (of == LOOPTAP_OF_UNUSED && state().unused) {
+  } else if (of == LOOPTAP_OF_STEP && std::exchange(state().has_bad_write, false)) {
+    arrival = first_bad_write();
+  } else if (of == LOOPTAP_OF_STEP && state().unused) {
     arrival = {state().unused, state().unused->counts};
     if (state().unused->has_led_to_nan)
       arrival.counts.nan = std::max<std::int64_t>(arrival.counts.nan, 1);

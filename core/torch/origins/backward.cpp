@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "torch/infer/graph.hpp"
+#include "torch/origins/harmless.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/origins/tracing.hpp"
 #include "torch/tensors/screening.hpp"
@@ -50,6 +51,7 @@ void arrive(const Gradient& gradient, const Counts& counts, const OriginPointer&
   if (!gradient.leaf) {
     if (all.gradients.find(gradient.to) == nullptr)
       all.gradients.set(gradient.to, {counts, origin});
+    all.has_bad_gradients = true;
     return;
   }
   // The gradient of an input may well go unused.
@@ -96,6 +98,7 @@ void begin_pass() {
   const std::scoped_lock lock(all.mutex);
   if (all.running_passes++ > 0) return;
   all.gradients.clear();
+  all.has_bad_gradients = false;
   all.spoilt_gradient = {};
 }
 
@@ -121,14 +124,19 @@ void end_pass(at::TensorList losses) noexcept {
 
 void see_gradients(const std::vector<torch::autograd::Edge>& edges, at::TensorList gradients) {
   const Wanted want = wanted();
-  for (std::size_t i = 0; want && i < std::min(edges.size(), gradients.size()); ++i) {
+  if (!want) return;
+  // LibTorch also checks the gradients that a pass begins with, which no node has made.
+  const auto node = torch::autograd::get_current_node();
+  if (!node || &node->next_edges() != &edges || edges.empty()) return;
+  const bool is_sound_on_cpu = !state().has_bad_gradients.load(std::memory_order_relaxed) &&
+                               !state().has_bad_results.load(std::memory_order_relaxed) &&
+                               is_harmless(*node) && node->tensor_pre_hooks().empty();
+  for (std::size_t i = 0; i < std::min(edges.size(), gradients.size()); ++i) {
     const Wanted::Scan scan =
         edges[i].is_valid() ? want.scan_of(gradients[i]) : Wanted::Scan::never;
-    const Counts counts = scan == Wanted::Scan::now ? want.count(gradients[i]) : Counts();
+    const Counts counts =
+        scan == Wanted::Scan::now && !is_sound_on_cpu ? want.count(gradients[i]) : Counts();
     if (scan != Wanted::Scan::later && !any(counts)) continue;
-    // LibTorch also checks the gradients that a pass begins with, which no node has made.
-    const auto node = torch::autograd::get_current_node();
-    if (!node || &node->next_edges() != &edges) return;
     const Busy busy;
     const std::scoped_lock lock(state().mutex);
     without_failing([&] {

@@ -6,7 +6,9 @@
 #include <array>
 #include <cmath>
 
+#include "torch/hooks/attachment.hpp"
 #include "torch/infer/graph.hpp"
+#include "torch/origins/harmless.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/origins/tracing.hpp"
 #include "torch/tensors/screening.hpp"
@@ -130,6 +132,7 @@ void judge(const Result& result, const Counts& counts, c10::function_ref<OriginP
   const OriginPointer origin = results.origin_for(counts, result.inputs, make);
   origin->has_reached_scalar = result.is_scalar && !is_only_negative_infinity(counts);
   results.set(result.key, {counts, origin});
+  state().has_bad_results = true;
   note_recent(origin);
 }
 
@@ -137,6 +140,15 @@ Origin origin_at(const Place& place, const Node& node, const Counts& counts) {
   Origin origin{.place = place, .batch = state().batch, .counts = counts, .node = node.name()};
   origin.is_mask = counts.nan == 0 && fills(origin.node);
   return origin;
+}
+
+/// It has to be of results that were scanned, or else a built-in module's view of its parameter.
+bool is_sure_to_be_sound(const at::Tensor& result, const Node& node) {
+  if (state().has_bad_results.load(std::memory_order_relaxed) || !is_harmless(node)) return false;
+  const bool may_be_leaf = hooks::running_module != nullptr && result.is_view();
+  return std::ranges::all_of(node.next_edges(), [&](const torch::autograd::Edge& edge) {
+    return edge.function && (may_be_leaf || edge.function->sequence_nr() != UINT64_MAX);
+  });
 }
 
 /// Starts kernels whose results are read only if the loss turns out bad.
@@ -205,7 +217,9 @@ void see_input(const at::Tensor& input) {
 void see_result(const at::Tensor& result, const Node& node, std::uint32_t output) {
   const Wanted want = wanted();
   const Wanted::Scan scan = want ? want.scan_of(result) : Wanted::Scan::never;
-  if (scan == Wanted::Scan::never) return;
+  if (scan == Wanted::Scan::never ||
+      (scan == Wanted::Scan::now && is_sure_to_be_sound(result, node)))
+    return;
   Place place = this_place(id_of(node));
   for (const torch::autograd::Edge& edge : node.next_edges()) {
     if (const at::Tensor* leaf = infer::leaf_of(edge.function.get()))

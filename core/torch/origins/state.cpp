@@ -51,13 +51,13 @@ bool stands_out(const Origin& origin, bool is_old) {
 
 }  // namespace
 
-State& state() {
+State& make_state() {
   static State* const instance = [] {
     // Another thread may hold the lock at a fork, and the child has no such thread.
     pthread_atfork(nullptr, nullptr, [] { tracing_hooks = 0; });
     return new State;  // never freed: a run may close during exit()
   }();
-  return *instance;
+  return *(made_state = instance);
 }
 
 // ---- Hooks ----
@@ -86,6 +86,7 @@ void remove_hook(const bridge::TensorHook& hook) noexcept {
   all.recent.clear();
   all.deferred.clear();
   all.unused = nullptr;
+  all.has_bad_write = false;
 }
 
 Wanted wanted() {
@@ -127,16 +128,13 @@ Wanted::Scan Wanted::scan_of(const at::TensorBase& tensor) const {
 Counts Wanted::count(const at::Tensor& tensor) const {
   // Below this, charging the time to looptap would take as long as the scan.
   constexpr std::int64_t large = 16'384;
+  const Busy busy;
+  if (tensor.is_cpu() && tensor.numel() < large) return count_now(tensor);
   auto& sound = base::per_thread<SoundStorages>();
   const bool is_plain = tensor.has_storage() && !tensor.is_inference() && !tensor.is_nested();
   if (is_plain && sound.has(tensor)) return {};
-  const Busy busy;
   Counts counts{};
-  if (tensor.numel() < large && tensor.is_cpu()) {
-    counts = count_now(tensor);
-  } else {
-    hook->as_own_time([&] { counts = count_now(tensor); });
-  }
+  hook->as_own_time([&] { counts = count_now(tensor); });
   if (is_plain && !any(counts)) sound.add(tensor);
   return counts;
 }
@@ -193,6 +191,7 @@ void end_step(bool is_last) {
   std::erase_if(all.recent,
                 [&](const auto& each) { return is_old(each) || each->has_reached_scalar; });
   all.results.age();
+  all.has_bad_results = !all.results.empty();
   all.storages.age();
   all.deferred.clear();
   ++all.batch;

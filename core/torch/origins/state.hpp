@@ -67,9 +67,19 @@ struct State {
     std::function<void(std::span<const Counts>)> judge;
   };
   std::vector<Deferred> deferred;
+  bool has_bad_write = false;  ///< of which no plugin has been told
+
+  // These let a sound step go without the lock.
+  std::atomic<bool> has_bad_results{false};
+  std::atomic<bool> has_bad_gradients{false};
 };
 
-State& state();
+State& make_state();
+inline constinit std::atomic<State*> made_state{nullptr};
+inline State& state() {
+  State* made = made_state.load(std::memory_order_acquire);
+  return made != nullptr ? *made : make_state();
+}
 
 /// One thread's latest backward pass.
 struct Pass {

@@ -14,6 +14,7 @@ void note_write(Write& write, const at::TensorBase& values, const Wanted& want) 
                      (values.numel() <= small || (want.flags & LOOPTAP_TRACE_OPERATORS) != 0);
   const Busy busy;
   const Counts counts = scans ? count_now(at::Tensor(values)) : Counts();
+  state().has_bad_write = state().has_bad_write || has_new_kind(counts, write.counts);
   if (!scans || has_new_kind(counts, write.counts)) {
     if (scans || !any(write.counts)) write = {write.storage, this_place(), state().batch, counts};
   } else if (!any(counts) && values.nbytes() == values.storage().nbytes()) {

@@ -50,7 +50,15 @@ void start_run() {
   static std::once_flag once;
   std::call_once(once, [] {
     infer::before_training = nullptr;
-    or_exit([] { run = new Run(*config); });
+    or_exit([] {
+      run = new Run(*config);
+      if (const auto& settings = bridge::of(*run).settings();
+          !settings.is_idle && !settings.infers) {
+        throw Error(
+            "looptap: 'infer: false' leaves nothing to see in a program that does not link "
+            "looptap; remove that key");
+      }
+    });
     terminate_before = std::set_terminate([] {
       // So that the traces of the failing step are kept.
       if (infer::InferredLoop::is_loop_thread()) bridge::of(*run).abandon();

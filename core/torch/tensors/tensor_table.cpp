@@ -276,7 +276,8 @@ const char* tensor_statistics(const looptap_tensor* const* handles,
 }
 
 bool count_in_memory(const at::Tensor& tensor, looptap_non_finite& counts) {
-  const base::FloatFormat* format = look_up(tensor.scalar_type()).format;
+  const base::FloatFormat* format =
+      tensor.scalar_type() == at::kFloat ? &base::float32 : look_up(tensor.scalar_type()).format;
   if (format == nullptr || !tensor.is_cpu() || tensor.layout() != at::kStrided ||
       tensor.is_nested() || !tensor.has_storage() || tensor.is_neg() || tensor._is_zerotensor() ||
       !tensor.is_non_overlapping_and_dense()) {
@@ -355,6 +356,7 @@ const char* dtype_name(ScalarType type) { return look_up(type).name; }
 
 looptap_non_finite count_now(const at::Tensor& tensor) {
   looptap_non_finite counts{};
+  if (count_in_memory(tensor, counts)) return counts;
   looptap_tensor* pending = nullptr;
   count_non_finite(to_handle(tensor), &counts, &pending);
   if (pending == nullptr) return counts;

@@ -89,7 +89,7 @@ struct Nan : looptap::plugins::ModuleHook {
 
   void close() override {
     catch_up();
-    report_unused();
+    check_step();
     if (const std::int64_t steps = finder_->faulty_steps(); steps > 1)
       host().warning(fmt::format("{} steps had a NaN or an infinity", steps));
   }
@@ -170,15 +170,16 @@ struct Nan : looptap::plugins::ModuleHook {
       overflow->text += " The loop did not skip the update.";
       report(finder_->admit(*overflow));
     }
-    report_unused();
     const bool is_sweep = step_ % steps_per_sweep == steps_per_sweep - 1;
-    check_state(is_sweep || raise_exception || save_replay || operators || has_schedule_ ||
-                scans_gradients());
+    has_checked_state_ = false;
+    if (check_step() || is_sweep || raise_exception || save_replay || operators || has_schedule_ ||
+        scans_gradients())
+      check_state();
     if (is_sweep && spares_device()) report(finder_->catch_up());
   }
 
   void catch_up() {
-    if (!has_checked_state_) check_state(true);
+    if (!has_checked_state_) check_state();
     report(finder_->catch_up());
   }
 
@@ -195,18 +196,10 @@ struct Nan : looptap::plugins::ModuleHook {
     return {all, count};
   }
 
-  void check_state(bool is_whole) {
-    constexpr std::int64_t small = 4096;
-    has_checked_state_ = is_whole;
-    for (const Subject subject : {Subject::updated_weights, Subject::buffers}) {
-      chosen_.clear();
-      for (const looptap_parameter& each :
-           subject == Subject::buffers ? all_buffers() : all_parameters()) {
-        const looptap_tensor_info info = is_whole ? looptap_tensor_info() : info_of(each.value);
-        if (info.elements <= small && info.is_on_accelerator == 0) chosen_.push_back(each);
-      }
-      report(finder_->see(chosen_, subject));
-    }
+  void check_state() {
+    has_checked_state_ = true;
+    report(finder_->see(all_parameters(), Subject::updated_weights));
+    report(finder_->see(all_buffers(), Subject::buffers));
   }
 
   /// It waits for a device, which only an overflow calls for.
@@ -287,11 +280,14 @@ struct Nan : looptap::plugins::ModuleHook {
     if (!holds_back(fault, traced->is_scaled)) report(finder_->admit(std::move(fault)));
   }
 
-  void report_unused() {
-    std::optional<TracedFault> traced = origins_ ? origins_->find(LOOPTAP_OF_UNUSED) : std::nullopt;
-    if (!traced || (allow_infinity && traced->reached.nan == 0)) return;
+  /// Returns whether a parameter or a buffer may have been spoilt.
+  bool check_step() {
+    std::optional<TracedFault> traced = origins_ ? origins_->find(LOOPTAP_OF_STEP) : std::nullopt;
+    if (!traced || !traced->fault.tensor.empty()) return traced.has_value();
     traced->fault.text += " It reached no backward pass.";
-    report(finder_->admit(std::move(traced->fault)));
+    if (!allow_infinity || traced->reached.nan > 0)
+      report(finder_->admit(std::move(traced->fault)));
+    return false;
   }
 
   void report(const std::optional<Fault>& fault) {
@@ -342,7 +338,6 @@ struct Nan : looptap::plugins::ModuleHook {
   bool has_schedule_ = false;  // so the next forward pass may go unseen
   std::int64_t next_step_ = -1;
   std::size_t known_buffers_ = 0;
-  std::vector<looptap_parameter> chosen_;
 };
 
 }  // namespace

@@ -1,5 +1,4 @@
 // bench_torch [steps | kineto | debugging | sizes]
-// With ROWS=TEXT, `steps` runs only the rows whose names have that text.
 #include <malloc.h>
 #include <torch/utils.h>
 

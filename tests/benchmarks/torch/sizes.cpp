@@ -26,6 +26,7 @@ void take_steps(looptap::Run& run, int steps, int spans = 1) {
 
 void compare_tenfold(const char* title, int size,
                      const std::function<void(looptap::Run&, int)>& work) {
+  if (!is_chosen(title)) return;
   const auto at = [&](int amount) {
     return [&work, amount] {
       const looptap::Config settings = leave_on_config();
@@ -41,8 +42,8 @@ void compare_tenfold(const char* title, int size,
       return time;
     };
   };
-  compare({title, 5}, {{"a whole run, in process CPU time", 0, at(size)},
-                       {"ten times as many", 10, at(10 * size)}});
+  compare({title, 15}, {{"a whole run, in process CPU time", 0, at(size)},
+                        {"ten times as many", 11, at(10 * size)}});
 }
 
 void train_modules(looptap::Run& run, int modules) {
@@ -87,7 +88,7 @@ void compare_sizes(Mlp& /*mlp*/) {
   compare_tenfold("100 threads", 100, use_threads);
   compare_tenfold("100,000 spans in one window", 1000,
                   [](looptap::Run& run, int spans) { take_steps(run, 100, spans); });
-  print_memory();
+  if (is_chosen("heap")) print_memory();
 }
 
 }  // namespace bench

@@ -79,11 +79,6 @@ void unobserved(const std::function<void()>& work) {
   pthread_sigmask(SIG_UNBLOCK, &samples, nullptr);
 }
 
-bool is_chosen(std::string_view name) {
-  const char* only = std::getenv("ROWS");
-  return only == nullptr || name.find(only) != std::string_view::npos;
-}
-
 /// A run follows the loop's thread between its steps too, but not into a callback.
 void compare_with_direct(const Problem& problem, const Case& other, looptap::Run* run = nullptr) {
   if (!is_chosen(other.name)) return;
@@ -161,12 +156,15 @@ void compare_steps(Mlp& mlp) {
   compare_with_direct(
       brief, {"hooks linked but off", 1.005, [&] { return time_warm(brief.method, brief.step); }});
   compare_under(brief, "attached and skipping", 1.003, skipping + "}");
+  compare_under(brief, "the same, with infer: false", 1.003, skipping + "}\ninfer: false");
   compare_under(whole, "skipping, with the sampler", 1.01, skipping + ", sampler: on}");
   compare_under(
       brief, "every step to JSON, with system counters", 1.01,
       to_json("sys_prof_memory: on, sys_prof_disk: on, sys_prof_net: on, module_spans: off"));
   compare_under(brief, "module spans to JSON", 1.02, to_json("module_spans: on"));
+  compare_under(brief, "module spans, with infer: false", 1.02, to_json("") + "\ninfer: false");
   compare_under(whole, "nan, with operator and line", 1.03, nan);
+  compare_under(whole, "nan, with infer: false", 1.03, nan + "infer: false");
   compare_under(brief, "nan, with raise_exception", 0,
                 "debugging: {forward_hooks: [nan: {raise_exception: on}]}");
   compare_under(brief, "nan, with operators: true", 0,
