@@ -133,7 +133,7 @@ def test_a_nan_is_blamed_as_on_the_cpu(box, fault):
 def test_without_tracing_on_the_device_the_loss_is_checked_for_one_kernel(box):
     options = ["steps=34", "warmup=2", "gflops=10"]
     run, without = train(box, nan(trace_on_device=False), *options), alone(box, *options)
-    assert run["ops"] < without["ops"] + 2
+    assert run["ops"] < without["ops"] + 3  # with the copy of the loss that is logged
     assert run["syncs"] < without["syncs"] + 0.1
     train(box, nan(trace_on_device=False), *options, "nan_input=9")
     [fault] = json_lines(box / "r/nan.jsonl")

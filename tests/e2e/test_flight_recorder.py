@@ -105,7 +105,7 @@ def test_a_nan_is_recorded_reported_and_replayed_in_the_same_module(box):
     failure = box.run("nan_replay", config, status=1).stderr
     message, step, file = re.search(r"(step (\d+).*) To replay it, restore (.*)", failure).groups()
     assert int(step) > 0
-    assert "output of 2 (ShiftedLog)" in message
+    assert "aten::log in ShiftedLog::forward(), in 2 (ShiftedLog), made" in message
     assert Trace(box / f"runs/nan/flight/step{step}-nan-rank0.json").steps()[-1] == int(step)
     first = box.findings("runs/nan")[0]
     assert (first["kind"], first["step"], first["module"]) == ("nan", int(step), "2 (ShiftedLog)")

@@ -11,7 +11,7 @@ from loop_shapes import STEPS, Observed, check_steps_and_losses
 
 def test_every_loop_is_tested(box):
     names = box.run("loops").stdout.split()
-    elsewhere = ("hazard_", "nan_", "sound_", "loss_scaling_", "deep_")
+    elsewhere = ("hazard_", "nan_", "sound_", "loss_scaling_", "deep_", "rescaled_")
     assert {n for n in names if not n.startswith(elsewhere)} == {*STEPS, "through_pointers"}
 
 
@@ -154,7 +154,8 @@ def test_a_stripped_program_gets_what_can_be_known(box):
 
 
 def test_the_time_of_a_hook_is_charged_to_no_module(box):
-    config = profiler("always", ["json", "summary"]) | {"debugging": {"forward_hooks": ["nan"]}}
+    hook = {"nan": {"raise_exception": True}}
+    config = profiler("always", ["json", "summary"]) | {"debugging": {"forward_hooks": [hook]}}
     box.train(config, program=["loops", "plain", 10])
     trace = box.merged()
     model = trace.find("forward/Sequential")[5]

@@ -14,6 +14,7 @@ RAISE = NAN + "raise_exception=true"
 
 # The phase, the operator and the node's or the module's name.
 FAULTS = {
+    "nan_behind_detach": ("forward", "aten::log", "made 64 NaN"),
     "nan_behind_where": ("backward", "aten::sqrt", "Masking a result does not mask its gradient"),
     "nan_by_log_of_zero": ("forward", "aten::log", "-inf. Its input ranged from 0 to "),
     "nan_by_overflow": ("forward", "aten::exp", "+inf"),
@@ -120,6 +121,12 @@ def test_a_sound_loop_is_left_alone(box, name, settings):
     assert "nan" not in run.findings
     assert run.output == box.run("loops", name, 40).stdout
     assert "nan" not in run.output
+
+
+def test_a_result_that_has_left_the_graph_is_not_taken_for_data(box):
+    errors = with_settings(box, "rescaled_nan_behind_detach").stderr
+    line = errors.split("planted: ")[1].split()[0]
+    assert f"was given 64 NaN. Earlier in the step, aten::log at {line} had made 64 NaN." in errors
 
 
 def test_an_overflow_that_the_loop_uses_is_stopped_before_the_update(box):

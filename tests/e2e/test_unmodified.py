@@ -42,7 +42,7 @@ def test_a_guard_stops_the_program_and_the_failing_step_is_kept(box):
         "debugging": {"forward_hooks": [{"nan": {"raise_exception": True}}]}
     }
     result = box.train(config, program=["unmodified", "cnn", "7"], status=-signal.SIGABRT)
-    assert "output of head (Linear)" in result.stderr
+    assert ", in head (Linear), made 64 +inf" in result.stderr
     assert box.merged().steps() == list(range(8))
 
 

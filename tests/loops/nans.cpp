@@ -239,6 +239,17 @@ LOOP(nan_in_gradient_that_is_skipped) {
   });
 }
 
+/// A teacher's result reaches the student without its graph, as it is or through more operators.
+void distil(Truth& truth, int steps, bool is_rescaled) {
+  nn::Linear teacher(16, 16);
+  Regression().train(truth, steps, [&](const Tensor& x) {
+    const Tensor target = torch::log(teacher(x.detach()).abs() + plant(1.0, -100));
+    return x - (is_rescaled ? target.detach() / 2 : target.detach());
+  });
+}
+LOOP(nan_behind_detach) { distil(truth, steps, false); }
+LOOP(rescaled_nan_behind_detach) { distil(truth, steps, true); }
+
 LOOP(nan_in_functional_gradient) {
   Tensor point = torch::ones({8}, torch::requires_grad());
   each_step(truth, steps, [&] {

@@ -11,7 +11,7 @@ SPANS = {
     "cnn": {"forward/features.0 (Conv2d)": 60, "backward/features.1 (BatchNorm2d)": 60},
     "gan": {"event/backward": 180, "event/optimizer_step": 120, "forward/model1.1 (ReLU)": 60},
 }
-SPOILED = {"cnn": "output of head (Linear)", "gan": "output of model1.2 (Linear)"}
+SPOILED = {"cnn": "in head (Linear), made", "gan": "in model1.2 (Linear), made"}
 
 
 def check_unmodified(box, looptap, program, kind):

@@ -48,6 +48,7 @@ using namespace looptap::stacks;
 
 TEST_CASE("a stack that is predicted from the one before is never another's") {
   std::mt19937 random(1);  // NOLINT(*-random-generator-seed)
+  prepare_thread();
   int right = 0;
   for (unsigned i = 0; i < 3000; ++i)
     right += right_sites_along(i % 3 == 0 ? random() : i % 4, i % 7 == 0 ? 3 : 4);

@@ -523,7 +523,7 @@ struct looptap_origin {
   const looptap_input* inputs; /* for a gradient, none if a hook may have changed it */
   size_t input_count;
   /* The mask whose infinities it was given; for a gradient, the origin of its forward result's
-   * NaNs. Or NULL. */
+   * NaNs; for DATA and INPUT, a result of the same step that they may come from. Or NULL. */
   const looptap_origin* earlier;
   /* What has come of them, and where: "the loss", "the buffer norm.running_var" and so on. */
   looptap_non_finite reached;

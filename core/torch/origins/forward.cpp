@@ -111,6 +111,11 @@ void blame_input(Origin& origin, const Counts& given, bool records_gradient) {
   origin.is_mask = origin.is_mask ||
                    (is_only_negative_infinity(given) && is_only_negative_infinity(origin.counts));
   origin.counts = given;
+  // A result may have left the graph on its way here, as a generator's does.
+  const auto suspect = std::ranges::find_if(state().recent, [&](const OriginPointer& each) {
+    return each->batch == origin.batch && !each->is_handled && !each->is_mask && !each->was_given();
+  });
+  if (suspect != state().recent.end()) origin.earlier = *suspect;
 }
 
 struct Result {
@@ -210,6 +215,14 @@ OriginPointer new_origin(Origin made, c10::ArrayRef<at::Tensor> inputs) {
   return origin;
 }
 
+void note_in_storage(const at::Tensor& tensor, const Counts& counts, const OriginPointer& origin) {
+  using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+  if (!tensor.has_storage()) return;
+  state().storages.set(
+      key_of(storage_of(tensor)),
+      {counts, origin, std::make_shared<WeakStorage>(tensor.storage().getWeakStorageImpl())});
+}
+
 void see_input(const at::Tensor& input) {
   if (wanted() && input.defined()) recent_inputs().add(input);
 }
@@ -256,6 +269,9 @@ void see_result(const at::Tensor& result, const Node& node, std::uint32_t output
                    : new_origin(origin_at(place, made_by, counts),
                                 recent_inputs().of(made_by, result));
       });
+      // So that it is known after detach() too.
+      if (const Provenance::Entry* entry = any(counts) ? all.results.find(seen.key) : nullptr)
+        note_in_storage(result, counts, entry->origin);
     });
   });
 }

@@ -97,9 +97,7 @@ void judge_output(const char* name, const Operator& seen, const at::Tensor& outp
   const Busy busy;
   const OriginPointer origin = all.storages.origin_for(
       counts, bad_inputs, [&] { return origin_in_operator(name, seen, counts); });
-  using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
-  all.storages.set(
-      key, {counts, origin, std::make_shared<WeakStorage>(output.storage().getWeakStorageImpl())});
+  note_in_storage(output, counts, origin);
   // A NaN that is filled in stands for a missing value, unless it reaches a loss.
   if (!only_fills(origin->operator_name)) note_recent(origin);
 }

@@ -50,7 +50,7 @@ struct State {
   Places places;
   Provenance results;    ///< by node and output
   Provenance gradients;  ///< by the node that receives them
-  Provenance storages;   ///< for results without gradients
+  Provenance storages;   ///< for tensors without gradients
 
   std::vector<NamedModel> models;
   WeakTensors parameters;
@@ -137,6 +137,7 @@ Place this_place(NodeId node = 0);
 OriginPointer new_origin(Origin made, c10::ArrayRef<at::Tensor> inputs);
 /// For a watched tensor that is not finite; else null.
 OriginPointer origin_of_write(const at::Tensor& tensor);
+void note_in_storage(const at::Tensor& tensor, const Counts& counts, const OriginPointer& origin);
 void note_recent(const OriginPointer& origin);
 void read_deferred();
 /// For a view on a device, which needs no kernel of its own: it holds what its input does.

@@ -82,7 +82,9 @@ OriginPointer origin_of_write(const at::Tensor& tensor) {
                     .counts = write.counts};
       // The operator that wrote them may only have passed on what an earlier one had made.
       const Provenance::Entry* made = all.storages.find(key_of(storage_of(tensor)));
-      if (made != nullptr && made->origin->kind == LOOPTAP_ORIGIN_RESULT) origin = *made->origin;
+      if (made != nullptr && made->origin->kind == LOOPTAP_ORIGIN_RESULT &&
+          made->origin->place.node == 0)
+        origin = *made->origin;
       origin.tensor = c10::str(tensors == &all.buffers ? "the buffer " : "the parameter ", name);
       origin.held = held;
       return std::make_shared<Origin>(std::move(origin));

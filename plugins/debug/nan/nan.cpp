@@ -65,11 +65,10 @@ struct Nan : looptap::plugins::ModuleHook {
     if (host().run().if_exists == LOOPTAP_IF_EXISTS_OVERWRITE)
       std::filesystem::remove(looptap::plugins::fault_log_of(host().run()), missing);
     if (module_filter.empty()) origins_.emplace(*table_, operators);
-    // While it traces, the modules that run with gradients are not hooked.
     finder_ = std::make_unique<NanFinder>(
-        *table_, NanFinder::Options{allow_infinity, true, [this](Fault& fault, const auto& in) {
-                                      return review(fault, in);
-                                    }});
+        *table_,
+        NanFinder::Options{allow_infinity, !sees_all_modules(),
+                           [this](Fault& fault, const auto& in) { return review(fault, in); }});
     if (save_replay && host().run().has_files != 0) {
       replay_ = std::make_unique<ReplayKeeper>(host());
       on_tensors(ReplayKeeper::moments,
@@ -99,10 +98,13 @@ struct Nan : looptap::plugins::ModuleHook {
   /// pass reveals a bad one, since it reads them anyway.
   static constexpr std::int64_t steps_per_sweep = 16;
 
+  /// A program may catch the exception and skip the batch, so it must come before a module such as
+  /// BatchNorm has learnt from it.
+  bool sees_all_modules() const { return raise_exception && module_filter.empty(); }
   std::uint32_t moments() const {
     if (!origins_) return NanFinder::moments;
     return (NanFinder::moments & ~(LOOPTAP_ON_OUTPUT_GRADIENT | LOOPTAP_ON_INPUT_GRADIENT)) |
-           LOOPTAP_WITHOUT_GRADIENTS | LOOPTAP_TRACE_ORIGINS |
+           (sees_all_modules() ? 0 : LOOPTAP_WITHOUT_GRADIENTS) | LOOPTAP_TRACE_ORIGINS |
            (trace_on_device ? LOOPTAP_TRACE_ON_DEVICE : 0) |
            (operators ? LOOPTAP_TRACE_OPERATORS : 0);
   }
@@ -216,11 +218,10 @@ struct Nan : looptap::plugins::ModuleHook {
     if (in.moment == 0 && in.subject == Subject::first_weights) return std::nullopt;
     if (in.tensor != nullptr && (in.moment != 0 || in.subject != Subject::gradients))
       return origins_->find(LOOPTAP_OF_TENSOR, in.tensor);
-    if (in.moment == LOOPTAP_ON_LOSS || (in.moment == 0 && in.subject == Subject::gradients)) {
+    if (in.moment != 0 || in.subject == Subject::gradients) {
       auto traced = origins_->find(LOOPTAP_OF_PASS_ON_DEVICE);
       return fault.step == step_ ? traced : std::nullopt;
     }
-    if (in.moment != 0) return std::nullopt;
     for (const looptap_parameter& each :
          in.subject == Subject::buffers ? all_buffers() : all_parameters()) {
       if (each.name == in.name) return origins_->find(LOOPTAP_OF_TENSOR, each.value);

@@ -92,6 +92,10 @@ Fault Origins::explain(const looptap_origin& origin) const {
     fault.text += " It reached " + fault.tensor + ".";
   } else if (origin.kind == LOOPTAP_ORIGIN_WRITE) {
     explain_write(origin, fault);
+  } else if (origin.kind != LOOPTAP_ORIGIN_RESULT && origin.earlier != nullptr) {
+    fault.text =
+        fmt::format("{} was given {}. Earlier in the step, {} had made {}.", show_subject(origin),
+                    counts, show_subject(*origin.earlier), show_counts(origin.earlier->counts));
   } else if (origin.kind == LOOPTAP_ORIGIN_DATA) {
     fault.phase = "data";
     fault.text = fmt::format(
