@@ -28,7 +28,7 @@ void remove_numbered(const std::filesystem::path& path) {
 Session::SharedParts::SharedParts(const registry::Plan& plan, const Cluster& cluster)
     : identity(plan, clock, cluster),
       log(plan.log_level, identity.info().rank),
-      thread_clock(clock, plan.is_idle()) {}
+      thread_clock(clock, plan.is_idle() || !plan.infers) {}
 
 Session::Session(const registry::Plan& plan, const Cluster& cluster)
     : parts_(std::make_shared<SharedParts>(plan, cluster)),

@@ -12,6 +12,12 @@ namespace looptap::runtime {
 using record::Tick;
 using namespace std::chrono_literals;
 
+static std::int64_t sleeps_of_this_thread() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw;
+}
+
 ThreadClock::ThreadClock(const record::Clock& clock, bool is_idle)
     : ns_per_tick_(clock.map_at(record::now()).ns_per_tick),
       shortest_wait_(ticks(100us)),
@@ -32,9 +38,7 @@ ThreadClock::Reading ThreadClock::read() {
   }
   timespec cpu{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  reading.sleeps = usage.ru_nvcsw;
+  reading.sleeps = sleeps_of_this_thread();
   reading.runnable_ns = (cpu.tv_sec * 1'000'000'000) + cpu.tv_nsec;
   // The file's second number is the time that the thread has waited for a core.
   std::array<char, 80> text{};
@@ -57,7 +61,8 @@ Tick ThreadClock::begin_interval(Tick now) {
 
 Tick ThreadClock::blocked_in(Tick begin, Tick end) {
   if (end - begin < shortest_wait_ || is_idle_) return 0;
-  if (record::is_clock_replaced()) return end - begin;  // a test's clock moves only in its pauses
+  if (record::is_clock_replaced()) return end - begin;    // a test's clock moves only in its pauses
+  if (sleeps_of_this_thread() == last_.sleeps) return 0;  // the usual case, for one system call
   const Reading before = std::exchange(last_, read());
   if (last_.thread != before.thread || last_.sleeps == before.sleeps) return 0;
   exact_until_ = end + waits_are_recent_for_;

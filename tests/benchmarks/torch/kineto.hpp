@@ -5,9 +5,10 @@
 
 namespace bench {
 
-inline void start_kineto(const std::unordered_set<at::RecordScope>& scopes = {}) {
+inline void start_kineto(const std::unordered_set<at::RecordScope>& scopes = {},
+                         bool profiles_memory = false) {
   namespace impl = torch::profiler::impl;
-  const impl::ProfilerConfig config(impl::ProfilerState::KINETO);
+  const impl::ProfilerConfig config(impl::ProfilerState::KINETO, false, profiles_memory);
   torch::autograd::profiler::prepareProfiler(config, {impl::ActivityType::CPU});
   torch::autograd::profiler::enableProfiler(config, {impl::ActivityType::CPU}, scopes);
 }
