@@ -11,6 +11,7 @@ profiler:
         num_traces_to_keep: 20
         merged_trace_max_size: 64MiB
   sampler: true               # names your own functions and lines
+  memory: true                # says who holds the memory, and names leaks
 
 debugging:
   forward_hooks:

@@ -62,7 +62,7 @@ if(LOOPTAP_WITH_TORCH)
   # without it does not seem to call Run::step.
   set_target_properties(looptap_torch PROPERTIES UNITY_BUILD_MODE GROUP)
   file(GLOB hooks CONFIGURE_DEPENDS torch/hooks/*.cpp torch/interpose/*.cpp)
-  file(GLOB tools CONFIGURE_DEPENDS torch/inspect/*.cpp torch/state/*.cpp torch/tensors/*.cpp
+  file(GLOB tools CONFIGURE_DEPENDS torch/inspect/*.cpp torch/memory/*.cpp torch/state/*.cpp torch/tensors/*.cpp
     torch/watch/*.cpp)
   file(GLOB infer CONFIGURE_DEPENDS torch/device/*.cpp torch/infer/*.cpp torch/origins/*.cpp)
   file(GLOB trainer CONFIGURE_DEPENDS torch/trainer/*.cpp)

@@ -6,6 +6,7 @@ looptap_add_plugin(event_log tests/plugins support/event_log_callback.cpp)
 looptap_add_plugin(flaky_store tests/plugins support/flaky_store.cpp)
 looptap_add_plugin(late_source tests/plugins support/late_source.cpp)
 looptap_add_plugin(gauge tests/plugins support/gauge_source.cpp)
+looptap_add_plugin(allocations tests/plugins support/allocations_handler.cpp)
 looptap_add_plugin(reader tests/plugins support/reader_callback.cpp)
 
 function(add_stand_in name library)

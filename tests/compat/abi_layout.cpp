@@ -214,6 +214,46 @@ FIELD(looptap_origin, reached, 104, 24);
 FIELD(looptap_origin, tensor, 128, 8);
 FIELD(looptap_origin, is_scaled, 136, 4);
 
+GROWS(looptap_holder, 88);
+FIELD(looptap_holder, has_gradients, 4, 4);
+FIELD(looptap_holder, id, 8, 8);
+FIELD(looptap_holder, device, 16, 8);
+FIELD(looptap_holder, kind, 24, 8);
+FIELD(looptap_holder, share, 32, 8);
+FIELD(looptap_holder, module, 40, 8);
+FIELD(looptap_holder, stack, 48, 8);
+FIELD(looptap_holder, depth, 56, 8);
+FIELD(looptap_holder, bytes, 64, 8);
+FIELD(looptap_holder, tensors, 72, 8);
+FIELD(looptap_holder, bytes_at_peak, 80, 8);
+
+GROWS(looptap_device_memory, 64);
+FIELD(looptap_device_memory, device, 8, 8);
+FIELD(looptap_device_memory, allocated, 16, 8);
+FIELD(looptap_device_memory, reserved, 24, 8);
+FIELD(looptap_device_memory, capacity, 32, 8);
+FIELD(looptap_device_memory, peak, 40, 8);
+FIELD(looptap_device_memory, peak_batch, 48, 8);
+FIELD(looptap_device_memory, peak_share, 56, 8);
+
+GROWS(looptap_allocation, 64);
+FIELD(looptap_allocation, holder, 8, 8);
+FIELD(looptap_allocation, time_ns, 16, 8);
+FIELD(looptap_allocation, batch, 24, 8);
+FIELD(looptap_allocation, thread, 32, 8);
+FIELD(looptap_allocation, address, 40, 8);
+FIELD(looptap_allocation, bytes, 48, 8);
+FIELD(looptap_allocation, allocated, 56, 8);
+
+GROWS(looptap_memory, 40);
+FIELD(looptap_memory, follow, 8, 8);
+FIELD(looptap_memory, unfollow, 16, 8);
+FIELD(looptap_memory, read, 24, 8);
+FIELD(looptap_memory, take_allocations, 32, 8);
+
+static_assert(LOOPTAP_RECORD_ALLOCATION == 64 && LOOPTAP_WANTS_ALLOCATIONS == 8 &&
+              LOOPTAP_HEARS_EVERY_STEP == 16);
+
 GROWS(looptap_frame, 40);
 FIELD(looptap_frame, is_programs, 4, 4);
 FIELD(looptap_frame, function, 8, 8);

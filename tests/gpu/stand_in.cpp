@@ -8,11 +8,15 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
 #include <ATen/ops/from_blob.h>
-#include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
+#include <torch/version.h>
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
+#include <c10/core/CachingDeviceAllocator.h>
+#endif
 
 #include <chrono>
+#include <map>
 #include <set>
 #include <thread>
 
@@ -28,6 +32,7 @@ using Index = c10::DeviceIndex;
 using c10::Stream, std::optional;
 
 constexpr c10::DispatchKeySet keys(c10::DispatchKey::PrivateUse1);
+constexpr std::size_t capacity = std::size_t{512} << 20;
 std::mutex mutex;  // for the next five
 Speed speed;
 Counters totals;
@@ -57,27 +62,80 @@ void wait_until(Time time = Time::max()) {
   if (!is_computing) std::this_thread::sleep_until(std::min(time, end_of_queue(&Counters::syncs)));
 }
 
-/// The device's memory, or pinned memory of the host.
-struct Memory final : c10::Allocator {
-  explicit Memory(c10::Device where) : where(where) {}
+void* take_from_host(std::size_t bytes) { return std::aligned_alloc(64, (bytes + 64) / 64 * 64); }
+
+struct PinnedMemory final : c10::Allocator {
   c10::DataPtr allocate(std::size_t bytes) override {
-    void* data = c10::alloc_cpu(bytes);
+    void* data = take_from_host(bytes);
     const std::scoped_lock lock(mutex);
-    if (where.is_cpu()) pinned.insert(data);
-    return {data, data, release, where};
+    pinned.insert(data);
+    return {data, data, release, c10::kCPU};
   }
   static void release(void* data) {
     const std::scoped_lock lock(mutex);
     pinned.erase(data);
-    c10::free_cpu(data);
+    std::free(data);
   }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
-  c10::Device where;
 };
-Memory& device_memory = *new Memory(device());
-Memory& pinned_memory = *new Memory(c10::kCPU);
+PinnedMemory& pinned_memory = *new PinnedMemory;
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
+struct DeviceAllocator : c10::DeviceAllocator {
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t) override {}
+  void recordStream(const c10::DataPtr&, Stream) override {}
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(Index) override { return {}; }
+  void resetAccumulatedStats(Index) override {}
+  void resetPeakStats(Index) override {}
+  std::pair<std::size_t, std::size_t> getMemoryInfo(Index) override { return {0, capacity}; }
+};
+#else
+using DeviceAllocator = c10::Allocator;
+#endif
+
+struct Books {
+  std::mutex mutex;
+  std::map<void*, std::size_t> sizes;
+  std::size_t allocated = 0;
+  std::size_t reserved = 0;
+};
+Books& books = *new Books;
+
+/// Like CUDA's, it rounds requests up, never gives back what it has reserved, and reports each
+/// change under its own lock.
+struct Memory final : DeviceAllocator {
+  c10::DataPtr allocate(std::size_t wanted) override {
+    constexpr std::size_t segment = 2 << 20;
+    const std::size_t bytes = (wanted + 511) / 512 * 512;
+    const std::scoped_lock lock(books.mutex);
+    const auto signed_bytes = static_cast<std::int64_t>(bytes);
+    if (books.allocated + bytes > capacity) {
+      c10::reportOutOfMemoryToProfiler(signed_bytes, books.allocated, books.reserved, device());
+      TORCH_CHECK_WITH(OutOfMemoryError, false, "the stand-in is out of memory");
+    }
+    void* data = take_from_host(bytes);
+    books.sizes[data] = bytes;
+    books.allocated += bytes;
+    books.reserved = std::max(books.reserved, (books.allocated + segment - 1) / segment * segment);
+    c10::reportMemoryUsageToProfiler(data, signed_bytes, books.allocated, books.reserved, device());
+    return {data, data, release, device()};
+  }
+  static void release(void* data) {
+    const std::scoped_lock lock(books.mutex);
+    const std::size_t bytes = books.sizes.extract(data).mapped();
+    books.allocated -= bytes;
+    c10::reportMemoryUsageToProfiler(data, -static_cast<std::int64_t>(bytes), books.allocated,
+                                     books.reserved, device());
+    std::free(data);
+  }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+Memory& device_memory = *new Memory;
 
 /// Serves c10::Event, c10::Stream and at::accelerator. An event is the time the queue reaches it.
 struct Guard final : c10::impl::DeviceGuardImplInterface {

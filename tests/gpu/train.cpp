@@ -91,6 +91,7 @@ class Job {
 #endif
     if (step == option("nan_update")) model_->parameters().back().mutable_grad().fill_(NAN);
     optimizer.step();
+    if (option("leak") > 0) kept_.push_back(torch::empty({option("leak"), 256}, device_));  // leaks
     capture_if(false);
     if (option("wait") == 1) losses_.push_back(loss.item<double>());  // waits by item
     if (option("wait") == 2) loss.cpu();                              // waits by cpu
@@ -172,6 +173,7 @@ class Job {
       {"nan_backward", -1},  // the step in whose backward pass a gradient turns NaN
       {"nan_update", -1},    // the step in which one does after that pass, as by bad clipping
       {"capture", -1},       // the step that is captured as a graph
+      {"leak", 0},           // how many KiB each step keeps
       {"collective", 0},
       {"plain_backward", 0},  // 1 calls loss.backward(), even with looptap linked
       {"trainer", 0},
@@ -179,6 +181,7 @@ class Job {
       {"gflops", stand_in::Speed().gflops}};
   nn::Sequential model_;
   torch::Tensor inputs_;
+  std::vector<torch::Tensor> kept_;
   std::vector<double> losses_;
   std::int64_t first_ = 0;
   stand_in::Counters before_;

@@ -17,7 +17,7 @@ template <class Value>
 Value plant(Value sound, std::type_identity_t<Value> bad,
             std::source_location at = std::source_location::current()) {
   if (current_step != 5) return sound;
-  std::fprintf(stderr, "planted: nans.cpp:%u\n", at.line());
+  say_planted(at);
   return bad;
 }
 

@@ -1,11 +1,23 @@
 // A small problem, into whose model a test can put a function of its own.
 #pragma once
 
+#include <cstring>
+#include <source_location>
+
 #include "loops/truth.hpp"
 
 namespace loops {
 
 inline int current_step = 0;
+
+/// Says on which line the fault is that a test looks for.
+inline void say_planted(const std::source_location& at) {
+  static const std::source_location first = [&] {
+    std::fprintf(stderr, "planted: %s:%u\n", std::strrchr(at.file_name(), '/') + 1, at.line());
+    return at;
+  }();
+  static_cast<void>(first);
+}
 
 /// `body` returns the step's loss.
 inline void each_step(Truth& truth, int steps, const std::function<double()>& body) {

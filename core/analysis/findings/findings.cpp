@@ -26,6 +26,7 @@ double typical_step(const RunData& run) {
 
 std::vector<Finding> find_in(const RunData& run) {
   Findings findings;
+  find_memory(run, findings);
   find_slow_steps(run, findings);
   find_data_wait(run, findings);
   find_own_code(run, findings);

@@ -9,6 +9,7 @@ namespace looptap::analysis {
 using Findings = std::vector<Finding>;
 
 // Each appends what it finds. docs/live.md gives their thresholds to users.
+void find_memory(const RunData& run, Findings& findings);
 void find_slow_steps(const RunData& run, Findings& findings);
 void find_data_wait(const RunData& run, Findings& findings);
 void find_own_code(const RunData& run, Findings& findings);

@@ -1,6 +1,7 @@
 #include "analysis/report/report.hpp"
 
 #include "analysis/findings/words.hpp"
+#include "common/memory_words.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -82,6 +83,35 @@ std::string shares_in_words(const RunData& run) {
       text += fmt::format("{}{} {:.0f}%", text.empty() ? "" : ", ", name, 100 * share);
   }
   return text.empty() ? "" : "The time goes to: " + text + ".\n";
+}
+
+/// The first rank's memory.json, or null.
+json memory_of(const RunData& run) {
+  return run.memory.empty() ? json() : run.memory.begin()->second;
+}
+
+std::string memory_in_words(const json& memory) {
+  if (memory.is_null()) return "";
+  const std::string name = memory.at("main_device");
+  const json& device = memory.at("devices").at(name);
+  const json& peak = device.at("peak");
+  std::multimap<double, std::string, std::greater<>> largest_first;
+  for (const auto& [kind, bytes] : peak.at("kinds").items()) largest_first.emplace(bytes, kind);
+  std::string kinds;
+  for (const auto& [bytes, kind] : largest_first) {
+    if (bytes >= 0.005 * peak.at("bytes").get<double>())
+      kinds += fmt::format("{}{} {}", kinds.empty() ? "" : ", ",
+                           printable(plugins::kind_in_words(kind)), show_bytes(bytes));
+  }
+  std::string text = fmt::format("Tensors{} peak at {}, in step {} ({}): {}.",
+                                 name == "cpu" ? "" : " on " + printable(name),
+                                 show_bytes(peak.at("bytes")), peak.at("step").get<std::int64_t>(),
+                                 printable(peak.at("phase").get<std::string>()), kinds);
+  if (device.at("reserved") > 0)
+    text += " Its allocator has reserved " + show_bytes(device.at("reserved")) + ".";
+  if (!memory.at("run").empty())
+    text += " The process has " + show_bytes(memory.at("run").back().at(2)) + " outside tensors.";
+  return text + "\n";
 }
 
 /// Each stack as its count and then its names, outermost first.
@@ -186,7 +216,7 @@ std::string Report::text() const {
   const double step = typical_step(run_);
   if (step <= 0) return text.empty() ? "The run has made no steps.\n" : text;
   return (text.empty() ? "Nothing stands out. " : text) + "A step takes " + show_time(step) +
-         ".\n" + shares_in_words(run_);
+         ".\n" + shares_in_words(run_) + memory_in_words(memory_of(run_));
 }
 
 json Report::facts() const {
@@ -195,6 +225,11 @@ json Report::facts() const {
     facts["device"] = {{"busy", device.busy()},
                        {"steps", device.steps},
                        {"modules", device_seconds_by_module(run_)}};
+  if (const json memory = memory_of(run_); !memory.is_null()) {
+    facts["memory"] = {
+        {"devices", memory.at("devices")},
+        {"outside_tensors", memory.at("run").empty() ? json() : memory.at("run").back().at(2)}};
+  }
   return facts;
 }
 
@@ -221,6 +256,7 @@ std::string Report::html() const {
             {"stepTimes", step_times(run_)},
             {"shares", shares_of(run_)},
             {"samples", sampled_stacks(run_.samples)},
+            {"memory", memory_of(run_)},
             {"phases", split_by_phase(run_)},
             {"timeline", timeline_of(traced)},
             {"spans", rows_of(traced.spans)},
@@ -241,7 +277,8 @@ std::string Report::html() const {
   return page.at("head.html") + "<style>\n" + page.at("style.css") +
          "</style>\n<body>\n<main></main>\n" + R"(<script id="data" type="application/json">)" +
          as_script_data(data) + "</script>\n<script>\n" + page.at("elements.js") +
-         page.at("charts.js") + page.at("timeline.js") + page.at("sections.js") + "</script>\n";
+         page.at("charts.js") + page.at("timeline.js") + page.at("memory.js") +
+         page.at("sections.js") + "</script>\n";
 }
 
 }  // namespace looptap::analysis

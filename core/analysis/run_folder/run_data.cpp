@@ -6,6 +6,7 @@
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <looptap/plugin/files/names.hpp>
 
+#include "analysis/run_folder/memory_files.hpp"
 #include "analysis/run_folder/trace_digest.hpp"
 #include "base/json_limits.hpp"
 #include "formats/control/control_files.hpp"
@@ -130,6 +131,7 @@ RunData read_run(const fs::path& folder) {
   read_metrics(run, began(0));
   read_stretches(run);
   run.samples = read_samples(run.folder / "samples.json", began(0));
+  run.memory = read_memory_files(run.folder, began);
   run.statuses = formats::ControlFiles(run.folder).statuses();
   for (const auto& entry : fs::directory_iterator(run.folder)) {
     if (!entry.path().filename().string().starts_with("nan.") ||

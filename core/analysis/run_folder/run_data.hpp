@@ -118,7 +118,8 @@ struct RunData {
   std::vector<Stretch> stretches;
   infer::Shares<double> seconds;  // of the whole loop
   Samples samples;
-  std::map<std::string, Series> metrics;  // over steps
+  std::map<std::int64_t, nlohmann::json> memory;  // each rank's memory.json
+  std::map<std::string, Series> metrics;          // over steps
   std::vector<nlohmann::json> nan_reports;
   std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
   std::string config;

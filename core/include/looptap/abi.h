@@ -124,7 +124,10 @@ enum {
   LOOPTAP_RECORD_OPERATOR = 16,   /* a LibTorch operator or a device's kernel */
   /* The time that an accelerator took for the span whose name follows "device/". Since version 2.
    */
-  LOOPTAP_RECORD_DEVICE = 32
+  LOOPTAP_RECORD_DEVICE = 32,
+  /* An instant for a tensor's memory that is taken or freed. Only a handler that has the flag
+   * LOOPTAP_WANTS_ALLOCATIONS gets these. Since version 2. */
+  LOOPTAP_RECORD_ALLOCATION = 64
 };
 
 /* Records come in no fixed order. Spans of one thread nest strictly, unless OVERLAPPING. */
@@ -627,6 +630,74 @@ typedef struct looptap_tensors {
                              void* user);
 } looptap_tensors;
 
+/* Who holds the tensors' memory. A program has it if it has LOOPTAP_TENSORS. Since version 2. */
+#define LOOPTAP_MEMORY "looptap.memory/1"
+
+/* The live tensors of one kind that one stack has made on one device. */
+typedef struct looptap_holder {
+  uint32_t size;
+  /* Whether they were made with gradients enabled, and so may keep a graph alive. */
+  uint32_t has_gradients;
+  int64_t id;         /* the same for as long as the process lives */
+  const char* device; /* "cpu", "cuda:0" */
+  /* "parameters", "gradients", "optimizer_state", "activations" or "other". Or "graph" for a line
+   * that has extended an earlier step's graph `tensors` times; it has no bytes. Static. */
+  const char* kind;
+  const char* share;      /* as in looptap_activity; static */
+  const char* module;     /* "path (Type)", or empty */
+  const uintptr_t* stack; /* for LOOPTAP_STACKS; it lasts as long as the process */
+  size_t depth;
+  int64_t bytes;
+  int64_t tensors;
+  int64_t bytes_at_peak; /* of its device */
+} looptap_holder;
+
+typedef struct looptap_device_memory {
+  uint32_t size;
+  const char* device;
+  int64_t allocated;
+  int64_t reserved; /* by an accelerator's allocator; else 0 */
+  int64_t capacity; /* of an accelerator that says; else 0 */
+  int64_t peak;
+  int64_t peak_batch;
+  const char* peak_share; /* static */
+} looptap_device_memory;
+
+typedef struct looptap_allocation {
+  uint32_t size;
+  const looptap_holder* holder; /* without its module */
+  int64_t time_ns;              /* on CLOCK_MONOTONIC */
+  int64_t batch;
+  int64_t thread;
+  uint64_t address;
+  int64_t bytes;     /* negative if they are freed */
+  int64_t allocated; /* on its device, afterwards */
+} looptap_allocation;
+
+/* [any thread] These three are called on the thread that asks. */
+typedef void (*looptap_device_memory_fn)(void* user, const looptap_device_memory* device);
+/* [any thread] */
+typedef void (*looptap_holder_fn)(void* user, const looptap_holder* holder);
+/* [any thread] */
+typedef void (*looptap_allocation_fn)(void* user, const looptap_allocation* allocation);
+/* [any thread] Called on the thread whose request has failed, before the exception goes on. It must
+ * make no tensor. The allocation's address is 0. */
+typedef void (*looptap_failure_fn)(void* user, const looptap_allocation* request);
+
+typedef struct looptap_memory {
+  uint32_t size;
+  /* [loop thread] Begins to follow every allocation. One plugin can at a time. */
+  const char* (*follow)(looptap_failure_fn fn, void* user);
+  /* [loop thread] */
+  void (*unfollow)(void);
+  /* [any thread] Gives each device, and unless `holders` is NULL, each holder that has tensors or
+   * had some at the peak. */
+  void (*read)(looptap_device_memory_fn devices, looptap_holder_fn holders, void* user);
+  /* [loop thread] Gives the allocations that were kept since the last call, at most 200,000, and
+   * keeps those that follow if `keeps_next`. */
+  void (*take_allocations)(int keeps_next, looptap_allocation_fn fn, void* user);
+} looptap_memory;
+
 /* Checkpoints of all that the program watches. A program has it if it has LOOPTAP_TENSORS. Saving
  * and restoring fail once the run is closing, since the optimizers may be gone by then. */
 #define LOOPTAP_STATE "looptap.state/1"
@@ -713,7 +784,11 @@ enum {
   /* It does nothing but write files, so a run with `output_dir: null` leaves it out. */
   LOOPTAP_WRITES_FILES = 2,
   /* Of several ranks, only rank 0 runs it, unless the config gives it `ranks`. */
-  LOOPTAP_FIRST_RANK_ONLY = 4
+  LOOPTAP_FIRST_RANK_ONLY = 4,
+  /* A trace handler also gets the records with LOOPTAP_RECORD_ALLOCATION. Since version 2. */
+  LOOPTAP_WANTS_ALLOCATIONS = 8,
+  /* A trace source gets the events of every step, and not only of its windows. Since version 2. */
+  LOOPTAP_HEARS_EVERY_STEP = 16
 };
 
 /* Must stay valid for the life of the process. Unused functions are NULL. */

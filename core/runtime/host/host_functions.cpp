@@ -78,9 +78,17 @@ void remove_file(HostPointer host, const char* path) {
 void add_records(HostPointer /*host*/, const looptap_records* records) {
   const Recipients* recipients = HandlerWorker::closing_window();
   if (recipients == nullptr || records->count == 0 || recipients->handlers.empty()) return;
-  const auto store = std::make_shared<RecordStore>();
-  for (std::size_t i = 0; i < records->count; ++i) store->add(*looptap_record_at(records, i));
-  for (const auto& handler : recipients->handlers) handler->add(recipients->window, store);
+  const auto for_all = std::make_shared<RecordStore>();
+  const auto allocations = std::make_shared<RecordStore>();
+  for (std::size_t i = 0; i < records->count; ++i) {
+    const looptap_record& record = *looptap_record_at(records, i);
+    ((record.flags & LOOPTAP_RECORD_ALLOCATION) != 0 ? allocations : for_all)->add(record);
+  }
+  for (const auto& handler : recipients->handlers) {
+    if (!for_all->records().empty()) handler->add(recipients->window, for_all);
+    if (handler->wants_allocations && !allocations->records().empty())
+      handler->add(recipients->window, allocations);
+  }
 }
 
 void visit_parameters(HostPointer host, looptap_tensor_fn visit, void* user) {
@@ -144,6 +152,7 @@ const void* extension(HostPointer host, const char* id) {
     if (!registry::extension_problem(id).empty()) return nullptr;
     if (std::string_view(id) == LOOPTAP_TENSORS) return tensors_table();
     if (std::string_view(id) == LOOPTAP_STATE) return &state_table();
+    if (std::string_view(id) == LOOPTAP_MEMORY) return bridge::program_libtorch()->memory;
     return &libtorch;
   }
   const bool is_source = table_of(host).instance->entry().plugin->is_trace_source();

@@ -138,7 +138,9 @@ void PluginSet::move(LoadedPlugin& plugin, Lane* lane, bool is_own) {
   plugin.lane = lane;
   if (plugin.listener == nullptr) return;
   plugin.listener->is_paused = lane == nullptr;
-  plugin.listener->only_when_scheduled = is_own || is_source;
+  const std::uint32_t flags = plugin.instance->entry().plugin->descriptor.flags;
+  plugin.listener->only_when_scheduled =
+      is_own || (is_source && (flags & LOOPTAP_HEARS_EVERY_STEP) == 0);
   if (lane != nullptr) plugin.listener->action = &lane->action();
 }
 

@@ -38,6 +38,8 @@ class HandlerQueue {
       : limit_(limit_bytes), blocking_(std::move(blocking)), blocks_(blocking_.has_value()) {}
 
   bool blocks() const { return blocking_.has_value(); }
+  /// Set before any window opens.
+  bool wants_allocations = false;
 
   // ---- For producers ----
 

@@ -37,7 +37,10 @@ std::shared_ptr<HandlerQueue> make_queue(const registry::Instance& instance,
 
 HandlerWorker::HandlerWorker(std::shared_ptr<registry::Instance> instance,
                              std::chrono::duration<double> timeout)
-    : instance_(std::move(instance)), queue_(make_queue(*instance_, timeout)), timeout_(timeout) {}
+    : instance_(std::move(instance)), queue_(make_queue(*instance_, timeout)), timeout_(timeout) {
+  queue_->wants_allocations =
+      (instance_->entry().plugin->descriptor.flags & LOOPTAP_WANTS_ALLOCATIONS) != 0;
+}
 
 bool HandlerWorker::is_current_thread() { return is_worker; }
 const Recipients* HandlerWorker::closing_window() { return window_being_closed; }

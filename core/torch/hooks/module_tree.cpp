@@ -117,6 +117,14 @@ bool ModuleTree::is_gone() const {
                              [](const auto& each) { return each.second.life.is_gone(); });
 }
 
+std::vector<std::pair<const void*, const ModuleNode*>> ModuleTree::by_address() const {
+  std::vector<std::pair<const void*, const ModuleNode*>> all;
+  for (const auto& [address, entry] : by_address_) {
+    if (!entry.life.is_gone()) all.emplace_back(address, entry.node);
+  }
+  return all;
+}
+
 const ModuleNode* ModuleTree::find(const void* module) const {
   const auto found = by_address_.find(module);
   if (found == by_address_.end()) return nullptr;

@@ -64,6 +64,8 @@ class ModuleTree {
     const auto found = owners_.find(parameter);
     return found != owners_.end() ? found->second : nullptr;
   }
+  /// What find() would give, for each address.
+  std::vector<std::pair<const void*, const ModuleNode*>> by_address() const;
   const void* root() const { return root_; }
   const std::deque<ModuleNode>& nodes() const { return nodes_; }
   bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }

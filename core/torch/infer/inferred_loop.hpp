@@ -31,6 +31,12 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   }
   /// The same, for a call that only a training loop makes: it may make this thread the loop's.
   static InferredLoop* of_training_thread();
+  /// What the calling thread is doing; `other` unless it is the loop's.
+  static Share share_of_this_thread() {
+    if (!is_loop_thread()) return Share::other;
+    const TimeSplit& split = mine->split_;
+    return split.is_in_program() && split.is_in_evaluation() ? Share::eval : split.current();
+  }
   /// Whether a run is waiting for some thread to begin training.
   static bool is_unclaimed();
 

@@ -10,6 +10,7 @@
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/infer/optimizer_life.hpp"
 #include "torch/interpose/signature.hpp"
+#include "torch/memory/memory.hpp"
 #include "torch/origins/tracing.hpp"
 
 namespace looptap::infer {
@@ -124,6 +125,7 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_
   real_set_gradient_edge()(result, std::move(edge));
   if (node == nullptr) return;
   if (origins::is_wanted()) origins::see_result(result, *node, output);
+  if (memory::is_followed()) memory::see_node(*node);
   if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->end_node(result, *node);
   if (InferredLoop::is_unclaimed()) Program::observe().see_use(*node);
 }

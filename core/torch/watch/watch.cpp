@@ -5,6 +5,7 @@
 #include <looptap/torch/debugging.hpp>
 #include <looptap/torch/watch.hpp>
 
+#include "torch/memory/memory.hpp"
 #include "torch/state/restoration.hpp"
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/watch/watch_list.hpp"
@@ -15,6 +16,7 @@ bool detail::declare_libtorch() noexcept {
   static const bridge::LibTorch libtorch{
       .extension_id = LOOPTAP_LIBTORCH,
       .tensors = &tensor_table(),
+      .memory = &memory::table(),
       .make_watched = []() -> std::unique_ptr<bridge::Watched> {
         return std::make_unique<WatchList>();
       },

@@ -7,6 +7,7 @@
 
 #include "config/module_patterns.hpp"
 #include "torch/infer/inferred_loop.hpp"
+#include "torch/memory/memory.hpp"
 #include "torch/origins/tracing.hpp"
 #include "torch/state/run_state.hpp"
 #include "torch/tensors/generators.hpp"
@@ -211,11 +212,15 @@ void WatchList::list_parameters() {
   parameters_.add("", tensors_);
   for (const WatchedOptimizer& each : optimizers_) parameters_.add(each.name, each.parameters);
   is_listed_ = true;
-  if (tracing_hooks_.empty()) return;
+  if (!tracing_hooks_.empty()) origins::watch(named_models(), parameters_.all(), buffers_.all());
+  if (memory::is_followed()) memory::watch(named_models(), parameters_.all(), buffers_.all());
+}
+
+std::vector<origins::NamedModel> WatchList::named_models() const {
   std::vector<origins::NamedModel> models;
   models.reserve(models_.size());
   for (const WatchedModel& model : models_) models.push_back({model.name, model.tree});
-  origins::watch(std::move(models), parameters_.all(), buffers_.all());
+  return models;
 }
 
 std::span<const looptap_parameter> WatchList::parameters() {
@@ -298,6 +303,9 @@ void WatchList::begin_step() {
     if (!is_listed_) list_parameters();
     origins::begin_step(bridge::of(*run_).position().batch);
   }
+  if (memory::is_followed() && run_ != nullptr &&
+      (memory::begin_step(bridge::of(*run_).position().batch) || !is_listed_))
+    list_parameters();
   if (run_ != nullptr) schedulers_.begin_step(run_->position());
   for (const auto& events : outside_.events) events->begin_step();
   for (const WatchedModel& model : models_) {
@@ -308,6 +316,7 @@ void WatchList::begin_step() {
 void WatchList::end_step() {
   if (loop_) loop_->end_step();
   if (!tracing_hooks_.empty()) origins::end_step(false);
+  if (memory::is_followed()) memory::end_step();
   late_groups_.end_step();
   schedulers_.end_step();
   for (const WatchedModel& model : models_) {

@@ -6,6 +6,7 @@
 #include "bridge/run_bridge.hpp"
 #include "torch/hooks/module_events.hpp"
 #include "torch/hooks/module_spans.hpp"
+#include "torch/origins/places.hpp"
 #include "torch/state/data_passes.hpp"
 #include "torch/state/late_groups.hpp"
 #include "torch/state/schedulers.hpp"
@@ -98,6 +99,7 @@ class WatchList final : public bridge::Watched {
   static void hook(WatchedModel& model, const std::shared_ptr<bridge::TensorHook>& hook);
   static void detach(WatchedModel& model) noexcept;
   void list_parameters();
+  std::vector<origins::NamedModel> named_models() const;
   void forget_destroyed();
   void list_timed_models();
   void warn(const std::string& message) const;

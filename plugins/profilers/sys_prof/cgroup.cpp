@@ -72,6 +72,11 @@ void Cgroup::read_cpu(Counters& out) const {
       {"container/cpu", "cpu", {{"limit_cores", limit->value}, {"throttled_seconds", throttled}}});
 }
 
+std::optional<double> Cgroup::memory_limit() const {
+  const std::optional<Limit> limit = tightest(folders_, bytes_in);
+  return limit ? std::optional(limit->value) : std::nullopt;
+}
+
 void Cgroup::read_memory(Counters& out) const {
   const std::optional<Limit> limit = tightest(folders_, bytes_in);
   if (!limit) return;

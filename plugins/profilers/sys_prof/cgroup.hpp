@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "profilers/sys_prof/counters.hpp"
 
@@ -15,6 +16,7 @@ class Cgroup {
   // Each reports the tightest limit of this group and those above it, or nothing if there is none.
   void read_cpu(Counters& out) const;
   void read_memory(Counters& out) const;
+  std::optional<double> memory_limit() const;
 
  private:
   std::vector<std::filesystem::path> folders_;

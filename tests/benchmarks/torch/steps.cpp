@@ -7,9 +7,11 @@
 
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "kineto.hpp"
 #include "mlp.hpp"
+#include "torch/memory/memory.hpp"
 #include "torch/origins/tracing.hpp"
 
 namespace bench {
@@ -74,7 +76,9 @@ void unobserved(const std::function<void()>& work) {
   sigaddset(&samples, SIGURG);
   pthread_sigmask(SIG_BLOCK, &samples, nullptr);
   const int tracing = looptap::origins::tracing_hooks.exchange(0);
+  const bool follows_memory = looptap::memory::has_follower.exchange(false);
   work();
+  looptap::memory::has_follower = follows_memory;
   looptap::origins::tracing_hooks = tracing;
   pthread_sigmask(SIG_UNBLOCK, &samples, nullptr);
 }
@@ -116,6 +120,40 @@ void compare_under(const Problem& problem, const char* name, double target,
   std::printf("%-52s %12s %7.3f\n", "other threads, to the loop's", "", others / own);
 }
 
+void compare_allocations() {
+  if (!is_chosen("memory")) return;
+  constexpr int tensors = 2000;
+  const auto allocate = [] {
+    for (int i = 0; i < tensors; ++i) at::empty({64});
+  };
+  const looptap::Run run(config("callbacks: [memory]"));
+  for (const bool has_rival : {false, true}) {
+    const auto measure = [&] {
+      std::jthread rival([&](const std::stop_token& stop) {
+        while (has_rival && !stop.stop_requested()) at::empty({64});
+      });
+      return time_of(allocate);
+    };
+    double time = 0;
+    const auto bare = [&] {
+      unobserved([&] { time = measure(); });
+      return time;
+    };
+    const auto under_kineto = [&] {
+      start_kineto({at::RecordScope::USER_SCOPE}, true);
+      bare();
+      stop_kineto();
+      return time;
+    };
+    compare(
+        {has_rival ? "The same, beside another thread that does so" : "Making and freeing a tensor",
+         51, tensors},
+        {{"LibTorch alone", 0, bare},
+         {"memory", 0, measure},
+         {"Kineto's profile_memory", 0, under_kineto}});
+  }
+}
+
 void compare_peers(Problem problem) {
   const auto plain = [&] { return time_warm(problem.method, problem.step); };
   const auto under_kineto = [&] {
@@ -125,6 +163,13 @@ void compare_peers(Problem problem) {
     return time;
   };
   compare_with_direct(problem, {"Kineto alone", 0, under_kineto});
+  const auto with_memory = [&] {
+    start_kineto({}, true);
+    const double time = plain();
+    stop_kineto();
+    return time;
+  };
+  compare_with_direct(problem, {"Kineto with profile_memory", 0, with_memory});
   const auto in_anomaly_mode = [&] {
     torch::autograd::AnomalyMode::set_enabled(true);
     const double time = plain();
@@ -169,7 +214,9 @@ void compare_steps(Mlp& mlp) {
                 "debugging: {forward_hooks: [nan: {raise_exception: on}]}");
   compare_under(brief, "nan, with operators: true", 0,
                 "debugging: {forward_hooks: [nan: {operators: on}]}");
+  compare_under(brief, "memory, with infer: false", 1.01, "{callbacks: [memory], infer: false}");
   compare_under(whole, "the built-in config", 1.05, checkup);
+  compare_allocations();
   compare_peers(brief);
 
   Cnn cnn;

@@ -41,7 +41,7 @@ function sortableTable(columns, rows, sortedBy) {
   function sort(column, descending) {
     headings.forEach((heading) => heading.removeAttribute("aria-sort"));
     headings[column].setAttribute("aria-sort", descending ? "descending" : "ascending");
-    const order = (a, b) => (column ? a[column] - b[column] : a[0].localeCompare(b[0], "en", { numeric: true }));
+    const order = (a, b) => (typeof a[column] === "string" ? a[column].localeCompare(b[column], "en", { numeric: true }) : a[column] - b[column]);
     rows.sort(descending ? (a, b) => order(b, a) : order);
     const line = (row) => element("tr", {}, columns.map(([, show], i) => element("td", {}, show(row[i]))));
     body.replaceChildren(...rows.slice(0, mostRows).map(line));

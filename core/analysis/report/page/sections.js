@@ -51,6 +51,7 @@ section("samples", "Sampled stacks", run.samples.length, () => [
   flameGraph(run.samples),
   note("A box's width is its share of the loop thread's CPU time, and the functions that it calls lie below it."),
 ]);
+section("memory", "Memory", run.memory, () => memorySection(run.memory));
 section("timeline", "Timeline", run.timeline.excerpts.length, () => timeline(run.timeline, run.phases.ranks.length > 1));
 spanTable("modules", "Modules", 3);
 spanTable("operators", "Operators", 3);

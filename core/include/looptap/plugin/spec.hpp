@@ -138,6 +138,11 @@ class Spec {
   /// Only rank 0 runs the plugin, unless the config gives it `ranks`.
   void first_rank_only() { flags_ |= LOOPTAP_FIRST_RANK_ONLY; }
 
+  /// A trace handler then gets an instant for each allocation that the `memory` plugin sees.
+  void wants_allocations() { flags_ |= LOOPTAP_WANTS_ALLOCATIONS; }
+  /// A trace source then gets the events of every step, and not only of its windows.
+  void hears_every_step() { flags_ |= LOOPTAP_HEARS_EVERY_STEP; }
+
   /// Gives it a schedule of its own, as YAML: "always". The config may replace it.
   void default_schedule(std::string yaml) { default_schedule_ = std::move(yaml); }
   /// Makes a store take the artifact names that begin with `name://`, as in "s3://bucket/key".

@@ -64,6 +64,18 @@ inline std::string show_time(double ns) {
   return ns >= 1e6 ? in_unit(1e6, " ms") : in_unit(1e3, " us");
 }
 
+/// "1.5 GiB"
+inline std::string show_bytes(double bytes) {
+  constexpr std::array<const char*, 5> units{"B", "KiB", "MiB", "GiB", "TiB"};
+  std::size_t unit = 0;
+  for (; bytes >= 1000 && unit + 1 < units.size(); ++unit) bytes /= 1024;
+  const auto tenths = static_cast<long long>((bytes * 10) + 0.5);
+  const bool is_whole = unit == 0 || tenths >= 1000;
+  return (is_whole ? std::to_string((tenths + 5) / 10)
+                   : std::to_string(tenths / 10) + "." + std::to_string(tenths % 10)) +
+         " " + units.at(unit);
+}
+
 /// Joins two module paths: "a.b", or whichever of the two is not empty.
 inline std::string join_path(std::string_view outer, std::string_view inner) {
   return std::string(outer).append(outer.empty() || inner.empty() ? "" : ".").append(inner);

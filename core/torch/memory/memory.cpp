@@ -1,0 +1,263 @@
+#include "torch/memory/memory.hpp"
+
+#include <ATen/SequenceNumber.h>
+#include <c10/core/CPUAllocator.h>
+#include <torch/version.h>
+#include <unistd.h>
+
+#include <looptap/plugin/text.hpp>
+
+#include "torch/memory/ledger.hpp"
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
+#include <c10/core/CachingDeviceAllocator.h>
+#define LOOPTAP_HAS_DEVICE_CAPACITY
+#endif
+
+namespace looptap::memory {
+
+constinit std::atomic<bool> has_follower{false};
+
+namespace {
+
+using infer::Share;
+
+struct Follower {
+  std::mutex failure_mutex;  // held during a call, so that the plugin outlasts it
+  looptap_failure_fn on_failure = nullptr;
+  void* user = nullptr;
+  std::mutex labels_mutex;
+  /// By the modules' addresses. They are kept, since a model is often gone when the run closes.
+  std::unordered_map<const void*, std::string> labels;
+  std::int64_t steps = 0;
+};
+
+Follower& follower() {
+  static auto* const instance = new Follower;  // never freed: a run may close during exit()
+  return *instance;
+}
+
+/// On the loop's thread, the number of the first node since the last step ended.
+[[gnu::tls_model("initial-exec")]] constinit thread_local std::uint64_t first_new_node = 0;
+
+const char* kind_of(const Holder& holder) {
+  const Owner& owner = holder.owner;
+  if (owner.role != Owner::Role::tensor)
+    return owner.role == Owner::Role::graph ? "graph" : "parameters";
+  if (owner.share == Share::backward) return "gradients";
+  if (owner.share == Share::optimizer) return holder.outlives_steps ? "optimizer_state" : "other";
+  const bool runs_model = owner.share == Share::forward || owner.share == Share::eval ||
+                          owner.share == Share::inference;
+  return runs_model || owner.module != nullptr ? "activations" : "other";
+}
+
+looptap_holder describe(const Holder& holder, const char* device, const char* module) {
+  const stacks::Site* site = holder.owner.site;
+  return {.size = sizeof(looptap_holder),
+          .has_gradients = holder.owner.has_gradients ? 1U : 0U,
+          .id = holder.id,
+          .device = device,
+          .kind = kind_of(holder),
+          .share = infer::name_of(holder.owner.share),
+          .module = module,
+          .stack = site != nullptr ? site->addresses.data() : nullptr,
+          .depth = site != nullptr ? site->addresses.size() : 0,
+          .bytes = holder.bytes,
+          .tensors = holder.tensors,
+          .bytes_at_peak = 0};
+}
+
+std::string label_of(const void* module) {
+  const std::scoped_lock lock(follower().labels_mutex);
+  const auto found = follower().labels.find(module);
+  return found != follower().labels.end() ? found->second : "";
+}
+
+void note_labels(const std::vector<origins::NamedModel>& models) {
+  constexpr std::size_t most_labels = 100'000;
+  const std::scoped_lock lock(follower().labels_mutex);
+  if (follower().labels.size() > most_labels) follower().labels.clear();
+  for (const auto& [name, tree] : models) {
+    for (const auto& [address, node] : tree->by_address())
+      follower().labels[address] = module_label(join_path(name, node->path), node->type);
+  }
+}
+
+std::int64_t capacity_of([[maybe_unused]] c10::Device device) {
+#ifdef LOOPTAP_HAS_DEVICE_CAPACITY
+  try {
+    return static_cast<std::int64_t>(
+        c10::getDeviceAllocator(device.type())->getMemoryInfo(device.index()).second);
+  } catch (const c10::Error&) {
+    return 0;  // this backend does not say
+  }
+#else
+  return 0;
+#endif
+}
+
+const char* follow(looptap_failure_fn on_failure, void* user) {
+  if (is_followed()) return "another plugin is following the memory already";
+  const std::scoped_lock lock(follower().failure_mutex, ledger().mutex);
+  follower().on_failure = on_failure;
+  follower().user = user;
+  follower().steps = 0;
+  first_new_node = 0;
+  has_follower = true;
+  return nullptr;
+}
+
+void unfollow() {
+  if (!is_followed()) return;  // a forked child
+  const std::scoped_lock lock(follower().failure_mutex, follower().labels_mutex, ledger().mutex);
+  has_follower = false;
+  follower().on_failure = nullptr;
+  follower().labels.clear();
+  ledger().clear();
+}
+
+void read(looptap_device_memory_fn give_device, looptap_holder_fn give_holder, void* user) {
+  // Copied, so that the program does not wait for the plugin.
+  std::vector<std::pair<Holder, std::int64_t>> holders;
+  std::unique_lock lock(ledger().mutex);
+  const std::vector<DeviceTotals> devices(ledger().devices.begin(), ledger().devices.end());
+  for (const Holder& holder : ledger().holders) {
+    if (give_holder == nullptr) break;
+    if (holder.tensors > 0 || holder.bytes_at_peak() > 0)
+      holders.emplace_back(holder, holder.bytes_at_peak());
+  }
+  lock.unlock();
+  for (const DeviceTotals& each : devices) {
+    if (each.peak == 0) continue;
+    const std::string name = each.device.str();
+    const looptap_device_memory device{sizeof(looptap_device_memory),
+                                       name.c_str(),
+                                       each.allocated,
+                                       each.reserved,
+                                       each.capacity,
+                                       each.peak,
+                                       each.peak_batch,
+                                       infer::name_of(each.peak_share)};
+    give_device(user, &device);
+  }
+  for (const auto& [holder, at_peak] : holders) {
+    const std::string device = holder.owner.device.str();
+    const std::string module = label_of(holder.owner.module);
+    looptap_holder described = describe(holder, device.c_str(), module.c_str());
+    described.bytes_at_peak = at_peak;
+    give_holder(user, &described);
+  }
+}
+
+void give(const Allocation& each, const Holder& holder, looptap_allocation_fn use, void* user) {
+  const std::string device = holder.owner.device.str();
+  const looptap_holder described = describe(holder, device.c_str(), "");
+  const looptap_allocation allocation{sizeof(looptap_allocation),
+                                      &described,
+                                      each.time_ns,
+                                      each.batch,
+                                      each.thread,
+                                      reinterpret_cast<std::uintptr_t>(each.address),
+                                      each.bytes,
+                                      each.allocated};
+  use(user, &allocation);
+}
+
+void take_allocations(int keeps_next, looptap_allocation_fn use, void* user) {
+  std::unique_lock lock(ledger().mutex);
+  const std::vector<Allocation> all = std::exchange(ledger().allocations, {});
+  ledger().keeps_allocations = keeps_next != 0;
+  lock.unlock();
+  // Only what never changes in a holder, or only on this thread, is read without the lock.
+  for (const Allocation& each : all) {
+    give(each,
+         {.owner = each.holder->owner,
+          .id = each.holder->id,
+          .outlives_steps = each.holder->outlives_steps},
+         use, user);
+  }
+}
+
+}  // namespace
+
+const looptap_memory& table() {
+  static constexpr looptap_memory functions{sizeof(looptap_memory), follow, unfollow, read,
+                                            take_allocations};
+  return functions;
+}
+
+void report_failure(const Owner& owner, std::int64_t bytes) noexcept {
+  const std::scoped_lock lock(follower().failure_mutex);
+  if (follower().on_failure == nullptr) return;
+  std::unique_lock ledger_lock(ledger().mutex);
+  const Allocation request{nullptr, monotonic_ns(), ledger().batch, gettid(), nullptr, bytes, 0};
+  ledger_lock.unlock();
+  give(request, {owner}, follower().on_failure, follower().user);
+}
+
+bool begin_step(std::int64_t batch) {
+  constexpr std::int64_t first_steps = 3;
+  constexpr std::int64_t steps_between_looks = 256;
+  const std::scoped_lock lock(ledger().mutex);
+  ledger().batch = batch;
+  ledger().prefers_later_peak = follower().steps < first_steps;
+  return follower().steps < first_steps || follower().steps % steps_between_looks == 0;
+}
+
+void end_step() {
+  first_new_node = at::sequence_number::peek();
+  std::unique_lock lock(ledger().mutex);
+  ++ledger().batch;
+  if (!std::has_single_bit(static_cast<std::uint64_t>(++follower().steps))) return;
+  for (Holder& holder : ledger().holders)
+    holder.outlives_steps = holder.outlives_steps || holder.tensors > 0;
+  std::vector<DeviceTotals*> accelerators;
+  for (DeviceTotals& each : ledger().devices) {
+    if (!each.device.is_cpu() && each.capacity == 0) accelerators.push_back(&each);
+  }
+  for (DeviceTotals* each : accelerators) {
+    lock.unlock();  // the allocator reports to the ledger while it holds a lock of its own
+    const std::int64_t capacity = capacity_of(each->device);
+    lock.lock();
+    each->capacity = capacity;
+  }
+}
+
+void watch(const std::vector<origins::NamedModel>& models, const WeakTensors& parameters,
+           const WeakTensors& buffers) {
+  for (const WeakTensors* tensors : {&parameters, &buffers}) {
+    for (const auto& [name, tensor] : living(*tensors)) {
+      // The end of memory that the program has lent to a tensor would not be seen.
+      if (!tensor.has_storage() || tensor.is_meta() || tensor.storage().nbytes() == 0 ||
+          tensor.storage().allocator() == nullptr || !tensor.storage().resizable())
+        continue;
+      const void* module = nullptr;
+      for (const origins::NamedModel& model : models) {
+        if (const hooks::ModuleNode* owner = model.tree->owner_of(tensor.unsafeGetTensorImpl()))
+          module = owner->module;
+      }
+      const std::scoped_lock lock(ledger().mutex);
+      ledger().claim(tensor.storage().data(), static_cast<std::int64_t>(tensor.storage().nbytes()),
+                     tensor.device(), module);
+    }
+  }
+  note_labels(models);
+}
+
+void see_node(const torch::autograd::Node& node) {
+  std::uint64_t depth = 0;
+  for (const torch::autograd::Edge& edge : node.next_edges()) {
+    if (edge.function && edge.function->sequence_nr() < first_new_node)
+      depth = std::max(depth, edge.function->topological_nr());
+  }
+  if (depth == 0) return;
+  const Owner owner{.site = stacks::here(), .role = Owner::Role::graph, .has_gradients = true};
+  const std::scoped_lock lock(ledger().mutex);
+  Holder& holder = ledger().holder_of(owner);
+  // A graph that is only used again stays as deep as it was; one that was dropped begins anew.
+  if (depth != holder.graph_depth)
+    holder.tensors = depth > holder.graph_depth ? holder.tensors + 1 : 0;
+  holder.graph_depth = depth;
+}
+
+}  // namespace looptap::memory

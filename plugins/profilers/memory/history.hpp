@@ -1,0 +1,48 @@
+// The memory in use at the ends of a run's steps, thinned out so that a week's stays small.
+#pragma once
+
+#include <optional>
+
+#include "profilers/memory/process.hpp"
+#include "profilers/memory/snapshot.hpp"
+#include "profilers/memory/trend.hpp"
+
+namespace looptap::plugins {
+
+struct Growth {
+  std::string device;  ///< empty if it is the process's memory outside tensors
+  Rise rise;
+  double bytes_since_start = 0;
+  std::vector<Holding> piles;  ///< with what each has gained
+  std::vector<Holding> graphs;
+};
+
+class History {
+ public:
+  struct Point {
+    std::int64_t step;
+    double seconds;
+    std::map<std::string, BytesByKind> devices;
+    std::int64_t outside;  ///< the process's memory that is no tensor's
+  };
+
+  /// Whether add() should be called, now that this many steps have ended.
+  bool is_due(std::int64_t steps) const { return steps % stride_ == 0; }
+  void add(std::int64_t steps, std::int64_t step, double seconds, Snapshot snapshot);
+
+  const std::vector<Point>& points() const { return points_; }
+  std::vector<Growth> find_growth() const;
+
+ private:
+  std::vector<Level> levels_of(const std::string& device) const;
+
+  std::int64_t stride_ = 1;
+  std::vector<Point> points_;
+  Snapshot latest_;
+  /// From between a quarter and a half of the way through the run, and the one that is to follow
+  /// it.
+  Snapshot baseline_;
+  Snapshot next_baseline_;
+};
+
+}  // namespace looptap::plugins

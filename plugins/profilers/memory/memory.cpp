@@ -1,0 +1,249 @@
+// Says who holds the tensors' memory: at the peak, as it grows, and when it runs out.
+#include <bit>
+#include <looptap/plugin/files.hpp>
+#include <looptap/plugin/threads.hpp>
+#include <set>
+
+#include "common/memory_words.hpp"
+#include "profilers/memory/allocations.hpp"
+#include "profilers/memory/memory_file.hpp"
+
+namespace {
+
+using namespace looptap::plugins;
+using nlohmann::json;
+
+struct Memory : looptap::TraceSource {
+  std::int64_t limit = 0;
+
+  static void describe(looptap::Spec<Memory>& spec) {
+    spec.summary("Says which modules and lines hold the tensors' memory, and names leaks.");
+    spec.needs(LOOPTAP_MEMORY);
+    spec.hears_every_step();
+    spec.option("limit", &Memory::limit,
+                "The memory that the process may take, if a scheduler enforces that without a "
+                "cgroup. With 0, the cgroup's or the machine's.")
+        .bytes()
+        .min(0);
+    spec.command("memory", &Memory::print_holders, "Prints who holds the tensors' memory now.");
+  }
+
+  Memory() = default;
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() override { stop(); }
+
+  void start() override {
+    const auto& memory = host().extension<looptap_memory>(LOOPTAP_MEMORY);
+    stacks_ = &host().extension<looptap_stacks>(LOOPTAP_STACKS);
+    looptap::throw_if_failed(memory.follow(
+        [](void* self, const looptap_allocation* request) {
+          static_cast<Memory*>(self)->note_failure(*request);
+        },
+        this));
+    memory_ = &memory;
+    reserve_.emplace();
+    ticker_.emplace("memory", std::chrono::seconds(1), [this] { tick(); });
+    on("batch_end", [this](const looptap::Event& event) { end_step(event.position()); });
+    on("window_open", [this](const looptap::Event&) { collect(is_in_window_ = true); });
+    on("window_close", [this](const looptap::Event&) {
+      collect(false);
+      is_in_window_ = false;
+    });
+  }
+
+  void on_window_close(const looptap::Window& window) override {
+    std::unique_lock lock(mutex_);
+    const auto end = std::ranges::find_if(
+        in_windows_, [&](auto& it) { return it.event.time_ns > window.end_ns; });
+    const std::vector<Allocation> all(in_windows_.begin(), end);
+    in_windows_.erase(in_windows_.begin(), end);
+    lock.unlock();
+    looptap::RecordStore store;
+    add_as_records(*stacks_, all, window, store);
+    add_records(store.records().data(), store.records().size());
+  }
+
+  void close() override {
+    ticker_.reset();
+    if (memory_ != nullptr) review(true);
+    stop();
+  }
+
+ private:
+  void stop() {
+    ticker_.reset();
+    if (memory_ != nullptr) std::exchange(memory_, nullptr)->unfollow();
+  }
+
+  // ---- On the loop's thread ----
+
+  void end_step(const looptap::Position& position) {
+    ++steps_;
+    const bool charts_next = std::has_single_bit(static_cast<std::uint64_t>(steps_));
+    if (is_in_window_ || charts_next || chart_start_)
+      collect(is_in_window_ || charts_next, position.batch - 1);
+    if (!history_.is_due(steps_)) return;
+    Snapshot snapshot = Snapshot::take(*memory_);
+    const std::string device = snapshot.main_device();
+    if (charts_next) chart_start_.emplace(device, snapshot.by_kind(device));
+    const std::int64_t peak =
+        snapshot.devices.contains(device) ? snapshot.devices.at(device).peak : 0;
+    const std::scoped_lock lock(mutex_);
+    history_.add(steps_, position.batch - 1, position.total_wct, std::move(snapshot));
+    // The system may end a process that grows fast, and then the last file is all there is.
+    if (peak > peak_at_save_ + std::max<std::int64_t>(peak_at_save_ / 8, 64 << 20))
+      ticker_->hurry();
+  }
+
+  /// `ended_step` is negative unless a step has just ended.
+  void collect(bool keeps_next, std::int64_t ended_step = -1) {
+    constexpr std::size_t most_in_windows = 500'000;
+    std::vector<Allocation> taken =
+        take_allocations(*memory_, keeps_next || (chart_start_ && ended_step < 0));
+    if (chart_start_) for_chart_.insert(for_chart_.end(), taken.begin(), taken.end());
+    const std::int64_t offset = is_in_window_ ? now_ns() - monotonic_ns() : 0;
+    const std::scoped_lock lock(mutex_);
+    for (Allocation& each : is_in_window_ ? std::span(taken) : std::span<Allocation>()) {
+      each.event.time_ns += offset;
+      if (in_windows_.size() < most_in_windows) in_windows_.push_back(std::move(each));
+    }
+    if (!chart_start_ || ended_step < 0) return;
+    const auto [device, bytes] = *std::exchange(chart_start_, std::nullopt);
+    chart_ = {{"step", ended_step},
+              {"rows", chart_of(std::exchange(for_chart_, {}), device, bytes)}};
+  }
+
+  // ---- On other threads ----
+
+  void tick() noexcept {
+    try {
+      review(false);
+    } catch (const std::exception& error) {
+      if (!std::exchange(has_failed_to_save_, true)) host().warning(error.what());
+    }
+  }
+
+  Headroom headroom_of(const std::string& device, const Snapshot& now) const {
+    if (device.empty() || device == "cpu") return headroom_of_process(static_cast<double>(limit));
+    const looptap_device_memory& totals = now.devices.at(device);
+    return {static_cast<double>(std::max<std::int64_t>(totals.capacity - totals.allocated, 0)),
+            static_cast<double>(totals.capacity), "the device's"};
+  }
+
+  /// Looks for growth, and rewrites the file if there is news or it is old.
+  void review(bool must_save) {
+    constexpr std::int64_t save_interval_ns = 10'000'000'000;
+    const std::scoped_lock reviewing(review_mutex_);
+    std::unique_lock lock(mutex_);
+    const std::vector<Growth> growths = history_.find_growth();
+    lock.unlock();
+    const Snapshot totals = Snapshot::take(*memory_, false);
+    const std::string device = totals.main_device();
+    const std::int64_t peak = totals.devices.contains(device) ? totals.devices.at(device).peak : 0;
+    json listed = json::array();
+    for (const Growth& growth : growths) {
+      const Headroom headroom = headroom_of(growth.device, totals);
+      const json& entry = listed.emplace_back(growth_to_json(*stacks_, growth, headroom));
+      // A buffer that is filling looks like a leak, so it has to be a danger, or a graph.
+      const bool is_serious =
+          (headroom.limit > 0 && 3 * growth.bytes_since_start > headroom.bytes) ||
+          !growth.graphs.empty();
+      if (!is_serious || !warned_of_.insert(growth.device).second) continue;
+      host().warning(growth_in_words(entry) + ". " + advice_on_growth(entry));
+      must_save = true;
+    }
+    if (must_save || peak > peak_at_save_ + (peak_at_save_ / 8) ||
+        monotonic_ns() - saved_at_ > save_interval_ns) {
+      peak_at_save_ = peak;
+      save(std::move(listed));
+    }
+  }
+
+  void save(json growth) {
+    const looptap::RunInfo& run = host().run();
+    saved_at_ = monotonic_ns();
+    const Snapshot now = Snapshot::take(*memory_);
+    if (run.has_files == 0 || now.devices.empty()) return;
+    json whole{{"version", 1},
+               {"started", static_cast<double>(run.start_ns) / 1e9},
+               {"main_device", now.main_device()},
+               {"devices", devices_to_json(*stacks_, now)},
+               {"growth", std::move(growth)},
+               {"failure", failure_}};
+    const Headroom headroom = headroom_of_process(static_cast<double>(limit));
+    whole["process"] = {
+        {"free", headroom.bytes}, {"limit", headroom.limit}, {"limit_of", headroom.whose}};
+    std::unique_lock lock(mutex_);
+    whole["run"] = points_to_json(history_.points(), now.main_device());
+    whole["step"] = chart_;
+    lock.unlock();
+    looptap::write_atomically(
+        std::filesystem::path(run.folder) / ("memory" + looptap::rank_suffix(run.rank) + ".json"),
+        whole.dump(-1, ' ', false, json::error_handler_t::replace) + "\n");
+  }
+
+  void note_failure(const looptap_allocation& request) noexcept {
+    // A program that searches for its batch size fails again and again, and must not be slowed.
+    constexpr std::int64_t least_interval_ns = 1'000'000'000;
+    try {
+      const std::scoped_lock reviewing(review_mutex_);
+      reserve_->release();
+      if (++failures_ > 8 && request.time_ns - saved_at_ < least_interval_ns) return;
+      Holding asker = Holding::of(*request.holder);
+      asker.bytes = request.bytes;
+      const json devices = devices_to_json(*stacks_, Snapshot::take(*memory_));
+      failure_ = {
+          {"step", request.batch},
+          {"device", asker.device},
+          {"request", name_holdings(*stacks_, {asker}, 1).at(0)},
+          {"bytes", devices.contains(asker.device) ? devices[asker.device]["bytes"] : json(0)},
+          {"holders",
+           devices.contains(asker.device) ? devices[asker.device]["holders"] : json::array()}};
+      if (failures_ == 1) host().error(failure_in_words(failure_));
+      review(true);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "looptap: memory: a failed allocation could not be recorded: %s\n",
+                   error.what());
+    }
+  }
+
+  void print_holders(const looptap::CommandRequest& request) {
+    const Snapshot now = Snapshot::take(*memory_);
+    const std::int64_t outside =
+        ProcessMemory::read().resident -
+        (now.devices.contains("cpu") ? now.devices.at("cpu").allocated : 0);
+    request.answer(
+        {{"holders",
+          devices_in_words(devices_to_json(*stacks_, now)) + "outside tensors: " +
+              looptap::show_bytes(static_cast<double>(std::max<std::int64_t>(outside, 0)))}});
+  }
+
+  const looptap_memory* memory_ = nullptr;  // null unless it is following
+  const looptap_stacks* stacks_ = nullptr;
+
+  // For the loop's thread.
+  std::int64_t steps_ = 0;
+  bool is_in_window_ = false;
+  std::optional<std::pair<std::string, BytesByKind>> chart_start_;  // while a step is charted
+  std::vector<Allocation> for_chart_;
+
+  std::mutex mutex_;  // for the next three, and never held for long
+  History history_;   // the loop's thread alone changes it
+  std::deque<Allocation> in_windows_;
+  json chart_;
+
+  std::recursive_mutex review_mutex_;  // for the next six
+  std::optional<Reserve> reserve_;
+  std::set<std::string> warned_of_;
+  json failure_;
+  std::int64_t failures_ = 0;
+  std::int64_t saved_at_ = 0;
+  bool has_failed_to_save_ = false;
+  std::atomic<std::int64_t> peak_at_save_{0};
+  std::optional<looptap::Ticker> ticker_;
+};
+
+}  // namespace
+
+LOOPTAP_PLUGIN(Memory, "memory")

@@ -1,0 +1,68 @@
+// Tells memory that keeps growing from memory that warms up, levels off or goes up and down.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+
+namespace looptap::plugins {
+
+/// The bytes in use as a step ended.
+struct Level {
+  double step;
+  double seconds;
+  double bytes;
+};
+
+struct Trend {
+  double bytes_per_step;
+  double bytes_per_second;
+};
+
+/// Empty unless the lowest level has risen in each quarter of `levels`, and still does at the end.
+inline std::optional<Trend> steady_rise(std::span<const Level> levels) {
+  constexpr std::size_t fewest = 12;
+  if (levels.size() < fewest) return std::nullopt;
+  const auto floor_of = [&](std::size_t first_twelfth, std::size_t twelfths) {
+    const std::size_t begin = levels.size() * first_twelfth / 12;
+    const std::size_t end = levels.size() * (first_twelfth + twelfths) / 12;
+    return std::ranges::min(levels.subspan(begin, end - begin), {}, &Level::bytes);
+  };
+  const std::array floors{floor_of(0, 3), floor_of(3, 3), floor_of(6, 3), floor_of(9, 3)};
+  const double rise = floors[3].bytes - floors[0].bytes;
+  for (std::size_t i = 1; i < floors.size(); ++i) {
+    if (floors.at(i).bytes - floors.at(i - 1).bytes <= rise / 12) return std::nullopt;
+  }
+  if (rise <= 0 || floor_of(11, 1).bytes - floors[3].bytes <= rise / 18) return std::nullopt;
+  // Over the same distance at both ends, since memory may grow in rare jumps.
+  const Level first = floor_of(0, 1);
+  const Level last = floor_of(11, 1);
+  const double share =
+      11.0 / 12 * static_cast<double>(levels.size()) / static_cast<double>(levels.size() - 1);
+  const double grown = (last.bytes - first.bytes) / share;
+  return Trend{grown / (levels.back().step - levels.front().step),
+               grown / std::max(levels.back().seconds - levels.front().seconds, 1e-9)};
+}
+
+struct Rise : Trend {
+  double bytes;  ///< how much it has grown in the stretch that was judged
+};
+
+/// Judges the second half of a run, where warming up is over; or else a later stretch, for a leak
+/// that began late. That has to have grown by more, as a short stretch is easily mistaken.
+inline std::optional<Rise> find_rise(std::span<const Level> levels, double least_bytes) {
+  for (const std::size_t part : {2, 4, 8}) {
+    const auto stretch = levels.last(levels.size() / part);
+    const auto earlier = levels.first(levels.size() - stretch.size());
+    const std::optional<Trend> trend = steady_rise(stretch);
+    // What has been higher before is being filled and emptied in turn.
+    if (!trend || std::ranges::max(earlier, {}, &Level::bytes).bytes >= stretch.back().bytes)
+      continue;
+    const double grown = trend->bytes_per_step * (stretch.back().step - stretch.front().step);
+    if (grown >= least_bytes * (part == 2 ? 1 : 16)) return Rise{*trend, grown};
+  }
+  return std::nullopt;
+}
+
+}  // namespace looptap::plugins
