@@ -86,7 +86,7 @@ const std::vector<Option>& top_level_options() {
       {.name = "infer",
        .type = Type::boolean,
        .help = "Read steps, losses and phases from the program's calls of LibTorch. A linked loop "
-               "that marks and logs them itself can switch this off, to save 20 us a step.",
+               "that marks and logs them itself can switch this off, to save 14 us a step.",
        .fallback = Node::plain("true")},
       {.name = "step_optimizer",
        .type = Type::integer,

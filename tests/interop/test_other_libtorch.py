@@ -7,7 +7,7 @@ import sys
 import pytest
 from consumer import SYSTEM_COMPILER, fetch_content, profile_own_loop
 from harness import BUILD, ROOT
-from loop_shapes import STEPS, check_steps_and_losses
+from loop_shapes import STEPS, Observed, check_steps_and_losses
 from unmodified import check_unmodified
 
 WHEEL = "2.16.0"
@@ -35,6 +35,15 @@ target_link_libraries(loops PRIVATE torch)
     for name, steps in STEPS.items():
         run = check_steps_and_losses(box, build / "loops", name, looptap=looptap)
         assert run.output == box.run(build / "loops", name, steps).stdout
+    for name, kind, words in [
+        ("nan_in_backward", "nan", "SqrtBackward0, of aten::sqrt"),
+        ("nan_in_update", "nan", "aten::add_"),
+        ("leak_of_outputs", "memory_growth", "of activations from"),
+    ]:
+        assert (
+            words
+            in Observed(box, build / "loops", name, 400, looptap=looptap).findings[kind]["text"]
+        )
     refusal = box.train("profiler: {}", program=[build / "unmodified"], status=2).stderr
     assert f"uses LibTorch {version}" in refusal
 

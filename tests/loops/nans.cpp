@@ -218,7 +218,7 @@ LOOP(nan_that_is_skipped) {
   const Regression problem;
   optim::SGD optimizer(problem.model->parameters(), 0.01);
   each_step(truth, steps, [&] {
-    const Tensor loss = torch::log(problem.loss() + plant(1.0, -100));
+    Tensor loss = torch::log(problem.loss() + plant(1.0, -100));
     if (std::isnan(loss.item<double>())) return 0.0;
     return truth.train(optimizer, [&] { return loss; });
   });

@@ -72,7 +72,8 @@ HOOK_CHECK(InstanceNorm3d, 18)
 at::Tensor at::_ops::batch_norm::call(LOOPTAP_PARAMS_9(&batch_norm::call)) {
   using namespace looptap::hooks;
   return run_norm(a0, false, [&] {
-    at::Tensor output = original<&batch_norm::call, batch_norm>("call")(LOOPTAP_ARGS_9);
+    at::Tensor output =
+        original<&batch_norm::call, batch_norm>("call")(a0, a1, a2, a3, a4, a5, a6, a7, a8);
     // It updates its running statistics without telling autograd.
     for (const auto* statistic : {&a3, &a4}) {
       if (a5 && looptap::origins::is_wanted() && *statistic && (*statistic)->defined())

@@ -140,6 +140,7 @@ void read(looptap_device_memory_fn give_device, looptap_holder_fn give_holder, v
                                        infer::name_of(each.peak_share)};
     give_device(user, &device);
   }
+  if (give_holder == nullptr) return;
   for (const auto& [holder, at_peak] : holders) {
     const std::string device = holder.owner.device.str();
     const std::string module = label_of(holder.owner.module);

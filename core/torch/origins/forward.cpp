@@ -156,6 +156,30 @@ bool is_sure_to_be_sound(const at::Tensor& result, const Node& node) {
   });
 }
 
+Place place_of(const Node& node) {
+  Place place = this_place(id_of(node));
+  for (const torch::autograd::Edge& edge : node.next_edges()) {
+    if (const at::Tensor* leaf = infer::leaf_of(edge.function.get()))
+      place.parameter = leaf->unsafeGetTensorImpl();
+  }
+  return place;
+}
+
+void judge_now(const Result& seen, const Counts& counts, const at::Tensor& result,
+               const Place& place, const Node& node) {
+  const State& all = state();
+  judge(seen, counts, [&] {
+    // The operators inside a function of the program's own record no gradients.
+    const Provenance::Entry* inner = all.storages.find(key_of(storage_of(result)));
+    if (inner != nullptr && !seen.is_part && node.name().starts_with(own_function))
+      return inner->origin;
+    return new_origin(origin_at(place, node, counts), recent_inputs().of(node, result));
+  });
+  // So that it is known after detach() too.
+  if (const Provenance::Entry* entry = any(counts) ? all.results.find(seen.key) : nullptr)
+    note_in_storage(result, counts, entry->origin);
+}
+
 /// Starts kernels whose results are read only if the loss turns out bad.
 void defer(Result result, const at::Tensor& values, Origin origin, const Inputs& inputs,
            const Wanted& want) {
@@ -233,11 +257,7 @@ void see_result(const at::Tensor& result, const Node& node, std::uint32_t output
   if (scan == Wanted::Scan::never ||
       (scan == Wanted::Scan::now && is_sure_to_be_sound(result, node)))
     return;
-  Place place = this_place(id_of(node));
-  for (const torch::autograd::Edge& edge : node.next_edges()) {
-    if (const at::Tensor* leaf = infer::leaf_of(edge.function.get()))
-      place.parameter = leaf->unsafeGetTensorImpl();
-  }
+  const Place place = place_of(node);
   const auto* update = as_slice_update(result, node);
   const Node& made_by = update != nullptr && update->fn ? *update->fn : node;
   const at::Tensor part = update != nullptr ? written_part(result, *update) : at::Tensor();
@@ -261,17 +281,7 @@ void see_result(const at::Tensor& result, const Node& node, std::uint32_t output
         return defer(seen, values, origin_at(place, made_by, {}),
                      recent_inputs().of(made_by, result), want);
       }
-      judge(seen, counts, [&] {
-        // The operators inside a function of the program's own record no gradients.
-        const Provenance::Entry* inner = all.storages.find(key_of(storage_of(result)));
-        return inner != nullptr && update == nullptr && made_by.name().starts_with(own_function)
-                   ? inner->origin
-                   : new_origin(origin_at(place, made_by, counts),
-                                recent_inputs().of(made_by, result));
-      });
-      // So that it is known after detach() too.
-      if (const Provenance::Entry* entry = any(counts) ? all.results.find(seen.key) : nullptr)
-        note_in_storage(result, counts, entry->origin);
+      judge_now(seen, counts, result, place, made_by);
     });
   });
 }

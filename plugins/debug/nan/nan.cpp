@@ -64,7 +64,7 @@ struct Nan : looptap::plugins::ModuleHook {
     std::error_code missing;
     if (host().run().if_exists == LOOPTAP_IF_EXISTS_OVERWRITE)
       std::filesystem::remove(looptap::plugins::fault_log_of(host().run()), missing);
-    if (module_filter.empty()) origins_.emplace(*table_, operators);
+    if (module_filter.empty()) origins_ = std::make_unique<Origins>(*table_, operators);
     finder_ = std::make_unique<NanFinder>(
         *table_,
         NanFinder::Options{allow_infinity, !sees_all_modules(),
@@ -320,7 +320,7 @@ struct Nan : looptap::plugins::ModuleHook {
   }
 
   const looptap_tensors* table_ = nullptr;
-  std::optional<Origins> origins_;  // empty with a module_filter
+  std::unique_ptr<Origins> origins_;  // null with a module_filter
   std::unique_ptr<NanFinder> finder_;
   std::unique_ptr<ReplayKeeper> replay_;
 

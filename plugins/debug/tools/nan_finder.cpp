@@ -222,11 +222,14 @@ Fault NanFinder::explain(const View& place, const looptap_non_finite& counts) co
     fault.phase = "buffer";
     fault.tensor = fmt::format("the buffer {}", place.name);
     cause = "It was sound before the step";
-  } else {
-    const bool is_update = place.subject == Subject::updated_weights;
-    fault.phase = is_update ? "update" : "weights";
+  } else if (place.subject == Subject::updated_weights) {
+    fault.phase = "update";
     fault.tensor = fmt::format("the parameter {}", place.name);
-    cause = is_update ? "The update made it, from sound gradients" : "It was so before the step";
+    cause = "The update made it, from sound gradients";
+  } else {
+    fault.phase = "weights";
+    fault.tensor = fmt::format("the parameter {}", place.name);
+    cause = "It was so before the step";
   }
   fault.text = fmt::format("{} in {}. {}{}", show_counts(counts, place.moment != 0), fault.tensor,
                            cause, cause.ends_with('?') ? "" : ".");

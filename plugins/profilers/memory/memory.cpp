@@ -36,14 +36,15 @@ struct Memory : looptap::TraceSource {
   void start() override {
     const auto& memory = host().extension<looptap_memory>(LOOPTAP_MEMORY);
     stacks_ = &host().extension<looptap_stacks>(LOOPTAP_STACKS);
+    reserve_ = std::make_unique<Reserve>();
     looptap::throw_if_failed(memory.follow(
         [](void* self, const looptap_allocation* request) {
           static_cast<Memory*>(self)->note_failure(*request);
         },
         this));
     memory_ = &memory;
-    reserve_.emplace();
-    ticker_.emplace("memory", std::chrono::seconds(1), [this] { tick(); });
+    ticker_ =
+        std::make_unique<looptap::Ticker>("memory", std::chrono::seconds(1), [this] { tick(); });
     on("batch_end", [this](const looptap::Event& event) { end_step(event.position()); });
     on("window_open", [this](const looptap::Event&) { collect(is_in_window_ = true); });
     on("window_close", [this](const looptap::Event&) {
@@ -109,7 +110,8 @@ struct Memory : looptap::TraceSource {
       if (in_windows_.size() < most_in_windows) in_windows_.push_back(std::move(each));
     }
     if (!chart_start_ || ended_step < 0) return;
-    const auto [device, bytes] = *std::exchange(chart_start_, std::nullopt);
+    const auto [device, bytes] = *chart_start_;
+    chart_start_.reset();
     chart_ = {{"step", ended_step},
               {"rows", chart_of(std::exchange(for_chart_, {}), device, bytes)}};
   }
@@ -188,7 +190,7 @@ struct Memory : looptap::TraceSource {
     constexpr std::int64_t least_interval_ns = 1'000'000'000;
     try {
       const std::scoped_lock reviewing(review_mutex_);
-      reserve_->release();
+      reserve_.reset();
       if (++failures_ > 8 && request.time_ns - saved_at_ < least_interval_ns) return;
       Holding asker = Holding::of(*request.holder);
       asker.bytes = request.bytes;
@@ -234,14 +236,14 @@ struct Memory : looptap::TraceSource {
   json chart_;
 
   std::recursive_mutex review_mutex_;  // for the next six
-  std::optional<Reserve> reserve_;
+  std::unique_ptr<Reserve> reserve_;
   std::set<std::string> warned_of_;
   json failure_;
   std::int64_t failures_ = 0;
   std::int64_t saved_at_ = 0;
   bool has_failed_to_save_ = false;
   std::atomic<std::int64_t> peak_at_save_{0};
-  std::optional<looptap::Ticker> ticker_;
+  std::unique_ptr<looptap::Ticker> ticker_;
 };
 
 }  // namespace

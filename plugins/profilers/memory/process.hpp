@@ -7,7 +7,6 @@
 
 #include <fstream>
 #include <string>
-#include <utility>
 
 #include "profilers/sys_prof/cgroup.hpp"
 
@@ -61,10 +60,8 @@ class Reserve {
   Reserve() = default;
   Reserve(const Reserve&) = delete;
   Reserve& operator=(const Reserve&) = delete;
-  ~Reserve() { release(); }
-
-  void release() {
-    if (start_ != MAP_FAILED) munmap(std::exchange(start_, MAP_FAILED), bytes);
+  ~Reserve() {
+    if (start_ != MAP_FAILED) munmap(start_, bytes);
   }
 
  private:

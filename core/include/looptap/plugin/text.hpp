@@ -69,7 +69,7 @@ inline std::string show_bytes(double bytes) {
   constexpr std::array<const char*, 5> units{"B", "KiB", "MiB", "GiB", "TiB"};
   std::size_t unit = 0;
   for (; bytes >= 1000 && unit + 1 < units.size(); ++unit) bytes /= 1024;
-  const auto tenths = static_cast<long long>((bytes * 10) + 0.5);
+  const auto tenths = (static_cast<long long>(bytes * 20) + 1) / 2;
   const bool is_whole = unit == 0 || tenths >= 1000;
   return (is_whole ? std::to_string((tenths + 5) / 10)
                    : std::to_string(tenths / 10) + "." + std::to_string(tenths % 10)) +
