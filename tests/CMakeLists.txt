@@ -47,6 +47,8 @@ if(LOOPTAP_WITH_TORCH)
   target_link_libraries(torch_tests PRIVATE test_support looptap::torch)
   target_compile_definitions(torch_tests PRIVATE NDEBUG
     EXAMPLE_PLUGINS="${PROJECT_BINARY_DIR}/examples/plugins")
+  # Their messages name functions, as for any program without debug information.
+  target_compile_options(torch_tests PRIVATE -g0)
   add_test(NAME torch COMMAND torch_tests)
 
   file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp compat/v*/program.cpp)

@@ -154,16 +154,25 @@ class ObjectFile::Reader {
     if (Dwarf_Die* unit = unit_ranges_.find(address)) {
       std::vector<SourcePlace> places =
           units_.try_emplace(unit->addr, *unit).first->second.places_at(address);
+      // Clang's -gline-tables-only leaves namespaces and classes out of the names.
+      if (!places.empty() && places.back().function.find("::") == std::string::npos) {
+        if (std::string symbol = symbol_at(address); symbol.find("::") != std::string::npos)
+          places.back().function = std::move(symbol);
+      }
       if (!places.empty()) return places;
     }
+    return {{symbol_at(address), "", 0}};
+  }
+
+ private:
+  std::string symbol_at(Address address) {
     GElf_Off offset = 0;
     GElf_Sym symbol{};
     const char* name =
         dwfl_module_addrinfo(module_, address, &offset, &symbol, nullptr, nullptr, nullptr);
-    return {{name != nullptr && offset < symbol.st_size ? boost::core::demangle(name) : "", "", 0}};
+    return name != nullptr && offset < symbol.st_size ? boost::core::demangle(name) : "";
   }
 
- private:
   std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_{nullptr, dwfl_end};
   Dwfl_Module* module_ = nullptr;
   RangeIndex unit_ranges_;

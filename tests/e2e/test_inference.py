@@ -141,7 +141,9 @@ def test_an_own_module_holds_its_operators_and_nothing_after_them(box):
 def test_without_debug_information_an_inlined_forward_is_known_by_its_children(box):
     run = Observed(box, copy_of_loops(box, "--strip-debug"), "language_model", 20)
     calls = module_calls(box)
-    assert all(calls[f"forward/{name}"] == 1 for name in OWN)
+    # A long pause between two children splits a call, and an interrupt can cause one.
+    for name in OWN:
+        assert 1 <= calls[f"forward/{name}"] < 2, name
     assert calls["forward/LanguageModel"] >= 1
     assert "build with -g" in run.errors
 

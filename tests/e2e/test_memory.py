@@ -58,6 +58,8 @@ def test_the_peak_of_an_mlp_under_adam_is_as_computed_by_hand(box, program):
     assert (peak["bytes"], peak["phase"]) == (sum(peak["kinds"].values()), "optimizer")
     modules = {h["module"]: h["bytes"] for h in peak["holders"] if h["kind"] == "parameters"}
     assert modules == {"0 (Linear)": first, "2 (Linear)": second}
+    rows = [(h["line"], h["function"], h["module"], h["kind"]) for h in peak["holders"]]
+    assert len(rows) == len(set(rows))
     assert "Tensors peak at 9.5 MiB" in run.errors
     assert run.report["memory"]["outside_tensors"] > 10 * MIB
     assert run.output == box.run("loops", "memory_of_adam", 10).stdout

@@ -10,7 +10,7 @@ namespace fuzzing {
 /// Each program defines it. Throwing is a refusal, which is fine; a crash or a hang is not.
 void read_input(const std::string& bytes);
 
-inline void write_file(const char* path, std::string_view bytes) {
+inline void write_file(const std::string& path, std::string_view bytes) {
   std::ofstream(path, std::ios::binary) << bytes;
 }
 

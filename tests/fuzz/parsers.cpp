@@ -32,11 +32,17 @@ void read_name(const std::string& bytes) {
   name.matches(name.fill(values), {{"run_name", "r"}});
 }
 
-void read_trace(const std::string& bytes) {
+void report_on(const std::string& file, const std::string& bytes) {
   std::filesystem::create_directory("run");
   fuzzing::write_file("run/resolved_config.yaml", "");
-  fuzzing::write_file("run/trace.json", bytes);
+  fuzzing::write_file("run/" + file, bytes);
   analysis::Report("run", std::nullopt).html();
+}
+
+void read_memory(const std::string& bytes) { report_on("memory.json", bytes); }
+
+void read_trace(const std::string& bytes) {
+  report_on("trace.json", bytes);
   analysis::merge_traces({"run/trace.json"}, std::filesystem::absolute("merged.json"));
 }
 
@@ -76,7 +82,7 @@ void read_request(const std::string& bytes) {
 void fuzzing::read_input(const std::string& bytes) {
   static const std::map<std::string, void (*)(const std::string&)> parsers{
       {"config", read_config}, {"name", read_name}, {"trace", read_trace},
-      {"npz", read_npz},       {"zip", check_zip},  {"request", read_request}};
+      {"npz", read_npz},       {"zip", check_zip},  {"request", read_request}, {"memory", read_memory}};
   const auto parser = parsers.find(config::environment("FUZZ_PARSER"));
   if (parser == parsers.end()) std::abort();
   parser->second(bytes);

@@ -12,6 +12,13 @@ namespace {
 
 using hooks::ModuleNode;
 
+/// Unlike the wall clock, it stands still while a busy machine runs something else.
+std::chrono::nanoseconds thread_cpu_time() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+}
+
 /// The only module of this class below `parent`, with none of the program's own in between.
 const ModuleNode* only_child(const ModuleNode& parent, const std::string& type) {
   const ModuleNode* found = nullptr;
@@ -132,7 +139,7 @@ bool OwnModules::has_ended(const Entered& entered, const Module& current, bool i
   }
   if (!is_module && (!current || current.contains(entered.module))) return false;
   return !entered.module.contains(current) || (is_module && current.node == entered.first_child) ||
-         std::chrono::steady_clock::now() - entered.paused_at > longest_pause;
+         thread_cpu_time() - entered.paused_at > longest_pause;
 }
 
 void OwnModules::enter_down_to(const Module& module, bool trusts_stack) {
@@ -197,7 +204,7 @@ void OwnModules::pause() {
   for (Entered& each : entered_) {
     if (!each.is_running || each.is_marked) continue;
     if (last_result_) each.result = last_result_;
-    if (!each.site) each.paused_at = std::chrono::steady_clock::now();
+    if (!each.site) each.paused_at = thread_cpu_time();
   }
   if (entered_.back().is_marked) return;
   for (const Entered& each : std::views::reverse(entered_)) each.module.model->pause();

@@ -68,7 +68,7 @@ class OwnModules {
     bool is_running = true;
     const hooks::ModuleNode* first_child = nullptr;
     std::optional<WeakTensor> result{};
-    std::chrono::steady_clock::time_point paused_at{};
+    std::chrono::nanoseconds paused_at{};  // in the thread's CPU time
   };
 
   void follow(const void* module);

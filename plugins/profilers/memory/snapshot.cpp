@@ -28,9 +28,7 @@ json names_of(const looptap_stacks& stacks, const Holding& holding) {
   return {{"line", named.own.empty() ? "" : source_line(named.own.back())},
           {"function", named.own.empty() ? "" : named.own.back().function},
           {"module", module},
-          {"kind", holding.kind},
-          {"phase", holding.share},
-          {"has_gradients", holding.has_gradients}};
+          {"kind", holding.kind}};
 }
 
 }  // namespace
@@ -90,16 +88,21 @@ json name_holdings(const looptap_stacks& stacks, std::vector<Holding> holdings, 
   std::ranges::sort(holdings, std::greater(),
                     [](const Holding& it) { return weight_of(it.bytes, it.tensors); });
   holdings.resize(std::min(holdings.size(), most_to_name));
-  std::map<json, std::pair<std::int64_t, std::int64_t>> sums;
+  std::map<json, Holding> sums;
   for (const Holding& holding : holdings) {
-    auto& [bytes, tensors] = sums[names_of(stacks, holding)];
-    bytes += holding.bytes;
-    tensors += holding.tensors;
+    const auto [sum, is_first] = sums.try_emplace(names_of(stacks, holding), holding);
+    if (is_first) continue;
+    sum->second.bytes += holding.bytes;
+    sum->second.tensors += holding.tensors;
   }
   std::vector<json> named;
   named.reserve(sums.size());
-  for (const auto& [names, sum] : sums)
-    named.emplace_back(names).update({{"bytes", sum.first}, {"tensors", sum.second}});
+  for (const auto& [names, sum] : sums) {
+    named.emplace_back(names).update({{"phase", sum.share},
+                                      {"has_gradients", sum.has_gradients},
+                                      {"bytes", sum.bytes},
+                                      {"tensors", sum.tensors}});
+  }
   std::ranges::stable_sort(named, std::greater(),
                            [](const json& it) { return weight_of(it["bytes"], it["tensors"]); });
   named.resize(std::min(named.size(), most));

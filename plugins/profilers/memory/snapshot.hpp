@@ -46,8 +46,8 @@ struct Snapshot {
 };
 
 /// As JSON objects: `line`, `function`, `module`, `kind`, `phase`, `has_gradients`, `bytes`,
-/// `tensors`. Holdings with the same names are summed, and the `most` largest are kept. It looks
-/// names up, and so is too slow for the loop's thread.
+/// `tensors`. Holdings of one line, module and kind are summed under the phase of the largest, and
+/// the `most` largest are kept. It looks names up, and so is too slow for the loop's thread.
 nlohmann::json name_holdings(const looptap_stacks& stacks, std::vector<Holding> holdings,
                              std::size_t most);
 
