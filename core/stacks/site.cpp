@@ -51,12 +51,15 @@ const Site* site_of(std::span<const Address> addresses) {
   return &(known[hash] = {{addresses.begin(), addresses.end()}});
 }
 
+struct Visit;
+using Followers = std::array<Visit*, 4>;
+
 /// One thread's visit to a site. A loop makes the same visits in the same order, and checking a few
 /// words of the stack is far quicker than unwinding it.
 struct Visit {
   Address frame = 0;  // of here()
   const Site* site = nullptr;
-  std::array<Visit*, 2> followers{};
+  Followers followers{};  ///< the latest first
   std::uint64_t words_hash = 0;
   std::size_t count = 0;
   /// Where the return addresses lie, in words above `frame`.
@@ -64,8 +67,12 @@ struct Visit {
 
   [[gnu::no_sanitize("address", "thread")]] std::uint64_t hash_words() const {
     const auto* words = reinterpret_cast<const Address*>(frame);  // NOLINT(*-int-to-ptr)
+    // No term waits for the one before it, so the processor works on several at once.
     std::uint64_t hash = frame;
-    for (std::size_t i = 0; i < count; ++i) hash = mixed(hash, words[offsets[i]]);
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint64_t term = mixed(offsets[i], words[offsets[i]]);
+      hash += term * term;  // squared, or changes in two words could cancel out
+    }
     return hash;
   }
 };
@@ -96,8 +103,10 @@ struct Visits {
       visit.offsets[i] = static_cast<std::uint16_t>((slots[ours + i] - frame) / sizeof(Address));
     visit.words_hash = visit.hash_words();
   }
-  if (Visit* last = std::exchange(visits.last, &visit))
-    last->followers = {&visit, last->followers[0]};
+  if (Visit* last = std::exchange(visits.last, &visit)) {
+    std::shift_right(last->followers.begin(), last->followers.end(), 1);
+    last->followers[0] = &visit;
+  }
   return visit.site;
 }
 
@@ -106,7 +115,7 @@ struct Visits {
 [[gnu::noinline]] const Site* here() {
   const auto frame = reinterpret_cast<Address>(__builtin_frame_address(0));
   auto& visits = base::per_thread<Visits>();
-  for (Visit* visit : visits.last != nullptr ? visits.last->followers : std::array<Visit*, 2>()) {
+  for (Visit* visit : visits.last != nullptr ? visits.last->followers : Followers()) {
     if (visit == nullptr || visit->frame != frame || visit->hash_words() != visit->words_hash)
       continue;
     visits.last = visit;

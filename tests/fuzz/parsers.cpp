@@ -81,8 +81,8 @@ void read_request(const std::string& bytes) {
 
 void fuzzing::read_input(const std::string& bytes) {
   static const std::map<std::string, void (*)(const std::string&)> parsers{
-      {"config", read_config}, {"name", read_name}, {"trace", read_trace},
-      {"npz", read_npz},       {"zip", check_zip},  {"request", read_request}, {"memory", read_memory}};
+      {"config", read_config}, {"name", read_name},       {"trace", read_trace},  {"npz", read_npz},
+      {"zip", check_zip},      {"request", read_request}, {"memory", read_memory}};
   const auto parser = parsers.find(config::environment("FUZZ_PARSER"));
   if (parser == parsers.end()) std::abort();
   parser->second(bytes);
