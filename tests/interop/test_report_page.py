@@ -27,7 +27,7 @@ def open_page(browser):
 def test_the_demos_report_has_every_part_and_sorts_and_zooms(box, open_page):
     box.run("fashion_mnist", DEMO, "run_name=r", "variables.epochs=1", LOOPTAP_EXPERIMENT="deep")
     page = open_page(box / "runs/r/report.html")
-    parts = "findings steps phases timeline modules operators spans metrics counters cost config"
+    parts = "findings steps shares timeline modules operators spans metrics counters cost config"
     assert [part.get_attribute("id") for part in page.locator("section").all()] == parts.split()
 
     def calls():
