@@ -2,10 +2,12 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
 #include <set>
 #include <string>
+#include <utility>
 
 namespace {
 

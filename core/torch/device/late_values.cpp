@@ -1,6 +1,7 @@
 #include "torch/device/late_values.hpp"
 
 #include <ATen/DeviceAccelerator.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 
 #include "torch/device/accelerator.hpp"

@@ -6,6 +6,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/view_as_real.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <array>
 #include <cmath>

@@ -3,6 +3,7 @@
 
 #include <looptap/abi.h>
 
+#include <cstdint>
 #include <string>
 
 namespace looptap::plugins {
