@@ -47,7 +47,7 @@ if(LOOPTAP_WITH_TORCH)
   target_link_libraries(torch_tests PRIVATE test_support looptap::torch)
   target_compile_definitions(torch_tests PRIVATE NDEBUG
     EXAMPLE_PLUGINS="${PROJECT_BINARY_DIR}/examples/plugins")
-  # Their messages name functions, as for any program without debug information.
+  # These tests expect messages without source lines, also where a sanitizer build adds -g.
   target_compile_options(torch_tests PRIVATE -g0)
   add_test(NAME torch COMMAND torch_tests)
 

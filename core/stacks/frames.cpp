@@ -98,7 +98,8 @@ void name_addresses(std::span<const Address> addresses) {
       frame.library = std::filesystem::path(library->path).filename();
       frame.is_programs = library->is_programs && !is_from_library_header(frame);
     }
-    // Our static library is part of the program's file, and inlines none of the program's code.
+    // looptap's static library is linked into the program's file, so its frames look like the
+    // program's. A function compiled in one of its .cpp files has none of the program's inlined.
     if (frames.back().function.starts_with("looptap::") && frames.back().file.ends_with(".cpp"))
       for (Frame& frame : frames) frame.is_programs = false;
     const std::scoped_lock lock(names().mutex);

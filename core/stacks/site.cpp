@@ -59,7 +59,7 @@ using Followers = std::array<Visit*, 4>;
 struct Visit {
   Address frame = 0;  // of here()
   const Site* site = nullptr;
-  Followers followers{};  ///< the latest first
+  Followers followers{};  ///< the visits that have come right after this one, the newest first
   std::uint64_t words_hash = 0;
   std::size_t count = 0;
   /// Where the return addresses lie, in words above `frame`.
@@ -67,7 +67,7 @@ struct Visit {
 
   [[gnu::no_sanitize("address", "thread")]] std::uint64_t hash_words() const {
     const auto* words = reinterpret_cast<const Address*>(frame);  // NOLINT(*-int-to-ptr)
-    // No term waits for the one before it, so the processor works on several at once.
+    // Unlike hash_of(), this sums independent terms, so the processor computes several at once.
     std::uint64_t hash = frame;
     for (std::size_t i = 0; i < count; ++i) {
       const std::uint64_t term = mixed(offsets[i], words[offsets[i]]);

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/thread_cpu_time.hpp"
+
 namespace looptap::runtime {
 
 using record::Tick;
@@ -36,10 +38,8 @@ ThreadClock::Reading ThreadClock::read() {
     if (scheduler_file_ >= 0) close(scheduler_file_);
     scheduler_file_ = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
   }
-  timespec cpu{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+  reading.runnable_ns = base::thread_cpu_time().count();
   reading.sleeps = sleeps_of_this_thread();
-  reading.runnable_ns = (cpu.tv_sec * 1'000'000'000) + cpu.tv_nsec;
   // The file's second number is the time that the thread has waited for a core.
   std::array<char, 80> text{};
   if (pread(scheduler_file_, text.data(), text.size() - 1, 0) > 0) {

@@ -5,6 +5,7 @@
 
 #include <looptap/plugin/threads.hpp>
 
+#include "base/thread_cpu_time.hpp"
 #include "formats/trace/record_view.hpp"
 
 namespace looptap::runtime {
@@ -54,9 +55,7 @@ void HandlerWorker::run() {
   become_background_thread(instance_->entry().label);
   while (std::optional<Message> message = queue_->pop()) {
     std::visit([this](auto& content) { this->handle(content); }, *message);
-    timespec used{};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    cpu_seconds_ = static_cast<double>(used.tv_sec) + (static_cast<double>(used.tv_nsec) * 1e-9);
+    cpu_seconds_ = std::chrono::duration<double>(base::thread_cpu_time()).count();
   }
   queue_->wait_until_finished();
   std::optional<registry::Failure> failure = instance_->call(instance_->functions().close);

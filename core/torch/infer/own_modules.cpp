@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "base/thread_cpu_time.hpp"
 #include "bridge/run_bridge.hpp"
 #include "torch/infer/graph.hpp"
 
@@ -11,13 +12,6 @@ namespace looptap::infer {
 namespace {
 
 using hooks::ModuleNode;
-
-/// Unlike the wall clock, it stands still while a busy machine runs something else.
-std::chrono::nanoseconds thread_cpu_time() {
-  timespec used{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
-}
 
 /// The only module of this class below `parent`, with none of the program's own in between.
 const ModuleNode* only_child(const ModuleNode& parent, const std::string& type) {
@@ -139,7 +133,7 @@ bool OwnModules::has_ended(const Entered& entered, const Module& current, bool i
   }
   if (!is_module && (!current || current.contains(entered.module))) return false;
   return !entered.module.contains(current) || (is_module && current.node == entered.first_child) ||
-         thread_cpu_time() - entered.paused_at > longest_pause;
+         base::thread_cpu_time() - entered.paused_at > longest_pause;
 }
 
 void OwnModules::enter_down_to(const Module& module, bool trusts_stack) {
@@ -204,7 +198,7 @@ void OwnModules::pause() {
   for (Entered& each : entered_) {
     if (!each.is_running || each.is_marked) continue;
     if (last_result_) each.result = last_result_;
-    if (!each.site) each.paused_at = thread_cpu_time();
+    if (!each.site) each.paused_at = base::thread_cpu_time();
   }
   if (entered_.back().is_marked) return;
   for (const Entered& each : std::views::reverse(entered_)) each.module.model->pause();
