@@ -19,4 +19,5 @@ debugging:
         trace_on_device: false  # on a GPU, true names it too, at twice the kernels
 
 callbacks:
+  - black_box                 # says where a job crashed, or where it hangs
   - report                    # prints the findings at the end, and writes report.html

@@ -9,7 +9,8 @@ target_compile_features(looptap_plugin INTERFACE cxx_std_17)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cpp formats/*.cpp)
 list(FILTER sources EXCLUDE REGEX formats/npz/) # it needs libzip, which only the command links
 add_library(looptap_formats STATIC ${sources})
-target_include_directories(looptap_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(looptap_formats PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
+  PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_link_libraries(looptap_formats PUBLIC
   looptap::plugin fmt::fmt-header-only nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads
   ${CMAKE_DL_LIBS})

@@ -50,6 +50,7 @@ add_built_in(sys_prof SOURCES profilers/sys_prof/*.cpp)
 add_built_in(sampler SOURCES profilers/sampler/*.cpp LINK rt)
 add_built_in(memory SOURCES profilers/memory/*.cpp profilers/sys_prof/cgroup.cpp
   profilers/sys_prof/proc.cpp)
+add_built_in(black_box SOURCES debug/black_box/*.cpp)
 add_built_in(folder SOURCES stores/folder.cpp)
 
 file(GLOB sources CONFIGURE_DEPENDS debug/tools/*.cpp)

@@ -19,6 +19,20 @@ std::string plain(const Reply& value) {
                                              : value.dump());
 }
 
+/// ", in backward, inside allreduce"
+std::string place_in_words(const Reply& status) {
+  const std::string share = status.value("share", "other");
+  std::string text = share == "other" ? "" : ", in " + printable(share);
+  const Reply threads = status.value("open_spans", Reply::array());
+  for (const Reply& thread : threads) {
+    std::string spans;
+    for (const Reply& span : thread.at("spans"))
+      spans += (spans.empty() ? "" : " > ") + plain(span);
+    text += ", inside " + spans + (threads.size() > 1 ? " on " + plain(thread.at("thread")) : "");
+  }
+  return text;
+}
+
 std::string pace_of(const Reply& status) {
   const std::string state = status.at("state");
   const std::string step =
@@ -27,9 +41,10 @@ std::string pace_of(const Reply& status) {
   if (state != "running") return "ended at " + step;
   const double idle = status.at("seconds_since_step");
   const double rate = status.at("steps_per_second");
-  const bool is_stuck = idle > 5 && idle * rate > 3;
-  return fmt::format("running: {}, {:.4g} steps/s{}", step, rate,
-                     is_stuck ? fmt::format(", but none for {:.0f} s", idle) : "");
+  const bool is_stuck = idle > 5 && (rate == 0 || idle * rate > 3);
+  return fmt::format(
+      "running: {}, {:.4g} steps/s{}", step, rate,
+      is_stuck ? fmt::format(", but none for {:.0f} s{}", idle, place_in_words(status)) : "");
 }
 
 void print_status(const std::vector<Reply>& ranks) {

@@ -77,6 +77,19 @@ void TimeSplit::push(Share share) {
   if (depth_ + 1 < deepest) scopes_[depth_ + 1] = share;
   std::atomic_signal_fence(std::memory_order_release);
   ++depth_;
+  show();
+}
+
+void TimeSplit::show() {
+  std::size_t depth = std::min(depth_, deepest - 1);
+  while (scopes_[depth] == Share::looptap) --depth;  // our hooks are part of the phase around them
+  const Share scope = scopes_[depth];
+  const Share share = scope == program ? stage_ : scope;
+  if (share == Share::eval || share == Share::inference) ++evaluated_;
+  // Between two phases, only a forward pass is known to go on.
+  const Share known = scope != program || share == Share::forward ? share : Share::other;
+  std::atomic_ref(*shown_.load(std::memory_order_relaxed))
+      .store((evaluated_ << 8) | static_cast<std::uint64_t>(known), std::memory_order_relaxed);
 }
 
 void TimeSplit::enter(Share share) {
@@ -102,6 +115,7 @@ void TimeSplit::leave() {
   if (changes_share) catch_up();
   if (changes_share && is_in_program()) decide(Share::optimizer);
   --depth_;
+  show();
   if (!changes_share || !is_in_program() || is_in_operator_) return;
   operator_ = Operator::computes;
   operator_records_gradients_ = false;
@@ -125,6 +139,7 @@ void TimeSplit::end_operator(bool is_forward) {
   operator_records_gradients_ = operator_records_gradients_ && !is_forward;
   catch_up();
   is_in_operator_ = false;
+  show();
   return_to_program();
 }
 

@@ -70,6 +70,17 @@ class LOOPTAP_API TimeSplit {
   /// What the thread is doing, as far as is known yet. A signal handler on it may call this.
   Share current() const;
 
+  /// From now on it keeps `word` up to date: the share in its low byte, under a count that rises as
+  /// an evaluation or a rollout advances. Other threads may read it.
+  void show_in(std::uint64_t& word) {
+    shown_ = &word;
+    show();
+  }
+  std::uint64_t shown() const { return std::atomic_ref(*shown_.load()).load(); }
+  static Share share_in(std::uint64_t word) {
+    return word % 256 < share_names.size() ? static_cast<Share>(word % 256) : Share::other;
+  }
+
   /// Leaves the scope that it is made in.
   class [[nodiscard]] Scope {
    public:
@@ -100,6 +111,7 @@ class LOOPTAP_API TimeSplit {
 
   Share top() const { return scopes_[std::min(depth_, deepest - 1)]; }
   void push(Share share);
+  void show();
   /// Charges the time since the last event.
   void catch_up();
   void return_to_program();
@@ -111,6 +123,9 @@ class LOOPTAP_API TimeSplit {
 
   ThreadClock& clock_;
   const Tick glue_;
+  std::uint64_t own_word_ = static_cast<std::uint64_t>(Share::other);
+  std::atomic<std::uint64_t*> shown_{&own_word_};
+  std::uint64_t evaluated_ = 0;
   Tick last_ = 0;
   std::size_t depth_ = 0;
   /// The last phase, or `optimizer` between steps.

@@ -9,6 +9,7 @@ namespace {
 
 // Open addressing, never more than half full. Pages that are not touched cost no memory.
 constinit std::array<std::atomic<const Label*>, 2 * max_labels> table{};
+constinit std::array<std::atomic<const Label*>, 2 * max_labels> in_order{};
 constinit std::atomic<std::size_t> label_count{0};
 constinit std::atomic<std::size_t> label_bytes{0};
 
@@ -28,7 +29,7 @@ const Label* intern(std::string_view name, std::string_view category) noexcept {
       }
       if (!fresh) fresh = std::make_unique<Label>(Label{std::string(name), std::string(category)});
       if (slot.compare_exchange_strong(label, fresh.get())) {
-        ++label_count;
+        in_order[label_count++] = fresh.get();
         label_bytes += name.size() + category.size();
         return fresh.release();
       }
@@ -36,5 +37,9 @@ const Label* intern(std::string_view name, std::string_view category) noexcept {
     if (label->name == name && label->category == category) return label;
   }
 }
+
+std::size_t labels_made() noexcept { return label_count.load(std::memory_order_relaxed); }
+
+const Label* label_number(std::size_t number) noexcept { return in_order[number]; }
 
 }  // namespace looptap::record

@@ -20,4 +20,8 @@ inline constexpr std::size_t max_label_bytes = std::size_t{32} << 20;
 /// that says so: a name such as "step 1234" must not leak memory for a week.
 const Label* intern(std::string_view name, std::string_view category = {}) noexcept;
 
+/// How many labels there are, and each by its number. The newest may still be null.
+std::size_t labels_made() noexcept;
+const Label* label_number(std::size_t number) noexcept;
+
 }  // namespace looptap::record

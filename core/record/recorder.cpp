@@ -71,8 +71,18 @@ void Recorder::set_sink(std::shared_ptr<Sink> sink) {
   sink_ = std::move(sink);
 }
 
+FlightLog& Recorder::keep_flight_log() {
+  if (!own_flight_log_) {
+    own_flight_log_ = std::make_unique<FlightLog>();
+    flight_log_ = own_flight_log_.get();
+    quick_id_ = ~std::uint64_t{0};
+  }
+  return *own_flight_log_;
+}
+
 void Recorder::detach_after_fork() {
   gate_ = 0;
+  if (own_flight_log_) own_flight_log_->leave_file();
   // These are constructed again without being destroyed, since destroying them would take the
   // parent's locks.
   std::construct_at(&mutex_);
@@ -135,6 +145,19 @@ void Recorder::renew_chunk(ThreadBuffer& buffer) {
 void Recorder::flush() {
   const std::scoped_lock lock(mutex_);
   for (const auto& buffer : buffers_) deliver(buffer->take_published());
+}
+
+std::vector<Slice> Recorder::open_spans() {
+  const std::scoped_lock lock(mutex_);
+  const Tick tick = now();
+  std::vector<Slice> all;
+  for (const auto& buffer : buffers_) {
+    std::vector<Raw> open = buffer->open_spans(tick, false);
+    if (buffer->thread_ == 0 || open.empty()) continue;
+    std::ranges::sort(open, {}, &Raw::begin);
+    all.push_back(Slice{{}, {}, buffer->thread_, buffer->thread_name_}.with(std::move(open)));
+  }
+  return all;
 }
 
 void Recorder::cut(const std::function<void(const Cut&)>& use) {

@@ -48,6 +48,10 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   }
   SpanMarker* marker() const { return marker_.load(std::memory_order_acquire); }
 
+  /// Makes it on the first call, which must be on the loop's thread.
+  FlightLog& keep_flight_log();
+  FlightLog* flight_log() const { return flight_log_.load(std::memory_order_acquire); }
+
   /// The calling thread's buffer.
   ThreadBuffer& buffer() noexcept {
     return current.recorder == id_ ? *current.buffer : find_buffer();
@@ -77,6 +81,9 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   /// `use` runs.
   void cut(const std::function<void(const Cut&)>& use);
 
+  /// Each thread's open spans, outermost first and clipped at this moment.
+  std::vector<Slice> open_spans();
+
   /// Stops all recording in a forked child, where a thread that no longer exists may hold any lock.
   void detach_after_fork();
 
@@ -105,12 +112,14 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   const std::uint64_t id_;                    // never reused, unlike the recorder's address
   std::atomic<std::uint64_t> quick_id_{id_};  // no recorder's, once spans need the slow path
   std::atomic<SpanMarker*> marker_{nullptr};
+  std::atomic<FlightLog*> flight_log_{nullptr};
   std::atomic<std::uint32_t> gate_{0};
   std::atomic<std::int64_t> batch_{0};
 
   alignas(64) std::mutex mutex_;
   std::shared_ptr<Sink> sink_;
   std::shared_ptr<ChunkPool> pool_;
+  std::unique_ptr<FlightLog> own_flight_log_;
   std::vector<std::unique_ptr<ThreadBuffer>> buffers_;
   std::atomic<std::int64_t> drops_{0};
 };

@@ -16,6 +16,7 @@ ThreadBuffer::ThreadBuffer(Recorder& recorder, const std::atomic<std::int64_t>& 
 void ThreadBuffer::write(const Raw& raw, std::span<const looptap_arg> args) noexcept {
   args = args.first(std::min(args.size(), max_args));
   if (static_cast<std::size_t>(limit_ - next_) <= args.size()) recorder_.renew_chunk(*this);
+  const Raw* const first = next_;
   for (const auto& [name, value] : args) {
     if (value.type != LOOPTAP_BOOL && value.type != LOOPTAP_INT && value.type != LOOPTAP_FLOAT) {
       continue;
@@ -27,6 +28,10 @@ void ThreadBuffer::write(const Raw& raw, std::span<const looptap_arg> args) noex
   }
   *next_ = raw;
   published_.store(++next_, std::memory_order_release);
+  // The flight log gets every metric by itself, recorded or not.
+  FlightLog* log = recorder_.flight_log();
+  if (log != nullptr && raw.tag.kind != LOOPTAP_METRIC_RECORD)
+    log->add({first, next_}, {thread_, thread_name_});
 }
 
 void ThreadBuffer::point(std::uint8_t kind, const Label* label, std::span<const looptap_arg> args,
@@ -37,6 +42,12 @@ void ThreadBuffer::point(std::uint8_t kind, const Label* label, std::span<const 
 OpenSpan* ThreadBuffer::begin(const Label* label, std::uint8_t actions) noexcept {
   if (!has_free_slot() && !reclaim_slots()) return nullptr;
   OpenSpan* span = begin_in_free_slot(label, actions, now());
+  if (FlightLog* log = recorder_.flight_log()) {
+    span->notes |= OpenSpan::logged;
+    if (span->cell == nullptr) span->cell = log->take_cell();
+    if (span->cell != nullptr)
+      log->open(*span->cell, span->begin.load(relaxed), label, {thread_, thread_name_});
+  }
   SpanMarker* marker = recorder_.marker();
   if (marker == nullptr || label->name.starts_with("callback/")) return span;
   span->begin_mark = marker->mark();
@@ -57,6 +68,7 @@ void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
   if ((span.notes & (OpenSpan::paused | OpenSpan::written)) != 0) {
     if ((span.notes & OpenSpan::written) == 0) write_paused(span);
     span.notes = 0;
+    span.is_paused.store(false, relaxed);
     return release(span);
   }
   if ((span.notes & OpenSpan::marked) != 0)
@@ -67,6 +79,7 @@ void ThreadBuffer::end_slowly(OpenSpan& span, Tick tick, std::uint8_t flags,
   fill(raw, span, tick);
   raw.tag.flags |= flags | (nested ? 0 : LOOPTAP_RECORD_OVERLAPPING);
   write_span(raw, args);
+  span.show_as_open(false);
   unlink(span);
   if (nested) top_->children += tick - raw.begin;
   if (nested && (span.notes & OpenSpan::before_gap) != 0 && gap_begin_ != 0) begin_gap();
@@ -80,7 +93,9 @@ void ThreadBuffer::pause(OpenSpan& span) noexcept {
     if ((inner->notes & OpenSpan::paused) == 0) return;
   }
   span.notes |= OpenSpan::paused;
+  span.is_paused.store(true, relaxed);
   span.paused_at = now();
+  span.show_as_open(false);
   if ((span.notes & OpenSpan::marked) != 0) span.pause_mark = recorder_.marker()->mark();
   span.children_when_paused = span.children;
 }
@@ -129,6 +144,7 @@ void ThreadBuffer::end_foreign(OpenSpan& span) noexcept {
   Tag tag = span.tag.load(relaxed);
   tag.flags |= LOOPTAP_RECORD_OVERLAPPING;
   const Raw raw{span.begin.exchange(0), now(), 0, span.label.load(), span.batch.load(), tag};
+  span.show_as_open(false);
   span.ended_elsewhere.store(true, std::memory_order_release);  // its owner may reuse it now
   write_span(raw, {});
 }
@@ -139,6 +155,7 @@ bool ThreadBuffer::reclaim_slots() noexcept {
     if (!span.ended_elsewhere.exchange(false, std::memory_order_acquire)) continue;
     unlink(span);
     span.notes = 0;
+    span.is_paused.store(false, relaxed);
     release(span);
   }
   if (free_ == nullptr && used < slots_.size()) {
@@ -184,16 +201,23 @@ Slice ThreadBuffer::take_published() {
   return {chunk_, {std::exchange(taken_, end), end}, thread_, thread_name_};
 }
 
-Slice ThreadBuffer::take_with_open_spans(Tick tick, std::vector<Raw>& open) {
+std::vector<Raw> ThreadBuffer::open_spans(Tick tick, bool with_paused) const {
   constexpr auto acquire = std::memory_order_acquire;
-  const Raw* recent = published_.load(acquire);
+  std::vector<Raw> open;
   for (const OpenSpan& span : std::span(slots_).first(slots_used_.load(acquire))) {
     Raw raw{span.begin.load(acquire), tick, 0, span.label.load(acquire), span.batch.load(acquire),
             span.tag.load(acquire)};
     raw.tag.flags = (raw.tag.flags & ~instant_at_end) | LOOPTAP_RECORD_CLIPPED;
     const bool unchanged = span.begin.load(acquire) == raw.begin;
+    if (!with_paused && span.is_paused.load(relaxed)) continue;
     if (raw.begin != 0 && raw.begin < tick && unchanged) open.push_back(raw);
   }
+  return open;
+}
+
+Slice ThreadBuffer::take_with_open_spans(Tick tick, std::vector<Raw>& open) {
+  const Raw* recent = published_.load(std::memory_order_acquire);
+  open = open_spans(tick, true);
   Slice slice = take_published();
   // A span is published before its slot is freed, so one that has just ended may be seen twice.
   if (chunk_ && recent != chunk_->data()) --recent;

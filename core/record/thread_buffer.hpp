@@ -8,6 +8,7 @@
 #include <span>
 
 #include "record/chunk_pool.hpp"
+#include "record/flight_log.hpp"
 #include "record/raw.hpp"
 #include "record/span_marker.hpp"
 
@@ -28,8 +29,14 @@ struct alignas(64) OpenSpan {
     paused = 16,     // unless it is resumed, it has ended at `paused_at`
     written = 32,    // it was paused when its parent ended, and so has been recorded
     marked = 64,     // the recorder's SpanMarker times it too
+    logged = 128,    // its cell in the flight log shows it
   };
 
+  /// For the flight log.
+  void show_as_open(bool is_open) const {
+    if (cell != nullptr)
+      FlightLog::set_begin(*cell, is_open ? begin.load(std::memory_order_relaxed) : 0);
+  }
   void add_flag(std::uint8_t flag) {
     Tag changed = tag.load(std::memory_order_relaxed);
     changed.flags |= flag;
@@ -42,6 +49,7 @@ struct alignas(64) OpenSpan {
   std::atomic<Tag> tag{};
   std::uint8_t notes = 0;  // any note sends its end down the slow path
   std::atomic<bool> ended_elsewhere{false};
+  std::atomic<bool> is_paused{false};  // the note, for other threads
   Tick children = 0;
   OpenSpan* link = nullptr;  // its parent, or the next free slot
   ThreadBuffer* owner = nullptr;
@@ -49,6 +57,7 @@ struct alignas(64) OpenSpan {
   Tick children_when_paused = 0;
   SpanMarker::Mark begin_mark = 0;
   SpanMarker::Mark pause_mark = 0;
+  FlightLog::Cell* cell = nullptr;
 };
 
 class ThreadBuffer {
@@ -102,7 +111,11 @@ class ThreadBuffer {
   /// For a span whose end is known only later: it ends now, unless it is resumed first. This does
   /// nothing while a span inside it is running.
   void pause(OpenSpan& span) noexcept;
-  static void resume(OpenSpan& span) noexcept { span.notes &= ~OpenSpan::paused; }
+  static void resume(OpenSpan& span) noexcept {
+    span.notes &= ~OpenSpan::paused;
+    span.is_paused.store(false, relaxed);
+    if ((span.notes & OpenSpan::logged) != 0) span.show_as_open(true);
+  }
 
   /// An instant, a counter or a metric.
   void point(std::uint8_t kind, const Label* label, std::span<const looptap_arg> args = {},
@@ -145,6 +158,8 @@ class ThreadBuffer {
   Slice take_published();
   /// The same, and in `open` each span that is open at `tick` and is not among those records.
   Slice take_with_open_spans(Tick tick, std::vector<Raw>& open);
+  /// Each span that is open at `tick`, clipped there.
+  std::vector<Raw> open_spans(Tick tick, bool with_paused) const;
   void replace_chunk(std::shared_ptr<Chunk> chunk);
   bool has_open_spans() const;
 

@@ -277,6 +277,11 @@ std::size_t read_safely(Address from, void* to, std::size_t bytes) noexcept {
   return copied > 0 ? static_cast<std::size_t>(copied) : 0;
 }
 
+Address find_function(Address header, Address instruction) noexcept {
+  const Address description = find_description(header, instruction);
+  return description != 0 ? description + 8 + Cursor(description + 8).fixed<std::int32_t>() : 0;
+}
+
 FrameRule find_frame_rule(Address header, Address instruction) noexcept {
   const Address description = find_description(header, instruction);
   return description != 0 ? Interpreter(instruction).rule_from(description) : FrameRule{};

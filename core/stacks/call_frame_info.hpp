@@ -26,6 +26,9 @@ struct FrameRule {
 /// `header` is a library's .eh_frame_hdr. Safe in a signal handler, even if the library is gone.
 FrameRule find_frame_rule(Address header, Address instruction) noexcept;
 
+/// The first instruction of the function that holds `instruction`, or 0.
+Address find_function(Address header, Address instruction) noexcept;
+
 /// Copies this process's memory, and returns how many bytes were there. It never faults.
 std::size_t read_safely(Address from, void* to, std::size_t bytes) noexcept;
 

@@ -3,8 +3,10 @@
 #include <pthread.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstring>
 
 namespace looptap::stacks {
 namespace {
@@ -106,7 +108,60 @@ bool go_to_caller(Registers& at, const FrameRule& rule, const StackReader& read)
   return return_address != 0;
 }
 
+/// How much stack a function that keeps a frame pointer takes for its variables, by its prologue.
+Address size_of_variables(Address instruction) {
+  const Library* library = library_of(instruction);
+  std::array<unsigned char, 48> code{};
+  if (library != nullptr)
+    read_safely(find_function(library->frame_header, instruction), code.data(), code.size());
+  for (std::size_t i = 0; i + 7 <= code.size(); ++i) {
+    if (code[i] != 0x48 || code[i + 2] != 0xec) continue;  // sub $size, %rsp
+    std::uint32_t size = code[i + 3];
+    if (code[i + 1] == 0x81) std::memcpy(&size, &code[i + 3], sizeof(size));
+    if (code[i + 1] == 0x81 || code[i + 1] == 0x83) return size;
+  }
+  return 0;
+}
+
+bool follows_a_call(Address return_address) {
+  std::array<unsigned char, 7> code{};
+  if (library_of(return_address) == nullptr) return false;
+  read_safely(return_address - code.size(), code.data(), code.size());
+  const auto is_indirect = [&](std::size_t length) {
+    return code[7 - length] == 0xff && (code[8 - length] & 0x38) == 0x10;
+  };
+  return code[2] == 0xe8 ||
+         std::ranges::any_of(std::array<std::size_t, 5>{2, 3, 4, 6, 7}, is_indirect);
+}
+
+/// A frame pointer points just below a return address. The search begins above the function's
+/// variables, since those may still hold the return addresses of earlier calls.
+Address guess_frame_pointer(const Registers& at, const StackReader& read) {
+  constexpr Address farthest = 1 << 16;
+  const Address lowest = (at.stack_pointer + size_of_variables(at.instruction) + 15) / 16 * 16;
+  for (Address frame = lowest; frame < lowest + farthest; frame += 16) {
+    if (follows_a_call(read(frame + sizeof(Address)))) return frame;
+  }
+  return 0;
+}
+
 }  // namespace
+
+std::size_t capture_from(Address instruction, Address stack_pointer,
+                         std::span<Address> addresses) noexcept {
+  constexpr Address unknown = 1;
+  Registers at{instruction, stack_pointer, unknown};
+  const StackReader read(stack_pointer);
+  std::size_t count = 0;
+  while (count < addresses.size()) {
+    addresses[count++] = at.instruction;
+    const FrameRule rule = rules.find(at.instruction);
+    if (rule.base == FrameRule::Base::frame_pointer && at.frame_pointer == unknown)
+      at.frame_pointer = guess_frame_pointer(at, read);
+    if (!go_to_caller(at, rule, read)) break;
+  }
+  return count;
+}
 
 bool is_on_own_stack(Address address) noexcept {
   return address >= bounds.low && address < bounds.high;

@@ -16,6 +16,10 @@ LOOPTAP_API void prepare_thread();
 LOOPTAP_API std::size_t capture(std::span<Address> addresses,
                                 const void* signal_context = nullptr) noexcept;
 
+/// The same for a thread that waits in the kernel, which tells only these two of its registers.
+std::size_t capture_from(Address instruction, Address stack_pointer,
+                         std::span<Address> addresses) noexcept;
+
 /// False on a coroutine's or a signal handler's stack, and before prepare_thread().
 bool is_on_own_stack(Address address) noexcept;
 /// Like capture(), and gives the address on the stack of each return address. The first is its own.

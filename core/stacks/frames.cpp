@@ -82,26 +82,32 @@ std::string short_function_name(std::string_view demangled) {
   return name;
 }
 
+Frames frames_of(std::vector<SourcePlace> places, const Library& library) {
+  if (places.empty()) places.emplace_back();
+  Frames frames;
+  for (const SourcePlace& place : places) {
+    Frame& frame = frames.emplace_back();
+    frame.function = short_function_name(place.function);
+    frame.file = std::filesystem::path(place.file).lexically_normal();
+    frame.line = place.line;
+    frame.library = std::filesystem::path(library.path).filename();
+    frame.is_programs = library.is_programs && !is_from_library_header(frame);
+  }
+  // looptap's static library is linked into the program's file, so its frames look like the
+  // program's. A function compiled in one of its .cpp files has none of the program's inlined.
+  if (frames.back().function.starts_with("looptap::") && frames.back().file.ends_with(".cpp"))
+    for (Frame& frame : frames) frame.is_programs = false;
+  return frames;
+}
+
 void name_addresses(std::span<const Address> addresses) {
   const std::scoped_lock files_lock(names().files_mutex);
   refresh_libraries();
   for (const Address address : addresses) {
     if (frames_at(address) != nullptr) continue;
     const Library* library = library_of(address);
-    Frames frames;
-    for (const SourcePlace& place : places_at(address, library)) {
-      Frame& frame = frames.emplace_back();
-      frame.function = short_function_name(place.function);
-      frame.file = std::filesystem::path(place.file).lexically_normal();
-      frame.line = place.line;
-      if (library == nullptr) continue;
-      frame.library = std::filesystem::path(library->path).filename();
-      frame.is_programs = library->is_programs && !is_from_library_header(frame);
-    }
-    // looptap's static library is linked into the program's file, so its frames look like the
-    // program's. A function compiled in one of its .cpp files has none of the program's inlined.
-    if (frames.back().function.starts_with("looptap::") && frames.back().file.ends_with(".cpp"))
-      for (Frame& frame : frames) frame.is_programs = false;
+    Frames frames =
+        frames_of(places_at(address, library), library != nullptr ? *library : Library{});
     const std::scoped_lock lock(names().mutex);
     names().by_address.emplace(address, std::move(frames));
   }

@@ -1,6 +1,8 @@
 // Names the functions and source lines at addresses of this process.
 #pragma once
 
+#include <looptap/abi.h>
+
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +18,10 @@ struct Frame : SourcePlace {
   /// Whether the program's author wrote it, and not LibTorch's, looptap's or the compiler's.
   bool is_programs = false;
 
+  looptap_frame abi() const {
+    return {sizeof(looptap_frame), is_programs ? 1U : 0U, function.c_str(), file.c_str(), line,
+            library.c_str()};
+  }
   /// "model.cpp:21", or "" without debug information.
   std::string source_line() const {
     return line > 0 ? file.substr(file.rfind('/') + 1) + ":" + std::to_string(line) : "";
@@ -24,6 +30,9 @@ struct Frame : SourcePlace {
 
 /// The function at an address, and then each that it was inlined into. It is never empty.
 using Frames = std::vector<Frame>;
+
+/// For places that were read from this library's file, which another process may have loaded.
+Frames frames_of(std::vector<SourcePlace> places, const Library& library);
 
 /// Looks up those addresses that are new. That can take a second, so call it neither on the
 /// loop's thread nor in a signal handler.

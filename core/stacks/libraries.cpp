@@ -1,6 +1,7 @@
 #include "stacks/libraries.hpp"
 
 #include <link.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
@@ -61,6 +62,13 @@ unsigned long long count_changes() {
 
 }  // namespace
 
+FileStamp FileStamp::of(const char* path) {
+  struct stat about{};
+  if (stat(path, &about) != 0 || !S_ISREG(about.st_mode)) return {};
+  return {static_cast<std::uint64_t>(about.st_size),
+          (about.st_mtim.tv_sec * 1'000'000'000) + about.st_mtim.tv_nsec};
+}
+
 void refresh_libraries() {
   struct Known {
     std::mutex mutex;
@@ -80,7 +88,10 @@ void refresh_libraries() {
     library.is_executable = library.path.empty();
     if (library.is_executable)
       library.path = std::filesystem::read_symlink("/proc/self/exe", missing);
+    if (!library.path.starts_with('/') && library.path.find('/') != std::string::npos)
+      library.path = std::filesystem::absolute(library.path, missing);
     library.is_programs = is_programs(library.path);
+    library.stamp = FileStamp::of(library.is_executable ? "/proc/self/exe" : library.path.c_str());
     const auto same = std::ranges::find_if(known->libraries, [&](const Library& each) {
       return each.begin == library.begin && each.end == library.end && each.path == library.path;
     });

@@ -8,6 +8,16 @@
 
 namespace looptap::stacks {
 
+/// Tells a file from a later build of it.
+struct FileStamp {
+  std::uint64_t size = 0;
+  std::int64_t modified_ns = 0;
+
+  /// Both are 0 unless it is a regular file.
+  static FileStamp of(const char* path);
+  bool operator==(const FileStamp&) const = default;
+};
+
 /// It stays valid after the library has been unloaded.
 struct Library {
   std::string path;
@@ -18,6 +28,7 @@ struct Library {
   /// False for LibTorch, looptap, and the libraries of the system and of linear algebra.
   bool is_programs = false;
   bool is_executable = false;
+  FileStamp stamp{};  ///< as it was when it was first seen
 };
 
 /// Takes note of libraries that have been loaded or unloaded. Not for a signal handler.

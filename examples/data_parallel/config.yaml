@@ -5,6 +5,7 @@ variables:
   steps: 100
   slow_rank: null             # to see what `looptap report` makes of a straggler
   slow_ms: 20
+  slow_from: 0                # the step
 
 profiler:
   prof_schedule:

@@ -34,13 +34,18 @@ struct NamedStack {
   std::string callee;
 };
 
-/// Too slow for the loop's thread.
-inline NamedStack name_stack(const looptap_stacks& stacks, std::span<const std::uintptr_t> stack) {
+/// Innermost first. Too slow for the loop's thread.
+inline std::vector<looptap_frame> frames_of(const looptap_stacks& stacks,
+                                            std::span<const std::uintptr_t> stack) {
   std::vector<looptap_frame> frames;
   const auto add = [](void* all, const looptap_frame* frame) {
     static_cast<std::vector<looptap_frame>*>(all)->push_back(*frame);
   };
   throw_if_failed(stacks.name(stack.data(), stack.size(), add, &frames));
+  return frames;
+}
+
+inline NamedStack name_stack(std::span<const looptap_frame> frames) {
   NamedStack named;
   bool is_operator = false;
   for (const looptap_frame& frame : frames) {
@@ -52,6 +57,11 @@ inline NamedStack name_stack(const looptap_stacks& stacks, std::span<const std::
   }
   std::ranges::reverse(named.own);
   return named;
+}
+
+/// Too slow for the loop's thread.
+inline NamedStack name_stack(const looptap_stacks& stacks, std::span<const std::uintptr_t> stack) {
+  return name_stack(frames_of(stacks, stack));
 }
 
 }  // namespace looptap::plugins

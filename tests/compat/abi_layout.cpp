@@ -266,11 +266,41 @@ FIELD(looptap_activity, share, 8, 8);
 FIELD(looptap_activity, batch, 16, 8);
 FIELD(looptap_activity, time_ns, 24, 8);
 
-GROWS(looptap_stacks, 40);
+GROWS(looptap_stacks, 48);
 FIELD(looptap_stacks, prepare, 8, 8);
 FIELD(looptap_stacks, capture, 16, 8);
 FIELD(looptap_stacks, name, 24, 8);
 FIELD(looptap_stacks, activity, 32, 8);
+FIELD(looptap_stacks, capture_thread, 40, 8);
+
+GROWS(looptap_thread_state, 24);
+FIELD(looptap_thread_state, is_waiting, 4, 4);
+FIELD(looptap_thread_state, depth, 8, 8);
+FIELD(looptap_thread_state, mutex_owner, 16, 8);
+
+GROWS(looptap_progress, 40);
+FIELD(looptap_progress, is_in_step, 4, 4);
+FIELD(looptap_progress, batch, 8, 8);
+FIELD(looptap_progress, loop_thread, 16, 8);
+FIELD(looptap_progress, share, 24, 8);
+FIELD(looptap_progress, evaluated, 32, 8);
+
+GROWS(looptap_ending, 40);
+FIELD(looptap_ending, flags, 4, 4);
+FIELD(looptap_ending, signal, 8, 4);
+FIELD(looptap_ending, signal_info, 16, 8);
+FIELD(looptap_ending, signal_context, 24, 8);
+FIELD(looptap_ending, text, 32, 8);
+
+GROWS(looptap_flight, 56);
+FIELD(looptap_flight, keep, 8, 8);
+FIELD(looptap_flight, progress, 16, 8);
+FIELD(looptap_flight, open_spans, 24, 8);
+FIELD(looptap_flight, save, 32, 8);
+FIELD(looptap_flight, note_ending, 40, 8);
+FIELD(looptap_flight, close_and_raise, 48, 8);
+static_assert(LOOPTAP_ENDING_IS_FAULT == 1 && LOOPTAP_ENDING_IS_CERTAIN == 2 &&
+              LOOPTAP_ANSWERS_AT_ONCE == 32);
 
 GROWS(looptap_save_options, 40);
 FIELD(looptap_save_options, size, 0, 4);

@@ -1,6 +1,8 @@
 // FUZZ_PARSER names the one to feed.
 #include <zip.h>
 
+#include <cstring>
+#include <fstream>
 #include <map>
 
 #include "analysis/dumps/dump_diff.hpp"
@@ -10,6 +12,7 @@
 #include "config/yaml_reader.hpp"
 #include "config/yaml_writer.hpp"
 #include "formats/control/control_files.hpp"
+#include "formats/flight/layout.hpp"
 #include "formats/names/name_template.hpp"
 #include "formats/zip/checksums.hpp"
 #include "fuzzing.hpp"
@@ -40,6 +43,47 @@ void report_on(const std::string& file, const std::string& bytes) {
 }
 
 void read_memory(const std::string& bytes) { report_on("memory.json", bytes); }
+
+void read_crash(const std::string& bytes) {
+  std::filesystem::remove("run/control/rank0.flight");
+  report_on("crash.json", bytes);
+}
+
+void read_hang(const std::string& bytes) { report_on("hang.json", bytes); }
+
+/// A flight file is too large to mutate whole. So the input is a list of changes to the words that
+/// a real one uses, after which the records get their checksums back.
+void read_flight(const std::string& bytes) {
+  using formats::flight::File;
+  static const auto [real, used] = [] {
+    std::vector<std::uint64_t> words(sizeof(File) / 8);
+    std::ifstream("run/control/rank0.flight")
+        .read(reinterpret_cast<char*>(words.data()), sizeof(File));
+    std::vector<std::size_t> places;
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      if (words[i] != 0 || i < offsetof(File, ending.text) / 8) places.push_back(i);
+    }
+    words.resize((places.back() / 8 * 8) + 8);
+    return std::pair(words, places);
+  }();
+  std::vector<std::uint64_t> words = real;
+  for (std::size_t at = 0; at + 10 <= bytes.size(); at += 10) {
+    std::uint16_t place = 0;
+    std::uint64_t change = 0;
+    std::memcpy(&place, &bytes[at], sizeof(place));
+    std::memcpy(&change, &bytes[at + 2], sizeof(change));
+    words[used[place % used.size()]] ^= change;
+  }
+  for (std::size_t at = offsetof(File, ring) / 8; at < words.size(); at += 8) {
+    formats::flight::Record record{};
+    std::memcpy(&record, &words[at], sizeof(record));
+    record.check = record.checksum();
+    std::memcpy(&words[at], &record, sizeof(record));
+  }
+  for (const char* made : {"run/crash.json", "run/flight"}) std::filesystem::remove_all(made);
+  report_on("control/rank0.flight",
+            {reinterpret_cast<const char*>(words.data()), 8 * words.size()});
+}
 
 void read_trace(const std::string& bytes) {
   report_on("trace.json", bytes);
@@ -81,8 +125,10 @@ void read_request(const std::string& bytes) {
 
 void fuzzing::read_input(const std::string& bytes) {
   static const std::map<std::string, void (*)(const std::string&)> parsers{
-      {"config", read_config}, {"name", read_name},       {"trace", read_trace},  {"npz", read_npz},
-      {"zip", check_zip},      {"request", read_request}, {"memory", read_memory}};
+      {"config", read_config}, {"name", read_name},     {"trace", read_trace},
+      {"npz", read_npz},       {"zip", check_zip},      {"request", read_request},
+      {"memory", read_memory}, {"flight", read_flight}, {"crash", read_crash},
+      {"hang", read_hang}};
   const auto parser = parsers.find(config::environment("FUZZ_PARSER"));
   if (parser == parsers.end()) std::abort();
   parser->second(bytes);

@@ -5,12 +5,13 @@ import io
 import json
 import os
 import re
+import signal
 import zipfile
 
 import numpy as np
 import pytest
 import torch
-from harness import ROOT
+from harness import NEVER, ROOT, profiler
 
 
 def npz_seeds():
@@ -43,7 +44,20 @@ def request_seeds():
         yield json.dumps({"command": "set", "assignments": [change]})
 
 
+def hang_and_crash(box):
+    """Leaves the folder "run" of a job that hung, and then crashed."""
+    variables = {"batches": 9, "stalls": {"at4": 2500}, "special_step": 4, "special": "abort"}
+    config = profiler(NEVER, ["flight_recorder"], **variables)
+    config["callbacks"] = [{"black_box": {"hang_seconds": 0.5}}]
+    box.train(config, "run_name=run", status=-signal.SIGABRT)
+    box.findings("run")
+
+
+FILES_OF_A_RUN = {"crash": "run/crash.json", "hang": "run/hang.json"}
 SEEDS = {
+    "flight": lambda: [bytes(20)],
+    "crash": list,
+    "hang": list,
     "config": lambda: [
         *(p.read_bytes() for p in ROOT.glob("configs/*.yaml")),
         "variables: {a: &x {b: [1]}, c: {<<: *x}}",
@@ -60,6 +74,12 @@ SEEDS = {
 
 @pytest.mark.parametrize("parser", SEEDS)
 def test_no_input_crashes_hangs_or_exhausts_memory(box, parser):
+    if parser in ("flight", *FILES_OF_A_RUN):
+        hang_and_crash(box)
+    if parser in FILES_OF_A_RUN:
+        box.write(
+            "corpus/real", (box / FILES_OF_A_RUN[parser]).read_bytes().replace(b"went_on", b"stuck")
+        )
     for number, seed in enumerate(SEEDS[parser]()):
         box.write(f"corpus/{number}", seed)
     program = "fuzz_checkpoint" if parser == "checkpoint" else "fuzz_parsers"

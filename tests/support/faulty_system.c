@@ -1,12 +1,15 @@
-// Preloaded, it gives a program a wrong wall clock or a full disk.
+// Preloaded, it gives a program a wrong wall clock, or a full or a distant disk.
 //   CLOCK_SHIFT    seconds to add to the wall clock
 //   FULL_DISK      if set, writes to regular files fail
-//   FAULTS_WHILE   if set, those two hold only while this file exists
+//   ON_NFS         if set, every folder seems to be on a network file system
+//   FAULTS_WHILE   if set, those hold only while this file exists
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
 #include <errno.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -30,4 +33,10 @@ ssize_t write(int file, const void* bytes, size_t count) {
     return -1;
   }
   return syscall(SYS_write, file, bytes, count);
+}
+
+int statfs(const char* path, struct statfs* system) {
+  const int result = (int)syscall(SYS_statfs, path, system);
+  if (fault("ON_NFS") != NULL) system->f_type = NFS_SUPER_MAGIC;
+  return result;
 }

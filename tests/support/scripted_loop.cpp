@@ -169,7 +169,10 @@ class Script {
       run_.on("batch_end", [](const looptap::Event&) { throw std::runtime_error("objection"); },
               {.guard = true});
     }
-    if (what == "kill") std::raise(SIGKILL);
+    if (what == "kill" || what == "abort") {
+      LOOPTAP_SPAN(run_, "last words");
+      std::raise(what == "kill" ? SIGKILL : SIGABRT);
+    }
     if (what == "oddities") {
       run_.marker("overlaps").start();
       run_.counter("not a number", std::nan(""));
@@ -179,7 +182,16 @@ class Script {
     if (what == "talk") talk(run_);
     if (what == "devices") print_devices();
     if (what == "metrics") log_many_metrics(run_);
+    if (what == "evaluate") {
+      const auto evaluation = run_.phase(looptap::Phase::eval);
+      pause(3000);
+    }
+    if (what == "evaluate_in_steps") {
+      const auto evaluation = run_.phase(looptap::Phase::eval);
+      for (; !run_.should_stop(); pause(5)) run_.step().end();
+    }
     if (what == "wait") {
+      LOOPTAP_SPAN(run_, "waiting");
       std::puts("waiting");
       std::fflush(stdout);
       std::getchar();

@@ -39,6 +39,13 @@ std::vector<Finding> find_in(const RunData& run) {
     findings.insert(findings.begin(),
                     {"nan", printable(first.at("message").get<std::string>()), "", first});
   }
+  Findings endings;
+  find_hang(run, endings);
+  find_crash(run, endings);
+  // Memory that has run out is the cause of the crash that follows.
+  const auto first_other = std::ranges::find_if(
+      findings, [](const Finding& each) { return each.kind != "out_of_memory"; });
+  findings.insert(first_other, endings.begin(), endings.end());
   find_gaps(run, findings);
   return findings;
 }

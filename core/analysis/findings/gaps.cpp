@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "analysis/findings/kinds.hpp"
+#include "analysis/run_folder/endings.hpp"
 
 namespace looptap::analysis {
 
@@ -8,7 +9,10 @@ void find_gaps(const RunData& run, Findings& findings) {
   std::vector<std::int64_t> dead;
   std::int64_t step = 0;
   for (const nlohmann::json& status : run.statuses) {
-    if (status.at("state") != "dead") continue;
+    const auto crash = run.crashes.find(status.at("rank"));
+    const bool is_explained =
+        crash != run.crashes.end() && is_of_last_attempt(run, crash->first, crash->second);
+    if (status.at("state") != "dead" || is_explained) continue;
     dead.push_back(status.at("rank"));
     step = status.at("step");
   }
@@ -46,8 +50,10 @@ void find_gaps(const RunData& run, Findings& findings) {
                         "Record fewer steps, or raise the handler's queue_size.",
                         {{"records", run.traced.dropped}}});
   }
-  for (const std::string& why : run.traced.unreadable)
-    findings.push_back({"unreadable", printable(why), "", nlohmann::json::object()});
+  for (const auto* reasons : {&run.traced.unreadable, &run.unreadable}) {
+    for (const std::string& why : *reasons)
+      findings.push_back({"unreadable", printable(why), "", nlohmann::json::object()});
+  }
 }
 
 }  // namespace looptap::analysis

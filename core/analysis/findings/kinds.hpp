@@ -9,6 +9,8 @@ namespace looptap::analysis {
 using Findings = std::vector<Finding>;
 
 // Each appends what it finds. docs/live.md gives their thresholds to users.
+void find_crash(const RunData& run, Findings& findings);
+void find_hang(const RunData& run, Findings& findings);
 void find_memory(const RunData& run, Findings& findings);
 void find_slow_steps(const RunData& run, Findings& findings);
 void find_data_wait(const RunData& run, Findings& findings);
@@ -22,6 +24,9 @@ void find_gaps(const RunData& run, Findings& findings);
 inline constexpr double large_share = 0.2;
 /// With fewer steps, a median says nothing.
 inline constexpr std::size_t fewest_steps = 3;
+
+/// The keys that a crash and a hang share. `moment` has the step.
+nlohmann::json facts_of_place(const nlohmann::json& moment, const nlohmann::json& place);
 
 /// The mean time of its steps, in nanoseconds.
 double stretch_mean(const Stretch& stretch);

@@ -1,4 +1,5 @@
 #include "analysis/findings/kinds.hpp"
+#include "common/places.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -70,6 +71,16 @@ void find_slow_steps(const RunData& run, Findings& findings) {
           stall(stretch.slowest_step, ns, usual, "",
                 "No trace has it. The flight_recorder handler keeps such steps.");
     }
+  }
+  for (const auto& [rank, hang] : run.hangs) {
+    const nlohmann::json& loop = hang.at("threads").at(0);
+    const auto slow = by_step.find(hang.at("step"));
+    if (slow == by_step.end() || (loop.at("is_in_collective") == true && run.hangs.size() > 1))
+      continue;
+    slow->second.advice = fmt::format("The watchdog found {} {}{}.",
+                                      run.statuses.size() > 1 ? fmt::format("rank {}", rank) : "it",
+                                      plugins::step_in_words(hang), plugins::code_in_words(loop));
+    slow->second.facts["stack"] = loop.at("frames");
   }
   Findings stalls;
   for (auto& [step, finding] : by_step) stalls.push_back(std::move(finding));

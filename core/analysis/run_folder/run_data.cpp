@@ -5,7 +5,9 @@
 #include <fstream>
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <looptap/plugin/files/names.hpp>
+#include <looptap/plugin/records.hpp>
 
+#include "analysis/run_folder/endings.hpp"
 #include "analysis/run_folder/memory_files.hpp"
 #include "analysis/run_folder/trace_digest.hpp"
 #include "base/json_limits.hpp"
@@ -57,13 +59,10 @@ std::set<std::string> inner_runs(const fs::path& folder) {
   return names;
 }
 
-void read_metrics(RunData& run, double began) {
+void read_metrics(RunData& run, double began, const std::optional<formats::Flight>& flight) {
   constexpr std::size_t most_metrics = 60;
   std::map<std::string, std::int64_t> latest_steps;
-  for_each_line(run.folder / "metrics.jsonl", [&](const json& line) {
-    if (line.value("time", began) < began) return;
-    const std::int64_t step = line.at("step");
-    const std::string name = line.at("name");
+  const auto add = [&](const std::string& name, std::int64_t step, double value) {
     if (run.metrics.size() >= most_metrics && !run.metrics.contains(name)) return;
     // A device's metric may come several steps after the others, but only a resume takes one back
     // by more than a step.
@@ -71,13 +70,50 @@ void read_metrics(RunData& run, double began) {
       for (auto& [other, series] : run.metrics) series.drop_from(static_cast<double>(step));
       for (auto& [other, latest] : latest_steps) latest = std::min(latest, step);
     }
-    run.metrics[name].add(static_cast<double>(step),
-                          line.at("value").is_number() ? line.at("value").get<double>() : NAN);
+    run.metrics[name].add(static_cast<double>(step), value);
+  };
+  double written_until = 0;
+  for_each_line(run.folder / "metrics.jsonl", [&](const json& line) {
+    if (line.value("time", began) < began) return;
+    add(line.at("name"), line.at("step"),
+        line.at("value").is_number() ? line.at("value").get<double>() : NAN);
+    written_until = line.value("time", began);
   });
+  if (!flight) return;
+  // The journal's times are cut to milliseconds, so within the last one the steps decide.
+  for (const looptap_record& raw : flight->records()) {
+    const double later_by = (static_cast<double>(raw.begin_ns) / 1e9) - written_until;
+    if (raw.kind != LOOPTAP_METRIC_RECORD || later_by < -0.002) continue;
+    const auto latest = latest_steps.find(raw.name);
+    if (later_by > 0.002 || latest == latest_steps.end() || raw.batch > latest->second)
+      add(raw.name, raw.batch, Record(raw).args().number("value").value_or(NAN));
+  }
 }
 
-void read_stretches(RunData& run) {
+void add_stretch(RunData& run, const Stretch& stretch) {
+  while (!run.stretches.empty() && run.stretches.back().first_step >= stretch.first_step)
+    run.stretches.pop_back();
+  run.stretches.push_back(stretch);
+}
+
+/// The steps from `first` on, which a job that died had no time to write.
+Stretch last_stretch(const formats::Flight& flight, std::int64_t first) {
+  Stretch last{};
+  for (const formats::Flight::Steps& steps : flight.steps()) {
+    if (steps.first < first || steps.is_aborted) continue;
+    if (last.steps == 0) last.first_step = steps.first;
+    const double seconds = static_cast<double>(steps.end_ns - steps.since_ns) / 1e9;
+    last.steps =
+        std::clamp<std::int64_t>(steps.first + steps.count - last.first_step, 1, INT32_MAX);
+    last.seconds += seconds;
+    last.between_seconds += static_cast<double>(steps.begin_ns - steps.since_ns) / 1e9;
+  }
+  return last;
+}
+
+void read_stretches(RunData& run, const std::optional<formats::Flight>& flight) {
   std::int64_t next_step = -1;
+  double started = 0;
   for_each_line(run.folder / "steps.jsonl", [&](const json& line) {
     Stretch stretch{line.at("first_step"),
                     line.at("steps"),
@@ -93,11 +129,16 @@ void read_stretches(RunData& run) {
     if (stretch.steps == 0 && !run.stretches.empty()) run.stretches.back().shares += stretch.shares;
     if (stretch.steps < 1 || stretch.steps > INT32_MAX || stretch.first_step > INT64_MAX / 2)
       return;
-    while (!run.stretches.empty() && run.stretches.back().first_step >= stretch.first_step)
-      run.stretches.pop_back();
-    run.stretches.push_back(stretch);
+    add_stretch(run, stretch);
     next_step = stretch.first_step + stretch.steps;
+    started = line.value("started", started);
   });
+  if (flight) {
+    const bool has_lines = started > (static_cast<double>(flight->head().start_ns) / 1e9) - 0.002;
+    Stretch last = last_stretch(*flight, has_lines ? next_step : 0);
+    last.begins_attempt = !has_lines;
+    if (last.steps > 0) add_stretch(run, last);
+  }
   for (const Stretch& stretch : run.stretches) run.seconds += stretch.shares;
 }
 
@@ -116,7 +157,11 @@ RunData read_run(const fs::path& folder) {
     refuse_several_runs(folder, inner);
     if (!inner.empty()) return read_run(*inner.begin());
   }
+  run.statuses = formats::ControlFiles(run.folder).statuses();
+  const std::optional<formats::Flight> flight = read_endings(run);  // first, since it adds a trace
   std::map<std::int64_t, double> starts;
+  if (flight && !flight->steps().empty() && flight->steps().front().first == 0)
+    starts[0] = (static_cast<double>(flight->head().start_ns) / 1e9) - 0.002;
   const auto began = [&](std::int64_t rank) {
     const auto [start, is_new] = starts.try_emplace(rank);
     if (is_new) start->second = time_of_fresh_start(run.folder, rank);
@@ -128,11 +173,13 @@ RunData read_run(const fs::path& folder) {
   // one run's.
   if (attempts == 0) refuse_several_runs(folder, run.traced.run_names);
   run.has_earlier_run = run.traced.has_earlier_run;
-  read_metrics(run, began(0));
-  read_stretches(run);
+  std::erase_if(run.crashes, [&](const auto& each) {
+    return each.second.at("ended_ns").template get<double>() / 1e9 < began(each.first);
+  });
+  read_metrics(run, began(0), flight);
+  read_stretches(run, flight);
   run.samples = read_samples(run.folder / "samples.json", began(0));
   run.memory = read_memory_files(run.folder, began);
-  run.statuses = formats::ControlFiles(run.folder).statuses();
   for (const auto& entry : fs::directory_iterator(run.folder)) {
     if (!entry.path().filename().string().starts_with("nan.") ||
         entry.path().extension() != ".jsonl")

@@ -122,6 +122,10 @@ struct RunData {
   std::map<std::string, Series> metrics;          // over steps
   std::vector<nlohmann::json> nan_reports;
   std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
+  // By rank. A crash may be that of an earlier attempt.
+  std::map<std::int64_t, nlohmann::json> crashes;
+  std::map<std::int64_t, nlohmann::json> hangs;
+  std::vector<std::string> unreadable;  // why, for each file
   std::string config;
   /// The folder also holds data of a run that this one did not resume, which is left out.
   bool has_earlier_run = false;

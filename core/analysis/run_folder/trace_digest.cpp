@@ -73,7 +73,8 @@ class Digest {
     std::map<std::int64_t, StepWork> steps;
     own_time_.clear();
     for (const looptap_record& raw : records) {
-      if (Record(raw).is_step() && seen_[rank].insert(raw.batch).second) {
+      if (Record(raw).is_step() && !Record(raw).args().number("untraced") &&
+          seen_[rank].insert(raw.batch).second) {
         // A span that stands for several steps says nothing about one, and counts as a warm-up.
         const bool is_warmup = Record(raw).is_warmup() || Record(raw).args().number("steps");
         steps[raw.batch].step = {.batch = raw.batch, .is_warmup = is_warmup};

@@ -24,6 +24,10 @@ class ControlFiles {
   std::filesystem::path launch(std::int64_t rank) const {
     return folder_ / ("rank" + std::to_string(rank) + ".launch");
   }
+  /// There while a run keeps its last steps, and after it has died.
+  std::filesystem::path flight(std::int64_t rank) const {
+    return folder_ / ("rank" + std::to_string(rank) + ".flight");
+  }
   /// All ranks read the same one.
   std::filesystem::path request(const std::string& id) const { return folder_ / (id + ".request"); }
   /// The sender of a request holds it while it waits, so that the job can tell if it is killed.

@@ -381,6 +381,15 @@ typedef struct looptap_activity {
   int64_t time_ns LOOPTAP_DEFAULT(0); /* for a trace source, on the open window's clock; else 0 */
 } looptap_activity;
 
+typedef struct looptap_thread_state {
+  uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_thread_state)); /* the caller sets it */
+  uint32_t is_waiting LOOPTAP_DEFAULT(0);                      /* in the kernel */
+  size_t depth LOOPTAP_DEFAULT(0); /* of its stack; 0 if that could not be taken */
+  /* The thread that holds the mutex that it waits for, or 0. Trust it only if the stack shows
+   * pthread_mutex_lock, since another futex may look like a mutex. */
+  int64_t mutex_owner LOOPTAP_DEFAULT(0);
+} looptap_thread_state;
+
 /* [any thread] Called on the thread that asks. */
 typedef void (*looptap_frame_fn)(void* user, const looptap_frame* frame);
 
@@ -398,7 +407,65 @@ typedef struct looptap_stacks {
   const char* (*name)(const uintptr_t* addresses, size_t count, looptap_frame_fn fn, void* user);
   /* [loop thread] Safe in a signal handler on that thread. */
   void (*activity)(const looptap_host* host, looptap_activity* activity);
+  /* [any thread] Takes the stack of another thread of this process, and cuts none of its waits
+   * short. It can take a third of a second. */
+  const char* (*capture_thread)(int64_t thread, uintptr_t* addresses, size_t most,
+                                looptap_thread_state* state);
 } looptap_stacks;
+
+/* What survives a crash, and what can be seen of a loop that is stuck. Every run has it. Since
+ * version 2. */
+#define LOOPTAP_FLIGHT "looptap.flight/1"
+
+typedef struct looptap_progress {
+  uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_progress)); /* the caller sets it */
+  uint32_t is_in_step LOOPTAP_DEFAULT(0);
+  int64_t batch LOOPTAP_DEFAULT(0);       /* the step that is running, or else the next */
+  int64_t loop_thread LOOPTAP_DEFAULT(0); /* 0 before the first step */
+  const char* share LOOPTAP_DEFAULT("");  /* as in looptap_activity; static */
+  uint64_t evaluated LOOPTAP_DEFAULT(0);  /* changes as an evaluation or a rollout advances */
+} looptap_progress;
+
+enum {
+  LOOPTAP_ENDING_IS_FAULT = 1,  /* the program has failed, and was not asked to end */
+  LOOPTAP_ENDING_IS_CERTAIN = 2 /* no handler of the program's can avert it */
+};
+
+typedef struct looptap_ending {
+  uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_ending));
+  uint32_t flags LOOPTAP_DEFAULT(0);
+  int32_t signal LOOPTAP_DEFAULT(0);                   /* 0 for std::terminate */
+  const void* signal_info LOOPTAP_DEFAULT(nullptr);    /* a signal handler's second argument */
+  const void* signal_context LOOPTAP_DEFAULT(nullptr); /* and its third */
+  const char* text LOOPTAP_DEFAULT("");                /* an exception's */
+} looptap_ending;
+
+/* [any thread] Called on the thread that asks. */
+typedef void (*looptap_record_fn)(void* user, const looptap_record* record);
+
+typedef struct looptap_flight {
+  uint32_t size;
+  /* [loop thread] From now on the run keeps its place, its open spans, and about this many of its
+   * last steps in a file that outlives the process. All but open_spans need this call first. */
+  const char* (*keep)(const looptap_host* host, int64_t steps);
+  /* [any thread] Safe in a signal handler. */
+  void (*progress)(const looptap_host* host, looptap_progress* progress);
+  /* [any thread] Gives each thread's open spans, outermost first, as CLIPPED records that end now.
+   * Only spans that a schedule records are ever open. */
+  const char* (*open_spans)(const looptap_host* host, looptap_record_fn fn, void* user);
+  /* [any thread] Writes those steps as the trace flight/stepN-REASON-rankR.json, and sets `path`.
+   */
+  const char* (*save)(const looptap_host* host, const char* reason, const char* message,
+                      const char** path);
+  /* [any thread] Safe in a signal handler. Adds the ending and the calling thread's stack to the
+   * file. It returns 0 if an earlier ending stands: one that is certain, or a fault in this step.
+   */
+  int (*note_ending)(const looptap_host* host, const looptap_ending* ending);
+  /* [any thread] Safe in a signal handler. The loop's thread closes the run when it next enters
+   * looptap, and the process then gets the signal; after 2 seconds it gets it anyway. Returns 0,
+   * and does nothing, if the run is closing already. */
+  int (*close_and_raise)(const looptap_host* host, int signal);
+} looptap_flight;
 
 /* Makes a callback a source of records for the profiler's windows. It gets its events on the loop
  * thread, and a trace handler's calls, close among them, on its plugin thread. The profiler's
@@ -788,7 +855,10 @@ enum {
   /* A trace handler also gets the records with LOOPTAP_RECORD_ALLOCATION. Since version 2. */
   LOOPTAP_WANTS_ALLOCATIONS = 8,
   /* A trace source gets the events of every step, and not only of its windows. Since version 2. */
-  LOOPTAP_HEARS_EVERY_STEP = 16
+  LOOPTAP_HEARS_EVERY_STEP = 16,
+  /* A callback's on_request runs on a thread of the host's, and so also while the loop is stuck.
+   * Since version 2. */
+  LOOPTAP_ANSWERS_AT_ONCE = 32
 };
 
 /* Must stay valid for the life of the process. Unused functions are NULL. */

@@ -77,6 +77,16 @@ void watch_process(Session& session) {
   sessions().all.push_back(&session);
 }
 
+void watch_terminate() {
+  static const std::terminate_handler before = std::set_terminate([] {
+    std::unique_lock lock(sessions().mutex);
+    const std::vector<Session*> all = sessions().all;
+    lock.unlock();
+    for (Session* session : all) session->close_for_terminate();
+    before();
+  });
+}
+
 void unwatch_process(Session& session) {
   std::unique_lock lock(sessions().mutex);
   std::erase(sessions().all, &session);

@@ -63,6 +63,7 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
         "for a restart to carry on");
   }
   parts_->state.set_loop(&loop_);
+  if (!plan.is_idle()) watch_terminate();  // before the plugins, so that their handlers run first
   try {
     start_plugins(plan);
     if (has_folder) open_folder(plan);
@@ -71,12 +72,13 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
     throw;
   }
 
+  parts_->flight.start(has_folder, exit_gate_);
   recorder().set_sink(windows_);
   plugins_.launch();
   if (has_folder) stores_.launch();
   if (has_folder) {
     control_ = std::make_unique<Control>(identity().info(), *folder_lock_, plan, loop_, plugins_,
-                                         parts_->journal, recorder(), run_log());
+                                         parts_->journal, recorder(), time_split(), run_log());
   }
   watch_process(*this);
   windows_->cross(Edge::next_step, loop_.position());
@@ -111,7 +113,9 @@ PluginSet::Starter Session::plugin_starter() const {
                               parts.tensors,
                               parts.state,
                               parts.time_split,
-                              parts.position};
+                              parts.position,
+                              parts.clock,
+                              parts.flight};
   return [services](const registry::Entry& entry, Listener* listener,
                     config::Diagnostics& diagnostics) {
     return start_plugin(entry, services, listener, diagnostics);
@@ -171,6 +175,7 @@ void Session::close(Outcome outcome) {
   if (inert_) return;
   exit_gate_.pass();
   if (closed_.exchange(true)) return;
+  parts_->flight.begin_closing();
   loop_.after_step_task().run = [] {};
   bus().claim_loop_thread();
   const std::string note_on_loop = parts_->tensors.end_loop(outcome == Outcome::finished);
@@ -185,6 +190,7 @@ void Session::close(Outcome outcome) {
   // Before the callbacks close, since one of them may read the run folder.
   parts_->journal.flush();
   if (control_) control_->close();
+  parts_->flight.close();
   plugins_.close_callbacks();
   parts_->state.set_loop(nullptr);  // a plugin that was abandoned may outlive the loop
   stores_.close(close_timeout_);
@@ -196,6 +202,7 @@ void Session::close(Outcome outcome) {
   folder_lock_.reset();
   has_closed_ = true;
   has_closed_.notify_all();
+  exit_gate_.raise_if_interrupted();
   bus().raise_deferred();
 }
 

@@ -39,6 +39,11 @@ class Session final : public bridge::RunBridge {
   /// For exit(), on any thread. The program may go on using the run, which then does nothing.
   void close_for_exit(bool has_succeeded);
 
+  /// For std::terminate, on any thread. It keeps the traces of the failing step.
+  void close_for_terminate() noexcept {
+    if (!inert_ && bus().on_loop_thread()) abandon();
+  }
+
   /// Makes the run do nothing. For a forked child, which must neither write the parent's files nor
   /// wait for its threads.
   void become_inert();
@@ -100,6 +105,7 @@ class Session final : public bridge::RunBridge {
     PendingUploads pending_uploads{identity.info(), log};
     TensorHooks tensors{bus, *recorder, time_split};
     RunState state{bus, tensors, journal, identity.info().rank};
+    FlightFile flight{identity.info(), clock, *recorder, time_split, position, log};
   };
 
   PluginSet::Starter plugin_starter() const;

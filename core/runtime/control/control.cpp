@@ -22,13 +22,14 @@ std::filesystem::path capture_folder(const looptap_run_info& run, const std::str
 
 Control::Control(const looptap_run_info& run, FolderLock& folder_lock, registry::Plan plan,
                  Loop& loop, PluginSet& plugins, Journal& journal, record::Recorder& recorder,
-                 base::Log& log)
+                 const infer::TimeSplit& time_split, base::Log& log)
     : run_(run),
       folder_lock_(folder_lock),
       loop_(loop),
       plugins_(plugins),
       journal_(journal),
       recorder_(recorder),
+      time_split_(time_split),
       log_(log),
       files_(run.folder),
       plan_(std::move(plan)) {
@@ -82,7 +83,10 @@ bool Control::take(const std::string& id) {
     const PluginCommand command{request->at("command"),
                                 request->value("words", std::vector<std::string>())};
     const std::optional<PluginSet::CommandOwner> owner = plugins_.find_command(command.name);
-    const bool needs_loop = command.name != "status" && !(owner && owner->worker);
+    const bool answers_at_once =
+        owner && (owner->instance->functions().flags & LOOPTAP_ANSWERS_AT_ONCE) != 0;
+    const bool needs_loop =
+        command.name != "status" && !answers_at_once && !(owner && owner->worker);
     if (needs_loop && task_) return false;
     reply = make_reply();
     if (needs_loop) {
@@ -90,6 +94,8 @@ bool Control::take(const std::string& id) {
       if (!owner) read_task(task, *request);
       task_ = std::move(task);
       loop_.after_step_task().is_due = true;
+    } else if (owner && !owner->worker) {
+      command.run(*owner->instance, *reply);
     } else if (owner) {
       recorder_.flush();  // so that the handler has the latest steps when it answers
       owner->worker->queue()->post(
@@ -143,8 +149,9 @@ void Control::write_status(const char* state) {
   folder_lock_.renew();
   PluginSet::Costs costs = plugins_.costs();
   costs.losses.records += recorder_.drops();
-  formats::ControlFiles::write(files_.status(run_.rank),
-                               status_of(state, run_, plan_, journal_.status(), costs));
+  Json status = status_of(state, run_, plan_, journal_.status(), costs);
+  status.update(place_of(recorder_.open_spans(), infer::TimeSplit::share_in(time_split_.shown())));
+  formats::ControlFiles::write(files_.status(run_.rank), status);
 }
 
 // ---- On the loop's thread ----

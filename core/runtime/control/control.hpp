@@ -14,7 +14,8 @@ namespace looptap::runtime {
 class Control {
  public:
   Control(const looptap_run_info& run, FolderLock& folder_lock, registry::Plan plan, Loop& loop,
-          PluginSet& plugins, Journal& journal, record::Recorder& recorder, base::Log& log);
+          PluginSet& plugins, Journal& journal, record::Recorder& recorder,
+          const infer::TimeSplit& time_split, base::Log& log);
 
   /// Call it once the handlers have closed.
   void close();
@@ -56,6 +57,7 @@ class Control {
   PluginSet& plugins_;
   Journal& journal_;
   record::Recorder& recorder_;
+  const infer::TimeSplit& time_split_;
   base::Log& log_;
   const formats::ControlFiles files_;
 

@@ -44,6 +44,7 @@ nlohmann::json status_of(const char* state, const looptap_run_info& run, const r
   }
   return {{"format", 1},
           {"state", state},
+          {"started_ns", run.start_ns},
           {"rank", run.rank},
           {"world_size", run.world_size},
           {"pid", getpid()},
@@ -59,6 +60,22 @@ nlohmann::json status_of(const char* state, const looptap_run_info& run, const r
           {"dropped_windows", costs.losses.windows},
           {"gaps", costs.gaps},
           {"handler_cpu_seconds", costs.handler_cpu_seconds}};
+}
+
+nlohmann::json place_of(const std::vector<record::Slice>& open_spans, infer::Share share) {
+  constexpr std::size_t most_threads = 32;
+  constexpr std::size_t longest_name = 200;
+  nlohmann::json threads = nlohmann::json::array();
+  for (const record::Slice& slice : open_spans) {
+    std::vector<std::string> names;
+    for (const record::Raw& span : slice.records) {
+      if (!span.label->name.starts_with("event/"))
+        names.push_back(span.label->name.substr(0, longest_name));
+    }
+    if (!names.empty() && threads.size() < most_threads)
+      threads.push_back({{"thread", slice.thread_name->name}, {"spans", names}});
+  }
+  return {{"share", infer::name_of(share)}, {"open_spans", threads}};
 }
 
 }  // namespace looptap::runtime

@@ -4,6 +4,7 @@
 
 #include "registry/extensions.hpp"
 #include "registry/files_extension.hpp"
+#include "runtime/host/flight_extension.hpp"
 #include "runtime/host/stacks_extension.hpp"
 #include "runtime/host/tool_extensions.hpp"
 #include "runtime/windows/handler_worker.hpp"
@@ -148,6 +149,7 @@ const void* extension(HostPointer host, const char* id) {
   if (std::string_view(id) == LOOPTAP_REPORT) return &report_table();
   if (std::string_view(id) == LOOPTAP_GPUS) return &gpus_table();
   if (std::string_view(id) == LOOPTAP_STACKS) return &stacks_table();
+  if (std::string_view(id) == LOOPTAP_FLIGHT) return &flight_table();
   if (registry::depends_on_program(id)) {
     if (!registry::extension_problem(id).empty()) return nullptr;
     if (std::string_view(id) == LOOPTAP_TENSORS) return tensors_table();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "registry/instance.hpp"
+#include "runtime/flight/flight_file.hpp"
 #include "runtime/host/run_state.hpp"
 #include "runtime/host/stores.hpp"
 #include "runtime/windows/lane.hpp"
@@ -25,6 +26,8 @@ struct HostServices {
   RunState& state;
   const infer::TimeSplit& time_split;
   const Position& position;
+  const record::Clock& clock;
+  FlightFile& flight;
 };
 
 /// What the host functions know of the plugin that calls them.

@@ -1,9 +1,12 @@
 #include "runtime/host/stacks_extension.hpp"
 
+#include <pthread.h>
+
 #include "base/failure_text.hpp"
 #include "runtime/host/host_functions.hpp"
 #include "stacks/capture.hpp"
 #include "stacks/frames.hpp"
+#include "stacks/other_threads.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -25,12 +28,7 @@ const char* name_frames(const std::uintptr_t* addresses, std::size_t count, loop
     stacks::name_addresses({addresses, count});
     for (const stacks::Address address : std::span(addresses, count)) {
       for (const stacks::Frame& each : *stacks::frames_at(address)) {
-        const looptap_frame frame{sizeof(looptap_frame),
-                                  each.is_programs ? 1U : 0U,
-                                  each.function.c_str(),
-                                  each.file.c_str(),
-                                  each.line,
-                                  each.library.c_str()};
+        const looptap_frame frame = each.abi();
         visit(user, &frame);
       }
     }
@@ -44,11 +42,28 @@ void read_activity(const looptap_host* host, looptap_activity* activity) {
   activity->time_ns = context.lane != nullptr ? context.lane->now_ns() : 0;
 }
 
+const char* capture_other_thread(std::int64_t thread, std::uintptr_t* addresses, std::size_t most,
+                                 looptap_thread_state* state) {
+  return base::failure_of([&] {
+    const stacks::ThreadStack stack =
+        stacks::capture_thread(static_cast<pid_t>(thread), {addresses, most});
+    state->depth = stack.depth;
+    state->is_waiting = stack.is_waiting ? 1 : 0;
+    pthread_mutex_t mutex{};
+    // 2 is the futex of a mutex that is locked, and that others wait for.
+    const bool is_locked =
+        stacks::read_safely(stack.futex, &mutex, sizeof(mutex)) == sizeof(mutex) &&
+        mutex.__data.__lock == 2;
+    state->mutex_owner = is_locked ? mutex.__data.__owner : 0;
+  });
+}
+
 }  // namespace
 
 const looptap_stacks& stacks_table() {
-  static constexpr looptap_stacks table{sizeof(looptap_stacks), prepare_stacks, capture_stack,
-                                        name_frames, read_activity};
+  static constexpr looptap_stacks table{sizeof(looptap_stacks), prepare_stacks,
+                                        capture_stack,          name_frames,
+                                        read_activity,          capture_other_thread};
   return table;
 }
 

@@ -1,8 +1,11 @@
 // Lets one thread close a run for exit() while another may be running its loop.
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <functional>
 #include <thread>
 
@@ -37,6 +40,16 @@ class ExitGate {
     close_once();
   }
 
+  /// Safe in a signal handler. Once the run has closed, the process gets this signal.
+  void interrupt(int signal) {
+    signal_ = signal;
+    is_exiting_ = true;
+  }
+  bool is_interrupted() const { return signal_ != 0; }
+  void raise_if_interrupted() const {
+    if (is_interrupted()) kill(getpid(), signal_);
+  }
+
  private:
   void close_once() {
     std::thread::id closer;
@@ -51,6 +64,7 @@ class ExitGate {
 
   std::function<void()> close_;
   std::atomic<bool> is_exiting_{false};
+  std::atomic<int> signal_{0};
   std::atomic<std::thread::id> exiting_thread_;
   std::atomic<std::thread::id> closer_;
   std::atomic<bool> has_paused_{false};

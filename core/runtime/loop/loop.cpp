@@ -1,6 +1,7 @@
 #include "runtime/loop/loop.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -169,6 +170,11 @@ Loop::Id Loop::open_step() {
   step_begin_ = record::now();
   if (previous_edge_ == 0) previous_edge_ = step_begin_;
   metrics_.set_step(position_.batch);
+  if (record::FlightLog* log = recorder_.flight_log()) {
+    thread_local const pid_t thread = gettid();
+    log->set_loop_thread(thread);
+    log->set_step(position_.batch, step_begin_);
+  }
   begin_implicit_fit();
   windows_.begin_step(position_);
   tensors_.begin_step(true);
@@ -284,6 +290,7 @@ void Loop::resume(const Position& position) {
   target.epoch_length = 0;
   target.first_batch = target.batch;
   position_ = target;
+  show_between_steps();
   metrics_.set_step(std::max<std::int64_t>(target.batch - 1, 0));
   is_mid_epoch_ = target.batch_in_epoch > 0;
   resumed_ = is_mid_epoch_ ? ResumedEpoch{target.epoch, target.batch_in_epoch} : ResumedEpoch{};
@@ -368,7 +375,13 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
   }
   in_step_.store(false, std::memory_order_relaxed);
 
+  if (record::FlightLog* log = recorder_.flight_log()) {
+    log->add_steps(position_.batch, frame.steps, previous_edge_ != 0 ? previous_edge_ : step_begin_,
+                   step_begin_, tick, outcome != Outcome::finished);
+  }
   position_.batch += frame.steps;
+  // The exception that has ended a step may yet end the process, and then belongs to that step.
+  if (outcome == Outcome::finished) show_between_steps();
   position_.batch_in_epoch += frame.steps;
   position_.sample += frame.samples;
   position_.sample_in_epoch += frame.samples;
@@ -427,6 +440,7 @@ void Loop::discard_inferred_step() {
   end_span(frames_.back().span);
   frames_.pop_back();
   in_step_ = false;
+  show_between_steps();
   tensors_.end_step();
   emit(&bus_.topic("batch_discarded"));
 }
@@ -492,6 +506,10 @@ void Loop::warn_of_repeated_batches() {
           "epoch runs past its length and training differs from an unbroken run. To carry on "
           "where it stopped, write: for (auto& batch : looptap::resumable(run, *loader))",
           resumed_.epoch, resumed_.first_step));
+}
+
+void Loop::show_between_steps() {
+  if (record::FlightLog* log = recorder_.flight_log()) log->set_step(position_.batch, 0);
 }
 
 void Loop::restart_gap() {

@@ -123,6 +123,7 @@ class Loop {
   void emit_closing_events(const Stage& stage, const Hook* before_checkpoint);
   void warn_of_overrun();
   void warn_of_repeated_batches();
+  void show_between_steps();
   void restart_gap();
   void forget_gap();
 

@@ -20,6 +20,7 @@ void Metrics::send(std::string_view name, double value, std::int64_t step, bool 
   const auto args = make_args(Arg{"value", value}, Arg{"name", is_interned ? label->name : copy},
                               Arg{"step", step});
   journal_.add_metric(name, value, step);
+  if (record::FlightLog* log = recorder_.flight_log()) log->add_metric(label, value, step);
   if (recorder_.wants()) recorder_.buffer().point(LOOPTAP_METRIC_RECORD, label, {args.data(), 1});
   if (tells_callbacks) bus_.publish("metric", args);
 }

@@ -11,6 +11,7 @@ namespace looptap::runtime {
 class Decoder {
  public:
   void begin_window(const WindowOpen& open);
+  const record::TickMap& clock() const { return clock_; }
   void note(ActionChange change) { actions_.push_back(change); }
 
   /// Leaves out what lies outside the window and clips what crosses its edges. The result is valid

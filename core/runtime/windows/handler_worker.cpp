@@ -11,7 +11,7 @@
 namespace looptap::runtime {
 namespace {
 
-constinit thread_local bool is_worker = false;
+constinit thread_local const HandlerWorker* current_worker = nullptr;
 constinit thread_local const Recipients* window_being_closed = nullptr;
 
 std::shared_ptr<HandlerQueue> make_queue(const registry::Instance& instance,
@@ -43,15 +43,20 @@ HandlerWorker::HandlerWorker(std::shared_ptr<registry::Instance> instance,
       (instance_->entry().plugin->descriptor.flags & LOOPTAP_WANTS_ALLOCATIONS) != 0;
 }
 
-bool HandlerWorker::is_current_thread() { return is_worker; }
+bool HandlerWorker::is_current_thread() { return current_worker != nullptr; }
 const Recipients* HandlerWorker::closing_window() { return window_being_closed; }
+
+std::optional<record::TickMap> HandlerWorker::window_clock() {
+  if (current_worker == nullptr || current_worker->decoder_.clock().tick == 0) return std::nullopt;
+  return current_worker->decoder_.clock();
+}
 
 void HandlerWorker::start() {
   thread_.start(shared_from_this(), [this] { run(); });
 }
 
 void HandlerWorker::run() {
-  is_worker = true;
+  current_worker = this;
   become_background_thread(instance_->entry().label);
   while (std::optional<Message> message = queue_->pop()) {
     std::visit([this](auto& content) { this->handle(content); }, *message);

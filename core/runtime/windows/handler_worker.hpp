@@ -30,6 +30,8 @@ class HandlerWorker : public std::enable_shared_from_this<HandlerWorker> {
   static bool is_current_thread();
   /// In a trace source's on_window_close, the handlers that wait for its records. Else null.
   static const Recipients* closing_window();
+  /// On one of these threads, the clock of its latest window.
+  static std::optional<record::TickMap> window_clock();
 
  private:
   void run();

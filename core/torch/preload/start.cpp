@@ -15,7 +15,6 @@ namespace {
 constinit const Config* config = nullptr;
 constinit Run* run = nullptr;
 constinit const Ticker* reminder = nullptr;
-constinit std::terminate_handler terminate_before = nullptr;
 
 template <class Body>
 void or_exit(const Body& body) noexcept {
@@ -58,11 +57,6 @@ void start_run() {
             "looptap: 'infer: false' leaves nothing to see in a program that does not link "
             "looptap; remove that key");
       }
-    });
-    terminate_before = std::set_terminate([] {
-      // So that the traces of the failing step are kept.
-      if (infer::InferredLoop::is_loop_thread()) bridge::of(*run).abandon();
-      terminate_before();
     });
   });
 }

@@ -29,8 +29,10 @@ struct FlightRecorder : looptap::TraceHandler {
   std::int64_t max_files = 20;
 
   static void describe(looptap::Spec<FlightRecorder>& spec) {
-    spec.summary("Writes the last steps after a slow step, a NaN, an exception or a request.");
+    spec.summary(
+        "Keeps the last steps, for a slow step, a NaN, an exception, a crash or a request.");
     spec.writes_files();
+    spec.needs(LOOPTAP_FLIGHT);
     spec.default_schedule("{always: {save_every: 0}}");
     spec.option("folder", &FlightRecorder::folder, "Where the files go, under output_dir.");
     spec.option("steps", &FlightRecorder::steps,
@@ -67,6 +69,7 @@ struct FlightRecorder : looptap::TraceHandler {
         Recordings::Limits{std::chrono::duration<double>(cool_down_seconds),
                            static_cast<std::size_t>(max_files)},
         host());
+    host().extension<looptap_flight>(LOOPTAP_FLIGHT).keep(host().abi(), steps);
   }
 
   void on_window_open(const looptap::Window& window) override {
@@ -77,9 +80,7 @@ struct FlightRecorder : looptap::TraceHandler {
 
   void on_records(const looptap::Records& records) override {
     for (const Record record : records) {
-      // An epoch's span would reach far outside the steps that are kept.
-      if (record.is_clipped() || record.name() == "event/epoch" || record.name() == "event/fit")
-        continue;
+      if (record.is_clipped() || holds_steps(record)) continue;
       recent_->add(record,
                    open_.empty() ? record.batch() : std::min(open_.begin()->first, record.batch()));
       note(record);
@@ -100,10 +101,18 @@ struct FlightRecorder : looptap::TraceHandler {
 
  private:
   void write_now(const looptap::CommandRequest& request) {
-    if (latest_step_ < 0) throw std::runtime_error("it has not recorded a step yet");
-    const Incident incident{"request", fmt::format("step {} was asked for", latest_step_),
-                            latest_step_};
-    request.answer({{"path", recordings_->save(incident, *recent_, window_).string()}});
+    looptap::RecordStore open;
+    const auto add = [](void* store, const looptap_record* span) {
+      if (!holds_steps(Record(*span)))
+        static_cast<looptap::RecordStore*>(store)->add(as_unfinished(*span));
+    };
+    host().extension<looptap_flight>(LOOPTAP_FLIGHT).open_spans(host().abi(), add, &open);
+    if (latest_step_ < 0 && open.records().empty())
+      throw std::runtime_error("it has not recorded a step yet");
+    const std::int64_t step = std::max(latest_step_, window_.first_batch);
+    const Incident incident{"request", fmt::format("step {} was asked for", step), step};
+    request.answer(
+        {{"path", recordings_->save(incident, *recent_, window_, open.records()).string()}});
   }
 
   struct OpenStep {

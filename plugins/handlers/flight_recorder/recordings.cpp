@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <looptap/plugin/files.hpp>
-#include <looptap/plugin/json.hpp>
-#include <looptap/plugin/traces/writer.hpp>
 #include <utility>
 
 namespace looptap::plugins {
@@ -16,13 +14,6 @@ namespace {
 /// steps.
 double weight_of(const Incident& incident) {
   return incident.reason == "slow_step" ? incident.ratio : HUGE_VAL;
-}
-
-std::string header_keys(const Incident& incident) {
-  std::string keys = R"("flightRecorder":{"reason":")" + incident.reason + R"(","step":)" +
-                     std::to_string(incident.step) + ",\"message\":";
-  append_json_string(keys, incident.message);
-  return keys + "},";
 }
 
 }  // namespace
@@ -68,8 +59,9 @@ void Recordings::consider(const Incident& incident, const RecentSteps& recent,
 }
 
 std::filesystem::path Recordings::save(const Incident& incident, const RecentSteps& recent,
-                                       const Window& window) {
-  std::filesystem::path path = write(incident, recent, window);
+                                       const Window& window,
+                                       std::span<const looptap_record> open_spans) {
+  std::filesystem::path path = write(incident, recent, window, open_spans);
   if (written_.size() >= limits_.most_files) {
     const auto mildest = std::ranges::min_element(written_, {}, &Written::weight);
     host_.remove_file(mildest->path);
@@ -89,43 +81,15 @@ void Recordings::remove_overwritten() {
 }
 
 std::filesystem::path Recordings::write(const Incident& incident, const RecentSteps& recent,
-                                        const Window& latest) {
-  Position end;
-  Window window{sizeof(Window),         0, latest.loop_thread, -1, INT64_MAX, &end, 0, 0, 0, 0,
-                incident.reason.c_str()};
-  AtomicFile file(folder_);
-  TraceWriter writer(trace_identity(host_.run()));
-  std::string text;
-  writer.header(text, header_keys(incident));
-  writer.begin_window(text, window);
+                                        const Window& window,
+                                        std::span<const looptap_record> open_spans) {
+  FlightTrace trace(folder_, host_.run(), window.loop_thread, incident);
   for (const auto& [batch, step] : recent.steps()) {
     if (batch > incident.step + 1) break;
-    if (window.first_batch < 0) window.first_batch = batch;
-    window.dropped += step.dropped;
-    for (const looptap_record& raw : step.records.records()) {
-      const Record record(raw);
-      window.begin_ns = std::min(window.begin_ns, record.begin_ns());
-      window.end_ns = std::max(window.end_ns, record.end_ns());
-      writer.record(text, raw);
-      if (!record.is_step()) continue;
-      ++(record.is_warmup() ? window.warmup_steps : window.active_steps);
-      end.batch = batch + 1;
-      end.epoch = static_cast<std::int64_t>(record.args().number("epoch").value_or(0));
-      end.batch_in_epoch =
-          static_cast<std::int64_t>(record.args().number("batch_in_epoch").value_or(0)) + 1;
-    }
-    file.write(std::exchange(text, {}));
+    trace.add(step.records.records(), step.dropped);
   }
-  writer.end_window(text, window);
-  TraceWriter::footer(text, window.dropped);
-  file.write(text);
-  std::filesystem::path path;
-  for (int n = 0; n == 0 || std::filesystem::exists(path); ++n) {
-    path = folder_ / fmt::format("step{}-{}{}-rank{}.json", incident.step, incident.reason,
-                                 n == 0 ? "" : fmt::format("_{}", n), host_.run().rank);
-  }
-  file.publish(path);
-  return path;
+  trace.add(open_spans);
+  return trace.publish();
 }
 
 }  // namespace looptap::plugins

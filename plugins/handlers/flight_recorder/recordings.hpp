@@ -4,17 +4,10 @@
 #include <chrono>
 #include <filesystem>
 
+#include "common/flight_traces.hpp"
 #include "handlers/flight_recorder/recent_steps.hpp"
 
 namespace looptap::plugins {
-
-struct Incident {
-  std::string reason;  // slow_step, nan, exception or request
-  std::string message;
-  std::int64_t step;
-  std::int64_t time_ns = 0;
-  double ratio = 0;  // of a slow step to the median
-};
 
 class Recordings {
  public:
@@ -28,7 +21,7 @@ class Recordings {
 
   /// Writes the steps up to the one after the incident's, and returns the file.
   std::filesystem::path save(const Incident& incident, const RecentSteps& recent,
-                             const Window& window);
+                             const Window& window, std::span<const looptap_record> open_spans = {});
   /// The same, unless the limits forbid it.
   void consider(const Incident& incident, const RecentSteps& recent, const Window& window);
   std::int64_t skipped() const { return skipped_; }
@@ -48,7 +41,7 @@ class Recordings {
 
   bool is_cooling_down(const Incident& incident) const;
   std::filesystem::path write(const Incident& incident, const RecentSteps& recent,
-                              const Window& window);
+                              const Window& window, std::span<const looptap_record> open_spans);
 
   std::filesystem::path folder_;
   Limits limits_;

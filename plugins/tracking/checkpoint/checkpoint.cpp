@@ -23,6 +23,7 @@ struct Checkpoint : looptap::Callback {
   std::optional<std::string> best_metric;
   std::string best_mode = "min";
   bool save_on_sigterm = false;
+  double sigterm_deadline_seconds = 300;
   bool overwrite = false;
 
   static void describe(looptap::Spec<Checkpoint>& spec) {
@@ -45,6 +46,9 @@ struct Checkpoint : looptap::Callback {
         .choices({"min", "max"});
     spec.option("save_on_sigterm", &Checkpoint::save_on_sigterm,
                 "Hold SIGTERM back until the step has ended and is saved.");
+    spec.option("sigterm_deadline_seconds", &Checkpoint::sigterm_deadline_seconds,
+                "If the step has not ended this long after SIGTERM, the job ends unsaved.")
+        .min(0);
     spec.option("overwrite", &Checkpoint::overwrite,
                 "Replace an earlier run's files, whatever if_exists says.");
   }
@@ -63,7 +67,9 @@ struct Checkpoint : looptap::Callback {
     state_ = &host().extension<looptap_state>(LOOPTAP_STATE);
     if_exists_ = overwrite ? std::uint32_t{LOOPTAP_IF_EXISTS_OVERWRITE} : host().run().if_exists;
     files_ = std::make_unique<CheckpointFolder>(path_.get(), if_exists_, host());
-    if (save_on_sigterm) termination_ = std::make_unique<HeldTermination>();
+    if (save_on_sigterm)
+      termination_ = std::make_unique<HeldTermination>(
+          host(), std::chrono::duration<double>(sigterm_deadline_seconds));
 
     on("before_loop", [this](const Event&) { resume(); });
     on("batch_start", [this](const Event&) { begin_step(); });
@@ -128,6 +134,7 @@ struct Checkpoint : looptap::Callback {
   void save_what_is_due(const looptap::Position& at) {
     if (is_in_step_) return;
     const bool is_ending = termination_ && HeldTermination::has_come() && !has_saved_for_sigterm_;
+    if (is_ending) termination_->lift_deadline();
     if (std::exchange(best_is_due_, false)) {
       const looptap::Arg note{best_metric ? best_metric->c_str() : "", best_};
       save(files_->best(), {.notes = &note, .note_count = best_metric ? 1U : 0U});

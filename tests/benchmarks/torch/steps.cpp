@@ -120,6 +120,39 @@ void compare_under(const Problem& problem, const char* name, double target,
   std::printf("%-52s %12s %7.3f\n", "other threads, to the loop's", "", others / own);
 }
 
+/// Both runs record every span, and one also copies them to its flight file.
+void compare_flight_file(Mlp& mlp, const Method& method) {
+  if (!is_chosen("flight file")) return;
+  const std::string recording =
+      "infer: false\nprofiler: {prof_schedule: {always: {save_every: 0}}, sys_prof_cpu: off, "
+      "prof_trace_handlers: [flight_recorder]}";
+  looptap::Run with(config(recording));
+  looptap::Run without(config("infer: false\nplugin_paths: [" TEST_PLUGINS
+                              "]\nprofiler: {prof_schedule: {always: {save_every: 0}}, "
+                              "sys_prof_cpu: off, prof_trace_handlers: [unruly]}"));
+  const auto in_spans = [](looptap::Run& run, const auto& body) {
+    LOOPTAP_SPAN(run, "outer");
+    LOOPTAP_SPAN(run, "inner");
+    body();
+  };
+  const auto step_of = [&](looptap::Run& run) {
+    return time_warm(method, [&] {
+      const auto scope = run.step();
+      at::Tensor x;
+      in_spans(run, [&] { x = mlp.hidden(mlp.inputs); });
+      in_spans(run, [&] { x = mlp.relu(x); });
+      in_spans(run, [&] { x = mlp.output(x); });
+      in_spans(run, [&] { x = nn::functional::cross_entropy(x, mlp.labels); });
+      in_spans(run, [&] { mlp.optimizer.zero_grad(); });
+      in_spans(run, [&] { x.backward(); });
+      in_spans(run, [&] { mlp.optimizer.step(); });
+      run.log("loss", 1);
+    });
+  };
+  compare(method, {{"recording 16 spans a step", 0, [&] { return step_of(without); }},
+                   {"the same, with the flight file", 1.005, [&] { return step_of(with); }}});
+}
+
 void compare_allocations() {
   if (!is_chosen("memory")) return;
   constexpr int tensors = 2000;
@@ -216,6 +249,8 @@ void compare_steps(Mlp& mlp) {
                 "debugging: {forward_hooks: [nan: {operators: on}]}");
   compare_under(brief, "memory, with infer: false", 1.01, "{callbacks: [memory], infer: false}");
   compare_under(whole, "the built-in config", 1.05, checkup);
+  compare_under(whole, "black_box, with infer: false", 0, "{callbacks: [black_box], infer: false}");
+  compare_flight_file(mlp, brief.method);
   compare_allocations();
   compare_peers(brief);
 

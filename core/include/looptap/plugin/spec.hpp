@@ -142,6 +142,8 @@ class Spec {
   void wants_allocations() { flags_ |= LOOPTAP_WANTS_ALLOCATIONS; }
   /// A trace source then gets the events of every step, and not only of its windows.
   void hears_every_step() { flags_ |= LOOPTAP_HEARS_EVERY_STEP; }
+  /// A callback's commands then run on a thread of the host's, and so also while the loop is stuck.
+  void answers_at_once() { flags_ |= LOOPTAP_ANSWERS_AT_ONCE; }
 
   /// Gives it a schedule of its own, as YAML: "always". The config may replace it.
   void default_schedule(std::string yaml) { default_schedule_ = std::move(yaml); }

@@ -1,0 +1,57 @@
+#include "analysis/run_folder/endings.hpp"
+
+#include <looptap/plugin/files/names.hpp>
+
+#include "analysis/run_folder/crashes.hpp"
+#include "common/places.hpp"
+#include "formats/control/control_files.hpp"
+
+namespace looptap::analysis {
+namespace {
+
+using nlohmann::json;
+
+/// Null unless all is there that the findings will read.
+json read_hang_file(const std::filesystem::path& file) {
+  try {
+    json hang = formats::ControlFiles::read(file).value_or(json());
+    plugins::step_in_words(hang);
+    plugins::threads_in_words(hang.at("threads"));
+    static_cast<void>(hang.at("threads").at(0).at("is_in_collective").get<bool>());
+    static_cast<void>(hang.at("seconds").get<double>());
+    static_cast<void>(hang.at("outcome").get<std::string>());
+    return hang.at("version") == 1 ? hang : json();
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+bool is_of_last_attempt(const RunData& run, std::int64_t rank, const json& facts) {
+  return std::ranges::any_of(run.statuses, [&](const json& status) {
+    return status.at("rank") == rank && facts.contains("started_ns") &&
+           status.value("started_ns", json()) == facts.at("started_ns");
+  });
+}
+
+std::optional<formats::Flight> read_endings(RunData& run) {
+  std::optional<formats::Flight> first;
+  for (const json& status : run.statuses) {
+    const std::int64_t rank = status.at("rank");
+    if (json hang = read_hang_file(run.folder / ("hang" + rank_suffix(rank) + ".json"));
+        is_of_last_attempt(run, rank, hang))
+      run.hangs[rank] = std::move(hang);
+    std::string problem;
+    std::optional<Recovered> recovered =
+        status.at("state") != "running" ? recover_crash(run.folder, rank, &problem) : std::nullopt;
+    if (!problem.empty()) run.unreadable.push_back(problem);
+    json crash = recovered ? recovered->crash : read_crash_file(run.folder, rank);
+    if (recovered && rank == 0 && is_of_last_attempt(run, rank, crash))
+      first.emplace(std::move(recovered->flight));
+    if (!crash.is_null()) run.crashes[rank] = std::move(crash);
+  }
+  return first;
+}
+
+}  // namespace looptap::analysis

@@ -1,0 +1,105 @@
+#include "record/flight_log.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace looptap::record {
+
+namespace flight = formats::flight;
+
+FlightLog::FlightLog()
+    : file_(static_cast<flight::File*>(mmap(nullptr, sizeof(flight::File), PROT_READ | PROT_WRITE,
+                                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
+  if (file_ == MAP_FAILED) throw std::bad_alloc();
+  file_->head.magic = flight::magic;
+  file_->head.version = flight::version;
+}
+
+FlightLog::~FlightLog() { munmap(file_, sizeof(flight::File)); }
+
+void FlightLog::leave_file() noexcept {
+  static_cast<void>(mmap(file_, sizeof(flight::File), PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+}
+
+FlightLog::Cell* FlightLog::take_cell() noexcept {
+  if (cells_taken_.load(std::memory_order_relaxed) >= file_->open_spans.size()) return nullptr;
+  const std::size_t index = cells_taken_++;
+  return index < file_->open_spans.size() ? &file_->open_spans[index] : nullptr;
+}
+
+void FlightLog::open(Cell& cell, Tick begin, const Label* label, Thread thread) noexcept {
+  add_names();
+  store(cell.name, key_of(label));
+  store(cell.thread_name, key_of(thread.name));
+  store(cell.thread, static_cast<std::int32_t>(thread.id));
+  set_begin(cell, begin);
+}
+
+void FlightLog::add_names() noexcept {
+  constexpr std::size_t longest = 500;
+  if (names_copied_.load(std::memory_order_relaxed) == labels_made()) [[likely]]
+    return;
+  if (is_copying_names_.exchange(true)) return;
+  for (const Label* label = nullptr; (label = label_number(names_copied_)) != nullptr;
+       ++names_copied_) {
+    const std::string_view name = std::string_view(label->name).substr(0, longest);
+    const std::string_view category = std::string_view(label->category).substr(0, longest);
+    const flight::Text entry{key_of(label), static_cast<std::uint32_t>(name.size()),
+                             static_cast<std::uint32_t>(category.size())};
+    const std::size_t size = sizeof(entry) + ((name.size() + category.size() + 7) / 8 * 8);
+    if (size > file_->text.size() - text_used_) continue;
+    char* at = file_->text.data() + text_used_;
+    std::memcpy(at, &entry, sizeof(entry));
+    std::ranges::copy(category, std::ranges::copy(name, at + sizeof(entry)).out);
+    store(file_->head.text_used, text_used_ += size);
+  }
+  is_copying_names_ = false;
+}
+
+std::uint64_t FlightLog::claim(std::size_t count) noexcept {
+  add_names();
+  return std::atomic_ref(file_->progress.records).fetch_add(count, std::memory_order_relaxed);
+}
+
+/// A thread that is held up for a whole lap may write over another's record, which its checksum
+/// then gives away.
+[[gnu::no_sanitize("thread")]] void FlightLog::put(std::uint64_t number,
+                                                   flight::Record record) noexcept {
+  record.number = static_cast<std::uint32_t>(number);
+  record.check = record.checksum();
+  file_->ring[number % file_->ring.size()] = record;
+  // The ring is far larger than the cache, and the next claim would wait for a store that missed.
+  __builtin_prefetch(&file_->ring[(number + 4) % file_->ring.size()], 1);
+}
+
+void FlightLog::add(std::span<const Raw> raws, Thread thread) noexcept {
+  std::uint64_t number = claim(raws.size());
+  for (const Raw& raw : raws) {
+    put(number++, {0, 0, raw.begin, raw.end, 0, key_of(raw.label), key_of(thread.name), raw.batch,
+                   static_cast<std::int32_t>(thread.id), raw.tag.kind, raw.tag.flags, 0});
+  }
+}
+
+void FlightLog::add_metric(const Label* label, double value, std::int64_t step) noexcept {
+  const Tick tick = now();
+  put(claim(1),
+      {0, 0, tick, tick, std::bit_cast<std::uint64_t>(value), key_of(label), 0, step,
+       static_cast<std::int32_t>(load(file_->progress.loop_thread)), LOOPTAP_METRIC_RECORD, 0, 0});
+}
+
+void FlightLog::set_step(std::int64_t step, Tick begin) noexcept {
+  if (begin != 0) store(file_->progress.step_begin, begin);
+  store(file_->progress.step, (2 * step) + (begin != 0 ? 1 : 0));
+}
+
+void FlightLog::add_steps(std::int64_t first, std::int64_t count, Tick since, Tick begin, Tick end,
+                          bool is_aborted) noexcept {
+  put(claim(1), {0, 0, begin, end, since, static_cast<std::uint64_t>(count), 0, first, 0,
+                 flight::step_kind, static_cast<std::uint8_t>(is_aborted), 0});
+}
+
+}  // namespace looptap::record
