@@ -21,12 +21,16 @@ profiler:
     - json: {}                # traces for https://ui.perfetto.dev
     - summary: {}             # a table when the run ends
     - flight_recorder: {}     # the last steps, if one of them is slow
+  memory: true
 
 debugging:
   forward_hooks:
     - nan: {raise_exception: true}
 
 callbacks:
+  - health: {}
+  - shapes: {}
+  - runtime_estimator: {}
   - run_record: {}
   - tensorboard: {}
   - checkpoint: {every: 50, every_epochs: 1, best_metric: eval/accuracy, best_mode: max}

@@ -20,7 +20,7 @@ looptap_embed(report_page.inc ${page})
 file(GLOB sources CONFIGURE_DEPENDS analysis/findings/*.cpp analysis/report/*.cpp
   analysis/run_folder/*.cpp analysis/traces/*.cpp)
 add_library(looptap_analysis STATIC ${sources})
-target_link_libraries(looptap_analysis PUBLIC looptap_formats PRIVATE looptap_secrets)
+target_link_libraries(looptap_analysis PUBLIC looptap_formats looptap_health_rules PRIVATE looptap_secrets)
 target_include_directories(looptap_analysis PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # Compiled once, for the library, the command and the unit tests.

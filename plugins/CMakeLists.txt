@@ -61,6 +61,19 @@ foreach(name print_forward dump)
   add_built_in(${name} SOURCES debug/${name}.cpp LINK looptap_debug_tools)
 endforeach()
 
+foreach(name speed_monitor lr_monitor optimizer_monitor activation_monitor runtime_estimator
+    early_stopper threshold_stopper)
+  add_built_in(${name} SOURCES monitors/${name}.cpp)
+endforeach()
+add_built_in(shapes SOURCES profilers/shapes.cpp)
+
+# The report applies the same rules as the plugin.
+file(GLOB sources CONFIGURE_DEPENDS debug/health/rules/*.cpp)
+add_library(looptap_health_rules STATIC ${sources})
+target_link_libraries(looptap_health_rules PUBLIC looptap_plugins_common)
+add_built_in(health SOURCES debug/health/*.cpp profilers/sys_prof/cgroup.cpp
+  profilers/sys_prof/proc.cpp LINK looptap_health_rules)
+
 add_built_in(report SOURCES tracking/report.cpp)
 foreach(name checkpoint tensorboard)
   add_built_in(${name} SOURCES tracking/${name}/*.cpp)

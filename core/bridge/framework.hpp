@@ -59,6 +59,8 @@ class Watched {
   virtual void watch_inferred() = 0;
   /// Called as a training or evaluation step begins.
   virtual void begin_step() = 0;
+  /// Comes before end_step for a training step that has finished, while the hooks are still on.
+  virtual void end_training_step() = 0;
   virtual void end_step() = 0;
   // Each returns what the user should know, or "". Steps may still end in the first.
   virtual std::string end_loop(bool has_finished) = 0;

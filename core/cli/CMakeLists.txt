@@ -6,12 +6,12 @@ add_library(looptap_dumps STATIC ${sources})
 target_link_libraries(looptap_dumps PUBLIC looptap_formats PRIVATE ${LOOPTAP_ZIP_LIBRARY})
 target_include_directories(looptap_dumps SYSTEM PRIVATE ${LOOPTAP_ZIP_INCLUDE})
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../analysis/comparison/*.cpp)
 add_executable(looptap_cli ${sources})
 add_executable(looptap::cli ALIAS looptap_cli)
 set_target_properties(looptap_cli PROPERTIES OUTPUT_NAME looptap)
 target_include_directories(looptap_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(looptap_cli PRIVATE looptap_internals looptap_dumps CLI11::CLI11)
+target_link_libraries(looptap_cli PRIVATE looptap_internals looptap_dumps CLI11::CLI11 Boost::headers)
 target_compile_definitions(looptap_cli PRIVATE LOOPTAP_LIBTORCH_VERSION="${LOOPTAP_LIBTORCH_VERSION}")
 add_dependencies(looptap_cli looptap_core) # for the built-in plugins
 target_compile_options(looptap_cli PRIVATE -O0) # it only parses and prints, and CLI11 is slow to optimise

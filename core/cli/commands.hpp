@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <looptap/run/config.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,24 @@ struct CtlArgs {
   double timeout = 300;
 };
 
+struct CompareArgs {
+  std::optional<double> fail_if_slower;
+  std::optional<double> fail_if_larger;
+  std::string output;
+};
+
+struct SweepArgs {
+  std::vector<std::string> experiments;  // all, if it is empty
+  std::vector<std::string> command;
+  bool children = false;
+};
+
+struct WatchArgs {
+  std::string folder;
+  double interval = 1;
+  bool once = false;
+};
+
 void validate(const ConfigArgs& config, bool json);
 void schedule(const ConfigArgs& config, const ScheduleArgs& args, bool json);
 /// `config.file` may be empty.
@@ -69,6 +88,12 @@ bool ctl(const CtlArgs& args, bool json);
 std::string plugin_commands_help();
 /// Reports on the last folder. With two, it also compares that one with the first.
 void report(const std::vector<std::string>& folders, const std::string& output, bool json);
+/// False if a run is past a limit.
+bool compare(const std::vector<std::string>& folders, const CompareArgs& args, bool json);
+/// False if an experiment failed, or is past a limit.
+bool sweep(const ConfigArgs& config, const SweepArgs& args, CompareArgs comparing, bool json);
+/// False if the job died.
+bool watch(const WatchArgs& args);
 void merge(const std::vector<std::string>& inputs, const std::string& output);
 /// False if they differ.
 bool diff(const DiffArgs& args, bool json);

@@ -30,7 +30,7 @@ std::string place_in_words(const Reply& status) {
       spans += (spans.empty() ? "" : " > ") + plain(span);
     text += ", inside " + spans + (threads.size() > 1 ? " on " + plain(thread.at("thread")) : "");
   }
-  return text;
+  return text.empty() ? ", outside every span and phase" : text;
 }
 
 std::string pace_of(const Reply& status) {

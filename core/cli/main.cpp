@@ -18,6 +18,9 @@ struct Arguments {
   cli::ConfigArgs config;
   cli::ScheduleArgs schedule;
   cli::CtlArgs ctl;
+  cli::CompareArgs compare;
+  cli::SweepArgs sweep;
+  cli::WatchArgs watch;
   cli::DiffArgs diff;
   cli::InspectArgs inspect;
   std::string name;
@@ -38,11 +41,16 @@ CLI::Validator finite_number() {
   return {problem, ""};
 }
 
-void add_overrides(CLI::App& command, cli::ConfigArgs& config) {
+void add_overrides(CLI::App& command, cli::ConfigArgs& config, bool takes_experiment = true) {
   command.add_option("--set", config.options.set, "Override a key; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
-  command.add_option("--experiment", config.options.experiment, "Apply this entry of experiments:");
+  if (takes_experiment) {
+    command
+        .add_option("--experiment", config.options.experiment,
+                    "Apply this entry of experiments:; may be repeated")
+        ->join('+');
+  }
   command.add_option("--section", config.options.section, "The config's key inside a larger file");
 }
 
@@ -105,6 +113,56 @@ void add_config_commands(CLI::App& app, Arguments& args) {
   CLI::App& init = *app.add_subcommand("init", "Write out the built-in config, to start from");
   init.add_option("FILE", args.output, "By default, looptap.yaml");
   init.callback([&] { cli::init(args.output.empty() ? "looptap.yaml" : args.output); });
+}
+
+void add_compare_options(CLI::App& command, Arguments& args) {
+  // CLI11 would refuse the sign of "5%".
+  const auto without_sign = [](std::string text) {
+    if (text.ends_with('%')) text.pop_back();
+    return text;
+  };
+  const auto add_limit = [&](const char* name, std::optional<double>& limit, const char* help) {
+    command.add_option(name, limit, help)
+        ->type_name("PERCENT")
+        ->transform(without_sign)
+        ->check(finite_number())
+        ->check(CLI::NonNegativeNumber);
+  };
+  add_limit(
+      "--fail-if-slower", args.compare.fail_if_slower,
+      "Exit with 1 if a run's step is slower than the first's by more than this, beyond doubt");
+  add_limit("--fail-if-larger", args.compare.fail_if_larger, "Likewise for the peak of memory");
+  command.add_option("-o,--output", args.compare.output,
+                     "The page to write; by default, comparison.html");
+  command.add_flag("--json", args.json, "Print JSON");
+}
+
+void add_experiment_commands(CLI::App& app, Arguments& args) {
+  CLI::App& sweep =
+      *app.add_subcommand("sweep", "Run a program under each experiment, and compare them");
+  sweep.add_option("CONFIG", args.config.file, "A YAML file")->required();
+  add_overrides(sweep, args.config, false);
+  sweep
+      .add_option("--experiments,--experiment", args.sweep.experiments,
+                  "Only these, in this order, as in default,a,a+b; default is the config itself")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  sweep.add_flag("--children", args.sweep.children, "As for `looptap run`");
+  add_compare_options(sweep, args);
+  sweep.add_option("PROGRAM", args.sweep.command, "After --, the program and its arguments")
+      ->required();
+  sweep.callback([&] {
+    args.status = cli::sweep(args.config, args.sweep, args.compare, args.json) ? 0 : failure;
+  });
+
+  CLI::App& compare =
+      *app.add_subcommand("compare", "Set runs side by side, each against the first");
+  compare.add_option("RUN_FOLDER", args.rest, "Any number")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  add_compare_options(compare, args);
+  compare.callback(
+      [&] { args.status = cli::compare(args.rest, args.compare, args.json) ? 0 : failure; });
 }
 
 void add_plugin_commands(CLI::App& app, Arguments& args) {
@@ -207,10 +265,19 @@ void add_run_folder_commands(CLI::App& app, Arguments& args) {
     args.status = cli::ctl(args.ctl, args.json) ? 0 : failure;
   });
 
+  CLI::App& watch =
+      *app.add_subcommand("watch", "Show a running job in the terminal, until it ends");
+  watch.add_option("RUN_FOLDER", args.watch.folder, "Its output_dir/run_name")->required();
+  watch.add_option("--interval", args.watch.interval, "Seconds between two screens")
+      ->check(finite_number())
+      ->check(CLI::Range(0.1, 1e6))
+      ->capture_default_str();
+  watch.add_flag("--once", args.watch.once, "Print one screen, and exit");
+  watch.callback([&] { args.status = cli::watch(args.watch) ? 0 : failure; });
+
   CLI::App& report =
       *app.add_subcommand("report", "Print a run's findings, and write its HTML report");
-  report
-      .add_option("RUN_FOLDER", args.rest, "With two, what got slower from the first to the second")
+  report.add_option("RUN_FOLDER", args.rest, "With two, what changed from the first to the second")
       ->required()
       ->expected(1, 2)
       ->check(CLI::ExistingDirectory);
@@ -239,6 +306,7 @@ int run_command(int argc, char** argv) {
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end())
     args.words_after_dashes = words.end() - dashes - 1;
   add_config_commands(app, args);
+  add_experiment_commands(app, args);
   add_plugin_commands(app, args);
   add_debugging_commands(app, args);
   add_run_folder_commands(app, args);

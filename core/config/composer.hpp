@@ -1,5 +1,5 @@
-// Composer's and LLM Foundry's keys and defaults. No other part of the core names a built-in
-// plugin.
+// Composer's and LLM Foundry's keys and defaults. Apart from composer_monitors.hpp, no other part
+// of the core names a built-in plugin.
 #pragma once
 
 #include <array>

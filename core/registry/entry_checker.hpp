@@ -14,6 +14,7 @@ class EntryChecker {
       : catalog_(plugin_paths), purpose_(purpose), diagnostics_(diagnostics) {}
 
   bool checks_what_is_off() const { return purpose_ == Purpose::validate; }
+  std::vector<std::string> installed_names() const { return catalog_.names(); }
 
   std::optional<Entry> check_schedule(config::Node& schedule);
   std::vector<Entry> check_list(config::Node& list, Kind kind);

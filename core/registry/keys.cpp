@@ -64,6 +64,10 @@ const std::vector<Option>& top_level_options() {
        .help = "What the run is for, in its record and its row of a sheet.",
        .fallback = Node{},
        .nullable = true},
+      {.name = "experiment",
+       .help = "The experiments to apply if no others are chosen, as in a+b. A run records its own "
+               "here.",
+       .fallback = Node::string("default")},
       {.name = "seed",
        .type = Type::seed,
        .help = "Seeds LibTorch when the run is made. If null, its seed is left as it is.",

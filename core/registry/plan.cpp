@@ -9,6 +9,7 @@
 
 #include "base/log.hpp"
 #include "config/composer.hpp"
+#include "config/composer_monitors.hpp"
 #include "config/document.hpp"
 #include "config/inherits.hpp"
 #include "config/scalars.hpp"
@@ -47,6 +48,7 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
   plan.step_optimizer = config::parse_int(values.find("step_optimizer")->text);
   plan.thin_out_after = config::parse_int(values.find("thin_out_after")->text);
   plan.description = values.find("description")->text;
+  plan.experiment = values.find("experiment")->text;
   plan.seed = config::parse_unsigned(values.find("seed")->text);
   const auto* level = std::ranges::find(base::log_level_names, values.find("log_level")->text);
   plan.log_level = 10 * static_cast<std::uint32_t>(1 + (level - base::log_level_names.begin()));
@@ -186,12 +188,13 @@ void leave_out_writers(Plan& plan) {
     plan.warnings.push_back("'output_dir' is null, so these are left out: " + names);
 }
 
-Plan check_config(const Node& config, Purpose purpose, Diagnostics& diagnostics) {
+Plan check_config(Node config, Purpose purpose, Diagnostics& diagnostics) {
   Plan plan;
   read_top_level(config, plan, diagnostics);
   if (purpose == Purpose::find_plugins) return plan;
   const bool on = as_bool(plan.resolved, "enabled");
   EntryChecker checker(plan.plugin_paths, purpose, diagnostics);
+  config::translate_monitors(config, checker.installed_names(), diagnostics);
   if (const Node* profiler = config.find("profiler")) {
     read_profiler(*profiler, on, plan, checker, diagnostics);
   }
@@ -214,9 +217,9 @@ bool Entry::runs_on(std::int64_t rank) const {
          std::ranges::count(ranks->children, std::to_string(rank), &Node::text) > 0;
 }
 
-Plan make_plan(Node root, const ConfigOptions& options, Purpose purpose) {
+Plan make_plan(const Node& root, const ConfigOptions& options, Purpose purpose) {
   Diagnostics diagnostics;
-  const config::Document document(std::move(root), options.section, diagnostics);
+  const config::Document document(root, options.section, diagnostics);
   const auto variable = [&](const char* name) {
     return purpose == Purpose::change ? "" : config::environment(name);
   };

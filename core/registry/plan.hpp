@@ -35,6 +35,7 @@ struct Plan {
   std::filesystem::path output_dir = ".";
   bool has_files = false;  // without a config, or with `output_dir: null`, nothing is written
   std::string description;
+  std::string experiment;  // "a+b", or "default"
   std::optional<std::uint64_t> seed;
   std::uint32_t log_level = LOOPTAP_LOG_INFO;
   std::uint32_t if_exists = LOOPTAP_IF_EXISTS_ERROR;
@@ -70,7 +71,7 @@ enum class Purpose : std::uint8_t {
 };
 
 /// Throws a ConfigError that lists all that is wrong.
-Plan make_plan(config::Node root, const ConfigOptions& options, Purpose purpose);
+Plan make_plan(const config::Node& root, const ConfigOptions& options, Purpose purpose);
 Plan load_plan(const std::filesystem::path& file, const ConfigOptions& options, Purpose purpose);
 
 }  // namespace looptap::registry

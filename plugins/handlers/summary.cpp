@@ -1,6 +1,9 @@
 // Prints where the time of the recorded steps went.
+#include <dlfcn.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <filesystem>
 #include <limits>
 #include <looptap/plugin.hpp>
 #include <looptap/plugin/text.hpp>
@@ -52,7 +55,8 @@ struct Summary : looptap::TraceHandler {
     for (const looptap::Record record : records) {
       if (!record.is_span() || record.is_warmup() || record.is_clipped()) continue;
       Table& table = table_for(record);
-      const std::string_view name = host_name(record);
+      const bool is_ours = is_built_in_callback(host_name(record));
+      const std::string_view name = is_ours ? "looptap's callbacks" : host_name(record);
       auto row = table.find(name);
       if (row == table.end()) row = table.try_emplace(std::string(name)).first;
       if (record.is_device()) {
@@ -62,7 +66,8 @@ struct Summary : looptap::TraceHandler {
         continue;
       }
       own_time_.add(record);
-      row->second.durations.add(own_time_.duration_of(record));
+      // One callback may run inside another.
+      row->second.durations.add(is_ours ? record.self_ns() : own_time_.duration_of(record));
       if (record.is_step()) own_time_.clear();
       row->second.self_ns += record.self_ns();
       // What a profiler does at a window's edges is listed, but is no part of any step.
@@ -98,6 +103,20 @@ struct Summary : looptap::TraceHandler {
   }
 
  private:
+  /// For a span such as "callback/nan+2/event/batch_end". Built-in plugins lie beside this one.
+  bool is_built_in_callback(std::string_view span) {
+    constexpr std::string_view start = "callback/";
+    if (!span.starts_with(start)) return false;
+    span.remove_prefix(start.size());
+    const auto [entry, is_new] =
+        is_built_in_.try_emplace(std::string(span.substr(0, span.find_first_of("+/"))));
+    if (Dl_info own{}; is_new && dladdr(reinterpret_cast<void*>(&count_of), &own) != 0) {
+      const auto file = std::filesystem::path(own.dli_fname).replace_filename(entry->first + ".so");
+      entry->second = access(file.c_str(), F_OK) == 0;
+    }
+    return entry->second;
+  }
+
   Table& table_for(const looptap::Record& record) {
     if (record.is_operator()) return operators_;
     return is_module(record) ? modules_ : spans_;
@@ -140,6 +159,7 @@ struct Summary : looptap::TraceHandler {
   }
 
   looptap::plugins::OwnTime own_time_;
+  std::map<std::string, bool> is_built_in_;
   Table spans_;
   Table modules_;
   Table operators_;

@@ -175,6 +175,15 @@ FIELD(looptap_tensor_event, tensors, 40, 8);
 FIELD(looptap_tensor_event, tensor_count, 48, 8);
 FIELD(looptap_tensor_event, inputs, 56, 8);
 FIELD(looptap_tensor_event, input_count, 64, 8);
+FIELD(looptap_tensor_event, parameters, 72, 8);
+FIELD(looptap_tensor_event, parameter_count, 80, 8);
+FIELD(looptap_tensor_event, learning_rate, 88, 8);
+
+FIXED(looptap_row_statistics, 32);
+FIELD(looptap_row_statistics, mean, 0, 8);
+FIELD(looptap_row_statistics, norm, 8, 8);
+FIELD(looptap_row_statistics, greatest, 16, 8);
+FIELD(looptap_row_statistics, kurtosis, 24, 8);
 
 GROWS(looptap_tensors, 88);
 FIELD(looptap_tensors, size, 0, 4);
@@ -192,6 +201,8 @@ FIELD(looptap_tensors, screen_non_finite, 104, 8);
 FIELD(looptap_tensors, is_capturing, 112, 8);
 FIELD(looptap_tensors, buffers, 120, 8);
 FIELD(looptap_tensors, find_origin, 128, 8);
+FIELD(looptap_tensors, greatest_magnitudes, 136, 8);
+FIELD(looptap_tensors, row_statistics, 144, 8);
 
 FIXED(looptap_input, 40);
 FIELD(looptap_input, counts, 0, 24);

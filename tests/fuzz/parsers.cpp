@@ -44,6 +44,8 @@ void report_on(const std::string& file, const std::string& bytes) {
 
 void read_memory(const std::string& bytes) { report_on("memory.json", bytes); }
 
+void read_health(const std::string& bytes) { report_on("health.json", bytes); }
+
 void read_crash(const std::string& bytes) {
   std::filesystem::remove("run/control/rank0.flight");
   report_on("crash.json", bytes);
@@ -128,7 +130,7 @@ void fuzzing::read_input(const std::string& bytes) {
       {"config", read_config}, {"name", read_name},     {"trace", read_trace},
       {"npz", read_npz},       {"zip", check_zip},      {"request", read_request},
       {"memory", read_memory}, {"flight", read_flight}, {"crash", read_crash},
-      {"hang", read_hang}};
+      {"hang", read_hang},     {"health", read_health}};
   const auto parser = parsers.find(config::environment("FUZZ_PARSER"));
   if (parser == parsers.end()) std::abort();
   parser->second(bytes);

@@ -65,6 +65,7 @@ SEEDS = {
     "name": lambda: ["{run_name}/ba{batch:06d}-{total_wct:.2f}{{}}.json"],
     "trace": lambda: [p.read_bytes() for p in ROOT.glob("tests/compat/v*/run/traces/ep0*.json")],
     "memory": lambda: [(ROOT / "tests/fuzz/seeds/memory.json").read_bytes()],
+    "health": lambda: [(ROOT / "tests/fuzz/seeds/health.json").read_bytes()],
     "npz": npz_seeds,
     "zip": zip_seeds,
     "request": request_seeds,

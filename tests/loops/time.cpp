@@ -30,6 +30,21 @@ LOOP(plain) {
   });
 }
 
+/// `plain`, with each step drawn out by a tenth.
+LOOP(faulty_a_tenth_slower) {
+  using Clock = std::chrono::steady_clock;
+  Regression task;
+  Clock::time_point began = Clock::now();
+  truth.repeat(steps, [&](int) {
+    const auto losses =
+        task.train(truth, truth.in("data", [] { return torch::randn({128, 128}); }));
+    const Clock::time_point end = Clock::now() + ((Clock::now() - began) / 10);
+    while ((began = Clock::now()) < end) {
+    }
+    return losses;
+  });
+}
+
 LOOP(slow_loader) {
   Regression task;
   truth.repeat(steps, [&](int) {

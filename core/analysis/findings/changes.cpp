@@ -40,29 +40,34 @@ std::vector<Finding> find_between(const RunData& before, const RunData& after) {
   constexpr std::size_t most = 5;
   const double old_step = typical_step(before);
   const double new_step = typical_step(after);
-  const auto is_slower = [&](double old_ns, double new_ns) {
-    return new_ns > clear_growth * old_ns &&
-           new_ns - old_ns > std::max(least_share * old_step, least_ns);
+  const auto is_clear = [&](double old_ns, double new_ns) {
+    const auto [less, more] = std::minmax(old_ns, new_ns);
+    return more > clear_growth * less && more - less > std::max(least_share * old_step, least_ns);
+  };
+  const auto change = [](const char* of, double old_ns, double new_ns, const std::string& what,
+                         const std::string& by, nlohmann::json facts) {
+    const std::string way = new_ns > old_ns ? "slower" : "faster";
+    return Finding{new_ns > old_ns ? Severity::warning : Severity::note, way + "_" + of,
+                   fmt::format("{} got {}{}, from {} to {}{}", what, by, way, show_time(old_ns),
+                               show_time(new_ns), by.empty() ? " a step" : ""),
+                   "", std::move(facts)};
   };
   std::vector<Finding> findings;
-  if (old_step > 0 && is_slower(old_step, new_step)) {
-    findings.push_back(
-        {"slower_step",
-         fmt::format("a step got {:.0f}% slower, from {} to {}", 100 * ((new_step / old_step) - 1),
-                     show_time(old_step), show_time(new_step)),
-         "",
-         {{"ratio", new_step / old_step}}});
+  if (old_step > 0 && new_step > 0 && is_clear(old_step, new_step)) {
+    const double ratio = new_step / old_step;
+    findings.push_back(change("step", old_step, new_step, "a step",
+                              fmt::format("{:.0f}% ", 100 * std::abs(ratio - 1)),
+                              {{"ratio", ratio}}));
   }
-  for (const Change& change : changes_between(before, after)) {
-    if (findings.size() > most || !is_slower(change.before_ns, change.after_ns)) continue;
-    findings.push_back(
-        {"slower_span",
-         fmt::format("{} got slower, from {} to {} a step", span_in_words(change.name),
-                     show_time(change.before_ns), show_time(change.after_ns)),
-         "",
-         {{"span", change.name},
-          {"before_seconds", change.before_ns / 1e9},
-          {"after_seconds", change.after_ns / 1e9}}});
+  std::vector<Change> changes = changes_between(before, after);
+  std::ranges::stable_sort(changes, std::greater(), [](const Change& each) {
+    return std::abs(each.after_ns - each.before_ns);
+  });
+  for (const auto& [name, old_ns, new_ns] : changes) {
+    if (findings.size() > most || !is_clear(old_ns, new_ns)) continue;
+    findings.push_back(change(
+        "span", old_ns, new_ns, span_in_words(name), "",
+        {{"span", name}, {"before_seconds", old_ns / 1e9}, {"after_seconds", new_ns / 1e9}}));
   }
   return findings;
 }

@@ -9,13 +9,6 @@ namespace {
 
 using nlohmann::json;
 
-bool has_black_box(const RunData& run) {
-  return std::ranges::any_of(
-      run.statuses.front().value("plugins", json::array()), [](const json& plugin) {
-        return plugin.is_object() && plugin.value("name", json()) == "black_box";
-      });
-}
-
 std::string advice_on_crash(const RunData& run, const json& crash) {
   const json& frames = crash.at("place").at("frames");
   if (const std::string file = crash.at("changed_file"); !file.empty())
@@ -74,8 +67,18 @@ void find_crash(const RunData& run, Findings& findings) {
                   {"signal", crash.at("signal")},
                   {"exception", crash.at("exception")},
                   {"is_last_attempt", is_last_attempt}});
-    findings.push_back({"crash", text, advice_on_crash(run, crash), facts});
+    // The user knows of a Ctrl-C, and a job that has resumed has got over its crash.
+    const bool is_mild = !is_last_attempt || crash.at("signal") == "SIGINT";
+    findings.push_back({is_mild ? Severity::warning : Severity::error, "crash", text,
+                        advice_on_crash(run, crash), facts});
   }
+}
+
+bool has_black_box(const RunData& run) {
+  return std::ranges::any_of(
+      run.statuses.front().value("plugins", json::array()), [](const json& plugin) {
+        return plugin.is_object() && plugin.value("name", json()) == "black_box";
+      });
 }
 
 json facts_of_place(const json& moment, const json& place) {

@@ -25,6 +25,14 @@ Wait wait_between_steps(const RunData& run) {
   return {median_stretch(run.stretches, between), median_stretch(run.stretches, stretch_mean)};
 }
 
+/// In a short run, the median stretch may be the one with the stall.
+bool is_one_stall(const RunData& run) {
+  double longest = 0;
+  for (const Stretch& each : run.stretches) longest = std::max(longest, each.slowest_seconds);
+  return run.seconds[Share::data] - longest < large_share * (run.seconds.total() - longest) &&
+         longest > 10 * typical_step(run) / 1e9 && 2 * longest > run.seconds.total();
+}
+
 Wait measured_wait(const RunData& run) {
   if (run.traced.has_data_spans) return traced_wait(run.traced.of_first_rank());
   // One long stall is a slow step, and no slow loader.
@@ -32,7 +40,8 @@ Wait measured_wait(const RunData& run) {
     return each.shares.total() > 0 ? each.shares[Share::data] / each.shares.total() : 1;
   });
   const double step_ns = run.seconds.total() / static_cast<double>(all_steps(run) - 1) * 1e9;
-  return {usual_share >= large_share / 2 ? run.share(Share::data) * step_ns : 0, step_ns};
+  const bool is_usual = usual_share >= large_share / 2 && !is_one_stall(run);
+  return {is_usual ? run.share(Share::data) * step_ns : 0, step_ns};
 }
 
 }  // namespace
@@ -46,7 +55,8 @@ void find_data_wait(const RunData& run, Findings& findings) {
   if (run.traced.device.period_ns > 0 && run.traced.device.busy() >= 1 - large_share) return;
   if (wait < std::max(large_share * step, shortest_wait_ns)) return;
   findings.push_back(
-      {"data_wait",
+      {Severity::warning,
+       "data_wait",
        fmt::format("waiting for data takes {:.0f}% of a step ({} of {})", 100 * wait / step,
                    show_time(wait), show_time(step)),
        is_measured

@@ -27,6 +27,7 @@ std::vector<std::string> waiting_lines(const Traced& traced) {
 Finding device_bound(const RunData& run) {
   const double busy = run.traced.device.busy();
   Finding finding{
+      Severity::note,
       "device_bound",
       fmt::format("the device is busy for {:.0f}% of the time, and sets the pace", 100 * busy),
       "",
@@ -71,7 +72,8 @@ Finding device_idle(const RunData& run) {
   if (!lines.empty())
     advice += fmt::format(" The host waits for the device at {}, and so cannot work ahead.",
                           fmt::join(lines, ", "));
-  return {"device_idle",
+  return {Severity::warning,
+          "device_idle",
           fmt::format("the device has work queued for only {:.0f}% of the time; it waits for {}",
                       100 * busy, cause.words),
           advice,
@@ -83,11 +85,7 @@ Finding device_idle(const RunData& run) {
 std::map<std::string, double> device_seconds_by_module(const RunData& run) {
   std::map<std::string, double> seconds;
   for (const auto& [name, row] : run.traced.modules) {
-    // "forward/path (Type)", or "forward/Type" for the model itself.
-    const std::string label = name.substr(name.find('/') + 1);
-    const std::size_t type = label.rfind(" (");
-    if (row.device_ns > 0)
-      seconds[type != label.npos ? label.substr(0, type) : ""] += row.device_ns / 1e9;
+    if (row.device_ns > 0) seconds[module_of(name).path] += row.device_ns / 1e9;
   }
   return seconds;
 }

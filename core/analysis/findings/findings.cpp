@@ -26,28 +26,33 @@ double typical_step(const RunData& run) {
 
 std::vector<Finding> find_in(const RunData& run) {
   Findings findings;
-  find_memory(run, findings);
-  find_slow_steps(run, findings);
-  find_data_wait(run, findings);
-  find_own_code(run, findings);
-  find_device_use(run, findings);
-  find_straggler(run, findings);
-  find_slowdown(run, findings);
-  std::ranges::stable_sort(findings, std::greater(), &Finding::cost);
-  if (!run.nan_reports.empty()) {
-    const nlohmann::json& first = run.nan_reports.front();
-    findings.insert(findings.begin(),
-                    {"nan", printable(first.at("message").get<std::string>()), "", first});
-  }
-  Findings endings;
-  find_hang(run, endings);
-  find_crash(run, endings);
-  // Memory that has run out is the cause of the crash that follows.
-  const auto first_other = std::ranges::find_if(
-      findings, [](const Finding& each) { return each.kind != "out_of_memory"; });
-  findings.insert(first_other, endings.begin(), endings.end());
+  find_memory(run, findings);  // memory that has run out is the cause of the crash that follows
+  find_hang(run, findings);
+  find_crash(run, findings);
+  find_training_faults(run, findings);
+
+  Findings on_speed;
+  find_slow_steps(run, on_speed);
+  find_data_wait(run, on_speed);
+  find_own_code(run, on_speed);
+  find_hotspots(run, on_speed);
+  find_device_use(run, on_speed);
+  find_straggler(run, on_speed);
+  find_slowdown(run, on_speed);
+  find_cpu_contention(run, on_speed);
+  std::ranges::stable_sort(on_speed, std::greater(), &Finding::cost);
+  findings.insert(findings.end(), on_speed.begin(), on_speed.end());
+
   find_gaps(run, findings);
+  find_short_run(run, findings);
+  std::ranges::stable_sort(findings, {}, &Finding::severity);
   return findings;
+}
+
+const char* verdict_on(const Findings& findings) {
+  if (std::ranges::any_of(findings, [](auto& each) { return each.severity != Severity::note; }))
+    return "problems";
+  return has_kind(findings, "too_few_steps") ? "unknown" : "sound";
 }
 
 }  // namespace looptap::analysis

@@ -1,21 +1,19 @@
-// The problems that a report finds in a run.
+// What a report finds in a run.
 #pragma once
 
 #include "analysis/run_folder/run_data.hpp"
+#include "common/finding.hpp"
 
 namespace looptap::analysis {
 
-struct Finding {
-  std::string kind;
-  std::string text;
-  std::string advice;
-  nlohmann::json facts;
-  /// The time that it cost, in nanoseconds, by which findings are ordered.
-  double cost = 0;
-};
+using plugins::Finding;
+using plugins::Severity;
 
-/// Empty if the run has no problems.
+/// The gravest first.
 std::vector<Finding> find_in(const RunData& run);
+
+/// "problems" with an error or a warning; "unknown" with too few steps to tell; else "sound".
+const char* verdict_on(const std::vector<Finding>& findings);
 
 struct Change {
   std::string name;

@@ -18,7 +18,8 @@ void find_gaps(const RunData& run, Findings& findings) {
   }
   if (!dead.empty()) {
     findings.push_back(
-        {"dead",
+        {Severity::error,
+         "dead",
          fmt::format(
              "{} died without closing its run, after step {} or later",
              run.statuses.size() > 1 ? fmt::format("rank {}", fmt::join(dead, ", ")) : "the job",
@@ -31,20 +32,22 @@ void find_gaps(const RunData& run, Findings& findings) {
       // Records that were dropped from windows which were saved have their own finding, below.
       if (status.at("dropped_windows") == 0 && run.traced.dropped > 0) continue;
       findings.push_back(
-          {"gap",
+          {Severity::warning,
+           "gap",
            "the traces have a gap: " + printable(gap.get<std::string>()),
            "",
            {{"rank", status.at("rank")}, {"windows", status.at("dropped_windows")}}});
     }
   }
   if (run.has_earlier_run) {
-    findings.push_back({"earlier_run",
+    findings.push_back({Severity::note, "earlier_run",
                         "the folder also holds an earlier run, which this one did not resume; the "
                         "report leaves it out",
                         "", nlohmann::json::object()});
   }
   if (run.traced.dropped > 0) {
-    findings.push_back({"dropped",
+    findings.push_back({Severity::warning,
+                        "dropped",
                         fmt::format("{} records were dropped, so the traces have gaps",
                                     with_commas(run.traced.dropped)),
                         "Record fewer steps, or raise the handler's queue_size.",
@@ -52,7 +55,8 @@ void find_gaps(const RunData& run, Findings& findings) {
   }
   for (const auto* reasons : {&run.traced.unreadable, &run.unreadable}) {
     for (const std::string& why : *reasons)
-      findings.push_back({"unreadable", printable(why), "", nlohmann::json::object()});
+      findings.push_back(
+          {Severity::warning, "unreadable", printable(why), "", nlohmann::json::object()});
   }
 }
 

@@ -55,9 +55,29 @@ std::string where_it_hangs(const json& hang) {
   return plugins::step_in_words(hang) + plugins::code_in_words(loop_of(hang));
 }
 
+/// Without the watchdog, a running job's status tells only that no step has come.
+void find_silence(const RunData& run, Findings& findings) {
+  constexpr double shortest_seconds = 10;
+  const json& status = run.statuses.front();
+  const double seconds = status.at("seconds_since_step");
+  const std::string share = status.value("share", "other");
+  if (status.at("state") != "running" || status.at("step") == 0 || share == "eval" ||
+      share == "inference" || seconds < std::max(shortest_seconds, 10 * typical_step(run) / 1e9))
+    return;
+  findings.push_back(
+      {Severity::warning,
+       "hang",
+       fmt::format("the job has made no step for {} after its first {}", show_time(seconds * 1e9),
+                   with_commas(status.at("step"))),
+       "The black_box callback would say where it is, and whether it only evaluates or saves.",
+       {{"step", status.at("step")}, {"phase", share}, {"rank", status.at("rank")}}});
+}
+
 }  // namespace
 
 void find_hang(const RunData& run, Findings& findings) {
+  if (run.hangs.empty() && !run.statuses.empty() && !has_black_box(run))
+    find_silence(run, findings);
   std::vector<std::int64_t> waiting;
   std::vector<std::int64_t> elsewhere;
   for (const auto& [rank, hang] : run.hangs) {
@@ -97,7 +117,7 @@ void find_hang(const RunData& run, Findings& findings) {
         fmt::format(". It may be waiting for {}, which reported no hang", ranks_in_words(silent));
   json facts = facts_of_place(hang, loop_of(hang));
   facts.update({{"rank", rank}, {"waiting_ranks", waiting}, {"threads", hang.at("threads")}});
-  findings.push_back({"hang", text,
+  findings.push_back({Severity::error, "hang", text,
                       other_threads_in_words(hang) + plugins::callers_in_words(loop_of(hang)),
                       facts});
 }

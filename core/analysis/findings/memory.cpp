@@ -19,7 +19,8 @@ std::optional<Finding> failed_allocation(const RunData& run, const json& memory)
   const bool went_on =
       !run.stretches.empty() && run.stretches.back().first_step + run.stretches.back().steps >
                                     failure.at("step").get<std::int64_t>() + 1;
-  return Finding{"out_of_memory", plugins::failure_in_words(failure),
+  return Finding{went_on ? Severity::warning : Severity::error, "out_of_memory",
+                 plugins::failure_in_words(failure),
                  went_on ? "The program went on, so it may only have been trying a size." : "",
                  failure};
 }
@@ -31,7 +32,8 @@ std::optional<Finding> killed_near_limit(const json& memory) {
       !memory.at("devices").contains("cpu"))
     return std::nullopt;
   const json& cpu = memory.at("devices").at("cpu");
-  return Finding{"out_of_memory",
+  return Finding{Severity::error,
+                 "out_of_memory",
                  fmt::format("the job was last seen with {} left of {} limit of {}, so it may have "
                              "been killed for its memory. Tensors held {}: {}",
                              show_bytes(process.at("free")),
@@ -53,15 +55,14 @@ void find_memory(const RunData& run, Findings& findings) {
         return;
       if (run.statuses.size() > 1) finding.text = fmt::format("on rank {}, {}", rank, finding.text);
       finding.facts["rank"] = rank;
-      finding.cost = HUGE_VAL;  // it ends the job
       findings.push_back(std::move(finding));
     };
     std::optional<Finding> failure = failed_allocation(run, memory);
     if (!failure && has_died(run, rank)) failure = killed_near_limit(memory);
     if (failure) add(std::move(*failure));
     for (const json& growth : memory.at("growth"))
-      add({"memory_growth", plugins::growth_in_words(growth), plugins::advice_on_growth(growth),
-           growth});
+      add({Severity::warning, "memory_growth", plugins::growth_in_words(growth),
+           plugins::advice_on_growth(growth), growth});
   }
 }
 

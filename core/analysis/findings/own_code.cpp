@@ -59,7 +59,11 @@ Finding describe(const std::string& name, const FunctionSamples& samples, double
                    "and built with -g, the line."
                  : "Built with -g, this would name the line, and functions that are inlined.";
   }
-  return {"hotspot", text, advice, {{"function", name}, {"line", line}, {"share", share}}};
+  return {Severity::note,
+          "hotspot",
+          text,
+          advice,
+          {{"function", name}, {"line", line}, {"share", share}}};
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ bool is_settling(const RunData& run, std::int64_t step) {
 
 Finding stall(std::int64_t step, double ns, double median, const std::string& where,
               const std::string& advice) {
-  return {"slow_step",
+  return {Severity::warning,
+          "slow_step",
           fmt::format("step {} took {} times the median ({} against {}){}", with_commas(step),
                       rounded(ns / median), show_time(ns), show_time(median), where),
           advice,

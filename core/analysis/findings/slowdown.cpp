@@ -11,7 +11,8 @@ void find_slowdown(const RunData& run, Findings& findings) {
   const double late = median_stretch(all.last(all.size() / 4), stretch_mean);
   if (late < factor * early || early <= 0) return;
   findings.push_back(
-      {"slowdown",
+      {Severity::warning,
+       "slowdown",
        fmt::format("steps got {} times slower over the run, from {} to {}", rounded(late / early),
                    show_time(early), show_time(late)),
        "`looptap ctl RUN_FOLDER capture` shows a late step, to set beside an early one.",

@@ -48,7 +48,8 @@ void find_straggler(const RunData& run, Findings& findings) {
                                 ? span_in_words(span)
                                 : fmt::format("the {} phase", part_names.at(part));
   findings.push_back(
-      {"straggler",
+      {Severity::warning,
+       "straggler",
        fmt::format("the other ranks wait for rank {}, {} a step ({:.0f}%); it is slower in {}",
                    slow, show_time(lag), 100 * lag / step, where),
        "",

@@ -4,19 +4,24 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "common/numbers.hpp"
 
 namespace looptap::analysis {
 
-/// "8,312"
-inline std::string with_commas(std::int64_t number) {
-  std::string digits = std::to_string(number);
-  for (auto at = std::ssize(digits) - 3; at > (number < 0 ? 1 : 0); at -= 3) digits.insert(at, ",");
-  return digits;
-}
+using plugins::rounded;
+using plugins::with_commas;
 
-/// "9" or "2.5"
-inline std::string rounded(double ratio) {
-  return ratio >= 9.95 ? fmt::format("{:.0f}", ratio) : fmt::format("{:.2g}", ratio);
+struct ModuleName {
+  std::string path;  // empty for the model itself
+  std::string type;
+};
+
+/// For a span such as "forward/encoder.2 (Linear)", or "forward/Net" for the model itself.
+inline ModuleName module_of(const std::string& span) {
+  const std::string label = span.substr(span.find('/') + 1);
+  const std::size_t type = label.rfind(" (");
+  if (type == label.npos || !label.ends_with(')')) return {"", label};
+  return {label.substr(0, type), label.substr(type + 2, label.size() - type - 3)};
 }
 
 /// "`encoder.2` backward" for the span "backward/encoder.2 (Linear)".

@@ -10,7 +10,7 @@ namespace looptap::analysis {
 
 class Report {
  public:
-  /// With a `baseline`, the findings begin with what has got slower since that run.
+  /// With a `baseline`, it also finds what has got slower or faster since that run.
   explicit Report(const std::filesystem::path& folder,
                   const std::optional<std::filesystem::path>& baseline = std::nullopt);
 
@@ -18,10 +18,9 @@ class Report {
   /// What `looptap report --json` prints.
   nlohmann::json facts() const;
   std::string html() const;
+  const RunData& run() const { return run_; }
 
  private:
-  nlohmann::json findings() const;
-
   RunData run_;
   Redactor redactor_;
   std::optional<RunData> baseline_;

@@ -1,10 +1,6 @@
 #include "analysis/run_folder/memory_files.hpp"
 
-#include <charconv>
-#include <fstream>
-#include <looptap/plugin/files/names.hpp>
-
-#include "base/json_limits.hpp"
+#include "analysis/run_folder/snapshots.hpp"
 #include "common/memory_words.hpp"
 
 namespace looptap::analysis {
@@ -49,25 +45,11 @@ void check_memory(const json& whole) {
 
 std::map<std::int64_t, json> read_memory_files(const std::filesystem::path& folder,
                                                const std::function<double(std::int64_t)>& began) {
-  constexpr std::string_view start = "memory.rank";
   std::map<std::int64_t, json> files;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    std::int64_t rank = 0;
-    if (name.starts_with(start))
-      std::from_chars(name.data() + start.size(), name.data() + name.size(), rank);
-    if (name != "memory" + rank_suffix(rank) + ".json") continue;
-    try {
-      std::ifstream stream(entry.path());
-      json whole =
-          base::parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
-      check_memory(whole);
-      if (whole.at("version") == 1 && whole.at("started") >= began(rank))
-        files[rank] = std::move(whole);
-    } catch (const std::exception&) {
-      continue;
-    }
-  }
+  read_snapshots(folder, "memory", began, [&](std::int64_t rank, json& whole) {
+    check_memory(whole);
+    files[rank] = std::move(whole);
+  });
   return files;
 }
 

@@ -9,6 +9,7 @@
 
 #include "analysis/run_folder/endings.hpp"
 #include "analysis/run_folder/memory_files.hpp"
+#include "analysis/run_folder/snapshots.hpp"
 #include "analysis/run_folder/trace_digest.hpp"
 #include "base/json_limits.hpp"
 #include "formats/control/control_files.hpp"
@@ -60,10 +61,14 @@ std::set<std::string> inner_runs(const fs::path& folder) {
 }
 
 void read_metrics(RunData& run, double began, const std::optional<formats::Flight>& flight) {
-  constexpr std::size_t most_metrics = 60;
+  constexpr std::size_t most_metrics = 60;  // of the detailed ones, and of the others
+  std::array<std::size_t, 2> counts{};
   std::map<std::string, std::int64_t> latest_steps;
   const auto add = [&](const std::string& name, std::int64_t step, double value) {
-    if (run.metrics.size() >= most_metrics && !run.metrics.contains(name)) return;
+    run.losses.add(name, step, value);
+    if (!run.metrics.contains(name) && ++counts.at(is_detailed_metric(name) ? 1 : 0) > most_metrics)
+      return;
+    run.last_metrics[name] = value;
     // A device's metric may come several steps after the others, but only a resume takes one back
     // by more than a step.
     if (std::exchange(latest_steps[name], step) > step + 1) {
@@ -122,6 +127,7 @@ void read_stretches(RunData& run, const std::optional<formats::Flight>& flight) 
                     line.at("slowest_step"),
                     line.at("slowest_seconds"),
                     line.at("first_step") != next_step};
+    stretch.quickest = line.value("quickest", std::vector<double>());
     const json shares = line.value("shares", json::object());
     for (std::size_t i = 0; i < infer::share_names.size(); ++i)
       stretch.shares.all.at(i) = std::clamp(shares.value(infer::share_names.at(i), 0.0), 0.0, 1e9);
@@ -142,7 +148,22 @@ void read_stretches(RunData& run, const std::optional<formats::Flight>& flight) 
   for (const Stretch& stretch : run.stretches) run.seconds += stretch.shares;
 }
 
+void read_health_and_shapes(RunData& run, const RunStart& began) {
+  read_snapshots(run.folder, "health", began, [&](std::int64_t rank, const json& whole) {
+    run.health.emplace(rank, whole.get<plugins::Health>());
+  });
+  read_snapshots(run.folder, "shapes", began, [&](std::int64_t /*rank*/, const json& whole) {
+    using Shapes = std::vector<std::vector<std::int64_t>>;
+    run.shapes = whole.at("modules").get<std::map<std::string, std::map<std::string, Shapes>>>();
+  });
+}
+
 }  // namespace
+
+bool is_detailed_metric(std::string_view name) {
+  return name.starts_with("activations/") ||
+         (name.starts_with("l2_norm/") && name != "l2_norm/grad/global");
+}
 
 RunData read_run(const fs::path& folder) {
   constexpr std::size_t most_nan_reports = 200;
@@ -180,6 +201,7 @@ RunData read_run(const fs::path& folder) {
   read_stretches(run, flight);
   run.samples = read_samples(run.folder / "samples.json", began(0));
   run.memory = read_memory_files(run.folder, began);
+  read_health_and_shapes(run, began);
   for (const auto& entry : fs::directory_iterator(run.folder)) {
     if (!entry.path().filename().string().starts_with("nan.") ||
         entry.path().extension() != ".jsonl")

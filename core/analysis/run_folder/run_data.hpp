@@ -9,8 +9,11 @@
 #include <set>
 #include <span>
 
+#include "analysis/run_folder/operator_uses.hpp"
 #include "analysis/run_folder/samples.hpp"
 #include "analysis/run_folder/series.hpp"
+#include "debug/health/rules/evidence.hpp"
+#include "debug/health/rules/loss_curve.hpp"
 #include "infer/shares.hpp"
 
 namespace looptap::analysis {
@@ -48,6 +51,9 @@ struct SpanRow {
   Durations total;
   Durations self;
   double device_ns = 0;
+  /// Its self time in training steps, so not in loading, evaluations, rollouts or callbacks.
+  double training_ns = 0;
+  OperatorUses operators;  // those that it called there
 };
 using SpanTable = std::map<std::string, SpanRow, std::less<>>;
 
@@ -110,6 +116,7 @@ struct Stretch {
   double slowest_seconds;
   bool begins_attempt;
   infer::Shares<double> shares{};  // in seconds; all 0 in the folder of release 0.1
+  std::vector<double> quickest{};  // the lowest means of ten steps in a row, in seconds
 };
 
 struct RunData {
@@ -119,7 +126,11 @@ struct RunData {
   infer::Shares<double> seconds;  // of the whole loop
   Samples samples;
   std::map<std::int64_t, nlohmann::json> memory;  // each rank's memory.json
-  std::map<std::string, Series> metrics;          // over steps
+  std::map<std::int64_t, plugins::Health> health;
+  nlohmann::json shapes = nlohmann::json::object();  // by module, as in shapes.json
+  std::map<std::string, Series> metrics;             // over steps
+  std::map<std::string, double> last_metrics;
+  plugins::Losses losses;
   std::vector<nlohmann::json> nan_reports;
   std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
   // By rank. A crash may be that of an earlier attempt.
@@ -135,6 +146,9 @@ struct RunData {
     return seconds.total() > 0 ? seconds[which] / seconds.total() : 0;
   }
 };
+
+/// Whether a monitor logs such a metric for each parameter or module.
+bool is_detailed_metric(std::string_view name);
 
 /// Takes whatever of it can be read, so that it works on a run that crashed. Throws if it is not
 /// the folder of one run.

@@ -84,6 +84,7 @@ class Digest {
     traced_.dropped += window.dropped;
     if (steps.empty()) return;
     open_.clear();
+    operators_ = {};
     for (const looptap_record& raw : records) {
       const Record record(raw);
       const auto step = steps.find(record.batch());
@@ -95,11 +96,9 @@ class Digest {
         add_device_span(rank, record, step->second);
         continue;
       }
-      const std::string* name = add_to_table(record);
-      if (!record.is_operator() && !record.is_overlapping() &&
-          record.thread() == window.loop_thread) {
-        charge(record, name, step->second);
-      }
+      SpanTable::value_type& row = add_to_table(record);
+      if (record.is_overlapping() || record.thread() != window.loop_thread) continue;
+      record.is_operator() ? add_operator(record) : charge(record, row, step->second);
     }
     for (auto& [batch, work] : steps) {
       move_collectives_to_device(work);
@@ -129,6 +128,8 @@ class Digest {
     std::int64_t end_ns;
     std::optional<Part> part;
     bool is_evaluation;
+    bool is_rollout = false;
+    SpanRow* training_row = nullptr;  // null unless its time counts as training
   };
 
   SpanTable::value_type& row_for(const Record& span) {
@@ -140,13 +141,20 @@ class Digest {
     return *table.try_emplace(table.size() < most_rows ? std::string(name) : "(other names)").first;
   }
 
-  const std::string* add_to_table(const Record& span) {
-    auto& [name, row] = row_for(span);
-    if (span.is_warmup()) return &name;
+  SpanTable::value_type& add_to_table(const Record& span) {
+    SpanTable::value_type& entry = row_for(span);
+    auto& [name, row] = entry;
+    if (span.is_warmup()) return entry;
     row.total.add(own_time_.duration_of(span));
     row.self.add(span.self_ns());
     if (name.starts_with("callback/")) traced_.callback_ns += static_cast<double>(span.self_ns());
-    return &name;
+    return entry;
+  }
+
+  void add_operator(const Record& call) {
+    while (!open_.empty() && open_.back().end_ns <= call.begin_ns()) open_.pop_back();
+    SpanRow* row = open_.empty() ? nullptr : open_.back().training_row;
+    operators_.add(call, row != nullptr ? &row->operators : nullptr);
   }
 
   void add_device_span(std::int64_t rank, const Record& span, StepWork& work) {
@@ -171,12 +179,18 @@ class Digest {
   }
 
   /// The loop's spans come in order, each before those inside it.
-  void charge(const Record& span, const std::string* name, StepWork& work) {
+  void charge(const Record& span, SpanTable::value_type& row, StepWork& work) {
     while (!open_.empty() && open_.back().end_ns <= span.begin_ns()) open_.pop_back();
     OpenSpan inside = open_.empty() ? OpenSpan{0, std::nullopt, false} : open_.back();
     inside.end_ns = span.end_ns();
     inside.is_evaluation = inside.is_evaluation || is_evaluation(span.name());
     if (const std::optional<Role> role = role_of(span)) inside.part = role->part;
+    inside.is_rollout = inside.is_rollout || span.name() == "event/rollout";
+    const bool is_training = inside.part && inside.part != Part::data &&
+                             inside.part != Part::callbacks && !inside.is_evaluation &&
+                             !inside.is_rollout && !work.step.is_warmup;
+    inside.training_row = is_training ? &row.second : nullptr;
+    if (is_training) row.second.training_ns += static_cast<double>(span.self_ns());
     open_.push_back(inside);
     if (!inside.part || inside.is_evaluation) return;
     work.step.parts.at(static_cast<std::size_t>(*inside.part)) +=
@@ -186,7 +200,7 @@ class Digest {
     traced_.has_data_spans |= span.name() == "data" || span.name() == "dataloader";
     if (span.self_ns() <= work.heaviest_ns || span.name() == "event/rollout") return;
     work.heaviest_ns = span.self_ns();
-    work.step.heaviest_span = name;
+    work.step.heaviest_span = &row.first;
   }
 
   void add_counter(const Record& counter) {
@@ -245,6 +259,7 @@ class Digest {
   Traced traced_;
   std::map<std::int64_t, std::unordered_set<std::int64_t>> seen_;
   std::vector<OpenSpan> open_;
+  OperatorCounter operators_;
   plugins::OwnTime own_time_;
 };
 

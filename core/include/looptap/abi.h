@@ -528,6 +528,14 @@ typedef struct looptap_statistics {
   double norm;      /* L2 */
 } looptap_statistics;
 
+/* Each is taken along a tensor's last dimension, and averaged over the others. It never changes. */
+typedef struct looptap_row_statistics {
+  double mean;
+  double norm; /* L2 */
+  double greatest;
+  double kurtosis; /* 3 for a normal distribution; NaN if a row is constant */
+} looptap_row_statistics;
+
 typedef struct looptap_tensor_info {
   uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_tensor_info)); /* the caller sets it */
   uint32_t requires_grad LOOPTAP_DEFAULT(0);
@@ -551,6 +559,9 @@ enum {
   LOOPTAP_ON_BACKWARD_END = 32,       /* no tensors: a backward pass has ended */
   LOOPTAP_ON_LOSS = 64,               /* what looptap::backward was given */
   LOOPTAP_ON_LOGGED_TENSOR = 128,     /* what looptap::log_histogram was given, under its name */
+  /* No tensors: one of LibTorch's optimizers has updated a group of parameters. `path` names the
+   * optimizer, `type` is its class, and `call` the group's index. Since version 2. */
+  LOOPTAP_ON_UPDATE = 256,
   /* The rest are flags, not hook points. */
   LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16, /* skips one whose first and last children are hooked */
   /* Those below are there since version 2. */
@@ -627,6 +638,11 @@ typedef struct looptap_tensor_event {
   size_t tensor_count;
   const looptap_named_tensor* inputs; /* with LOOPTAP_ON_OUTPUTS */
   size_t input_count;
+  /* With LOOPTAP_ON_UPDATE: the group's parameters that are not frozen, with the gradients that the
+   * optimizer saw. With `infer: false` there are none, and the event comes as the step ends. */
+  const looptap_parameter* parameters LOOPTAP_DEFAULT(nullptr);
+  size_t parameter_count LOOPTAP_DEFAULT(0);
+  double learning_rate LOOPTAP_DEFAULT(0); /* NaN if the optimizer's options have none */
 } looptap_tensor_event;
 
 /* [any thread] Called on whichever thread computes, and on several at once if they do. */
@@ -695,6 +711,13 @@ typedef struct looptap_tensors {
    * LOOPTAP_OF_TENSOR, and is else NULL. */
   const char* (*find_origin)(uint32_t of, const looptap_tensor* tensor, looptap_origin_fn fn,
                              void* user);
+  /* [any thread] For each tensor in turn, writes the greatest magnitude at each index of
+   * `dimension`; or one value, if it lacks that dimension. A sparse tensor gets its greatest of all
+   * at each index. It waits once for each device. */
+  const char* (*greatest_magnitudes)(const looptap_tensor* const* tensors, size_t count,
+                                     size_t dimension, double* out);
+  /* [any thread] For a dense floating-point tensor with elements. It waits for a device. */
+  const char* (*row_statistics)(const looptap_tensor* tensor, looptap_row_statistics* out);
 } looptap_tensors;
 
 /* Who holds the tensors' memory. A program has it if it has LOOPTAP_TENSORS. Since version 2. */

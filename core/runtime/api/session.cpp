@@ -15,8 +15,8 @@ namespace looptap::runtime {
 namespace {
 
 /// The events of the public API and the host table that belong to no step.
-constexpr std::array run_wide_events{"init", "before_loop", "description", "checkpoint_request",
-                                     "artifact"};
+constexpr std::array run_wide_events{"init",     "before_loop", "description", "checkpoint_request",
+                                     "artifact", "max_duration"};
 
 /// Removes `path`, and those of later attempts that are numbered after it.
 void remove_numbered(const std::filesystem::path& path) {
@@ -180,7 +180,7 @@ void Session::close(Outcome outcome) {
   bus().claim_loop_thread();
   const std::string note_on_loop = parts_->tensors.end_loop(outcome == Outcome::finished);
   if (!note_on_loop.empty()) log(LogLevel::info, note_on_loop);
-  loop_.close(outcome);
+  const bool has_finished = loop_.close(outcome) == Outcome::finished;
   parts_->device.close();
   settings_.module_spans = false;
   const std::string note_on_modules = parts_->tensors.close();
@@ -189,7 +189,7 @@ void Session::close(Outcome outcome) {
   plugins_.close_handlers();
   // Before the callbacks close, since one of them may read the run folder.
   parts_->journal.flush();
-  if (control_) control_->close();
+  if (control_) control_->close(has_finished);
   parts_->flight.close();
   plugins_.close_callbacks();
   parts_->state.set_loop(nullptr);  // a plugin that was abandoned may outlive the loop

@@ -151,6 +151,7 @@ void Control::write_status(const char* state) {
   costs.losses.records += recorder_.drops();
   Json status = status_of(state, run_, plan_, journal_.status(), costs);
   status.update(place_of(recorder_.open_spans(), infer::TimeSplit::share_in(time_split_.shown())));
+  status["is_unfinished"] = is_unfinished_;
   formats::ControlFiles::write(files_.status(run_.rank), status);
 }
 
@@ -214,8 +215,9 @@ void Control::run_plugin_command(const Task& task) const {
   task.command.run(*owner->instance, *task.reply);
 }
 
-void Control::close() {
+void Control::close(bool has_finished) {
   ticker_.reset();
+  is_unfinished_ = !has_finished;
   try {
     if (task_ && task_->stage != Task::Stage::waiting) finish_capture(*task_);
     task_.reset();

@@ -18,7 +18,7 @@ class Control {
           const infer::TimeSplit& time_split, base::Log& log);
 
   /// Call it once the handlers have closed.
-  void close();
+  void close(bool has_finished);
 
  private:
   using Json = nlohmann::json;
@@ -66,6 +66,7 @@ class Control {
   std::set<std::string> seen_;
   std::optional<Task> task_;
   std::chrono::steady_clock::time_point next_status_;
+  bool is_unfinished_ = false;
   bool has_failed_ = false;
   std::unique_ptr<Ticker> ticker_;
 };

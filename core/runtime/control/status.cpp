@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cmath>
+#include <fstream>
 
 #include "config/yaml_writer.hpp"
 
@@ -21,6 +22,17 @@ std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+/// getrusage would count the program that this one replaced in exec().
+std::int64_t peak_resident_bytes() {
+  std::ifstream file("/proc/self/status");
+  file.imbue(std::locale::classic());
+  std::int64_t kib = 0;
+  for (std::string word; file >> word;) {
+    if (word == "VmHWM:") file >> kib;
+  }
+  return kib * 1024;
 }
 
 }  // namespace
@@ -51,6 +63,10 @@ nlohmann::json status_of(const char* state, const looptap_run_info& run, const r
           {"host", host_name()},
           {"step", pace.position.batch},
           {"epoch", pace.position.epoch},
+          {"step_in_epoch", pace.position.batch_in_epoch},
+          {"epoch_length", pace.position.epoch_length},
+          {"experiment", plan.experiment},
+          {"peak_resident_bytes", peak_resident_bytes()},
           {"steps_per_second", pace.steps_per_second},
           {"seconds_since_step", pace.seconds_since_step},
           {"metrics", metrics},

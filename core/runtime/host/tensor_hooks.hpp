@@ -32,8 +32,9 @@ class TensorHooks {
     follow_schedules(in_training_step);
     watched_->begin_step();
   }
-  void end_step() {
+  void end_step(bool has_finished) {
     if (!watched_) return;
+    if (has_finished) watched_->end_training_step();
     follow_schedules(false);
     watched_->end_step();
   }

@@ -1,7 +1,9 @@
 #include "runtime/loop/journal.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <looptap/plugin/json.hpp>
 #include <set>
 
@@ -57,9 +59,21 @@ void Journal::add_steps(const Position& position, const Steps& steps) {
   stretch_.seconds += steps.seconds;
   stretch_.between_seconds += steps.between_seconds;
   stretch_.shares += steps.shares;
+  add_to_block(steps);
   if (steps.own_seconds < stretch_.slowest_seconds) return;
   stretch_.slowest_seconds = steps.own_seconds;
   stretch_.slowest_step = position.batch - 1;
+}
+
+void Journal::add_to_block(const Steps& steps) {
+  constexpr std::int64_t steps_in_block = 10;
+  block_seconds_ += steps.seconds;
+  if ((block_steps_ += steps.count) < steps_in_block) return;
+  double mean =
+      std::exchange(block_seconds_, 0) / static_cast<double>(std::exchange(block_steps_, 0));
+  for (double& each : stretch_.quickest) {
+    if (mean < each) std::swap(mean, each);
+  }
 }
 
 void Journal::add_shares(const infer::Shares<record::Tick>& shares) {
@@ -129,6 +143,9 @@ std::string Journal::line_of(const Stretch& stretch, double seconds_per_tick) {
     }
   }
   line += R"(,"shares":{)" + shares + "}";
+  if (const auto end = std::ranges::find(stretch.quickest, HUGE_VAL);
+      end != stretch.quickest.begin())
+    line += fmt::format(R"(,"quickest":[{:.6g}])", fmt::join(stretch.quickest.begin(), end, ","));
   if (!std::exchange(has_written_steps_, true)) {
     const std::int64_t ms = clock_.start_ns() / 1'000'000;
     line += fmt::format(R"(,"started":{}.{:03})", ms / 1000, ms % 1000);

@@ -1,6 +1,8 @@
 // The record that every run keeps of all its steps: its metrics and its pace, as JSON Lines.
 #pragma once
 
+#include <array>
+#include <cmath>
 #include <looptap/event.hpp>
 #include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/threads.hpp>
@@ -25,6 +27,8 @@ class Journal {
     std::int64_t slowest_step = 0;
     double slowest_seconds = 0;
     infer::Shares<record::Tick> shares{};
+    /// The three lowest means of ten steps in a row, in order. A busy machine affects these least.
+    std::array<double, 3> quickest{HUGE_VAL, HUGE_VAL, HUGE_VAL};
   };
   /// The steps that have just ended: one, unless several were counted at once.
   struct Steps {
@@ -77,6 +81,7 @@ class Journal {
     AppendFile file;
     std::string unwritten{};  // kept while the disk is full
   };
+  void add_to_block(const Steps& steps);
   void flush_if_due();
   void append(File& file, const std::string& lines);
   std::string line_of(const Stretch& stretch, double seconds_per_tick);
@@ -89,6 +94,8 @@ class Journal {
   std::vector<Metric> metrics_;
   Stretch stretch_;
   Stretch previous_stretch_;
+  std::int64_t block_steps_ = 0;
+  double block_seconds_ = 0;
   Position position_;
   record::Tick last_step_ = record::now();
   std::map<std::string, double, std::less<>> latest_;

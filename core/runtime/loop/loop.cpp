@@ -361,7 +361,7 @@ void Loop::emit_closing_events(const Stage& stage, const Hook* before_checkpoint
 
 void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_checkpoint) {
   const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
-  tensors_.end_step();
+  tensors_.end_step(outcome == Outcome::finished);
   const record::Tick tick = record::now();
   if (frame.span != nullptr) {
     const auto args =
@@ -441,7 +441,7 @@ void Loop::discard_inferred_step() {
   frames_.pop_back();
   in_step_ = false;
   show_between_steps();
-  tensors_.end_step();
+  tensors_.end_step(false);
   emit(&bus_.topic("batch_discarded"));
 }
 
@@ -472,7 +472,7 @@ void Loop::end_implicit_fit(Outcome outcome) {
   if (outcome == Outcome::finished) emit(stages_.of(Phase::fit).after);
 }
 
-void Loop::close(Outcome outcome) noexcept {
+Outcome Loop::close(Outcome outcome) noexcept {
   if (outcome == Outcome::finished) bus_.deferring([&] { discard_inferred_step(); });
   if (in_step_) outcome = Outcome::unfinished;
   // Of what has followed the last step, only an evaluation is part of the loop.
@@ -485,6 +485,7 @@ void Loop::close(Outcome outcome) noexcept {
   bus_.deferring([&] { end_implicit_fit(outcome); });
   windows_.cross(Edge::end_of_run, position_);
   closed_ = true;
+  return outcome;
 }
 
 void Loop::warn_of_overrun() {

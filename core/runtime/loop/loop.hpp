@@ -82,7 +82,8 @@ class Loop {
   /// Runs `action` now; or inside a step, once that step has ended without an error.
   void between_steps(Hook action);
   /// Ends every scope and window. Errors are deferred.
-  void close(Outcome outcome) noexcept;
+  /// A step that is still open makes it `unfinished`, which it returns.
+  Outcome close(Outcome outcome) noexcept;
   /// Throws Error after close(), unless the process is exiting: the program cannot know of that
   /// close.
   void require_open(const char* call) const;

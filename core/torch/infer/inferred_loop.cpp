@@ -396,6 +396,7 @@ void InferredLoop::step(torch::optim::Optimizer& optimizer, Closure& closure,
   in_phase(Phase::optimizer, Share::optimizer, real);
   is_repeating_closure_ = false;
   const TimeSplit::Scope ours = split_.aside(Share::looptap);
+  watched_.show_update(optimizer, stepped.number);
   hand_updates_.see_step(
       [&](const at::Tensor& leaf) { return program_.is_in(stepped.group, leaf); });
   count_update(stepped);

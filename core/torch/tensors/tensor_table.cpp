@@ -18,6 +18,7 @@
 #include "base/non_finite.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/origins/tracing.hpp"
+#include "torch/tensors/reductions.hpp"
 #include "torch/tensors/screening.hpp"
 
 namespace looptap {
@@ -276,6 +277,22 @@ const char* tensor_statistics(const looptap_tensor* const* handles,
   });
 }
 
+const char* tensor_magnitudes(const looptap_tensor* const* handles, std::size_t count,
+                              std::size_t dimension, double* out) {
+  return guarded([&] {
+    const auto along = static_cast<std::int64_t>(dimension);
+    std::vector<at::Tensor> parts;
+    for (const looptap_tensor* handle : std::span(handles, count)) {
+      const at::Tensor& tensor = from_handle(handle);
+      parts.push_back(has_sparse_layout(tensor)
+                          ? greatest_magnitudes(stored_values(tensor), INT64_MAX)
+                                .expand({along < tensor.dim() ? tensor.size(along) : 1})
+                          : greatest_magnitudes(dense(tensor), along));
+    }
+    copy_in_turn(parts, out);
+  });
+}
+
 bool count_in_memory(const at::Tensor& tensor, looptap_non_finite& counts) {
   const base::FloatFormat* format =
       tensor.scalar_type() == at::kFloat ? &base::float32 : look_up(tensor.scalar_type()).format;
@@ -393,6 +410,11 @@ const looptap_tensors& tensor_table() {
               origins::find(of, tensor != nullptr ? from_handle(tensor) : at::Tensor(),
                             [&](const looptap_origin& origin) { use(user, &origin); });
             });
+          },
+      .greatest_magnitudes = tensor_magnitudes,
+      .row_statistics =
+          [](const looptap_tensor* handle, looptap_row_statistics* out) {
+            return guarded([&] { *out = row_statistics(dense(from_handle(handle))); });
           }};
   return table;
 }

@@ -111,6 +111,8 @@ void Trainer::fit(const Batches& data, const FitOptions& options) {
   LossLog losses(run_);
   if (!module_.is_training()) module_.train();
   const Position& at = run_.position();
+  run_.emit("max_duration",
+            {{"epochs", options.epochs.value_or(0)}, {"steps", options.steps.value_or(0)}});
   in_phase(run_, Phase::fit, [&] {
     while (!run_.should_stop() && !reached(options.epochs, at.epoch) &&
            !reached(options.steps, at.batch)) {

@@ -3,7 +3,7 @@
 
 #include <looptap/plugin/text.hpp>
 #include <span>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/tensors/weak_tensor.hpp"
@@ -15,11 +15,17 @@ class TensorHandles {
   /// A tensor that is there already keeps its first name.
   void add(const std::string& prefix, const WeakTensors& tensors) {
     for (const auto& [name, tensor] : living(tensors)) {
-      if (seen_.insert(tensor.unsafeGetTensorImpl()).second)
-        all_.emplace_back(join_path(prefix, name), tensor);
+      const auto [entry, is_new] =
+          names_.try_emplace(tensor.unsafeGetTensorImpl(), join_path(prefix, name));
+      if (is_new) all_.emplace_back(entry->second, tensor);
     }
   }
   const WeakTensors& all() const { return all_; }
+  /// Null if it is not in the list.
+  const char* name_of(const at::Tensor& tensor) const {
+    const auto found = names_.find(tensor.unsafeGetTensorImpl());
+    return found != names_.end() ? found->second.c_str() : nullptr;
+  }
 
   /// It keeps the tensors alive until release().
   std::span<const looptap_parameter> handles() {
@@ -41,7 +47,7 @@ class TensorHandles {
 
  private:
   WeakTensors all_;
-  std::unordered_set<const void*> seen_;
+  std::unordered_map<const void*, std::string> names_;
   std::vector<at::Tensor> held_;
   std::vector<looptap_parameter> handles_;
 };

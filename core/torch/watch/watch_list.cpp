@@ -234,7 +234,9 @@ std::span<const looptap_parameter> WatchList::buffers() {
 }
 
 void WatchList::hook(WatchedModel& model, const std::shared_ptr<bridge::TensorHook>& hook) {
-  if ((hook->moments & ~std::uint32_t{LOOPTAP_ON_LOSS | LOOPTAP_ON_LOGGED_TENSOR}) == 0) return;
+  constexpr std::uint32_t of_no_module =
+      LOOPTAP_ON_LOSS | LOOPTAP_ON_LOGGED_TENSOR | LOOPTAP_ON_UPDATE;
+  if ((hook->moments & ~of_no_module) == 0) return;
   const auto filter = [&](const ModuleInfo& module) {
     return config::passes(hook->patterns, {join_path(model.name, module.path), module.type});
   };
@@ -256,6 +258,7 @@ void WatchList::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
     tracing_hooks_.push_back(hook);
     is_listed_ = false;
   }
+  updates_.add_hook(hook);
   hooks_.push_back(std::move(hook));
 }
 
@@ -271,6 +274,18 @@ std::string WatchList::pattern_problem(const std::vector<std::string>& patterns)
 
 void WatchList::show(std::uint32_t moment, const char* name, const at::Tensor& tensor) const {
   for (const auto& hook : hooks_) hooks::send(*hook, moment, {}, name, &tensor);
+}
+
+void WatchList::show_update(const torch::optim::Optimizer& optimizer, std::int64_t number) {
+  if (!updates_.is_wanted()) return;
+  if (!is_listed_) list_parameters();
+  updates_.show(optimizer, "optimizer" + std::to_string(number), &parameters_);
+}
+
+void WatchList::end_training_step() {
+  if (loop_ || !updates_.is_wanted()) return;
+  for (const WatchedOptimizer& each : optimizers_)
+    updates_.show(*each.optimizer, each.name, nullptr);
 }
 
 void WatchList::forget_destroyed() {

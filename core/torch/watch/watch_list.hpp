@@ -11,6 +11,7 @@
 #include "torch/state/late_groups.hpp"
 #include "torch/state/schedulers.hpp"
 #include "torch/watch/tensor_handles.hpp"
+#include "torch/watch/updates.hpp"
 
 namespace looptap {
 
@@ -68,6 +69,8 @@ class WatchList final : public bridge::Watched {
   void remove(const torch::optim::Optimizer& optimizer) noexcept;
   /// Shows the hooks a tensor that belongs to no module.
   void show(std::uint32_t moment, const char* name, const at::Tensor& tensor) const;
+  /// The optimizer, which is the program's nth, has just made its step.
+  void show_update(const torch::optim::Optimizer& optimizer, std::int64_t number);
 
   const std::vector<WatchedModel>& models() const { return models_; }
   const std::vector<WatchedOptimizer>& optimizers() const { return optimizers_; }
@@ -86,6 +89,7 @@ class WatchList final : public bridge::Watched {
   std::string pattern_problem(const std::vector<std::string>& patterns) const override;
   void watch_inferred() override;
   void begin_step() override;
+  void end_training_step() override;
   void end_step() override;
   std::string end_loop(bool has_finished) override;
   std::string close() override;
@@ -120,6 +124,7 @@ class WatchList final : public bridge::Watched {
 
   std::vector<std::shared_ptr<bridge::TensorHook>> hooks_;
   std::vector<std::shared_ptr<bridge::TensorHook>> tracing_hooks_;  // asked after the run closes
+  Updates updates_;
   WatchedModel outside_{"", std::make_shared<const hooks::ModuleTree>(), {}};  // for taps
 
   bool is_listed_ = false;

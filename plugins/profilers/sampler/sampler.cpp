@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <deque>
-#include <fstream>
 #include <looptap/plugin/files.hpp>
 #include <looptap/plugin/threads.hpp>
 #include <looptap/plugin/traces/record_store.hpp>
 
+#include "common/core_time.hpp"
 #include "profilers/sampler/profile.hpp"
 #include "profilers/sampler/stack_timer.hpp"
 
@@ -15,19 +15,6 @@ namespace {
 
 using namespace looptap::plugins;
 using Clock = std::chrono::steady_clock;
-
-/// A thread's time on a core, and its time waiting for one. Both are 0 if the system does not say.
-struct CoreTime {
-  double running = 0;
-  double waiting = 0;
-
-  static CoreTime of(pid_t thread) {
-    CoreTime time;
-    std::ifstream(fmt::format("/proc/self/task/{}/schedstat", thread)) >> time.running >>
-        time.waiting;
-    return time;
-  }
-};
 
 struct Sampler : looptap::TraceSource {
   double hertz = 100;

@@ -62,14 +62,21 @@ Cgroup::Cgroup(const fs::path& root) {
   }
 }
 
-void Cgroup::read_cpu(Counters& out) const {
+std::optional<Cgroup::Quota> Cgroup::cpu_quota() const {
   const std::optional<Limit> limit = tightest(folders_, cores_in);
-  if (!limit) return;
+  if (!limit) return std::nullopt;
   const fs::path stat = limit->folder / "cpu.stat";
   const double throttled = (read_field(stat, "throttled_usec ").value_or(0) * 1e-6) +
                            (read_field(stat, "throttled_time ").value_or(0) * 1e-9);
-  out.push_back(
-      {"container/cpu", "cpu", {{"limit_cores", limit->value}, {"throttled_seconds", throttled}}});
+  return Quota{limit->value, throttled};
+}
+
+void Cgroup::read_cpu(Counters& out) const {
+  const std::optional<Quota> quota = cpu_quota();
+  if (!quota) return;
+  out.push_back({"container/cpu",
+                 "cpu",
+                 {{"limit_cores", quota->cores}, {"throttled_seconds", quota->throttled_seconds}}});
 }
 
 std::optional<double> Cgroup::memory_limit() const {

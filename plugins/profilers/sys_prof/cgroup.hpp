@@ -17,6 +17,11 @@ class Cgroup {
   void read_cpu(Counters& out) const;
   void read_memory(Counters& out) const;
   std::optional<double> memory_limit() const;
+  struct Quota {
+    double cores;
+    double throttled_seconds;  // since the group was made
+  };
+  std::optional<Quota> cpu_quota() const;
 
  private:
   std::vector<std::filesystem::path> folders_;

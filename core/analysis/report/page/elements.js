@@ -23,8 +23,34 @@ function showTime(ns) {
   return ns === 0 ? "0" : `${+(ns / unit).toPrecision(3)} ${name}`;
 }
 
+function showBytes(bytes) {
+  const unit = Math.max(0, Math.min(4, Math.floor(Math.log2(bytes / 0.977) / 10)));
+  return bytes > 0 ? `${+(bytes / 1024 ** unit).toPrecision(3)} ${["B", "KiB", "MiB", "GiB", "TiB"][unit]}` : "0";
+}
+
 // Light enough for dark text, on either background.
 const palette = ["#f0b35e", "#7fb2f0", "#b9a5ec", "#6fcfa8", "#ee9bb4", "#f08c76", "#cbd16c", "#b4bcc6"];
+
+// Strong enough for a thin line, on either background.
+const runColour = (i) => ["#3b82f6", "#e8790c", "#16a36a", "#d9467e", "#8b5cf6", "#0ea5b7", "#a3900a", "#8a929c"][i % 8];
+
+const run = JSON.parse(document.getElementById("data").textContent);
+const main = document.querySelector("main");
+
+function section(id, title, isThere, content) {
+  if (isThere) main.append(element("section", { id }, element("h2", {}, title), content()));
+}
+
+const finding = ({ severity, text, advice }) =>
+  element("div", { class: `finding is-${severity}` },
+    element("p", {}, element("b", {}, severity), " ", withCode(text[0].toUpperCase() + text.slice(1))),
+    advice ? element("p", { class: "note" }, withCode(advice)) : null);
+
+function table(headings, rows) {
+  return element("div", { class: "scroll" }, element("table", {},
+    element("thead", {}, element("tr", {}, headings.map((heading) => element("th", {}, heading)))),
+    element("tbody", {}, rows.map((cells) => element("tr", {}, cells.map((cell) => element("td", {}, cell)))))));
+}
 
 // `columns` are [heading, how to show a value]. A click on a heading sorts by it.
 function sortableTable(columns, rows, sortedBy) {

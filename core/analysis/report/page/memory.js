@@ -1,11 +1,6 @@
 const memoryKinds = ["parameters", "gradients", "optimizer state", "activations", "other", "outside tensors"];
 const memoryColours = [palette[2], palette[3], palette[4], palette[1], palette[0], palette[7]];
 
-function showBytes(bytes) {
-  const unit = Math.max(0, Math.min(4, Math.floor(Math.log2(bytes / 0.977) / 10)));
-  return bytes > 0 ? `${+(bytes / 1024 ** unit).toPrecision(3)} ${["B", "KiB", "MiB", "GiB", "TiB"][unit]}` : "0";
-}
-
 // Rows are [x, bytes of each kind]. A level holds until the next row.
 function stackedChart(rows, showX) {
   const [width, height] = [510, 190];
@@ -29,7 +24,7 @@ function stackedChart(rows, showX) {
 
 function memorySection({ devices, main_device: name, run: levels, step }) {
   const { peak, reserved } = devices[name];
-  const figure = (caption, rows, showX) =>
+  const stack = (caption, rows, showX) =>
     rows?.length > 1 ? element("figure", { style: "flex:1 1 420px;margin:0" }, element("figcaption", {}, caption), stackedChart(rows, showX)) : null;
   const holders = peak.holders.map((holder) =>
     [holder.line || holder.function || "(unknown)", holder.bytes, holder.kind.replace("_", " "), holder.module]);
@@ -37,8 +32,8 @@ function memorySection({ devices, main_device: name, run: levels, step }) {
     element("p", {}, `Tensors on ${name} peak at ${showBytes(peak.bytes)}, in step ${showCount(peak.step)} (${peak.phase}).`,
       reserved ? ` Its allocator has reserved ${showBytes(reserved)}.` : ""),
     element("div", { style: "display:flex;flex-wrap:wrap;gap:20px" },
-      figure(`During step ${step?.step}`, step?.rows, (seconds) => showTime(seconds * 1e9)),
-      figure("At the end of each step", levels.map(([at, kinds, outside]) => [at, name === "cpu" ? [...kinds, outside] : kinds]), showNumber)),
+      stack(`During step ${step?.step}`, step?.rows, (seconds) => showTime(seconds * 1e9)),
+      stack("At the end of each step", levels.map(([at, kinds, outside]) => [at, name === "cpu" ? [...kinds, outside] : kinds]), showNumber)),
     element("div", { class: "legend note" }, memoryKinds.slice(0, name === "cpu" ? 6 : 5).map((kind, i) =>
       element("span", {}, element("i", { style: `background:${memoryColours[i]}` }), kind))),
     ...sortableTable([["Made at", String], ["At the peak", showBytes], ["Kind", String], ["Module", String]], holders, 1),

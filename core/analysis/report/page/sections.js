@@ -1,10 +1,3 @@
-const run = JSON.parse(document.getElementById("data").textContent);
-const main = document.querySelector("main");
-
-function section(id, title, isThere, content) {
-  if (isThere) main.append(element("section", { id }, element("h2", {}, title), content()));
-}
-
 function spanTable(id, title, sortedBy) {
   const hasDevice = run[id].some((row) => row[6] > 0);
   const times = ["Total", "Self", "Median", "95th percentile", ...(hasDevice ? ["On the device"] : [])].map((heading) => [heading, showTime]);
@@ -31,32 +24,44 @@ main.append(
   note([
     status ? `${showCount(status.step)} steps` : null,
     run.typicalStep ? `${showTime(run.typicalStep)} a step` : null,
+    status?.experiment && status.experiment !== "default" ? `experiment ${status.experiment}` : null,
     run.statuses.length > 1 ? `${run.statuses.length} ranks` : null,
     run.changes ? `set against ${run.changes.baseline}` : null,
   ].filter(Boolean).join(" \u00b7 ")));
 
-section("findings", "Findings", true, () => run.findings.length
-  ? run.findings.map(({ text, advice }) =>
-    element("div", { class: "finding" }, element("p", {}, withCode(text[0].toUpperCase() + text.slice(1))), advice ? element("p", { class: "note" }, withCode(advice)) : null))
-  : element("p", {}, "Nothing stands out."));
+const verdicts = { sound: "Nothing stands out as wrong.", unknown: "There is too little to go on." };
+const isLoss = ({ name }) => run.losses.includes(name);
+const marksFor = (name) => run.findings
+  .filter(({ kind, metric, step }) => step !== undefined && (metric ?? name) === name && !["no_gradient", "slow_step"].includes(kind))
+  .flatMap(({ kind, step, steps }) => (Array.isArray(steps) ? steps.slice(0, 8) : [step]).map((at) => [at, kind.replaceAll("_", " ")]));
+
+section("findings", "Findings", true, () =>
+  [verdicts[run.verdict] ? element("p", {}, verdicts[run.verdict]) : null, ...run.findings.map(finding)]);
 section("changes", "Self time in a step, before and after", run.changes?.rows.length, () =>
   sortableTable([["Name", String], ["Before", showTime], ["After", showTime], ["Slower by", showTime]], run.changes.rows, 3));
-section("steps", "Step time", run.stepTimes.whole.length + run.stepTimes.traced.length, () => [
-  chart(run.stepTimes.whole, { dots: run.stepTimes.traced, width: 1040, height: 170, show: showTime, fromZero: true }),
-  note("Over all steps, the line is the mean and the band reaches the slowest. The dots are traced steps."),
-]);
 section("shares", "Where the loop's time goes", run.shares, () => shareBar(run.shares));
-section("phases", "A median traced step, by phase", run.phases.ranks.length > (run.shares ? 1 : 0), () => phaseBars(run.phases));
+section("tree", "The model", run.moduleTree.length, () => moduleTree(run.moduleTree, run.typicalStep));
 section("samples", "Sampled stacks", run.samples.length, () => [
   flameGraph(run.samples),
   note("A box's width is its share of the loop thread's CPU time, and the functions that it calls lie below it."),
 ]);
+section("losses", "Losses, by step", run.metrics.some(isLoss), () =>
+  lossCharts(run.metrics.filter(isLoss).sort((a, b) => b.points.length - a.points.length)
+    .map(({ name, points }) => ({ name, lines: [points], marks: marksFor(name) }))));
+section("steps", "Step time", run.stepTimes.whole.length + run.stepTimes.traced.length, () => [
+  chart([run.stepTimes.whole], {
+    dots: run.stepTimes.traced, width: 1040, height: 170, show: showTime, fromZero: true,
+    marks: run.findings.filter(({ kind }) => kind === "slow_step").map(({ step }) => [step, "slow step"]),
+  }),
+  note("Over all steps, the line is the mean and the band reaches the slowest. The dots are traced steps."),
+]);
+section("phases", "A median traced step, by phase", run.phases.ranks.length > (run.shares ? 1 : 0), () => phaseBars(run.phases));
 section("memory", "Memory", run.memory, () => memorySection(run.memory));
 section("timeline", "Timeline", run.timeline.excerpts.length, () => timeline(run.timeline, run.phases.ranks.length > 1));
-spanTable("modules", "Modules", 3);
+spanTable("modules", "Modules' spans", 3);
 spanTable("operators", "Operators", 3);
 spanTable("spans", "Spans", 2);
-section("metrics", "Metrics, by step", run.metrics.length, () => curves(run.metrics));
+section("metrics", "Other metrics, by step", !run.metrics.every(isLoss), () => curves(run.metrics.filter((each) => !isLoss(each))));
 section("counters", "Counters, by second", run.counters.length, () => curves(run.counters));
 section("nan", "NaN reports", run.nan.length, () => run.nan.map(({ message }) => element("p", {}, message)));
 section("cost", "looptap's own cost", true, ownCost);

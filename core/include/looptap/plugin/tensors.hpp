@@ -127,6 +127,7 @@ class Parameters : public detail::TensorList<looptap_parameter> {
       : TensorList(table, nullptr, 0) {
     if (table != nullptr) items_ = table->parameters(host, &count_);
   }
+  using TensorList::TensorList;
 };
 
 /// The tensors of one module call, as a hook receives them. Valid during the call only.
@@ -142,6 +143,9 @@ class TensorEvent {
   std::int64_t call() const { return event_->call; }
   NamedTensors tensors() const { return {table_, event_->tensors, event_->tensor_count}; }
   NamedTensors inputs() const { return {table_, event_->inputs, event_->input_count}; }
+  /// With LOOPTAP_ON_UPDATE.
+  Parameters parameters() const { return {table_, event_->parameters, event_->parameter_count}; }
+  double learning_rate() const { return event_->learning_rate; }
 
   const looptap_tensor_event& abi() const { return *event_; }
 

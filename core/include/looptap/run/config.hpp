@@ -25,9 +25,10 @@ LOOPTAP_API bool must_start_early(const Config& config);
 }  // namespace bridge
 
 struct ConfigOptions {
-  /// The dotted key of the config inside a larger file. A key named `profiler` is that block alone.
+  /// The dotted key of the config inside a larger file, or several with commas between. A key named
+  /// `profiler` or `callbacks` is that block alone.
   std::string section{};
-  /// The entry of `experiments:` to apply. If empty, the one that LOOPTAP_EXPERIMENT names.
+  /// The entries of `experiments:` to apply, as in "a" or "a+b". If empty, LOOPTAP_EXPERIMENT's.
   std::string experiment{};
   /// `KEY=VALUE` overrides, applied last.
   std::vector<std::string> set{};

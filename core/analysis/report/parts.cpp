@@ -1,0 +1,94 @@
+#include "analysis/report/parts.hpp"
+
+#include "analysis/findings/words.hpp"
+#include "common/memory_words.hpp"
+
+namespace looptap::analysis {
+
+using nlohmann::json;
+
+std::string experiment_of(const RunData& run) {
+  const json name =
+      run.statuses.empty() ? json() : run.statuses.front().value("experiment", json());
+  return name.is_string() ? name.get<std::string>() : "";
+}
+
+json shares_of(const RunData& run) {
+  json shares;
+  for (std::size_t i = 0; i < infer::share_names.size() && run.seconds.total() > 0; ++i)
+    shares[infer::share_names.at(i)] = run.share(static_cast<infer::Share>(i));
+  return shares;
+}
+
+json memory_of(const RunData& run) {
+  return run.memory.empty() ? json() : run.memory.begin()->second;
+}
+
+Series step_series(const RunData& run) {
+  Series whole;
+  for (const Stretch& each : run.stretches) {
+    const auto steps = static_cast<double>(each.steps);
+    whole.add({static_cast<double>(each.first_step) + ((steps - 1) / 2), each.seconds * 1e9, steps,
+               each.seconds * 1e9 / steps, each.slowest_seconds * 1e9});
+  }
+  return whole;
+}
+
+json findings_to_json(const std::vector<Finding>& findings) {
+  json all = json::array();
+  for (const Finding& finding : findings) {
+    all.emplace_back(finding.facts)
+        .update({{"kind", finding.kind},
+                 {"severity", name_of(finding.severity)},
+                 {"text", finding.text},
+                 {"advice", base::trim(finding.advice)}});
+  }
+  return all;
+}
+
+std::string shares_in_words(const RunData& run) {
+  std::multimap<double, const char*, std::greater<>> largest_first;
+  for (std::size_t i = 0; i < infer::share_names.size(); ++i)
+    largest_first.emplace(run.share(static_cast<infer::Share>(i)), infer::share_names.at(i));
+  std::string text;
+  for (const auto& [share, name] : largest_first) {
+    if (share >= 0.005)
+      text += fmt::format("{}{} {:.0f}%", text.empty() ? "" : ", ", name, 100 * share);
+  }
+  return text;
+}
+
+std::string memory_in_words(const json& memory) {
+  if (memory.is_null()) return "";
+  const std::string name = memory.at("main_device");
+  const json& device = memory.at("devices").at(name);
+  const json& peak = device.at("peak");
+  std::multimap<double, std::string, std::greater<>> largest_first;
+  for (const auto& [kind, bytes] : peak.at("kinds").items()) largest_first.emplace(bytes, kind);
+  std::string kinds;
+  for (const auto& [bytes, kind] : largest_first) {
+    if (bytes >= 0.005 * peak.at("bytes").get<double>())
+      kinds += fmt::format("{}{} {}", kinds.empty() ? "" : ", ",
+                           printable(plugins::kind_in_words(kind)), show_bytes(bytes));
+  }
+  std::string text = fmt::format("Tensors{} peak at {}, in step {} ({}): {}.",
+                                 name == "cpu" ? "" : " on " + printable(name),
+                                 show_bytes(peak.at("bytes")), peak.at("step").get<std::int64_t>(),
+                                 printable(peak.at("phase").get<std::string>()), kinds);
+  if (device.at("reserved") > 0)
+    text += " Its allocator has reserved " + show_bytes(device.at("reserved")) + ".";
+  if (!memory.at("run").empty())
+    text += " The process has " + show_bytes(memory.at("run").back().at(2)) + " outside tensors.";
+  return text + "\n";
+}
+
+std::string findings_in_words(const json& findings) {
+  std::string text;
+  for (const json& finding : findings) {
+    text += fmt::format("- {}: {}\n", finding.value("severity", ""), finding.value("text", ""));
+    if (finding.at("advice") != "") text += fmt::format("  {}\n", finding.value("advice", ""));
+  }
+  return text;
+}
+
+}  // namespace looptap::analysis

@@ -1,0 +1,25 @@
+// What the report, the comparison and the live view all say of a run.
+#pragma once
+
+#include "analysis/findings/findings.hpp"
+
+namespace looptap::analysis {
+
+/// "a+b", or "default". Empty for the folder of release 0.1, which did not record it.
+std::string experiment_of(const RunData& run);
+/// Null for the folder of release 0.1, which did not measure them.
+nlohmann::json shares_of(const RunData& run);
+/// The first rank's memory.json, or null.
+nlohmann::json memory_of(const RunData& run);
+/// Nanoseconds over steps, from steps.jsonl.
+Series step_series(const RunData& run);
+nlohmann::json findings_to_json(const std::vector<Finding>& findings);
+
+/// "backward 52%, forward 40%", or "".
+std::string shares_in_words(const RunData& run);
+// These two give whole lines, or "".
+std::string memory_in_words(const nlohmann::json& memory);
+/// It takes what findings_to_json gives.
+std::string findings_in_words(const nlohmann::json& findings);
+
+}  // namespace looptap::analysis

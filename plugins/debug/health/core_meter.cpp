@@ -1,0 +1,51 @@
+#include "debug/health/core_meter.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+namespace looptap::plugins {
+
+static std::map<pid_t, CoreTime> programs_threads() {
+  std::map<pid_t, CoreTime> threads;
+  std::error_code missing;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", missing)) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    const pid_t thread = std::stoi(task.path().filename());
+    if (!name.starts_with("lt:")) threads[thread] = CoreTime::of(thread);
+  }
+  return threads;
+}
+
+CoreMeter::CoreMeter(pid_t loop_thread)
+    : loop_thread_(loop_thread),
+      threads_at_first_(programs_threads()),
+      quota_at_first_(cgroup_.cpu_quota()) {}
+
+std::optional<CoreUse> CoreMeter::read() const {
+  const std::map<pid_t, CoreTime> threads = programs_threads();
+  if (!threads.contains(loop_thread_)) return std::nullopt;
+  CoreUse use;
+  use.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
+  // Threads may each be pinned to a core of their own.
+  cpu_set_t cores{};
+  for (const auto& [thread, now] : threads) {
+    const auto known = threads_at_first_.find(thread);
+    const CoreTime before = known != threads_at_first_.end() ? known->second : CoreTime();
+    const double waiting = (now.waiting - before.waiting) / 1e9;
+    if (thread == loop_thread_) use.loop_waiting_seconds = waiting;
+    if (waiting + ((now.running - before.running) / 1e9) >= use.seconds / 5) ++use.busy_threads;
+    if (cpu_set_t own{}; sched_getaffinity(thread, sizeof(own), &own) == 0)
+      CPU_OR(&cores, &cores, &own);
+  }
+  use.cores = CPU_COUNT(&cores);
+  if (const auto quota = cgroup_.cpu_quota(); quota && quota_at_first_) {
+    use.quota_cores = quota->cores;
+    use.throttled_seconds = quota->throttled_seconds - quota_at_first_->throttled_seconds;
+  }
+  return use;
+}
+
+}  // namespace looptap::plugins

@@ -1,0 +1,27 @@
+// Measures whether the program's threads get the cores that they ask for.
+#pragma once
+
+#include <chrono>
+#include <map>
+
+#include "common/core_time.hpp"
+#include "debug/health/rules/evidence.hpp"
+#include "profilers/sys_prof/cgroup.hpp"
+
+namespace looptap::plugins {
+
+class CoreMeter {
+ public:
+  explicit CoreMeter(pid_t loop_thread);
+  /// Since it was made. Empty once the loop's thread has ended.
+  std::optional<CoreUse> read() const;
+
+ private:
+  pid_t loop_thread_;
+  Cgroup cgroup_;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  std::map<pid_t, CoreTime> threads_at_first_;
+  std::optional<Cgroup::Quota> quota_at_first_;
+};
+
+}  // namespace looptap::plugins

@@ -1,0 +1,139 @@
+// Gathers the evidence for the findings on training and on cores, and logs the serious ones.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <looptap/plugin/files.hpp>
+#include <looptap/plugin/threads.hpp>
+#include <set>
+
+#include "common/step_gradients.hpp"
+#include "debug/health/core_meter.hpp"
+#include "debug/health/gradient_log.hpp"
+#include "debug/health/rules/rules.hpp"
+
+namespace {
+
+using namespace looptap::plugins;
+using looptap::Event;
+using looptap::Parameters;
+
+struct HealthMonitor : GradientCallback {
+  std::int64_t gradients_every = 200;
+
+  static void describe(looptap::Spec<HealthMonitor>& spec) {
+    spec.summary(
+        "Finds a loss that jumps or diverges, bad gradients, dead units and a lack of cores.");
+    spec.option("gradients_every", &HealthMonitor::gradients_every,
+                "The most updates between two samples of the gradients, each of which waits for an "
+                "accelerator; 0 to leave the gradients alone.")
+        .min(0);
+  }
+
+  void start() override {
+    gradients_.emplace(tensors(), gradients_every);
+    if (gradients_every > 0) follow_gradients();
+    on("metric", [this](const Event& event) {
+      const std::scoped_lock lock(mutex_);
+      losses_.add(event.args().text("name").value_or(""),
+                  static_cast<std::int64_t>(event.args().number("step").value_or(0)),
+                  event.args().number("value").value_or(0));
+    });
+    on("batch_start", [this](const Event& event) {
+      step_ = event.position().batch;
+      if (++steps_ == 2) begin_checking();  // the first step loads libraries and starts threads
+    });
+  }
+
+  void close() override {
+    ticker_.reset();
+    if (steps_ > 0) save(gather());
+  }
+
+ private:
+  void on_first_update() override {
+    const std::scoped_lock lock(mutex_);
+    gradients_.emplace(tensors(), gradients_every);
+  }
+  void on_update(const Parameters& group, std::string_view optimizer) override {
+    const std::scoped_lock lock(mutex_);
+    if (gradients_) gradients_->add(group, optimizer, step_, false);
+  }
+  /// Not in the first step, after which it is usually clear that there is an optimizer.
+  bool wants_backward() override { return steps_ > 1 && steps_ >= next_sample_; }
+  void on_backward(const Parameters& all) override {
+    const std::scoped_lock lock(mutex_);
+    if (!gradients_) return;
+    next_sample_ = steps_ + gradients_->gap_after(steps_);
+    gradients_->add(all, "", step_, true);
+  }
+
+  void begin_checking() {
+    meter_.emplace(gettid());
+    ticker_.emplace("health", std::chrono::seconds(1), [this] {
+      try {
+        check_now();
+      } catch (const std::exception& error) {
+        if (said_.insert("failure").second) host().warning(error.what());
+      }
+    });
+  }
+
+  // ---- On the ticker's thread, and after it has ended ----
+
+  Health gather() {
+    if (const std::optional<CoreUse> use = meter_ ? meter_->read() : std::nullopt) cpu_ = *use;
+    const std::scoped_lock lock(mutex_);
+    return {gradients_ ? gradients_->parameters() : std::vector<ParameterHealth>(), cpu_};
+  }
+
+  void check_now() {
+    constexpr int ticks_between_saves = 10;
+    // A layer may be meant to join in later, and a machine to be busy for a moment.
+    constexpr std::int64_t steps_to_judge_gradients = 100;
+    constexpr double seconds_to_judge_cores = 30;
+    const Health health = gather();
+    std::unique_lock lock(mutex_);
+    const Losses losses = losses_;
+    lock.unlock();
+    // Only the report knows whether the loop has rollouts, and so may judge more strictly.
+    std::vector<Finding> findings = diagnose(
+        losses, steps_ >= steps_to_judge_gradients ? health.parameters : ParameterList(), false);
+    if (const auto cores = cpu_contention(cpu_); cores && cpu_.seconds >= seconds_to_judge_cores)
+      findings.push_back(*cores);
+    std::erase_if(findings, [&](const Finding& each) {
+      return each.severity == Severity::note || !said_.insert(each.kind).second;
+    });
+    if (ticks_++ % ticks_between_saves == 0 || !findings.empty()) save(health);
+    if (host().run().rank != 0) return;
+    for (const Finding& finding : findings) host().warning(finding.text + ". " + finding.advice);
+  }
+
+  void save(const Health& health) const {
+    const looptap::RunInfo& run = host().run();
+    if (run.has_files == 0) return;
+    nlohmann::json whole = health;
+    whole.update({{"version", 1}, {"started", static_cast<double>(run.start_ns) / 1e9}});
+    looptap::write_atomically(
+        std::filesystem::path(run.folder) / ("health" + looptap::rank_suffix(run.rank) + ".json"),
+        whole.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+  }
+
+  // For the loop's thread.
+  std::int64_t step_ = 0;
+  std::int64_t next_sample_ = 0;
+  std::atomic<std::int64_t> steps_{0};
+
+  std::mutex mutex_;
+  Losses losses_;
+  std::optional<GradientLog> gradients_;
+
+  std::optional<CoreMeter> meter_;
+  CoreUse cpu_;
+  std::set<std::string> said_;
+  std::int64_t ticks_ = 0;
+  std::optional<looptap::Ticker> ticker_;
+};
+
+}  // namespace
+
+LOOPTAP_PLUGIN(HealthMonitor, "health")

@@ -1,0 +1,71 @@
+// What the health plugin records, and writes to health.json. docs/formats.md describes it.
+#pragma once
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+namespace looptap::plugins {
+
+/// A size is the greatest magnitude among a tensor's elements.
+struct ParameterHealth {
+  static constexpr std::size_t recent_samples = 8;
+
+  std::string name;
+  std::string optimizer;  // empty if the program updates it by hand
+  std::int64_t dimensions = 0;
+  std::int64_t units = 0;  // along its first dimension
+  std::int64_t first_step = 0;
+  std::int64_t updates = 0;
+  std::int64_t updates_with_gradient = 0;
+  double size = 0;  // of its values, at the first sample
+
+  // Of the samples of its gradient.
+  std::vector<double> recent_sizes{};
+  double first_size = 0;  // the greatest of the first three
+  double peak_size = 0;
+  std::int64_t peak_step = 0;
+  std::int64_t last_step = 0;
+  std::int64_t last_nonzero_step = -1;
+  /// Units whose gradient was zero in all recent samples, and whose outputs the next layer saw as
+  /// 0.
+  std::int64_t dead_units = 0;
+  std::int64_t dead_by_step = 0;  // the first sample in which most of them were
+
+  bool is_weight() const { return dimensions >= 2; }
+  bool is_sampled() const { return recent_sizes.size() >= recent_samples; }
+  double recent_size() const {
+    return recent_sizes.empty() ? 0 : *std::ranges::max_element(recent_sizes);
+  }
+  /// "encoder.2" for "encoder.2.weight". Any other parameter stands for itself.
+  std::string module() const {
+    const std::size_t dot = name.rfind('.');
+    const bool is_usual = name.ends_with(".weight") || name.ends_with(".bias");
+    return is_usual ? name.substr(0, dot) : name;
+  }
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParameterHealth, name, optimizer, dimensions, units, first_step,
+                                   updates, updates_with_gradient, size, recent_sizes, first_size,
+                                   peak_size, peak_step, last_step, last_nonzero_step, dead_units,
+                                   dead_by_step)
+
+/// Since the first step ended. It leaves out looptap's own threads.
+struct CoreUse {
+  double seconds = 0;
+  double loop_waiting_seconds = 0;  // that the loop's thread was ready, but had no core
+  std::int64_t busy_threads = 0;    // that ran, or were ready to, for a fifth of the time
+  double cores = 0;                 // that it may run on
+  double quota_cores = 0;           // 0 without a cgroup's limit
+  double throttled_seconds = 0;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CoreUse, seconds, loop_waiting_seconds, busy_threads, cores,
+                                   quota_cores, throttled_seconds)
+
+struct Health {
+  std::vector<ParameterHealth> parameters;  // in the optimizers' order
+  CoreUse cpu;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Health, parameters, cpu)
+
+}  // namespace looptap::plugins

@@ -1,0 +1,64 @@
+// A loss that has jumped.
+#include "common/numbers.hpp"
+#include "debug/health/rules/rules.hpp"
+
+namespace looptap::plugins {
+namespace {
+
+/// A new model, fold or task takes the loss back to about where it began, and it falls slowly.
+bool looks_like_fresh_start(const Jump& jump) {
+  return jump.peak <= 2 * jump.highest && jump.high_values > 5;
+}
+
+bool is_grave(const Jump& jump, bool is_rare, bool has_fixed_objective) {
+  if (!has_fixed_objective) return jump.peak >= std::max(100 * jump.highest, 10.0);
+  if (jump.peak < 0.1) return false;
+  return jump.peak >= 10 * jump.highest ||
+         (is_rare && jump.peak >= 50 * std::abs(jump.ceiling) && !looks_like_fresh_start(jump));
+}
+
+std::string advice_on_spike(const Jump& jump) {
+  if (jump.high_values <= 2)
+    return "So short a jump points to that step's batch. Look at its inputs and labels.";
+  return std::string(
+             "Look at that step's batch and learning rate. If both are sound, clip the "
+             "gradients or lower the rate.") +
+         (looks_like_fresh_start(jump) ? " A new model or task at that step would look the same."
+                                       : "");
+}
+
+}  // namespace
+
+std::optional<Finding> loss_spike(const std::string& name, const LossCurve& curve,
+                                  bool has_fixed_objective) {
+  // Mild jumps that keep coming are the way of this loop: hard examples, or new rollouts.
+  const bool is_rare = curve.jumps.size() <= 2;
+  std::vector<Jump> jumps = curve.jumps;
+  std::erase_if(jumps, [&](auto& jump) { return !is_grave(jump, is_rare, has_fixed_objective); });
+  const Severity severity = jumps.empty() ? Severity::note : Severity::warning;
+  if (jumps.empty() && is_rare && has_fixed_objective) jumps = curve.jumps;
+  if (jumps.empty()) return std::nullopt;
+
+  const Jump& jump = jumps.front();
+  std::string text =
+      fmt::format("{} jumped{} at step {}, from {:.3g} to {:.3g}", loss_in_words(name),
+                  jump.level > 0 ? fmt::format(" {} times", rounded(jump.peak / jump.level)) : "",
+                  with_commas(jump.step), jump.level, jump.peak);
+  if (jump.back_at) text += ", and was back at step " + with_commas(*jump.back_at);
+  if (jumps.size() > 1) text += "; it jumped again at step " + with_commas(jumps[1].step);
+  if (jumps.size() == 3) text += ", and once more";
+  if (jumps.size() > 3) text += fmt::format(", and {} more times", jumps.size() - 2);
+  std::vector<std::int64_t> steps(jumps.size());
+  std::ranges::transform(jumps, steps.begin(), &Jump::step);
+  return Finding{severity,
+                 "loss_spike",
+                 text,
+                 advice_on_spike(jump),
+                 {{"metric", name},
+                  {"step", jump.step},
+                  {"steps", steps},
+                  {"before", jump.level},
+                  {"peak", jump.peak}}};
+}
+
+}  // namespace looptap::plugins
