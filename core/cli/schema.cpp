@@ -4,6 +4,7 @@
 
 #include "cli/shared.hpp"
 #include "config/composer.hpp"
+#include "config/composer_monitors.hpp"
 #include "registry/keys.hpp"
 
 namespace looptap::cli {
@@ -89,6 +90,8 @@ Json plugin_schema(const registry::Plugin& plugin) {
   Json schema = block(registry::all_options(plugin));
   Json& properties = schema["properties"];
   if (plugin.takes_schedule()) properties["schedule"] = link_to("schedule");
+  if (plugin.name == config::ignored_monitor_option.first)
+    properties[config::ignored_monitor_option.second] = true;
   Json whole{{"description", plugin.summary}};
   whole.update(any_of({schema}));
   return whole;
@@ -103,6 +106,11 @@ std::pair<Json, Json> by_name(const Plugins& plugins, Kind kind) {
     names.push_back(plugin->name);
     map["properties"][plugin->name] = link_to(definition_name(*plugin));
     map["patternProperties"]["^" + plugin->name + "[+]"] = link_to(definition_name(*plugin));
+  }
+  for (const char* name : config::translated_monitors) {
+    if (kind != Kind::callback || map["properties"].contains(name)) continue;
+    names.push_back(name);
+    map["properties"][name] = true;
   }
   return {map, names.empty() ? Json(false) : Json{{"enum", names}}};
 }

@@ -62,14 +62,13 @@ void translate_monitors(Node& config, const std::vector<std::string>& installed,
                         Diagnostics& diagnostics) {
   Node* callbacks = config.find("callbacks");
   if (callbacks == nullptr || !callbacks->is_map()) return;
-  // Without Weights & Biases, Composer also logs everywhere, whatever this says.
-  if (Node* activations = callbacks->find("activation_monitor"))
-    activations->take("only_log_wandb");
+  if (Node* monitor = callbacks->find(ignored_monitor_option.first))
+    monitor->take(ignored_monitor_option.second);
   const auto take = [&](const char* name) {
     return std::ranges::count(installed, name) == 0 ? callbacks->take(name) : std::nullopt;
   };
-  const std::optional<Node> memory = take("memory_monitor");
-  const std::optional<Node> nan = take("nan_monitor");
+  const std::optional<Node> memory = take(translated_monitors[0]);
+  const std::optional<Node> nan = take(translated_monitors[1]);
   if (memory &&
       check_monitor(*memory, {"memory_keys", "dist_aggregate_batch_interval"}, diagnostics))
     switch_on_memory(config, memory->key_origin);

@@ -18,7 +18,7 @@ inline std::string with_commas(std::int64_t number) {
 
 /// "2.5", "2,040" or "3.1e+09"
 inline std::string rounded(double ratio) {
-  return ratio >= 9.95 && ratio < 1e6 ? with_commas(std::llround(ratio))
+  return ratio >= 9.95 && ratio < 1e9 ? with_commas(std::llround(ratio))
                                       : fmt::format("{:.2g}", ratio);
 }
 

@@ -30,7 +30,7 @@ struct Shapes : looptap::Callback {
 
   void start() override {
     on_tensors(LOOPTAP_ON_OUTPUTS, [this](const looptap::TensorEvent& event) {
-      if (event.call() > 0) return;
+      if (event.call() > 0 || event.type() == "tap") return;
       json shapes{{"inputs", shapes_of(event.inputs())}, {"outputs", shapes_of(event.tensors())}};
       const std::scoped_lock lock(mutex_);
       modules_[looptap::module_label(event.path(), event.type())] = std::move(shapes);

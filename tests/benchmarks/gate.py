@@ -40,7 +40,8 @@ def main():
         passes, changes, means = zip(*results[name], strict=True)
         print(
             f"{name:7} right {passes.count(should_pass)} times; the step time changed by "
-            f"{min(changes):+.1%} to {max(changes):+.1%}, the mean by {min(means):+.1%} to {max(means):+.1%}"
+            f"{min(changes):+.1%} to {max(changes):+.1%}, "
+            f"the mean by {min(means):+.1%} to {max(means):+.1%}"
         )
 
 

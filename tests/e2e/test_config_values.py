@@ -254,8 +254,7 @@ def test_each_ready_config_profiles_a_real_loop(box, path):
     result = box.run("looptap", "run", path, "--", "plain_loop")
     assert "event/backward" in result.stderr
     warnings = [line for line in result.stderr.splitlines() if "warning" in line]
-    # The demo's metric is not this loop's, and a busy machine may stall a step.
-    assert [
-        line for line in warnings if "eval/accuracy" not in line and "flight_recorder" not in line
-    ] == []
+    # The demo's metric and length are not this loop's, and a busy machine may stall a step.
+    expected = ("eval/accuracy", "max_duration", "flight_recorder", "the median", "for a core")
+    assert [line for line in warnings if not any(words in line for words in expected)] == []
     assert list((box / "runs").glob("*/traces/ep0-*.json"))

@@ -168,6 +168,18 @@ def test_noise_does_not_trip_the_gate(box):
     assert facts["runs"][1]["step_seconds"]["mean"] > 1.1 * facts["runs"][0]["step_seconds"]["mean"]
 
 
+def test_a_run_that_had_to_share_its_cores_is_given_the_benefit_of_the_doubt(box):
+    runs(box, a={}, b={"sleep_ms": 30})
+    cpu = {"seconds": 9, "loop_waiting_seconds": 3, "busy_threads": 1, "cores": 1}
+    cpu |= {"quota_cores": 0, "throttled_seconds": 0}
+    box.write(
+        "b/health.json", json.dumps({"version": 1, "started": 9e9, "parameters": [], "cpu": cpu})
+    )
+    assert [f["kind"] for f in compare(box, "a", "b", "--fail-if-slower", "5")["findings"]] == [
+        "cpu_contention"
+    ]
+
+
 def test_the_gate_on_memory(box):
     runs(box, a={}, b={"special_step": 3, "special": "load"})
     facts = compare(box, "a", "b", "--fail-if-larger", "50", status=1)

@@ -82,6 +82,7 @@ LOSSES = {
         changed(falling(), at200=[0.01, 0.1, 9, 90, 3]),
         [("warning", "loss_spike", 202)],
     ),
+    "at once": (changed(falling(), at1=[30, 5000, 900]), [("warning", "loss_spike", 2)]),
     "a tripling": (changed(falling(floor=2), at200=[7, 6, 5]), [("note", "loss_spike", 200)]),
     "a wobble near zero": (changed(falling(floor=1e-9), at350=[1e-3]), []),
     "hard examples": (changed(falling(), at150=[3], at250=[2], at350=[4]), []),

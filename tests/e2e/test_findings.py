@@ -98,10 +98,10 @@ def test_a_hotspot_has_the_rate_of_its_operator(box):
     flops = ("profiler.torch_prof_with_flops=true", "profiler.torch_prof_record_shapes=true")
     box.run(*under_looptap("loops", "healthy_wide_and_frozen", *flops, steps=30))
     spot = next(f for f in box.findings() if f["kind"] == "hotspot")
-    assert (spot["module"], spot["operator"]) == ("wide", "aten::linear")
-    assert spot["shapes"] == "256x1024, 1024x1024, 1024"
+    assert (spot["module"], spot["operator"]) == ("wide", "aten::addmm")
+    assert spot["shapes"] == "1024, 256x1024, 1024x1024"
     calls = [
-        e for e in box.merged().find("aten::linear") if e["args"]["Input Dims"][1] == [1024, 1024]
+        e for e in box.merged().find("aten::addmm") if e["args"]["Input Dims"][2] == [1024, 1024]
     ]
     seconds = sum(call["dur"] for call in calls) / 1e6
     assert spot["flops_per_second"] == pytest.approx(len(calls) * 2 * 256 * 1024**2 / seconds, 0.01)

@@ -180,10 +180,19 @@ def test_summary_limits_its_rows_and_prints_names_harmlessly(box):
         box.train(profiler(handlers=[limits]), *settings, program=["plain_loop"]).stderr
     )
     assert len(rows) == 6
-    assert sum(name.startswith(("event/", "callback/")) for name in rows) == 1
+    assert sum(name.startswith(("event/", "looptap's")) for name in rows) == 1
     printed = box.train(profiler(handlers=["summary"], name="\x1b[2Jx")).stderr
     assert "\\x1B[2Jx" in summary_rows(printed)
     assert "no step was recorded" in box.train(profiler(handlers=["summary"], batches=1)).stderr
+
+
+def test_summary_folds_our_callbacks_into_one_row_and_keeps_the_users(box):
+    callbacks = ["speed_monitor", "health", {"early_stopping": {"metric": "loss"}}]
+    rows = summary_rows(box.train(profiler(handlers=["summary"]) | {"callbacks": callbacks}).stderr)
+    assert "looptap's callbacks" in rows
+    assert [name for name in rows if "callback/" in name] == [
+        "callback/early_stopping/event/metric"
+    ]
 
 
 def train_with_operators(box, *settings, **options):

@@ -122,6 +122,21 @@ def test_status_flight_and_stacks_name_the_open_span(box):
         job.communicate("\n")
 
 
+def test_without_the_watchdog_a_report_still_leads_with_the_silence(box):
+    with box.start(profiler(NEVER, special_step=3, special="wait")) as job:
+        assert job.stdout.readline() == "waiting\n"
+        time.sleep(10)
+        assert "outside every span and phase" in box.ctl("status").stdout
+        first = box.findings()[0]
+    assert (first["kind"], first["step"], "black_box" in first["advice"]) == ("hang", 3, True)
+
+
+def test_callbacks_hear_of_a_hang_once_the_job_goes_on(box):
+    config = watched({"hang_seconds": 0.5}, stalls={"at4": 3000})
+    config["callbacks"].append("event_log")
+    assert "hang" in box.train(config).stdout.split()
+
+
 def test_the_rank_that_never_reached_the_collective_is_named(box):
     launcher = [
         ROOT / ".dev/env/bin/torchrun",

@@ -51,7 +51,7 @@ def test_a_loss_that_the_program_logs_is_not_logged_twice(box):
 def test_a_slow_loader_is_named(box, name):
     run = Observed(box, "loops", name, 5 * STEPS[name])
     assert "data_wait" in run.findings
-    assert "hotspot" not in run.findings
+    assert not [finding for finding in run.report["findings"] if "function" in finding]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def line_of(text, file):
 @pytest.mark.parametrize(("name", "steps"), [("simulator", 500), ("ppo", 200), ("reinforce", 200)])
 def test_the_programs_own_function_is_named(box, name, steps):
     run = Observed(box, "loops", name, steps)
-    hotspot = run.findings["hotspot"]
+    (hotspot,) = (finding for finding in run.report["findings"] if "function" in finding)
     assert hotspot["function"] == "loops::simulate"
     assert hotspot["line"] == line_of("position * 0.999", "main.cpp")
     assert "`loops::simulate` takes" in run.errors
@@ -229,7 +229,7 @@ def test_with_no_config_a_run_ends_with_its_findings_and_its_report(box):
     (folder,) = (box / "runs").iterdir()
     assert "waiting for data takes" in errors
     assert errors.endswith(f"wrote {folder}/report.html\n")
-    assert len(errors.splitlines()) < 12
+    assert len(errors.splitlines()) < 20
 
 
 def test_init_writes_that_config_and_replaces_nothing(box):

@@ -38,8 +38,9 @@ def test_a_generated_handler_links_nothing_of_ours_and_gets_the_demos_spans(box)
     assert not re.search(r"NEEDED.*(looptap|torch|c10)|UND .*looptap", needed)
     settings = ["profiler.prof_trace_handlers.slow.over_ms=0", "variables.epochs=1"]
     box.run("fashion_mnist", DEMO, "run_name=r", *settings, LOOPTAP_PLUGIN_PATH="slow/build")
-    # In each step: 7 phases, 37 calls of callbacks and hooks, and 9 modules forward and backward.
-    assert [len(json_lines(path)) for path in box.folder.glob("runs/r/slow/*")] == [248]
+    (path,) = box.folder.glob("runs/r/slow/*")
+    spans = [line for line in json_lines(path) if not line["name"].startswith("callback/")]
+    assert len(spans) == 4 * (7 + 2 * 9)  # steps, each with its phases and modules
 
 
 def test_the_generator_overwrites_nothing_and_takes_only_usable_names(box):

@@ -17,12 +17,12 @@ def test_a_slow_loader_is_diagnosed_with_or_without_traces(box, schedule):
     box.train(profiler(schedule, batches=15, load_ms=40, sleep_ms=20))
     first = box.findings()[0]
     assert (first["kind"], first["share"]) == ("data_wait", pytest.approx(2 / 3, abs=0.02))
-    assert box.run("looptap", "report", "r").stdout.startswith("- waiting for data takes ")
+    assert box.run("looptap", "report", "r").stdout.startswith("- warning: waiting for data takes ")
 
 
-def test_an_even_run_raises_no_finding(box):
+def test_an_even_run_has_only_its_hotspot(box):
     box.train(profiler("always", batches=20, sleep_ms=60))
-    assert box.findings() == []
+    assert kinds(box.findings()) == ["hotspot"]
     assert box.run("looptap", "report", "r", "-o", "mine.html").stdout.startswith(
         "Nothing stands out"
     )
@@ -35,21 +35,34 @@ def test_a_stall_that_no_trace_has_is_named_too(box):
     assert (first["step"], "flight_recorder" in first["advice"]) == (700, True)
 
 
-def test_two_runs_show_what_got_slower(box):
+def test_two_runs_show_what_got_slower_or_faster(box):
     box.train(profiler("always", batches=10, sleep_ms=20), "run_name=before")
     box.train(profiler("always", batches=10, sleep_ms=60), "run_name=after")
-    step, span = box.findings("before", "after")
+    step, span = box.findings("before", "after")[:2]
     assert (step["kind"], step["ratio"]) == ("slower_step", pytest.approx(3, rel=0.01))
     assert (span["kind"], span["span"]) == ("slower_span", "inner")
     assert (box / "after/comparison.html").exists()
-    assert box.findings("after", "before") == []
+    assert kinds(box.findings("after", "before"))[:2] == ["faster_step", "faster_span"]
 
 
 def test_a_run_that_gets_slower_is_diagnosed(box):
     same = {"steps": 10, "between_seconds": 0, "slowest_step": 0, "slowest_seconds": 0}
     lines = [same | {"first_step": 10 * i, "seconds": 1 + i // 20} for i in range(40)]
     box.write("r/steps.jsonl", "\n".join(map(json.dumps, lines)))
-    assert [(f["kind"], f["ratio"]) for f in box.findings()] == [("slowdown", 2)]
+    assert [(f["kind"], f["ratio"]) for f in box.findings()[:-1]] == [("slowdown", 2)]
+
+
+def test_one_stall_between_the_steps_of_a_short_run_is_no_slow_loader(box):
+    times = {
+        "first_step": 0,
+        "steps": 40,
+        "seconds": 3.04,
+        "between_seconds": 3,
+        "slowest_step": 23,
+    }
+    line = times | {"slowest_seconds": 3, "shares": {"data": 3, "forward": 0.04}}
+    box.write("r/steps.jsonl", json.dumps(line))
+    assert "data_wait" not in kinds(box.findings())
 
 
 def test_drops_and_damaged_files_are_said_and_the_rest_is_read(box):

@@ -19,6 +19,7 @@ GOOD = [path.read_text() for path in sorted((ROOT / "configs").glob("*.yaml"))] 
     "profiler: {schedule: {wait: 1e3}, json_trace_handler: {artifact_name: None}}",
     "profiler: {prof_trace_handlers: [json: {queue_size: 1.5 GiB, schedule: always}, summary]}",
     "profiler: {prof_schedule: {steps: {at: 7}}, torch_prof_enabled: null}",
+    "callbacks: {memory_monitor: {}, activation_monitor: {interval: 5, only_log_wandb: false}}",
 ]
 BAD = [
     "profiling: {}",

@@ -2,6 +2,7 @@
 
 import pytest
 from harness import DEMO, profiler
+from health_suite import report_on
 
 
 @pytest.fixture
@@ -27,8 +28,14 @@ def open_page(browser):
 def test_the_demos_report_has_every_part_and_sorts_and_zooms(box, open_page):
     box.run("fashion_mnist", DEMO, "run_name=r", "variables.epochs=1", LOOPTAP_EXPERIMENT="deep")
     page = open_page(box / "runs/r/report.html")
-    parts = "findings steps shares timeline modules operators spans metrics counters cost config"
+    parts = "findings shares tree losses steps memory timeline modules operators spans metrics"
+    parts += " counters cost config"
     assert [part.get_attribute("id") for part in page.locator("section").all()] == parts.split()
+
+    pooling = page.locator("#tree .module", has_text="MaxPool2d").first
+    assert "64\u00d716\u00d728\u00d728 \u2192 64\u00d716\u00d714\u00d714" in pooling.inner_text()
+    page.locator("#tree summary").click()
+    assert not pooling.is_visible()
 
     def calls():
         return [
@@ -77,3 +84,36 @@ def test_a_comparison_and_a_run_without_steps_in_light_and_dark(box, open_page):
     assert light.locator("#changes td").first.inner_text() == "inner"
     red = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]"
     assert int(dark.evaluate(red)) < 50 < 200 < int(light.evaluate(red))
+
+
+def test_a_loss_has_a_log_scale_and_a_mark_at_its_finding(box, open_page):
+    report_on(box, "faulty_unscaled_batch", 1)
+    page = open_page(box / "r/report.html")
+    assert "The loss jumped" in page.inner_text("#findings .is-warning")
+    assert page.locator("#losses .label").all_text_contents() == ["loss spike"]
+
+    def ticks():
+        texts = page.locator("#losses text[dy]").all_text_contents()
+        return [float(text.replace(",", "")) for text in texts[:3]]
+
+    low, middle, high = ticks()
+    assert high / middle == pytest.approx(middle / low)
+    page.get_by_label("Log scale").uncheck()
+    low, middle, high = ticks()
+    assert high - middle == pytest.approx(middle - low)
+
+
+def test_runs_side_by_side_have_their_curves_overlaid(box, open_page):
+    names = ["a", "<i>b", "empty"]
+    for name, batches, sleep_ms in zip(names, (40, 60, 0), (1, 9, 0), strict=True):
+        box.train(profiler(batches=batches, sleep_ms=sleep_ms), f"run_name={name}")
+    box.run("looptap", "compare", *names, "-o", "page.html")
+    page = open_page(box / "page.html")
+    assert page.locator("#results th").all_inner_texts() == ["", *names]
+    lines = page.locator("#losses polyline").all()
+    assert [len(line.get_attribute("points").split()) for line in lines] == [40, 60]
+    assert page.locator("#config tr", has_text="sleep_ms").inner_text().split()[1:] == [
+        "1",
+        "9",
+        "0",
+    ]

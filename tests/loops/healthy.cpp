@@ -52,6 +52,27 @@ LOOP(healthy_wide_and_frozen) {
   fit(truth, steps, optimizer, [&](int) { return net.head(net.wide(x)).square().mean(); });
 }
 
+/// tests/interop/test_composer_monitors.py trains the same model in Composer.
+LOOP(healthy_twin_of_composers) {
+  struct Net : nn::Module {
+    nn::Linear hidden = register_module("hidden", nn::Linear(5, 8));
+    nn::Tanh tanh = register_module("tanh", nn::Tanh());
+    nn::Linear head = register_module("head", nn::Linear(8, 3));
+  } net;
+  const auto waves = [](std::int64_t count) {
+    return torch::arange(count).to(torch::kFloat).square().sin();
+  };
+  for (const Tensor& each : net.parameters())
+    each.detach().copy_(waves(each.numel()).view_as(each) / 2);
+  const Tensor batches = waves(120).view({6, 4, 5});
+  optim::SGD optimizer(net.parameters(), 0.3);
+  fit(truth, steps, optimizer, [&](int step) {
+    set_rate(optimizer, 0.3 * std::pow(0.9, step));
+    const Tensor x = batches[step % 6];
+    return torch::mse_loss(net.head(net.tanh(net.hidden(x))), x.slice(1, 0, 3));
+  });
+}
+
 LOOP(healthy_single_examples) {
   const Classes task({16}, 1);
   nn::Sequential model = deep_mlp(16, 1, 4);

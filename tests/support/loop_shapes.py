@@ -44,9 +44,12 @@ class Observed:
         result = box.run(looptap, "run", *flags, "--", program, name, steps)
         self.output, self.errors = result.stdout, result.stderr
         self.report = json.loads(box.run(looptap, "report", "r", "--json").stdout)
-        self.findings = {finding["kind"]: finding for finding in self.report["findings"]}
+        self.findings = {each["kind"]: each for each in reversed(self.report["findings"])}
         metrics = box / "r/metrics.jsonl"
         lines = json_lines(metrics) if metrics.exists() else []
+        lines = [
+            line for line in lines if not line["name"].startswith(("lr-", "throughput/", "time/"))
+        ]
         self.losses = sorted((line["step"], line["name"], line["value"]) for line in lines)
 
     def true_losses(self):

@@ -26,6 +26,14 @@ double process_peak(const RunData& run) {
   return bytes;
 }
 
+/// As a fraction of a step. Even the quickest steps may have had to share their cores.
+double slowing_by_others(const std::vector<Finding>& findings) {
+  const auto found = std::ranges::find(findings, "cpu_contention", &Finding::kind);
+  if (found == findings.end() || found->facts.at("cause") != "others") return 0;
+  const double waiting = std::min(found->facts.at("share").get<double>(), 0.9);
+  return waiting / (1 - waiting);
+}
+
 /// The monitors' metrics say again what the step time says, or are too many for a table.
 bool is_result(std::string_view metric) {
   return !is_detailed_metric(metric) && !metric.starts_with("time/") &&
@@ -40,7 +48,11 @@ Comparison::Comparison(const std::vector<std::string>& folders, const Limits& li
   measure_memory();
   const bool by_blocks = std::ranges::all_of(
       runs_, [](const Run& run) { return has_blocks(run.data) || run.data.stretches.empty(); });
-  for (Run& run : runs_) run.step = step_time_of(run.data, by_blocks);
+  for (Run& run : runs_) {
+    run.step = step_time_of(run.data, by_blocks);
+    if (run.step && run.step->uncertainty)
+      *run.step->uncertainty += slowing_by_others(run.findings);
+  }
   for (const Run& run : runs_) {
     check_measured(run, limits);
     if (&run != &runs_.front()) {
@@ -141,7 +153,7 @@ void Comparison::compare_means(const Run& run, const StepChange& change,
   const double before = runs_.front().step.value_or(StepTime()).mean_ns;
   const double after = run.step.value_or(StepTime()).mean_ns;
   if (after / before < (1 + noise) * (1 + change.value) || after < before ||
-      std::ranges::count(run.findings, "cpu_contention", &Finding::kind) > 0)
+      slowing_by_others(run.findings) > 0)
     return;
   const bool is_past = limit && after / before > (1 + noise) * (1 + (*limit / 100));
   passes_ = passes_ && !is_past;

@@ -14,17 +14,18 @@ struct Spot {
 };
 
 /// Its time in all steps, without one stall, which is a slow step.
-double usual_time(const SpanRow& row) {
+double usual_time(const SpanRow& row, double step_ns) {
   constexpr double shortest_stall_ns = 20e6;
   const double longest = row.self.quantile(1);
-  const bool has_stall = longest > std::max(10 * row.self.quantile(0.5), shortest_stall_ns);
+  const bool has_stall = longest > std::max(3 * step_ns, shortest_stall_ns);
   return std::max(row.training_ns - (has_stall ? longest : 0), 0.0);
 }
 
-std::vector<Spot> spots_of(const RunData& run) {
+std::vector<Spot> spots_of(const RunData& run, double step_ns) {
   std::map<std::string, Spot> spots;
   const auto add = [&](const std::string& key, const std::string& type, const Row& row) {
-    const double ns = usual_time(row.second) / static_cast<double>(run.traced.active_steps);
+    const double ns =
+        usual_time(row.second, step_ns) / static_cast<double>(run.traced.active_steps);
     if (ns <= 0) return;
     Spot& spot = spots.try_emplace(key, Spot{type}).first->second;
     spot.rows.emplace(ns, &row);
@@ -60,9 +61,8 @@ void add_heaviest_operator(const SpanRow& row, Finding& finding) {
 
 const char* advice_on_spot(const RunData& run, const std::string& type) {
   if (type == "MaxPool2d" && run.traced.device.period_ns == 0)
-    return "Pooling does little arithmetic. On a CPU it is several times as fast if the model's "
-           "input "
-           "is in torch::MemoryFormat::ChannelsLast.";
+    return "Pooling does little arithmetic. On a CPU it is several times as fast in another "
+           "layout: give the model `input.clone(torch::MemoryFormat::ChannelsLast)`.";
   if (type == "Embedding")
     return "With sparse(true), its gradient has only the rows that were used.";
   return "";
@@ -85,7 +85,7 @@ Finding describe_spot(const RunData& run, const Spot& spot, double step_ns) {
                               show_time(spot.ns)),
                   advice_on_spot(run, spot.type),
                   {{"share", share}, {"span", heaviest}},
-                  share * run.seconds.total() * 1e9};
+                  spot.ns * static_cast<double>(all_steps(run))};
   if (!spot.type.empty()) {
     finding.text += fmt::format(", led by {} with {}", span_in_words(heaviest),
                                 show_time(spot.rows.begin()->first));
@@ -123,7 +123,7 @@ void find_hotspots(const RunData& run, Findings& findings) {
   const bool host_sets_pace =
       run.traced.device.period_ns <= 0 || run.traced.device.busy() < 1 - large_share;
   if (run.traced.active_steps > 0 && step_ns > 0 && host_sets_pace) {
-    const std::vector<Spot> spots = spots_of(run);
+    const std::vector<Spot> spots = spots_of(run, step_ns);
     for (const Spot& spot : std::span(spots).first(std::min(spots.size(), most))) {
       const double bar = *advice_on_spot(run, spot.type) != '\0' ? large_share / 2 : large_share;
       if (spot.ns >= (has_kind(findings, "hotspot") ? bar : least_share) * step_ns)

@@ -20,7 +20,7 @@ void add_nan(const nlohmann::json& report, Findings& findings) {
   const auto diverged = std::ranges::find(findings, "diverged", &Finding::kind);
   if (diverged != findings.end() && diverged->facts.contains("after") &&
       diverged->facts.at("step") < report.at("step")) {
-    diverged->advice += " The NaNs came after that: " + message;
+    diverged->advice += " The end came in " + message;
     diverged->facts["also"].push_back("nan");
     return;
   }

@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <cmath>
+#include <ctime>
 #include <filesystem>
 
 namespace looptap::plugins {
@@ -19,10 +21,13 @@ static std::map<pid_t, CoreTime> programs_threads() {
   return threads;
 }
 
+static double process_cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
 CoreMeter::CoreMeter(pid_t loop_thread)
     : loop_thread_(loop_thread),
       threads_at_first_(programs_threads()),
-      quota_at_first_(cgroup_.cpu_quota()) {}
+      quota_at_first_(cgroup_.cpu_quota()),
+      cpu_seconds_at_first_(process_cpu_seconds()) {}
 
 std::optional<CoreUse> CoreMeter::read() const {
   const std::map<pid_t, CoreTime> threads = programs_threads();
@@ -31,16 +36,24 @@ std::optional<CoreUse> CoreMeter::read() const {
   use.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
   // Threads may each be pinned to a core of their own.
   cpu_set_t cores{};
+  double loop_running = 0;
   for (const auto& [thread, now] : threads) {
     const auto known = threads_at_first_.find(thread);
     const CoreTime before = known != threads_at_first_.end() ? known->second : CoreTime();
     const double waiting = (now.waiting - before.waiting) / 1e9;
-    if (thread == loop_thread_) use.loop_waiting_seconds = waiting;
-    if (waiting + ((now.running - before.running) / 1e9) >= use.seconds / 5) ++use.busy_threads;
+    const double running = (now.running - before.running) / 1e9;
+    if (thread == loop_thread_)
+      std::tie(use.loop_waiting_seconds, loop_running) = std::pair(waiting, running);
+    if (waiting + running >= use.seconds / 5) ++use.busy_threads;
     if (cpu_set_t own{}; sched_getaffinity(thread, sizeof(own), &own) == 0)
       CPU_OR(&cores, &cores, &own);
   }
   use.cores = CPU_COUNT(&cores);
+  // Threads that have ended show only in the process's time. Each busy one had the loop's share.
+  if (loop_running > 0 && use.loop_waiting_seconds + loop_running >= use.seconds / 2) {
+    const double all = process_cpu_seconds() - cpu_seconds_at_first_;
+    use.busy_threads = std::max<std::int64_t>(use.busy_threads, std::llround(all / loop_running));
+  }
   if (const auto quota = cgroup_.cpu_quota(); quota && quota_at_first_) {
     use.quota_cores = quota->cores;
     use.throttled_seconds = quota->throttled_seconds - quota_at_first_->throttled_seconds;

@@ -22,6 +22,7 @@ class CoreMeter {
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
   std::map<pid_t, CoreTime> threads_at_first_;
   std::optional<Cgroup::Quota> quota_at_first_;
+  double cpu_seconds_at_first_;
 };
 
 }  // namespace looptap::plugins

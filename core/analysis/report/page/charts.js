@@ -10,8 +10,8 @@ function ticks(low, high, about) {
 
 // Powers of ten between two logarithms; or 1, 2 and 5 times them, where those are too few.
 function logTicks(low, high) {
-  const powers = ticks(low, high, 4).filter(Number.isInteger).map((power) => 10 ** power);
-  if (powers.length > 2) return powers;
+  const powers = ticks(low, high, 5).filter(Number.isInteger).map((power) => 10 ** power);
+  if (high - low > 2) return powers;
   const near = [-1, 0, 1, 2].flatMap((i) => [1, 2, 5].map((factor) => factor * 10 ** (Math.floor(low) + i + 1)));
   const inside = near.filter((value) => value >= 10 ** low && value <= 10 ** high);
   return inside.length > 2 ? inside : ticks(10 ** low, 10 ** high, 4);

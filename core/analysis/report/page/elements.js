@@ -41,9 +41,10 @@ function section(id, title, isThere, content) {
   if (isThere) main.append(element("section", { id }, element("h2", {}, title), content()));
 }
 
-const finding = ({ severity, text, advice }) =>
+// In a comparison, the text begins with a run's name, whose case must stay.
+const finding = ({ severity, text, advice, run: name }) =>
   element("div", { class: `finding is-${severity}` },
-    element("p", {}, element("b", {}, severity), " ", withCode(text[0].toUpperCase() + text.slice(1))),
+    element("p", {}, element("b", {}, severity), " ", withCode(name ? text : text[0].toUpperCase() + text.slice(1))),
     advice ? element("p", { class: "note" }, withCode(advice)) : null);
 
 function table(headings, rows) {

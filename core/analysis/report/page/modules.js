@@ -35,6 +35,6 @@ function moduleTree(modules, stepNs) {
     return element("details", isOpen(node, depth) ? { open: "" } : {}, row, inOrder.map((child) => branch(child, depth + 1)));
   }
   return element("div", { class: "scroll tree" },
-    element("div", { class: "module heading" }, cells("Module", "", "Of a step", "Forward", "Backward", "At the peak", "Shapes")),
+    element("div", { class: "module heading" }, cells("Module", "", "Share", "Forward", "Backward", "Memory", "Shapes")),
     branch(root, 0));
 }

@@ -17,7 +17,23 @@ bool is_grave(const Jump& jump, bool is_rare, bool has_fixed_objective) {
          (is_rare && jump.peak >= 50 * std::abs(jump.ceiling) && !looks_like_fresh_start(jump));
 }
 
+/// In the first steps there is only the first value to go by, so the bar is high.
+std::optional<Jump> early_jump(const LossCurve& curve) {
+  if (curve.early.empty() || curve.has_been_negative) return std::nullopt;
+  const double first = curve.early.front();
+  const auto is_high = [&](double value) { return value >= std::max(200 * first, 10.0); };
+  const auto high = std::ranges::find_if(curve.early, is_high);
+  const std::int64_t step = curve.first_step + (high - curve.early.begin());
+  if (high == curve.early.end() || (!curve.jumps.empty() && curve.jumps.front().step <= step))
+    return std::nullopt;
+  return Jump{step,  std::ranges::max(curve.early),
+              first, first,
+              first, std::ranges::count_if(curve.early, is_high)};
+}
+
 std::string advice_on_spike(const Jump& jump) {
+  if (jump.step < std::int64_t{LossCurve::early_values})
+    return "So early a jump points to the learning rate. Lower it, or warm it up.";
   if (jump.high_values <= 2)
     return "So short a jump points to that step's batch. Look at its inputs and labels.";
   return std::string(
@@ -35,6 +51,8 @@ std::optional<Finding> loss_spike(const std::string& name, const LossCurve& curv
   const bool is_rare = curve.jumps.size() <= 2;
   std::vector<Jump> jumps = curve.jumps;
   std::erase_if(jumps, [&](auto& jump) { return !is_grave(jump, is_rare, has_fixed_objective); });
+  if (const std::optional<Jump> early = has_fixed_objective ? early_jump(curve) : std::nullopt)
+    jumps.insert(jumps.begin(), *early);
   const Severity severity = jumps.empty() ? Severity::note : Severity::warning;
   if (jumps.empty() && is_rare && has_fixed_objective) jumps = curve.jumps;
   if (jumps.empty()) return std::nullopt;
