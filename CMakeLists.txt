@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.24)
+if(SKBUILD AND CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  include(packaging/toolchain.cmake)
+endif()
 project(looptap VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Profiling for training loops in C++ on LibTorch")
 
-option(LOOPTAP_WITH_TORCH "Build looptap::torch and the plugins that need LibTorch" ON)
+option(LOOPTAP_WITH_TORCH "Build the part that needs LibTorch now, and not at first use" ON)
 option(LOOPTAP_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(LOOPTAP_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 
@@ -10,12 +13,16 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+include(cmake/torch_part.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 include(plugins/cmake/settings.cmake)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/looptap)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/configs ${PROJECT_BINARY_DIR}/share/looptap/configs SYMBOLIC)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/looptap/src)
+foreach(folder configs src/core src/plugins)
+  cmake_path(GET folder FILENAME name)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/looptap/${folder} SYMBOLIC)
+endforeach()
 
 add_subdirectory(core)
 add_subdirectory(plugins)

@@ -33,7 +33,7 @@ foreach(folder config infer registry record runtime stacks)
 endforeach()
 target_link_libraries(looptap_internals
   PUBLIC looptap_analysis Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE ${LOOPTAP_YAML} Boost::headers)
+  PRIVATE ${LOOPTAP_YAML} Boost::headers rt)
 target_compile_options(looptap_internals PRIVATE -fno-semantic-interposition)
 target_compile_definitions(looptap_internals PRIVATE BOOST_DLL_USE_STD_FS
   PUBLIC LOOPTAP_VERSION="${PROJECT_VERSION}")
@@ -52,32 +52,16 @@ target_link_libraries(looptap_core PUBLIC looptap::plugin PRIVATE looptap_intern
 # The hooks for use in code, such as register_nan_hooks, share their work with the plugins.
 target_link_libraries(looptap_core PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,looptap_debug_tools>)
 target_compile_features(looptap_core PUBLIC cxx_std_20)
-target_link_options(looptap_core PRIVATE ${LOOPTAP_NO_UNDEFINED} LINKER:-Bsymbolic-functions)
+target_link_options(looptap_core PRIVATE ${LOOPTAP_NO_UNDEFINED} LINKER:-Bsymbolic-functions
+  LINKER:--build-id) # by which the cache of `looptap run` knows this build
 looptap_limit_exports(looptap_core ${PROJECT_SOURCE_DIR}/cmake/core.map)
 set_target_properties(looptap_core PROPERTIES
   OUTPUT_NAME looptap INSTALL_RPATH_USE_LINK_PATH ON SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(LOOPTAP_WITH_TORCH)
-  add_library(looptap_torch STATIC)
-  # Few units, since each pays for LibTorch's headers. The Trainer has its own, so that a program
-  # without it does not seem to call Run::step.
-  set_target_properties(looptap_torch PROPERTIES UNITY_BUILD_MODE GROUP)
-  file(GLOB hooks CONFIGURE_DEPENDS torch/hooks/*.cpp torch/interpose/*.cpp)
-  file(GLOB tools CONFIGURE_DEPENDS torch/inspect/*.cpp torch/memory/*.cpp torch/state/*.cpp torch/tensors/*.cpp
-    torch/watch/*.cpp)
-  file(GLOB infer CONFIGURE_DEPENDS torch/device/*.cpp torch/infer/*.cpp torch/origins/*.cpp)
-  file(GLOB trainer CONFIGURE_DEPENDS torch/trainer/*.cpp)
-  foreach(group hooks infer tools trainer)
-    target_sources(looptap_torch PRIVATE ${${group}})
-    set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
-  target_include_directories(looptap_torch PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/plugins)
-  add_library(looptap::torch ALIAS looptap_torch)
-  target_link_libraries(looptap_torch PUBLIC looptap::core torch PRIVATE ${CMAKE_DL_LIBS})
+  looptap_add_torch_library(${PROJECT_SOURCE_DIR})
 endif()
 
-if(TARGET CLI11::CLI11 AND LOOPTAP_ZIP_INCLUDE AND LOOPTAP_ZIP_LIBRARY)
+if(LOOPTAP_WITH_COMMAND)
   add_subdirectory(cli)
-else()
-  message(STATUS "looptap: CLI11 or libzip was not found, so the `looptap` command is left out")
 endif()

@@ -80,6 +80,7 @@ struct LibTorch {
   /// The functions that take a host are null; the core fills them in.
   const looptap_tensors* tensors;
   const looptap_memory* memory;
+  const looptap_operators* operators;
   std::unique_ptr<Watched> (*make_watched)();
   /// Begins to infer what the loop of a run does. Called once, unless the run is idle or told not
   /// to.

@@ -33,6 +33,7 @@ struct DiffArgs {
 struct InspectArgs {
   std::string model;
   std::vector<std::string> inputs;
+  std::string libtorch;
   std::string device = "cpu";
   std::int64_t iterations = 10;
   std::int64_t warmup = 5;
@@ -74,6 +75,8 @@ void schedule(const ConfigArgs& config, const ScheduleArgs& args, bool json);
 void plugins(const ConfigArgs& config, const std::string& name, bool json);
 void schema(const ConfigArgs& config);
 void new_plugin(const std::string& folder, const std::string& kind);
+/// `target` is a program, a LibTorch's folder, or empty. False if something stands in the way.
+bool doctor(const std::string& target, bool builds, bool json);
 void init(const std::string& file);
 /// `config.file` may be empty.
 [[noreturn]] void run(ConfigArgs config, const std::vector<std::string>& command, bool children);

@@ -1,24 +1,33 @@
-#include <nlohmann/json.hpp>
+#include <fmt/format.h>
 
+#include "cli/libtorch/binding.hpp"
 #include "cli/shared.hpp"
-#include "registry/catalog.hpp"
 
 namespace looptap::cli {
 
+static std::filesystem::path find_companion(const std::string& libtorch) {
+  if (!libtorch.empty()) return require_binding(libtorch_in(libtorch), Binding::inspect);
+  if (std::filesystem::exists(prebuilt(Binding::inspect))) return prebuilt(Binding::inspect);
+  throw ConfigError(
+      "say which LibTorch is to run the model, with --libtorch FOLDER. For PyTorch's "
+      "wheel, that is what `python -c 'import torch; print(torch.__path__[0])'` prints");
+}
+
 // This command links no LibTorch, so it hands over to a program that does.
 void inspect(const InspectArgs& args, bool json) {
-  const std::filesystem::path companion =
-      registry::library_folder() / "looptap" / "looptap-inspect";
-  if (!std::filesystem::exists(companion)) {
-    throw ConfigError("this looptap was built without LibTorch, and so lacks " +
-                      companion.string());
-  }
-  const Json request{{"inputs", args.inputs},          {"device", args.device},
-                     {"iterations", args.iterations},  {"warmup", args.warmup},
-                     {"min_depth", args.min_depth},    {"max_depth", args.max_depth},
-                     {"backward", !args.forward_only}, {"json", json}};
-  exec_program(
-      {companion, args.model, request.dump(-1, ' ', false, Json::error_handler_t::replace)});
+  std::vector<std::string> command{find_companion(args.libtorch), args.model};
+  const auto add = [&](const char* key, const auto& value) {
+    command.push_back(fmt::format("{}={}", key, value));
+  };
+  for (const std::string& input : args.inputs) add("input", input);
+  add("device", args.device);
+  add("iterations", args.iterations);
+  add("warmup", args.warmup);
+  add("min_depth", args.min_depth);
+  add("max_depth", args.max_depth);
+  add("backward", args.forward_only ? 0 : 1);
+  add("json", json ? 1 : 0);
+  exec_program(command);
 }
 
 }  // namespace looptap::cli

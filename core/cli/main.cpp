@@ -29,6 +29,7 @@ struct Arguments {
   std::vector<std::string> rest;
   bool json = false;
   bool children = false;
+  bool builds = false;
   std::size_t words_after_dashes = 0;
   int status = 0;
 };
@@ -109,6 +110,17 @@ void add_config_commands(CLI::App& app, Arguments& args) {
                "Observe the processes that PROGRAM starts, as a script or a launcher does");
   run.add_option("PROGRAM", args.rest, "After --, the program and its arguments");
   run.callback([&] { run_program(args); });
+
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Say what looptap finds here, and what stands in its way");
+  doctor.add_option("PROGRAM", args.name, "A program to observe, or the folder of a LibTorch");
+  doctor
+      .add_flag("--build", args.builds,
+                "Fill the cache for its LibTorch now, as for nodes with no compiler")
+      ->needs("PROGRAM");
+  doctor.add_flag("--json", args.json, "Print JSON");
+  doctor.callback(
+      [&] { args.status = cli::doctor(args.name, args.builds, args.json) ? 0 : failure; });
 
   CLI::App& init = *app.add_subcommand("init", "Write out the built-in config, to start from");
   init.add_option("FILE", args.output, "By default, looptap.yaml");
@@ -219,6 +231,8 @@ void add_debugging_commands(CLI::App& app, Arguments& args) {
       ->type_name("64x1x28x28[:DTYPE]")
       ->allow_extra_args(false)
       ->required();
+  inspect.add_option("--libtorch", given.libtorch, "The folder of the LibTorch to run it with")
+      ->check(CLI::ExistingDirectory);
   inspect.option_defaults()->always_capture_default();
   inspect.add_option("--device", given.device, "Where to run it");
   inspect.add_option("--iterations", given.iterations, "Timed iterations");

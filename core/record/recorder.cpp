@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "common/thread_id.hpp"
+
 namespace looptap::record {
 namespace {
 
@@ -104,7 +106,7 @@ ThreadBuffer& Recorder::adopt_thread() {
   if (spare == buffers_.end()) {
     spare = buffers_.insert(spare, std::make_unique<ThreadBuffer>(*this, batch_));
   }
-  (*spare)->thread_ = gettid();
+  (*spare)->thread_ = this_thread_id();
   (*spare)->thread_name_ = name_of_this_thread();
   (*spare)->gap_begin_ = 0;
   return **spare;

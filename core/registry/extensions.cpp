@@ -22,7 +22,7 @@ const bridge::LibTorch* bridge::program_libtorch() { return declared_libtorch; }
 
 bool registry::depends_on_program(const std::string& id) {
   return id.starts_with(LOOPTAP_LIBTORCH_PREFIX) || id == LOOPTAP_TENSORS || id == LOOPTAP_STATE ||
-         id == LOOPTAP_MEMORY;
+         id == LOOPTAP_MEMORY || id == LOOPTAP_OPERATORS;
 }
 
 std::string registry::extension_problem(const std::string& id) {

@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "common/thread_id.hpp"
+
 namespace looptap::stacks {
 namespace {
 
@@ -272,7 +274,7 @@ std::size_t read_safely(Address from, void* to, std::size_t bytes) noexcept {
   // NOLINTEND(performance-no-int-to-ptr)
   const iovec target{to, bytes};
   const int error = errno;
-  const ssize_t copied = process_vm_readv(gettid(), &target, 1, source.data(), 2, 0);
+  const ssize_t copied = process_vm_readv(this_thread_id(), &target, 1, source.data(), 2, 0);
   errno = error;
   return copied > 0 ? static_cast<std::size_t>(copied) : 0;
 }

@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "common/thread_id.hpp"
 #include "stacks/capture.hpp"
 
 namespace looptap::stacks {
@@ -42,7 +43,7 @@ struct Answer {
 constinit Answer answer;
 
 void give_stack(int /*signal*/, siginfo_t* /*info*/, void* context) {
-  if (pid_t self = gettid(); !answer.asked.compare_exchange_strong(self, 0)) return;
+  if (pid_t self = this_thread_id(); !answer.asked.compare_exchange_strong(self, 0)) return;
   answer.depth = capture(answer.addresses, context);
   answer.is_given = true;
 }

@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cctype>
 
@@ -27,6 +28,17 @@ std::size_t take_header(char* data, std::size_t /*one*/, std::size_t size, void*
 
 int ask_to_give_up(void* should, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   return (*static_cast<std::function<bool()>*>(should))() ? 1 : 0;
+}
+
+/// A bundled libcurl does not know where this system keeps them.
+const char* certificates() {
+  if (const char* given = std::getenv("SSL_CERT_FILE"); given != nullptr && *given != '\0')
+    return given;
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (access(file, R_OK) == 0) return file;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -58,6 +70,7 @@ HttpReply HttpClient::send(const HttpRequest& request) {
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, request.signature_scope.c_str());
     curl_easy_setopt(curl, CURLOPT_USERPWD, request.credentials.c_str());
   }
+  if (const char* file = certificates()) curl_easy_setopt(curl, CURLOPT_CAINFO, file);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);

@@ -179,6 +179,21 @@ FIELD(looptap_tensor_event, parameters, 72, 8);
 FIELD(looptap_tensor_event, parameter_count, 80, 8);
 FIELD(looptap_tensor_event, learning_rate, 88, 8);
 
+GROWS(looptap_profile_options, 24);
+FIELD(looptap_profile_options, shapes, 4, 4);
+FIELD(looptap_profile_options, memory, 8, 4);
+FIELD(looptap_profile_options, flops, 12, 4);
+FIELD(looptap_profile_options, max_operators, 16, 8);
+
+GROWS(looptap_operators, 64);
+FIELD(looptap_operators, initialise, 8, 8);
+FIELD(looptap_operators, prepare, 16, 8);
+FIELD(looptap_operators, start, 24, 8);
+FIELD(looptap_operators, state, 32, 8);
+FIELD(looptap_operators, stop, 40, 8);
+FIELD(looptap_operators, save, 48, 8);
+FIELD(looptap_operators, release, 56, 8);
+
 FIXED(looptap_row_statistics, 32);
 FIELD(looptap_row_statistics, mean, 0, 8);
 FIELD(looptap_row_statistics, norm, 8, 8);

@@ -195,6 +195,19 @@ def test_the_gate_on_memory(box):
     )
 
 
+def test_a_trace_source_that_one_run_lacks_is_one_row(box):
+    box.train(profiler(), "run_name=a")
+    box.train(
+        profiler(), "run_name=b", "profiler.sys_prof_cpu=true", "profiler.prof_schedule=always"
+    )
+    assert compare(box, "a", "b")["config"] == {
+        "profiler.prof_schedule.always": [None, "on"],
+        "profiler.prof_schedule.cyclic": ["on", None],
+        "profiler.sys_prof": [None, "on"],
+        "profiler.sys_prof_cpu": ["false", "true"],
+    }
+
+
 def test_a_limit_needs_two_runs(box):
     runs(box, a={})
     assert (

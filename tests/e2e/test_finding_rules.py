@@ -86,6 +86,7 @@ LOSSES = {
     "a tripling": (changed(falling(floor=2), at200=[7, 6, 5]), [("note", "loss_spike", 200)]),
     "a wobble near zero": (changed(falling(floor=1e-9), at350=[1e-3]), []),
     "hard examples": (changed(falling(), at150=[3], at250=[2], at350=[4]), []),
+    "a long tail": (changed(falling(), at180=[0.05], at200=[3]), [("note", "loss_spike", 200)]),
     "a second fold": (falling(200) + falling(200), [("note", "loss_spike", 200)]),
     "back at chance": (falling(200) + [2.3] * 200, [("error", "diverged", 200)]),
     "climbing slowly": ([10 * (1 + i) for i in range(400)], []),

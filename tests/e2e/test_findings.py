@@ -91,7 +91,7 @@ def test_the_demos_hotspots_reach_down_to_operators(box):
     assert spots["Conv2d"]["modules"] == ["0", "3"]
     assert spots["Conv2d"]["operator"].startswith("aten::conv")
     assert "64x" in spots["Conv2d"]["shapes"]
-    assert sum(spot["share"] for spot in spots.values()) < 1.5
+    assert sum(spot["share"] for spot in spots.values()) < 1
 
 
 def test_a_hotspot_has_the_rate_of_its_operator(box):

@@ -75,30 +75,3 @@ def test_a_program_that_has_a_run_is_not_observed_twice(box):
     result = box.train(profiler("always", steps=20), program=["plain_loop"])
     assert "from outside" not in result.stderr
     assert box.merged().steps() == list(range(20))
-
-
-def build(box, name, source, *flags):
-    box.write("source.cpp", source)
-    (box / name).parent.mkdir(parents=True, exist_ok=True)
-    box.run("/usr/bin/g++", "source.cpp", "-o", name, *flags)
-    return box / name
-
-
-def test_a_static_libtorch_is_refused(box):
-    source = """namespace c10 { struct TensorImpl { virtual ~TensorImpl() {} }; }
-    int main() { c10::TensorImpl tensor; }"""
-    error = box.train(profiler(), program=[build(box, "static", source)], status=2).stderr
-    assert "linked statically" in error
-
-
-@pytest.mark.parametrize("has_header", [True, False])
-def test_another_libtorch_is_refused(box, has_header):
-    library = build(box, "torch/lib/libtorch_cpu.so", "void f() {}", "-shared", "-fPIC")
-    if has_header:
-        parts = {"MAJOR": 1, "MINOR": 9, "PATCH": 0}
-        text = "".join(f"#define TORCH_VERSION_{k} {v}\n" for k, v in parts.items())
-        box.write("torch/include/torch/headeronly/version.h", text)
-    flags = [f"-L{library.parent}", "-ltorch_cpu", f"-Wl,-rpath,{library.parent}"]
-    program = build(box, "other", "void f(); int main() { f(); }", *flags)
-    error = box.train(profiler(), program=[program], status=2).stderr
-    assert ("uses LibTorch 1.9.0" if has_header else "uses another LibTorch") in error

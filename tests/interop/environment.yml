@@ -18,3 +18,4 @@ dependencies:
       - mosaicml==0.32.1
       - holistictraceanalysis==0.5.0
       - playwright
+      - auditwheel

@@ -1,13 +1,14 @@
-"""A user's project builds looptap with their own LibTorch."""
+"""Other LibTorch builds and other ways to install, which take too long for CI."""
 
 import re
 import shutil
 import sys
 
 import pytest
-from consumer import SYSTEM_COMPILER, fetch_content, profile_own_loop
+from consumer import SYSTEM_COMPILER, fetch_content, git_repository, profile_own_loop
 from harness import BUILD, ROOT
 from loop_shapes import STEPS, Observed, check_steps_and_losses
+from portable import check_first_use, unpacked_archive
 from unmodified import check_unmodified
 
 WHEEL = "2.16.0"
@@ -44,8 +45,6 @@ target_link_libraries(loops PRIVATE torch)
             words
             in Observed(box, build / "loops", name, 400, looptap=looptap).findings[kind]["text"]
         )
-    refusal = box.train("profiler: {}", program=[build / "unmodified"], status=2).stderr
-    assert f"uses LibTorch {version}" in refusal
 
     box.write("q.yaml", f"plugin_paths: {BUILD / 'examples/plugins'}\ncallbacks: [clip_gradients]")
     refusal = box.run(box / "project/build/mine", LOOPTAP_CONFIG="q.yaml", status=1).stderr
@@ -58,11 +57,28 @@ def test_the_oldest_supported_release(box):
     check_against(box, sys.prefix, "2.7.0")
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="the wheel's CMake files need a CUDA toolkit")
-def test_the_official_wheel(box):
+def official_wheel(box):
     folder = ROOT / f".dev/torch-{WHEEL}"
     if not folder.exists():
         box.run(sys.executable, "-m", "pip", "install", "--target", folder, f"torch=={WHEEL}")
+    return folder
+
+
+def test_one_archive_serves_the_oldest_and_the_newest(box):
+    prefix = unpacked_archive(box)
+    for libtorch, version in ((sys.prefix, "2.7.0"), (official_wheel(box) / "torch", WHEEL)):
+        check_first_use(box, prefix / "bin/looptap", libtorch, version)
+
+
+def test_pip_installs_from_a_git_url(box):
+    box.run(sys.executable, "-m", "venv", "venv")
+    box.run("venv/bin/pip", "install", f"git+file://{git_repository(box)}", timeout=1800)
+    check_first_use(box, box / "venv/bin/looptap", sys.prefix, "2.7.0")
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="the wheel's CMake files need a CUDA toolkit")
+def test_the_official_wheel(box):
+    folder = official_wheel(box)
     # Or the linker takes the toolkit's NCCL, which may be older than the wheel's.
     box.env["LDFLAGS"] = f"-Wl,-rpath-link,{folder / 'nvidia/nccl/lib'}"
     example = ROOT / "examples/data_parallel"

@@ -14,19 +14,11 @@ from harness import BUILD, ROOT, Trace
 from unmodified import check_unmodified
 
 
-def test_the_archive_works_from_a_path_with_a_space(box):
-    box.run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", "packed")
-    (archive,) = (box / "packed").glob("looptap-*.tar.gz")
-    shutil.unpack_archive(archive, box / "my tools", filter="data")
-    (prefix,) = (box / "my tools").iterdir()
-    of_the_checkout = re.compile(re.escape(bytes(ROOT)) + rb"/(?!\.dev/env)")
-    assert [
-        p for p in prefix.rglob("*") if p.is_file() and of_the_checkout.search(p.read_bytes())
-    ] == []
-
+def test_an_installation_works_from_a_path_with_a_space(box):
+    prefix = box / "my tools"
+    box.run("cmake", "--install", BUILD, "--prefix", prefix)
     profile_own_loop(box, FIND_PACKAGE, f"-Dlooptap_ROOT={prefix}")
     assert str(prefix) in box.run(prefix / "bin/looptap", "plugins", "torch_prof").stdout
-    check_unmodified(box, prefix / "bin/looptap", BUILD / "bin/unmodified", "cnn")
 
 
 def test_every_built_in_builds_against_the_installed_tree_alone(box):
@@ -84,7 +76,7 @@ link_libraries(fmt::fmt -rdynamic)"""
     )
 
 
-def test_find_package_says_when_libtorch_is_another(box):
+def test_find_package_says_when_libtorch_is_too_old(box):
     box.write("torch/TorchConfig.cmake", "set(Torch_VERSION 1.0.0)")
     box.write(
         "p/CMakeLists.txt",
@@ -103,6 +95,26 @@ def test_fetch_content_builds_the_core_alone_with_the_systems_compiler(box):
     program = make_project(
         box, fetch_content(box), source, "looptap::core", *flags, *SYSTEM_COMPILER
     )
-    result = box.train("torch_prof_with_flops: false", program=[program])
-    assert "no working torch_prof.so" in result.stderr
+    box.train("profiler: {}", program=[program])
     assert box.merged().steps() == [0, 1, 2, 3, 4]
+
+
+def test_a_build_from_source_lists_all_that_is_missing_or_too_old(box):
+    for package, version in (("fmt", "8.1.1"), ("Torch", "2.6.0")):
+        box.write(f"old/{package}Config.cmake", "")
+        fits = "TRUE" if package == "Torch" else "FALSE"
+        text = f"set(PACKAGE_VERSION {version})\nset(PACKAGE_VERSION_COMPATIBLE {fits})"
+        box.write(f"old/{package}ConfigVersion.cmake", text)
+    only_there = [
+        "-DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY",
+        f"-DCMAKE_FIND_ROOT_PATH={box / 'old'}",
+    ]
+    error = box.run(
+        "cmake", "-S", ROOT, "-B", "out", "-DCMAKE_PREFIX_PATH=/", *only_there, status=1
+    ).stderr
+    for line in (
+        "fmt 9 (libfmt-dev), but found 8.1.1",
+        "LibTorch 2.7, but found 2.6.0",
+        "libyaml-cpp-dev",
+    ):
+        assert line in error

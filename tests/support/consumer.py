@@ -15,12 +15,12 @@ UNOPTIMISED = ["-GNinja", "-DCMAKE_BUILD_TYPE=None"]  # for the time that it tak
 
 
 def copy_checkout(box):
-    unwanted = shutil.ignore_patterns(".*", "build", "runs", "__pycache__")
+    unwanted = shutil.ignore_patterns(".*", "build", "dist", "runs", "__pycache__")
     return shutil.copytree(ROOT, box / "checkout", ignore=unwanted)
 
 
-def fetch_content(box):
-    """The CMake lines that fetch this code from a git repository which has no working files."""
+def git_repository(box):
+    """This code, in a repository that has no working files."""
     checkout = copy_checkout(box)
     git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     box.run(*git, "init", "--initial-branch=main")
@@ -28,8 +28,12 @@ def fetch_content(box):
     box.run(*git, "commit", "--no-gpg-sign", "--message=Import")
     box.run("git", "clone", "--bare", checkout, "looptap.git")
     shutil.rmtree(checkout)
+    return box / "looptap.git"
+
+
+def fetch_content(box):
     return f"""include(FetchContent)
-FetchContent_Declare(looptap GIT_REPOSITORY file://{box / "looptap.git"} GIT_TAG main)
+FetchContent_Declare(looptap GIT_REPOSITORY file://{git_repository(box)} GIT_TAG main)
 FetchContent_MakeAvailable(looptap)"""
 
 

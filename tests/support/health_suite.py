@@ -15,8 +15,11 @@ class Fault:
     def is_named_by(self, findings):
         """By one finding, and as more than a note."""
         serious = [f for f in findings if f["severity"] != "note" and f["kind"] in TRAINING_KINDS]
+        # Whether a model gets over a spike depends on the seed.
+        kinds = {self.kind, "diverged"} if self.kind == "loss_spike" else {self.kind}
         return (
-            [f["kind"] for f in serious] == [self.kind]
+            len(serious) == 1
+            and serious[0]["kind"] in kinds
             and serious[0]["step"] in self.steps
             and self.module in (None, serious[0].get("module"))
         )

@@ -54,6 +54,36 @@ void add_differences(const std::string& path, const std::vector<json>& nodes, js
   }
 }
 
+/// Where some runs lack the key and the others agree on it: null for those, and "on" for these.
+json presence_in(const json& values) {
+  json presence = json::array();
+  std::set<json> kinds;
+  for (const json& value : values) {
+    presence.push_back(value.is_null() ? json() : json("on"));
+    kinds.insert(value);
+  }
+  return kinds.size() == 2 && kinds.contains(json()) ? presence : json();
+}
+
+/// A trace source is a row of keys such as torch_prof_folder, and no block.
+json with_sources_folded(json differences) {
+  constexpr std::size_t fewest_keys = 3;
+  std::map<std::pair<std::string, json>, std::vector<std::string>> groups;
+  for (const auto& [key, values] : differences.items()) {
+    if (const json presence = presence_in(values);
+        key.starts_with("profiler.") && !presence.is_null())
+      groups[{key.substr(0, key.find('_')), presence}].push_back(key);
+  }
+  for (const auto& [group, keys] : groups) {
+    if (keys.size() < fewest_keys || keys.front().rfind('.') != keys.front().find('.')) continue;
+    for (const std::string& key : keys) differences.erase(key);
+    const std::string common(keys.front().begin(),
+                             std::ranges::mismatch(keys.front(), keys.back()).in1);
+    differences[common.substr(0, common.rfind('_'))] = group.second;
+  }
+  return differences;
+}
+
 }  // namespace
 
 json config_differences(const std::vector<std::string>& configs) {
@@ -61,7 +91,7 @@ json config_differences(const std::vector<std::string>& configs) {
   std::ranges::transform(configs, trees.begin(), tree_of);
   json differences = json::object();
   add_differences("", trees, differences);
-  return differences;
+  return with_sources_folded(std::move(differences));
 }
 
 }  // namespace looptap::analysis

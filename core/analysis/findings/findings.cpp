@@ -41,6 +41,8 @@ std::vector<Finding> find_in(const RunData& run) {
   find_slowdown(run, on_speed);
   find_cpu_contention(run, on_speed);
   std::ranges::stable_sort(on_speed, std::greater(), &Finding::cost);
+  std::ranges::stable_partition(on_speed,
+                                [](const Finding& each) { return each.kind != "hotspot"; });
   findings.insert(findings.end(), on_speed.begin(), on_speed.end());
 
   find_gaps(run, findings);

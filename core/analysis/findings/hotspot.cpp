@@ -13,19 +13,10 @@ struct Spot {
   double ns = 0;  // in a step
 };
 
-/// Its time in all steps, without one stall, which is a slow step.
-double usual_time(const SpanRow& row, double step_ns) {
-  constexpr double shortest_stall_ns = 20e6;
-  const double longest = row.self.quantile(1);
-  const bool has_stall = longest > std::max(3 * step_ns, shortest_stall_ns);
-  return std::max(row.training_ns - (has_stall ? longest : 0), 0.0);
-}
-
-std::vector<Spot> spots_of(const RunData& run, double step_ns) {
+std::vector<Spot> spots_of(const RunData& run) {
   std::map<std::string, Spot> spots;
   const auto add = [&](const std::string& key, const std::string& type, const Row& row) {
-    const double ns =
-        usual_time(row.second, step_ns) / static_cast<double>(run.traced.active_steps);
+    const double ns = run.traced.in_usual_step(row.second.training_ns);
     if (ns <= 0) return;
     Spot& spot = spots.try_emplace(key, Spot{type}).first->second;
     spot.rows.emplace(ns, &row);
@@ -118,12 +109,12 @@ void find_hotspots(const RunData& run, Findings& findings) {
   constexpr double least_share = 0.05;
   constexpr std::size_t most = 3;
   if (all_steps(run) == 0) return;
-  const double step_ns = typical_step(run);
+  const double step_ns = run.traced.in_usual_step(run.traced.usual_ns);
   // On a busy accelerator the host only launches, and device_bound names the heavy module.
   const bool host_sets_pace =
       run.traced.device.period_ns <= 0 || run.traced.device.busy() < 1 - large_share;
-  if (run.traced.active_steps > 0 && step_ns > 0 && host_sets_pace) {
-    const std::vector<Spot> spots = spots_of(run, step_ns);
+  if (step_ns > 0 && host_sets_pace) {
+    const std::vector<Spot> spots = spots_of(run);
     for (const Spot& spot : std::span(spots).first(std::min(spots.size(), most))) {
       const double bar = *advice_on_spot(run, spot.type) != '\0' ? large_share / 2 : large_share;
       if (spot.ns >= (has_kind(findings, "hotspot") ? bar : least_share) * step_ns)

@@ -8,6 +8,7 @@ constexpr double stall_factor = 4;
 constexpr double shortest_stall_ns = 20e6;
 constexpr double untraced_stall_factor = 10;
 constexpr double shortest_untraced_stall_ns = 500e6;
+constexpr double least_loss_ns = 400e6;
 constexpr std::int64_t steps_to_settle = 3;
 
 /// A process's first steps are always slow: libraries load and caches fill.
@@ -86,6 +87,11 @@ void find_slow_steps(const RunData& run, Findings& findings) {
   Findings stalls;
   for (auto& [step, finding] : by_step) stalls.push_back(std::move(finding));
   std::ranges::stable_sort(stalls, std::greater(), &Finding::cost);
+  // Any machine has a hiccup now and then.
+  double lost_ns = 0;
+  for (const Finding& each : stalls) lost_ns += each.cost;
+  for (Finding& each : stalls)
+    each.severity = lost_ns < least_loss_ns ? Severity::note : Severity::warning;
   if (std::ssize(stalls) > most)
     stalls[most - 1].advice +=
         fmt::format(" {} more steps were slow too.", with_commas(std::ssize(stalls) - most));

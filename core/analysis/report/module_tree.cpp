@@ -15,12 +15,11 @@ json module_tree(const RunData& run) {
     const json blank{{"path", path}, {"type", type}, {"forward", 0}, {"backward", 0}, {"bytes", 0}};
     return by_label.try_emplace(label, blank).first->second;
   };
-  const auto steps = static_cast<double>(std::max<std::int64_t>(run.traced.active_steps, 1));
   for (const auto& [name, row] : run.traced.modules) {
     const std::size_t slash = name.find('/');
     if (slash == name.npos) continue;
     row_of(name.substr(slash + 1))[name.starts_with("forward/") ? "forward" : "backward"] =
-        brief(row.training_ns / steps);
+        brief(run.traced.in_usual_step(row.training_ns));
   }
   for (const auto& [label, shapes] : run.shapes.items()) row_of(label)["shapes"] = shapes;
   if (const json memory = memory_of(run); !memory.is_null()) {

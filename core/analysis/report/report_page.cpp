@@ -139,6 +139,7 @@ std::string Report::html() const {
             {"verdict", verdict_on(findings_)},
             {"losses", loss_names(run_)},
             {"moduleTree", module_tree(run_)},
+            {"usualStep", traced.in_usual_step(traced.usual_ns)},
             {"typicalStep", typical_step(run_)},
             {"stepTimes", step_times(run_)},
             {"shares", shares_of(run_)},

@@ -51,7 +51,7 @@ struct SpanRow {
   Durations total;
   Durations self;
   double device_ns = 0;
-  /// Its self time in training steps, so not in loading, evaluations, rollouts or callbacks.
+  /// Its self time in usual steps, and so not in loading, evaluations, rollouts or callbacks.
   double training_ns = 0;
   OperatorUses operators;  // those that it called there
 };
@@ -85,6 +85,9 @@ struct Traced {
   std::vector<Excerpt> slowest_steps;
   std::int64_t events = 0;
   std::int64_t active_steps = 0;
+  /// The active steps that are no stall, and their time without rollouts.
+  std::int64_t usual_steps = 0;
+  double usual_ns = 0;
   std::int64_t dropped = 0;
   double callback_ns = 0;
   /// Of the first rank's active steps, on its accelerator. All are 0 without one.
@@ -100,6 +103,10 @@ struct Traced {
   std::set<std::string> run_names;
   bool has_earlier_run = false;
 
+  /// A time in all usual steps, as that of one.
+  double in_usual_step(double ns) const {
+    return usual_steps > 0 ? ns / static_cast<double>(usual_steps) : 0;
+  }
   std::span<const TracedStep> of_first_rank() const {
     if (steps.empty()) return {};
     return steps.begin()->second;

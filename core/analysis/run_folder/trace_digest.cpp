@@ -105,6 +105,7 @@ class Digest {
       traced_.steps[rank].push_back(work.step);
       traced_.active_steps += work.step.is_warmup ? 0 : 1;
     }
+    add_usual_steps(steps);
     choose_excerpts(rank, steps, records);
   }
 
@@ -123,6 +124,7 @@ class Digest {
     TracedStep step;
     std::int64_t heaviest_ns = -1;
     double collectives_on_device_ns = 0;
+    std::vector<std::pair<SpanRow*, std::int64_t>> training;  // spans' self times
   };
   struct OpenSpan {
     std::int64_t end_ns;
@@ -190,7 +192,7 @@ class Digest {
                              inside.part != Part::callbacks && !inside.is_evaluation &&
                              !inside.is_rollout && !work.step.is_warmup;
     inside.training_row = is_training ? &row.second : nullptr;
-    if (is_training) row.second.training_ns += static_cast<double>(span.self_ns());
+    if (is_training) work.training.emplace_back(&row.second, span.self_ns());
     open_.push_back(inside);
     if (!inside.part || inside.is_evaluation) return;
     work.step.parts.at(static_cast<std::size_t>(*inside.part)) +=
@@ -201,6 +203,24 @@ class Digest {
     if (span.self_ns() <= work.heaviest_ns || span.name() == "event/rollout") return;
     work.heaviest_ns = span.self_ns();
     work.step.heaviest_span = &row.first;
+  }
+
+  /// A stall would distort every span's share of a step.
+  void add_usual_steps(const std::map<std::int64_t, StepWork>& steps) {
+    constexpr double stall_factor = 3;
+    const auto time_of = [](const StepWork& work) {
+      return work.step.total() - work.step.rollout_ns;
+    };
+    for (const auto& [batch, work] : steps) {
+      if (!work.step.is_warmup) step_times_.add(std::llround(time_of(work)));
+    }
+    const double median = step_times_.quantile(0.5);
+    for (const auto& [batch, work] : steps) {
+      if (work.step.is_warmup || time_of(work) > stall_factor * median) continue;
+      ++traced_.usual_steps;
+      traced_.usual_ns += time_of(work);
+      for (const auto& [row, ns] : work.training) row->training_ns += static_cast<double>(ns);
+    }
   }
 
   void add_counter(const Record& counter) {
@@ -260,6 +280,7 @@ class Digest {
   std::map<std::int64_t, std::unordered_set<std::int64_t>> seen_;
   std::vector<OpenSpan> open_;
   OperatorCounter operators_;
+  Durations step_times_;
   plugins::OwnTime own_time_;
 };
 

@@ -788,6 +788,47 @@ typedef struct looptap_memory {
   void (*take_allocations)(int keeps_next, looptap_allocation_fn fn, void* user);
 } looptap_memory;
 
+/* LibTorch's own profiler, Kineto. A program has it if it has LOOPTAP_TENSORS. Since version 2. */
+#define LOOPTAP_OPERATORS "looptap.operators/1"
+
+/* One use of the profiler, of which a process can have only one running. */
+typedef struct looptap_profile looptap_profile;
+
+typedef struct looptap_profile_options {
+  uint32_t size LOOPTAP_DEFAULT(sizeof(looptap_profile_options));
+  uint32_t shapes LOOPTAP_DEFAULT(0);
+  uint32_t memory LOOPTAP_DEFAULT(0);
+  uint32_t flops LOOPTAP_DEFAULT(0);
+  int64_t max_operators LOOPTAP_DEFAULT(0);
+} looptap_profile_options;
+
+enum {
+  LOOPTAP_PROFILE_IS_FULL = 1,        /* it has seen about max_operators, and records no more */
+  LOOPTAP_PROFILE_DROPPED_GPU = 2,    /* older releases of LibTorch never say so */
+  LOOPTAP_PROFILE_HAS_ALL_THREADS = 4 /* and not only the loop's, and LibTorch's own */
+};
+
+/* [any thread] Called on the thread that saves, with an operator's "External id". */
+typedef void (*looptap_flops_fn)(void* user, int64_t id, int64_t flops);
+
+typedef struct looptap_operators {
+  uint32_t size;
+  /* [loop thread] Does LibTorch's one-time set-up now, and quietly. */
+  const char* (*initialise)(const looptap_profile_options* options);
+  /* [loop thread] It is slow, and so belongs in a warm-up step. */
+  const char* (*prepare)(const looptap_profile_options* options, looptap_profile** profile);
+  /* [loop thread] */
+  const char* (*start)(looptap_profile* profile);
+  /* [loop thread] Gives LOOPTAP_PROFILE_ bits. `profile` may be NULL. */
+  uint32_t (*state)(const looptap_profile* profile);
+  /* [loop thread] After this, another can be prepared. */
+  const char* (*stop)(looptap_profile* profile, size_t* event_count);
+  /* [any thread] Once, after stop. It writes Kineto's trace, which lacks the counts of FLOPs. */
+  const char* (*save)(looptap_profile* profile, const char* path, looptap_flops_fn fn, void* user);
+  /* [any thread] after stop; else [loop thread], and then it stops the profiler. */
+  void (*release)(looptap_profile* profile);
+} looptap_operators;
+
 /* Checkpoints of all that the program watches. A program has it if it has LOOPTAP_TENSORS. Saving
  * and restoring fail once the run is closing, since the optimizers may be gone by then. */
 #define LOOPTAP_STATE "looptap.state/1"

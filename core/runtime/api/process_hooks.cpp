@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "common/thread_id.hpp"
 #include "runtime/api/session.hpp"
 
 namespace looptap::runtime {
@@ -29,9 +30,9 @@ constinit std::atomic<pid_t> failed_process{0};
 constinit std::atomic<bool> has_had_session{false};
 
 void close_sessions(bool has_succeeded) {
-  if (pid_t first = 0; !exiting_thread.compare_exchange_strong(first, gettid())) {
+  if (pid_t first = 0; !exiting_thread.compare_exchange_strong(first, this_thread_id())) {
     // Closing takes time, in which another thread may reach its own exit. The first status counts.
-    while (first != gettid()) pause();
+    while (first != this_thread_id()) pause();
     return;
   }
   std::unique_lock lock(sessions().mutex);
@@ -53,7 +54,7 @@ struct CloseWithMainThread {
 };
 
 [[gnu::constructor]] void watch_main_thread() {
-  if (gettid() == getpid()) thread_local const CloseWithMainThread watcher;
+  if (this_thread_id() == getpid()) thread_local const CloseWithMainThread watcher;
 }
 
 void after_fork_in_child() {
@@ -91,7 +92,8 @@ void unwatch_process(Session& session) {
   std::unique_lock lock(sessions().mutex);
   std::erase(sessions().all, &session);
   lock.unlock();
-  if (exiting_thread != gettid()) is_closing.wait(true);  // that thread may still be using it
+  if (exiting_thread != this_thread_id())
+    is_closing.wait(true);  // that thread may still be using it
 }
 
 void fail_at_exit() {

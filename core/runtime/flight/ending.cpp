@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "common/thread_id.hpp"
 #include "record/flight_log.hpp"
 #include "stacks/capture.hpp"
 
@@ -73,7 +74,7 @@ void write_ending(const looptap_ending& ending, formats::flight::File& file) noe
   if (const auto* context = static_cast<const ucontext_t*>(ending.signal_context))
     noted.stack_pointer = context->uc_mcontext.gregs[REG_RSP];
 #endif
-  noted.thread = gettid();
+  noted.thread = this_thread_id();
   prctl(PR_GET_NAME, noted.thread_name.data());
   set_text(noted.text, ending.text);
   write_stack(ending.signal_context, noted);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/thread_cpu_time.hpp"
+#include "common/thread_id.hpp"
 
 namespace looptap::runtime {
 
@@ -33,7 +34,7 @@ ThreadClock::~ThreadClock() {
 
 ThreadClock::Reading ThreadClock::read() {
   const int error = errno;  // the program may be about to look at it
-  Reading reading{.thread = gettid()};
+  Reading reading{.thread = this_thread_id()};
   if (reading.thread != last_.thread) {
     if (scheduler_file_ >= 0) close(scheduler_file_);
     scheduler_file_ = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/thread_id.hpp"
+
 namespace looptap::runtime {
 
 void Lane::follow(std::shared_ptr<registry::Instance> schedule, std::int64_t first_step) {
@@ -64,7 +66,7 @@ bool Lane::begin_step(const Position& position) {
   edge_.position = position;
   edge_.window.index = windows_++;
   edge_.window.first_batch = position.batch;
-  edge_.window.loop_thread = gettid();
+  edge_.window.loop_thread = this_thread_id();
   for (const auto& queue : queues_) queue->confirm(edge_);
   return true;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "common/thread_id.hpp"
 #include "torch/memory/memory.hpp"
 
 namespace looptap::memory {
@@ -65,7 +66,7 @@ void Ledger::change(Holder& holder, const void* address, std::int64_t bytes) {
     ++totals.peak_number;
   }
   if (keeps_allocations && allocations.size() < most_allocations) {
-    static thread_local const std::int64_t thread = gettid();
+    static thread_local const std::int64_t thread = this_thread_id();
     allocations.push_back(
         {&holder, monotonic_ns(), batch, thread, address, bytes, totals.allocated});
   }

@@ -11,6 +11,8 @@
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
+
+#include "common/thread_id.hpp"
 #define LOOPTAP_HAS_DEVICE_CAPACITY
 #endif
 
@@ -191,7 +193,8 @@ void report_failure(const Owner& owner, std::int64_t bytes) noexcept {
   const std::scoped_lock lock(follower().failure_mutex);
   if (follower().on_failure == nullptr) return;
   std::unique_lock ledger_lock(ledger().mutex);
-  const Allocation request{nullptr, monotonic_ns(), ledger().batch, gettid(), nullptr, bytes, 0};
+  const Allocation request{
+      nullptr, monotonic_ns(), ledger().batch, this_thread_id(), nullptr, bytes, 0};
   ledger_lock.unlock();
   give(request, {owner}, follower().on_failure, follower().user);
 }

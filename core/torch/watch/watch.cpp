@@ -6,6 +6,7 @@
 #include <looptap/torch/watch.hpp>
 
 #include "torch/memory/memory.hpp"
+#include "torch/operators/table.hpp"
 #include "torch/state/restoration.hpp"
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/watch/watch_list.hpp"
@@ -17,6 +18,7 @@ bool detail::declare_libtorch() noexcept {
       .extension_id = LOOPTAP_LIBTORCH,
       .tensors = &tensor_table(),
       .memory = &memory::table(),
+      .operators = &operators::table(),
       .make_watched = []() -> std::unique_ptr<bridge::Watched> {
         return std::make_unique<WatchList>();
       },

@@ -6,6 +6,7 @@
 #include <looptap/plugin/threads.hpp>
 
 #include "common/places.hpp"
+#include "common/thread_id.hpp"
 #include "debug/black_box/handlers.hpp"
 #include "debug/black_box/threads.hpp"
 #include "debug/black_box/watchdog.hpp"
@@ -67,7 +68,7 @@ struct BlackBox : looptap::Callback {
   void arm() {
     handlers_->take_all();
     ticker_.reset();
-    first_thread_ = gettid();
+    first_thread_ = looptap::this_thread_id();
     watchdog_ = {look_interval.count(), hang_seconds, hang_factor, progress().batch};
     looked_at_ = Clock::now();
     ticker_ = std::make_unique<looptap::Ticker>("watchdog", look_interval, [this] { tick(); });

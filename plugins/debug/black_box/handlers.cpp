@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "common/signals.hpp"
+#include "common/thread_id.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -120,7 +121,7 @@ void on_signal(int signal, siginfo_t* info, void* context) {
   // instruction runs again, and any other signal is sent again with its details.
   const bool faults_again = known->is_fault && info->si_code > 0 && signal != SIGTRAP;
   if (!faults_again && !is_deferred &&
-      syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info) != 0)
+      syscall(SYS_rt_tgsigqueueinfo, getpid(), this_thread_id(), signal, info) != 0)
     raise(signal);
   errno = error;
 }

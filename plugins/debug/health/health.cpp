@@ -7,6 +7,7 @@
 #include <set>
 
 #include "common/step_gradients.hpp"
+#include "common/thread_id.hpp"
 #include "debug/health/core_meter.hpp"
 #include "debug/health/gradient_log.hpp"
 #include "debug/health/rules/rules.hpp"
@@ -68,7 +69,7 @@ struct HealthMonitor : GradientCallback {
   }
 
   void begin_checking() {
-    meter_.emplace(gettid());
+    meter_.emplace(looptap::this_thread_id());
     ticker_.emplace("health", std::chrono::seconds(1), [this] {
       try {
         check_now();

@@ -8,6 +8,7 @@
 #include <looptap/plugin/traces/record_store.hpp>
 
 #include "common/core_time.hpp"
+#include "common/thread_id.hpp"
 #include "profilers/sampler/profile.hpp"
 #include "profilers/sampler/stack_timer.hpp"
 
@@ -69,8 +70,8 @@ struct Sampler : looptap::TraceSource {
   };
 
   void follow_this_thread() {
-    if (thread_ == gettid()) return;
-    thread_ = gettid();
+    if (thread_ == looptap::this_thread_id()) return;
+    thread_ = looptap::this_thread_id();
     const std::scoped_lock lock(mutex_);
     timer_.reset();
     timer_ = std::make_unique<StackTimer>(host(), hertz);

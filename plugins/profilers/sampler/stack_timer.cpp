@@ -7,6 +7,8 @@
 
 #include <thread>
 
+#include "common/thread_id.hpp"
+
 namespace looptap::plugins {
 namespace {
 
@@ -24,7 +26,7 @@ struct sigaction current_action() {
 StackTimer::StackTimer(Host host, double hertz)
     : host_(host.abi()),
       stacks_(host.extension<looptap_stacks>(LOOPTAP_STACKS)),
-      thread_(gettid()) {
+      thread_(this_thread_id()) {
   if (current_action().sa_handler != SIG_DFL && has_lost_signal())
     throw std::runtime_error("the program uses SIGURG, which the sampler needs");
   stacks_.prepare();

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "common/thread_id.hpp"
 #include "profilers/sys_prof/cgroup.hpp"
 #include "profilers/sys_prof/proc.hpp"
 
@@ -107,8 +108,8 @@ struct SysProf : looptap::TraceSource {
     std::vector<looptap_record> records;
     for (const Counter& counter : counters) {
       records.push_back({LOOPTAP_COUNTER_RECORD, 0, counter.name.c_str(), counter.category, time_ns,
-                         0, 0, batch, gettid(), "lt:sys_prof", counter.series.data(),
-                         counter.series.size()});
+                         0, 0, batch, looptap::this_thread_id(), "lt:sys_prof",
+                         counter.series.data(), counter.series.size()});
     }
     add_records(records.data(), records.size());
   }

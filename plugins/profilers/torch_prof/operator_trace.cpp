@@ -53,11 +53,11 @@ OperatorTrace::OperatorTrace(Host host, const Capture& capture, std::vector<loop
   for (const looptap_record& span : spans) {
     if (Record(span).is_step()) steps_.push_back(&span);
   }
-  capture.result.save(scratch);
+  const OperatorProfile::Flops flops = capture.result.save(scratch);
   header_ =
       json::parse(read_events(host, scratch, [this](const TraceEvent& event) { take(event); }));
   kineto_base_ns_ = header_.value("baseTimeNanoseconds", std::int64_t{0});
-  place(capture.result.flops(), detail);
+  place(flops, detail);
 }
 
 void OperatorTrace::take(const TraceEvent& event) {

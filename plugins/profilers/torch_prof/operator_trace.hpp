@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
-#include "profilers/torch_prof/kineto.hpp"
+#include "profilers/torch_prof/profile.hpp"
 
 namespace looptap::plugins {
 
@@ -20,7 +20,7 @@ struct ClockPair {
 
 struct Capture {
   std::int64_t window;
-  KinetoResult result;
+  OperatorProfile result;
   ClockPair started;
   ClockPair stopped;
 };

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <chrono>
 #include <looptap/plugin/files.hpp>
-#include <looptap/torch/build.hpp>
 #include <mutex>
 
 #include "profilers/torch_prof/lost_kernels.hpp"
@@ -57,7 +56,7 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
 
   static void describe(looptap::Spec<TorchProf>& spec) {
     spec.summary("Records LibTorch's operators in the profiler's active steps.");
-    spec.needs(LOOPTAP_LIBTORCH);
+    spec.needs(LOOPTAP_OPERATORS);
     describe_files(spec);
     spec.option("use_gzip", &TorchProf::use_gzip,
                 "Compress the files, and add .gz to their names.");
@@ -82,8 +81,9 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
 
   void start() override {
     files_->start();
-    KinetoSession::initialise(kineto_options());
-    if (!KinetoSession::covers_all_threads()) {
+    const looptap_profile_options options = profile_options();
+    looptap::throw_if_failed(operators().initialise(&options));
+    if ((operators().state(nullptr) & LOOPTAP_PROFILE_HAS_ALL_THREADS) == 0) {
       host().info("this LibTorch does not record the operators of threads that the program starts");
     }
     on("window_open", [this](const Event& event) {
@@ -133,8 +133,14 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   }
 
  private:
-  KinetoOptions kineto_options() const {
-    return {record_shapes, profile_memory, with_flops, max_operators};
+  const looptap_operators& operators() const {
+    return host().extension<looptap_operators>(LOOPTAP_OPERATORS);
+  }
+  looptap_profile_options profile_options() const {
+    return {.shapes = record_shapes ? 1U : 0U,
+            .memory = profile_memory ? 1U : 0U,
+            .flops = with_flops ? 1U : 0U,
+            .max_operators = max_operators};
   }
 
   /// Reads both clocks a few times and keeps the quickest reading, since one may be interrupted.
@@ -157,11 +163,11 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
       ++skipped_windows_;
       return;
     }
-    session_ = std::make_unique<KinetoSession>(kineto_options());
+    session_ = std::make_unique<OperatorProfile>(operators(), profile_options());
   }
 
   void stop() {
-    const std::unique_ptr<KinetoSession> session = std::move(session_);
+    const std::unique_ptr<OperatorProfile> session = std::move(session_);
     if (!session || !session->is_started()) return;
     if (session->is_full() && !std::exchange(has_been_full_, true)) {
       host().warning(fmt::format(
@@ -173,14 +179,14 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
               : "no step has ended yet. If the program's updates cannot be seen, link looptap and "
                 "mark each step with run.step()"));
     }
-    if (KinetoSession::has_dropped_gpu()) {
+    if (session->has_dropped_gpu()) {
       host().warning(
           "CUPTI's buffer is full, so this window lacks kernels; record fewer steps in each");
     }
-    KinetoResult result = session->stop();
-    unsaved_events_ += result.event_count();
+    session->stop();
+    unsaved_events_ += session->event_count();
     const std::scoped_lock lock(mutex_);
-    captures_.push_back({window_, std::move(result), started_, read_clocks()});
+    captures_.push_back({window_, std::move(*session), started_, read_clocks()});
   }
 
   std::optional<Capture> take_capture(std::int64_t window) {
@@ -219,7 +225,7 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   }
 
   // The loop's thread.
-  std::unique_ptr<KinetoSession> session_;
+  std::unique_ptr<OperatorProfile> session_;
   ClockPair started_{};
   std::int64_t window_ = 0;
   bool has_ended_step_ = false;

@@ -15,7 +15,7 @@ HEADERS = ["CLI", "dwarf.h", "elfutils", "fmt", "gelf.h", "libelf.h", "nlohmann"
 HEADERS += ["zconf.h", "zip.h", "zipconf.h", "zlib.h"]
 # Boost picks these by compiler and system, so all of them have to be there.
 BOOST_FOLDERS = ["config", "core", "dll", "predef", "system"]
-LIBRARIES = ["libdw.so", "libyaml-cpp.a", "libz.so", "libzip.so"]
+LIBRARIES = ["libdw.so", "libelf.so", "libyaml-cpp.a", "libz.so", "libzip.so"]
 
 
 def output_of(*command, **options):

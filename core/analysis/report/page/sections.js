@@ -40,7 +40,7 @@ section("findings", "Findings", true, () =>
 section("changes", "Self time in a step, before and after", run.changes?.rows.length, () =>
   sortableTable([["Name", String], ["Before", showTime], ["After", showTime], ["Slower by", showTime]], run.changes.rows, 3));
 section("shares", "Where the loop's time goes", run.shares, () => shareBar(run.shares));
-section("tree", "The model", run.moduleTree.length, () => moduleTree(run.moduleTree, run.typicalStep));
+section("tree", "The model", run.moduleTree.length, () => moduleTree(run.moduleTree, run.usualStep));
 section("samples", "Sampled stacks", run.samples.length, () => [
   flameGraph(run.samples),
   note("A box's width is its share of the loop thread's CPU time, and the functions that it calls lie below it."),

@@ -1,4 +1,5 @@
-// The half of `looptap inspect` that needs LibTorch: looptap-inspect MODEL REQUEST_AS_JSON.
+// The half of `looptap inspect` that needs LibTorch:
+// looptap-inspect MODEL KEY=VALUE...
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
@@ -6,14 +7,15 @@
 
 #include <charconv>
 #include <cstdio>
+#include <looptap/plugin/json.hpp>
 #include <looptap/run/error.hpp>
 #include <looptap/torch/inspect.hpp>
-#include <nlohmann/json.hpp>
+#include <map>
 #include <sstream>
 
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Request = std::map<std::string, std::vector<std::string>>;
 
 /// "64x1x28x28:float16". Whole numbers are zeros, which are valid as any index.
 at::Tensor make_input(const std::string& text, at::Device device) {
@@ -43,26 +45,54 @@ at::Tensor make_input(const std::string& text, at::Device device) {
   return at::isFloatingType(type->second) ? at::randn(shape, options) : at::zeros(shape, options);
 }
 
-Json as_json(const looptap::Inspection& inspection) {
-  Json modules = Json::array();
-  for (const looptap::InspectedModule& module : inspection.modules) {
-    modules.push_back({{"path", module.path},
-                       {"type", module.type},
-                       {"depth", module.depth},
-                       {"calls", module.calls},
-                       {"total_seconds", module.total_seconds},
-                       {"self_seconds", module.self_seconds},
-                       {"backward_seconds", module.backward_seconds},
-                       {"parameters", module.parameters},
-                       {"children", module.children},
-                       {"parameter_dtypes", module.parameter_dtypes},
-                       {"inputs", module.inputs},
-                       {"outputs", module.outputs}});
+using Members = std::initializer_list<std::pair<const char*, std::string>>;
+
+/// This is compiled on users' machines, which may have no JSON library.
+std::string json_object(Members members) {
+  std::string text;
+  for (const auto& [name, value] : members)
+    text += c10::str(text.empty() ? "" : ", ", '"', name, "\": ", value);
+  return "{" + text + "}";
+}
+
+std::string json_of(const looptap::InspectedModule& module);
+
+template <class Value>
+std::string json_of(const Value& value) {
+  std::string text;
+  if constexpr (std::is_floating_point_v<Value>) {
+    looptap::append_json_float(text, value);
+  } else if constexpr (std::is_integral_v<Value>) {
+    looptap::append_json_int(text, value);
+  } else if constexpr (std::is_same_v<Value, std::string>) {
+    looptap::append_json_string(text, value);
+  } else {
+    for (const auto& item : value) text += (text.empty() ? "" : ", ") + json_of(item);
+    text = "[" + text + "]";
   }
-  return {{"iterations", inspection.iterations},
-          {"total_seconds", inspection.total_seconds},
-          {"backward_seconds", inspection.backward_seconds},
-          {"modules", modules}};
+  return text;
+}
+
+std::string json_of(const looptap::InspectedModule& module) {
+  return "\n  " + json_object({{"path", json_of(module.path)},
+                               {"type", json_of(module.type)},
+                               {"depth", json_of(module.depth)},
+                               {"calls", json_of(module.calls)},
+                               {"total_seconds", json_of(module.total_seconds)},
+                               {"self_seconds", json_of(module.self_seconds)},
+                               {"backward_seconds", json_of(module.backward_seconds)},
+                               {"parameters", json_of(module.parameters)},
+                               {"children", json_of(module.children)},
+                               {"parameter_dtypes", json_of(module.parameter_dtypes)},
+                               {"inputs", json_of(module.inputs)},
+                               {"outputs", json_of(module.outputs)}});
+}
+
+std::string as_json(const looptap::Inspection& all) {
+  return json_object({{"iterations", json_of(all.iterations)},
+                      {"total_seconds", json_of(all.total_seconds)},
+                      {"backward_seconds", json_of(all.backward_seconds)},
+                      {"modules", json_of(all.modules)}});
 }
 
 torch::jit::Module load_model(const std::string& file, at::Device device) {
@@ -77,23 +107,23 @@ torch::jit::Module load_model(const std::string& file, at::Device device) {
   }
 }
 
-void inspect(const std::string& file, const Json& request) {
-  const at::Device device(request.at("device").get<std::string>());
+void inspect(const std::string& file, const Request& request) {
+  const auto number = [&](const char* key) { return std::stoll(request.at(key).at(0)); };
+  const at::Device device(request.at("device").at(0));
   looptap::Sample sample;
-  for (const Json& input : request.at("inputs")) sample.push_back(make_input(input, device));
+  for (const std::string& input : request.at("input")) sample.push_back(make_input(input, device));
   torch::jit::Module model = load_model(file, device);
   // With TorchScript's optimiser on, the first iterations would time it, and the later ones would
   // run another graph.
   const torch::jit::GraphOptimizerEnabledGuard unoptimised(false);
   const looptap::Inspection inspection =
       looptap::inspect(model, std::vector<looptap::Sample>{sample},
-                       {.number_of_iterations = request.at("iterations"),
-                        .warmup_iterations = request.at("warmup"),
-                        .min_depth = request.at("min_depth"),
-                        .max_depth = request.at("max_depth"),
-                        .backward = request.at("backward")});
-  const std::string text =
-      request.at("json") ? as_json(inspection).dump(2) + "\n" : inspection.describe();
+                       {.number_of_iterations = number("iterations"),
+                        .warmup_iterations = number("warmup"),
+                        .min_depth = number("min_depth"),
+                        .max_depth = number("max_depth"),
+                        .backward = number("backward") != 0});
+  const std::string text = number("json") != 0 ? as_json(inspection) + "\n" : inspection.describe();
   std::fputs(text.c_str(), stdout);
 }
 
@@ -106,8 +136,11 @@ int fail(const char* message, int status) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 3) return fail("run this as `looptap inspect`", 2);
-    inspect(argv[1], Json::parse(argv[2]));
+    if (argc < 3) return fail("run this as `looptap inspect`", 2);
+    Request request;
+    for (const std::string& word : std::vector<std::string>(argv + 2, argv + argc))
+      request[word.substr(0, word.find('='))].push_back(word.substr(word.find('=') + 1));
+    inspect(argv[1], request);
   } catch (const looptap::Error& error) {
     return fail(error.what(), 2);
   } catch (const c10::Error& error) {

@@ -13,8 +13,11 @@ bool looks_like_fresh_start(const Jump& jump) {
 bool is_grave(const Jump& jump, bool is_rare, bool has_fixed_objective) {
   if (!has_fixed_objective) return jump.peak >= std::max(100 * jump.highest, 10.0);
   if (jump.peak < 0.1) return false;
-  return jump.peak >= 10 * jump.highest ||
-         (is_rare && jump.peak >= 50 * std::abs(jump.ceiling) && !looks_like_fresh_start(jump));
+  if (jump.peak >= 10 * jump.highest) return true;
+  // With small batches, a loss has a long tail of hard examples.
+  const bool has_long_tail = jump.ceiling > 30 * std::abs(jump.level);
+  return is_rare && !has_long_tail && jump.peak >= 50 * std::abs(jump.ceiling) &&
+         !looks_like_fresh_start(jump);
 }
 
 /// In the first steps there is only the first value to go by, so the bar is high.

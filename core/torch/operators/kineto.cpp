@@ -1,4 +1,4 @@
-#include "profilers/torch_prof/kineto.hpp"
+#include "torch/operators/kineto.hpp"
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <mutex>
 
-namespace looptap::plugins {
+namespace looptap::operators {
 namespace {
 
 namespace impl = torch::profiler::impl;
@@ -199,8 +199,11 @@ void KinetoSession::initialise(KinetoOptions options) {
 }
 
 bool KinetoSession::covers_all_threads() {
-  impl::ExperimentalConfig config;
-  return ask_for_all_threads(config);
+  static const bool does = [] {
+    impl::ExperimentalConfig config;
+    return ask_for_all_threads(config);
+  }();
+  return does;
 }
 
-}  // namespace looptap::plugins
+}  // namespace looptap::operators

@@ -1,5 +1,4 @@
-// A safe wrapper around LibTorch's profiler. The only part of the plugin that includes
-// LibTorch.
+// A safe wrapper around LibTorch's profiler.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +10,7 @@ namespace torch::autograd::profiler {
 struct ProfilerResult;
 }
 
-namespace looptap::plugins {
+namespace looptap::operators {
 
 struct KinetoOptions {
   bool shapes = false;
@@ -45,7 +44,6 @@ class KinetoSession {
   KinetoSession& operator=(const KinetoSession&) = delete;
   ~KinetoSession();
 
-  bool is_started() const { return running_ != nullptr; }
   void start();
   /// It has seen about `max_operators`, and records no more.
   bool is_full() const;
@@ -65,4 +63,4 @@ class KinetoSession {
   std::shared_ptr<Running> running_;
 };
 
-}  // namespace looptap::plugins
+}  // namespace looptap::operators

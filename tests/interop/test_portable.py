@@ -1,0 +1,95 @@
+"""The archive and the wheel, with the LibTorch that ./dev has."""
+
+import json
+import re
+import signal
+import sys
+
+import torch
+from consumer import FIND_PACKAGE, profile_own_loop
+from harness import BUILD, ROOT, profiler
+from portable import check_first_use, packages, unpacked_archive
+
+
+def test_the_archive_refers_to_nothing_outside_itself(box):
+    prefix = unpacked_archive(box)
+    files = {path: path.read_bytes() for path in prefix.rglob("*") if path.is_file()}
+    assert [path for path, content in files.items() if bytes(ROOT) in content] == []
+    binaries = [path for path, content in files.items() if content.startswith(b"\x7fELF")]
+    dynamic = box.run("readelf", "-d", *binaries).stdout
+    assert all(
+        re.fullmatch(r"\$ORIGIN[^:]*", path) for path in re.findall(r"PATH\).*\[(.*)\]", dynamic)
+    )
+    assert "torch" not in "".join(re.findall("NEEDED.*", dynamic))
+    bundled = {path.name.split("-")[0] for path in (prefix / "lib/looptap/libs").iterdir()}
+    assert {"libcurl", "libzip", "libdw"} <= bundled
+    licensed = {
+        path.name
+        for path in (prefix / "share/looptap/licenses").iterdir()
+        if path.is_dir() and any(path.iterdir())
+    }
+    assert {"libcurl", "libzip", "elfutils", "openssl", "fmt", "yaml-cpp-static"} <= licensed
+    built_in = [
+        sorted(path.name for path in (each / "lib/looptap/plugins").iterdir())
+        for each in (prefix, BUILD)
+    ]
+    assert built_in[0] == built_in[1]
+
+
+def test_auditwheel_finds_that_the_wheel_runs_on_glibc_2_28(box):
+    verdict = " ".join(
+        box.run(sys.executable, "-m", "auditwheel", "show", packages()[0]).stdout.split()
+    )
+    assert (
+        int(
+            re.search(r'consistent with the following platform tag: "manylinux_2_(\d+)_', verdict)[
+                1
+            ]
+        )
+        <= 28
+    )
+
+
+def test_the_archive_serves_an_unmodified_program_and_a_new_plugin(box):
+    looptap = unpacked_archive(box) / "bin/looptap"
+    check_first_use(box, looptap, ROOT / ".dev/env", "2.14.1")
+    # The package has parts of libstdc++ inside, but must share the program's handler.
+    box.run(
+        looptap,
+        "run",
+        "--set",
+        "run_name=ends",
+        "--",
+        BUILD / "bin/loops",
+        "mishap_uncaught",
+        40,
+        status=-signal.SIGABRT,
+    )
+    assert "uncaught c10::Error" in box.findings("runs/ends")[0]["text"]
+    recipe = box.run(looptap, "new-plugin", "mine").stdout
+    box.run("sh", "-c", next(line for line in recipe.splitlines() if "-shared" in line))
+    config = box.write(
+        "mine.yaml", json.dumps(profiler(handlers=["mine"]) | {"plugin_paths": "mine/build"})
+    )
+    assert "mine: wrote" in box.run(looptap, "run", config, "--", "./trainer").stderr
+
+
+def test_the_wheel_gives_the_command_the_python_module_and_the_cmake_package(box):
+    box.run(sys.executable, "-m", "venv", "--system-site-packages", "venv")
+    box.run("venv/bin/pip", "install", "--no-index", packages()[0])
+    imported = box.run(
+        "venv/bin/python", "-c", "import looptap_dump as m; print(m.__file__)", PYTHONPATH=""
+    )
+    assert imported.stdout.startswith(str(box / "venv"))
+    assert (
+        "Nothing stands in the way"
+        in box.run("venv/bin/looptap", "doctor", ROOT / ".dev/env").stdout
+    )
+    profile_own_loop(box, FIND_PACKAGE, f"-Dlooptap_ROOT={box / 'venv'}")
+    assert "A step takes" in box.run("venv/bin/looptap", "report", "r").stdout
+
+    torch.jit.script(torch.nn.Linear(2, 2)).save(box / "model.pt")
+    assert (
+        "--libtorch"
+        in box.run("venv/bin/looptap", "inspect", "model.pt", "--input", "1x2", status=2).stderr
+    )
