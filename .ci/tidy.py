@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# Users and tests build these, against the public headers alone.
-UNBUILT = ("core/cli/templates/*.cpp", "tests/compat/v*/plugins.cpp")
+# Users, tests and packaging build these, against the public headers alone.
+UNBUILT = ("core/cli/templates/*.cpp", "tests/compat/v*/plugins.cpp", "packaging/*.cpp")
 
 # Its default depth would take half of CI's time.
 ANALYSER = ("-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=5000")

@@ -68,8 +68,7 @@ std::optional<std::filesystem::path> name_trials(std::vector<Trial>& trials) {
   if (folders.size() == trials.size()) return std::nullopt;
   const std::string stamp =
       "sweep-" + base::local_time(unix_ns(), "%Y%m%d-%H%M%S-") + std::to_string(getpid());
-  const std::filesystem::path first =
-      trials.front().output_dir / trials.front().run_name.value_or(stamp);
+  std::filesystem::path first = trials.front().output_dir / trials.front().run_name.value_or(stamp);
   for (Trial& trial : trials) {
     trial.run_name = trial.run_name.value_or(stamp) + "/" + trial.config.options.experiment;
     const std::string literal = boost::replace_all_copy(*trial.run_name, "${", "$${");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <tuple>
 
 namespace looptap::record {
 
@@ -21,8 +22,8 @@ FlightLog::FlightLog()
 FlightLog::~FlightLog() { munmap(file_, sizeof(flight::File)); }
 
 void FlightLog::leave_file() noexcept {
-  static_cast<void>(mmap(file_, sizeof(flight::File), PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+  std::ignore = mmap(file_, sizeof(flight::File), PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 FlightLog::Cell* FlightLog::take_cell() noexcept {

@@ -78,7 +78,7 @@ Plan change_plan(const Plan& running, const std::vector<std::string>& assignment
     check_changes(*changes, shaped, diagnostics);
   }
   diagnostics.throw_if_failed();
-  Plan plan = make_plan(std::move(root), {.set = assignments}, Purpose::change);
+  Plan plan = make_plan(root, {.set = assignments}, Purpose::change);
   if (plan.enable_determinism != running.enable_determinism) {
     throw ConfigError(
         "that would change 'enable_determinism', and with it the training; switch the hooks one by "

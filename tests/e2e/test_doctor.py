@@ -114,7 +114,10 @@ def test_it_finds_the_library_that_the_loader_takes(box, tags):
 
 
 COUNTING_COMPILER = """#!/bin/sh
-for word; do [ "$last" = -o ] && echo "$word" >> calls && sleep 0.2 && touch "$word"; last=$word; done
+for word; do
+  [ "$last" = -o ] && echo "$word" >> calls && sleep 0.2 && touch "$word"
+  last=$word
+done
 [ "$1" != --version ] || echo "stand-in $RELEASE"
 """
 

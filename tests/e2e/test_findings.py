@@ -85,6 +85,11 @@ def test_other_processes_on_its_core_are_named(box):
     assert contention(box)["cause"] == "others"
 
 
+def test_an_lstm_that_is_the_whole_model_has_its_own_name(box):
+    findings = report_on(box, "healthy_clipped_lstm", 1)["findings"]
+    assert "LSTM" in [f.get("type") for f in findings]
+
+
 def test_the_demos_hotspots_reach_down_to_operators(box):
     box.run("fashion_mnist", DEMO, "run_name=r", "variables.epochs=1", LOOPTAP_EXPERIMENT="deep")
     spots = {f.get("type"): f for f in box.findings("runs/r") if f["kind"] == "hotspot"}

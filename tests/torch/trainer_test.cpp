@@ -27,14 +27,14 @@ TEST_CASE("the trainer emits Composer's events in Composer's order") {
       "eval_batch_end eval_end eval_after_all ";
   SUBCASE("evaluating after each epoch") {
     trainer.fit(problem.batches(40), {.epochs = 1, .eval = problem.batches(40)});
-    CHECK(log == "before_loop fit_start epoch_start " + step + "batch_checkpoint epoch_end " +
-                     eval + "epoch_checkpoint fit_end ");
+    CHECK(log == "before_loop max_duration fit_start epoch_start " + step +
+                     "batch_checkpoint epoch_end " + eval + "epoch_checkpoint fit_end ");
   }
   SUBCASE("evaluating every second step") {
     trainer.fit(problem.batches(20),
                 {.steps = 2, .eval = problem.batches(40), .eval_every_steps = 2});
-    CHECK(log == "before_loop fit_start epoch_start " + step + "batch_checkpoint " + step + eval +
-                     "batch_checkpoint epoch_end epoch_checkpoint fit_end ");
+    CHECK(log == "before_loop max_duration fit_start epoch_start " + step + "batch_checkpoint " +
+                     step + eval + "batch_checkpoint epoch_end epoch_checkpoint fit_end ");
   }
   SUBCASE("predicting") {
     trainer.predict(problem.batches(40));

@@ -32,10 +32,26 @@ Finding stall(std::int64_t step, double ns, double median, const std::string& wh
           ns - median};
 }
 
+void add_worst_stalls(std::map<std::int64_t, Finding>& by_step, Findings& findings) {
+  constexpr std::ptrdiff_t most = 3;
+  Findings stalls;
+  for (auto& [step, finding] : by_step) stalls.push_back(std::move(finding));
+  std::ranges::stable_sort(stalls, std::greater(), &Finding::cost);
+  // Any machine has a hiccup now and then.
+  double lost_ns = 0;
+  for (const Finding& each : stalls) lost_ns += each.cost;
+  for (Finding& each : stalls)
+    each.severity = lost_ns < least_loss_ns ? Severity::note : Severity::warning;
+  if (std::ssize(stalls) > most)
+    stalls[most - 1].advice +=
+        fmt::format(" {} more steps were slow too.", with_commas(std::ssize(stalls) - most));
+  findings.insert(findings.end(), stalls.begin(),
+                  stalls.begin() + std::min(std::ssize(stalls), most));
+}
+
 }  // namespace
 
 void find_slow_steps(const RunData& run, Findings& findings) {
-  constexpr std::ptrdiff_t most = 3;
   std::map<std::int64_t, Finding> by_step;
   std::map<std::int64_t, double> own_time;
   std::set<std::int64_t> traced;
@@ -84,19 +100,7 @@ void find_slow_steps(const RunData& run, Findings& findings) {
                                       plugins::step_in_words(hang), plugins::code_in_words(loop));
     slow->second.facts["stack"] = loop.at("frames");
   }
-  Findings stalls;
-  for (auto& [step, finding] : by_step) stalls.push_back(std::move(finding));
-  std::ranges::stable_sort(stalls, std::greater(), &Finding::cost);
-  // Any machine has a hiccup now and then.
-  double lost_ns = 0;
-  for (const Finding& each : stalls) lost_ns += each.cost;
-  for (Finding& each : stalls)
-    each.severity = lost_ns < least_loss_ns ? Severity::note : Severity::warning;
-  if (std::ssize(stalls) > most)
-    stalls[most - 1].advice +=
-        fmt::format(" {} more steps were slow too.", with_commas(std::ssize(stalls) - most));
-  findings.insert(findings.end(), stalls.begin(),
-                  stalls.begin() + std::min(std::ssize(stalls), most));
+  add_worst_stalls(by_step, findings);
 }
 
 }  // namespace looptap::analysis

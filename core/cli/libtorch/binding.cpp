@@ -110,7 +110,7 @@ fs::path require_binding(const LibTorch& libtorch, Binding binding) {
   if (const std::string problem = compiler_problem(compiler); !problem.empty() || !compiler)
     throw ConfigError("looptap has to be built for LibTorch " + libtorch.version + ", but " +
                       problem);
-  const fs::path file = cached(libtorch, *compiler, binding);
+  fs::path file = cached(libtorch, *compiler, binding);
   try {
     build_once(libtorch, *compiler, binding, file);
   } catch (const std::system_error& error) {

@@ -108,7 +108,7 @@ void require_supported(const LibTorch& libtorch) {
         "LOOPTAP_LIBTORCH_HEADERS to it");
   }
   const auto numbers = [](const std::string& version) {
-    return std::pair(std::stoi(version), std::atoi(version.c_str() + version.find('.') + 1));
+    return std::pair(std::stoi(version), std::stoi(version.substr(version.find('.') + 1)));
   };
   if (numbers(libtorch.version) < numbers(LOOPTAP_OLDEST_LIBTORCH)) {
     throw ConfigError(fmt::format(

@@ -14,8 +14,7 @@ constexpr std::int64_t latest_step = std::int64_t{1} << 50;
 
 std::unique_ptr<flight::File> checked_copy(std::string_view bytes) {
   auto file = std::make_unique<flight::File>();
-  std::copy_n(bytes.data(), std::min(bytes.size(), sizeof(flight::File)),
-              reinterpret_cast<char*>(file.get()));
+  bytes.copy(reinterpret_cast<char*>(file.get()), sizeof(flight::File));
   const flight::Head& head = file->head;
   if (head.magic != flight::magic) throw std::runtime_error("it is no flight file");
   if (head.version != flight::version)

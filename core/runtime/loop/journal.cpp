@@ -68,7 +68,8 @@ void Journal::add_steps(const Position& position, const Steps& steps) {
 void Journal::add_to_block(const Steps& steps) {
   constexpr std::int64_t steps_in_block = 10;
   block_seconds_ += steps.seconds;
-  if ((block_steps_ += steps.count) < steps_in_block) return;
+  block_steps_ += steps.count;
+  if (block_steps_ < steps_in_block) return;
   double mean =
       std::exchange(block_seconds_, 0) / static_cast<double>(std::exchange(block_steps_, 0));
   for (double& each : stretch_.quickest) {

@@ -130,7 +130,7 @@ std::string current_exception_in_words() {
   const std::type_info* type = abi::__cxa_current_exception_type();
   if (type == nullptr)
     return "std::terminate without an exception, as when a std::thread is not joined";
-  const std::string text = "uncaught " + boost::core::demangle(type->name());
+  std::string text = "uncaught " + boost::core::demangle(type->name());
   try {
     throw;
   } catch (const std::exception& error) {

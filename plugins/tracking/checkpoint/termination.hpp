@@ -60,7 +60,7 @@ class HeldTermination {
     kill(getpid(), SIGTERM);
   }
 
-  static inline std::atomic<Clock::time_point> came_at_{};
+  static inline constinit std::atomic<Clock::time_point> came_at_{Clock::time_point()};
   static inline std::atomic<bool> is_repeated_{false};
   const Host host_;
   const std::chrono::duration<double> deadline_;
