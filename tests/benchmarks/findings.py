@@ -37,4 +37,4 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    main([int(word) for word in sys.argv[1:]] or range(200, 205))
+    main([int(word) for word in sys.argv[1:]] or range(300, 305))

@@ -32,6 +32,10 @@ def test_a_sound_run_gets_no_warning(box, seed, name):
     assert "hotspot" in [f["kind"] for f in report["findings"]]
 
 
+def test_a_loss_that_leaps_with_its_episodes_has_not_diverged(box):
+    assert serious(report_on(box, "healthy_reinforce", 203)) == []
+
+
 @pytest.mark.parametrize("program", ["loops_with_run", "loops_with_steps"])
 @pytest.mark.parametrize("name", ["detach", "dead_channels", "unscaled_batch"])
 def test_a_linked_program_gets_the_same(box, program, name):

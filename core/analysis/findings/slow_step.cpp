@@ -40,8 +40,12 @@ void add_worst_stalls(std::map<std::int64_t, Finding>& by_step, Findings& findin
   // Any machine has a hiccup now and then.
   double lost_ns = 0;
   for (const Finding& each : stalls) lost_ns += each.cost;
-  for (Finding& each : stalls)
-    each.severity = lost_ns < least_loss_ns ? Severity::note : Severity::warning;
+  if (!stalls.empty() && lost_ns < least_loss_ns) {
+    for (Finding& each : stalls) each.severity = Severity::note;
+    stalls.front().advice +=
+        " So short a stall may come from other work on its cores, such as looptap's in the "
+        "background.";
+  }
   if (std::ssize(stalls) > most)
     stalls[most - 1].advice +=
         fmt::format(" {} more steps were slow too.", with_commas(std::ssize(stalls) - most));

@@ -5,7 +5,17 @@
 namespace looptap::analysis {
 namespace {
 
+/// As when each step plays one episode, and its loss is a sum over that.
+bool has_steps_of_varying_length(const RunData& run) {
+  std::set<std::size_t> counts;
+  for (const TracedStep& step : run.traced.of_first_rank()) {
+    if (step.training_spans > 0) counts.insert(step.training_spans);
+  }
+  return counts.size() > 2 && 2 * *counts.rbegin() > 3 * *counts.begin();
+}
+
 bool has_fixed_objective(const RunData& run) {
+  if (has_steps_of_varying_length(run)) return false;
   // Each optimizer's loss is named so, as a GAN's two are.
   const auto is_of_optimizer = [](const auto& each) { return each.first.starts_with("loss/"); };
   const auto& curves = run.losses.curves;

@@ -38,6 +38,7 @@ struct TracedStep {
   const std::string* heaviest_span = nullptr;     // by self time; a key of a table
   bool is_warmup = false;
   double rollout_ns = 0;  // the part of the total that was a rollout before the step
+  std::size_t training_spans = 0;
 
   double part(Part which) const { return parts.at(static_cast<std::size_t>(which)); }
   double total() const {

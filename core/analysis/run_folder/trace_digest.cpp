@@ -102,6 +102,7 @@ class Digest {
     }
     for (auto& [batch, work] : steps) {
       move_collectives_to_device(work);
+      work.step.training_spans = work.training.size();
       traced_.steps[rank].push_back(work.step);
       traced_.active_steps += work.step.is_warmup ? 0 : 1;
     }
