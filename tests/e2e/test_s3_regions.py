@@ -1,5 +1,6 @@
 """A bucket in another region than AWS_REGION, on a stand-in for S3. tests/interop has MinIO."""
 
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -69,3 +70,27 @@ def test_a_redirect_that_names_no_region_is_a_refusal_and_the_files_stay(box, se
     server.status, server.named = 301, "not.a/region"
     assert "did not store 3 files" in train(box)
     assert len(box.windows()) == 3
+
+
+def test_https_trusts_the_certificates_that_are_named_and_no_others(box, server):
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    box.run(
+        "openssl",
+        *request,
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-keyout",
+        "key",
+        "-out",
+        "own.pem",
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(box / "own.pem", box / "key")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    box.env["AWS_ENDPOINT_URL"] = f"https://127.0.0.1:{server.server_port}"
+    box.env |= {"AWS_REGION": "eu-west-1", "LOOPTAP_SET": "close_timeout_seconds=1"}
+    assert "did not store" in train(box)
+    assert server.objects == {}
+    box.env |= {"SSL_CERT_FILE": str(box / "own.pem"), "LOOPTAP_SET": "if_exists=overwrite"}
+    train(box)
+    assert sorted(server.objects) == ["/bucket/1", "/bucket/2", "/bucket/3"]

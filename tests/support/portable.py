@@ -50,7 +50,11 @@ def compile_unmodified(box, libtorch):
 
 def check_first_use(box, looptap, libtorch, version):
     program = compile_unmodified(box, libtorch)
-    box.env |= {"PATH": "/usr/bin:/bin", "CXX": "", "LOOPTAP_CACHE_DIR": str(box / "a cache")}
+    box.env |= {
+        "PATH": f"{looptap.parent}:/usr/bin:/bin",
+        "CXX": "",
+        "LOOPTAP_CACHE_DIR": str(box / "a cache"),
+    }
     operators = "profiler.torch_prof_record_shapes=true"
     command = [looptap, "run", "--set", f"run_name={version}", "--set", operators, "--", program]
     first = box.run(*command)
