@@ -47,6 +47,8 @@ class Bundle:
         if others:
             # An RPATH comes before LD_LIBRARY_PATH, and a RUNPATH would not.
             path = f"$ORIGIN/{os.path.relpath(self.folder, file.parent)}"
+            # In a conda environment, plugins need the libstdc++ that their compiler came with.
+            path += ":$ORIGIN/../lib" if file.parent.name == "bin" else ""
             patchelf("--force-rpath", "--set-rpath", path, file)
         # Conda writes its folder into libraries, as the place of their settings and modules.
         folder = bytes(TOOLCHAIN)

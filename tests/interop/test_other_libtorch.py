@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from consumer import SYSTEM_COMPILER, fetch_content, git_repository, profile_own_loop
+from consumer import SYSTEM_COMPILER, fetch_content, git_repository, make_project, profile_own_loop
 from harness import BUILD, ROOT
 from loop_shapes import STEPS, Observed, check_steps_and_losses
 from portable import check_first_use, unpacked_archive
@@ -89,3 +89,13 @@ target_include_directories(data_parallel SYSTEM BEFORE PRIVATE {folder}/nvidia/n
 target_link_libraries(data_parallel PRIVATE looptap::torch)"""
     check_against(box, folder / "torch", WHEEL, with_nccl)
     assert "ProcessGroupNCCL" in box.run("nm", "-u", box / "project/build/data_parallel").stdout
+
+
+def test_fetch_content_builds_the_core_alone_with_the_systems_compiler(box):
+    flags = ["-DLOOPTAP_WITH_TORCH=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON"]
+    source = (ROOT / "tests/support/scripted_loop.cpp").read_text()
+    program = make_project(
+        box, fetch_content(box), source, "looptap::core", *flags, *SYSTEM_COMPILER
+    )
+    box.train("profiler: {}", program=[program])
+    assert box.merged().steps() == [0, 1, 2, 3, 4]

@@ -5,8 +5,6 @@ import shutil
 
 from consumer import (
     FIND_PACKAGE,
-    SYSTEM_COMPILER,
-    fetch_content,
     make_project,
     profile_own_loop,
 )
@@ -87,16 +85,6 @@ find_package(looptap REQUIRED COMPONENTS torch)""",
     flags = [f"-Dlooptap_ROOT={BUILD}", f"-DTorch_DIR={box / 'torch'}"]
     error = box.run("cmake", "-S", "p", "-B", "b", *flags, status=1).stderr
     assert "this project uses 1.0.0" in " ".join(error.split())
-
-
-def test_fetch_content_builds_the_core_alone_with_the_systems_compiler(box):
-    flags = ["-DLOOPTAP_WITH_TORCH=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON"]
-    source = (ROOT / "tests/support/scripted_loop.cpp").read_text()
-    program = make_project(
-        box, fetch_content(box), source, "looptap::core", *flags, *SYSTEM_COMPILER
-    )
-    box.train("profiler: {}", program=[program])
-    assert box.merged().steps() == [0, 1, 2, 3, 4]
 
 
 def test_a_build_from_source_lists_all_that_is_missing_or_too_old(box):

@@ -18,7 +18,8 @@ def test_the_archive_refers_to_nothing_outside_itself(box):
     binaries = [path for path, content in files.items() if content.startswith(b"\x7fELF")]
     dynamic = box.run("readelf", "-d", *binaries).stdout
     assert all(
-        re.fullmatch(r"\$ORIGIN[^:]*", path) for path in re.findall(r"PATH\).*\[(.*)\]", dynamic)
+        re.fullmatch(r"(:?\$ORIGIN[^:]*)+", path)
+        for path in re.findall(r"PATH\).*\[(.*)\]", dynamic)
     )
     assert "torch" not in "".join(re.findall("NEEDED.*", dynamic))
     bundled = {path.name.split("-")[0] for path in (prefix / "lib/looptap/libs").iterdir()}
