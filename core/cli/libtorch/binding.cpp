@@ -94,7 +94,7 @@ std::optional<fs::path> find_binding(const LibTorch& libtorch, Binding binding) 
     return cached(libtorch, *compiler, binding);
   // A node that cannot build takes what another has built.
   for (const auto& entry : fs::directory_iterator(folder_for(libtorch), missing)) {
-    const fs::path file = entry.path() / file_name_of(binding);
+    fs::path file = entry.path() / file_name_of(binding);
     if (fs::exists(file, missing) &&
         (libtorch.headers.empty() || access(entry.path().c_str(), W_OK) != 0 ||
          !compiler_problem(compiler).empty()))

@@ -60,6 +60,7 @@ class HeldTermination {
     kill(getpid(), SIGTERM);
   }
 
+  // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is a constant
   static inline constinit std::atomic<Clock::time_point> came_at_{Clock::time_point()};
   static inline std::atomic<bool> is_repeated_{false};
   const Host host_;
