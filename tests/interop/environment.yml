@@ -17,5 +17,9 @@ dependencies:
   - pip:
       - mosaicml==0.32.1
       - holistictraceanalysis==0.5.0
+      - lightning
+      - transformers
+      - accelerate
+      - traceml-ai
       - playwright
       - auditwheel
