@@ -23,6 +23,7 @@ foreach(folder configs src/core src/plugins)
   cmake_path(GET folder FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/looptap/${folder} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/core/python ${PROJECT_BINARY_DIR}/share/looptap/python SYMBOLIC)
 
 add_subdirectory(core)
 add_subdirectory(plugins)

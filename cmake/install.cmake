@@ -24,7 +24,7 @@ foreach(name plugin core torch cli)
 endforeach()
 install(DIRECTORY core/include/looptap DESTINATION include)
 install(DIRECTORY schemas configs DESTINATION share/looptap)
-install(FILES core/python/looptap_dump.py DESTINATION share/looptap/python)
+install(DIRECTORY core/python DESTINATION share/looptap PATTERN __pycache__ EXCLUDE)
 # The part that needs LibTorch, and the headers that it includes, to be built at first use.
 install(DIRECTORY core/torch DESTINATION share/looptap/src/core)
 install(DIRECTORY core/base core/bridge core/config core/formats core/infer core/stacks
@@ -42,7 +42,8 @@ install(FILES ${PROJECT_BINARY_DIR}/${package_folder}/looptap-config.cmake
   DESTINATION ${package_folder})
 
 if(SKBUILD)
-  install(FILES core/python/looptap_dump.py DESTINATION ${SKBUILD_PLATLIB_DIR})
+  install(DIRECTORY core/python/ DESTINATION ${SKBUILD_PLATLIB_DIR}
+    PATTERN __pycache__ EXCLUDE PATTERN boot EXCLUDE)
 endif()
 if(LOOPTAP_TOOLCHAIN)
   # Last, since it works on all that has been installed.

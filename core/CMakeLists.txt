@@ -64,4 +64,5 @@ endif()
 
 if(LOOPTAP_WITH_COMMAND)
   add_subdirectory(cli)
+  add_subdirectory(cpython)
 endif()

@@ -18,6 +18,7 @@ TOOLCHAIN = Path(sys.prefix)
 OF_THE_SYSTEM = re.compile(
     r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\+\+))\.so.*"
 )
+CORE = "liblooptap.so"
 # Packages whose code is compiled or linked into looptap's own files.
 LINKED_IN = {"cli11", "fmt", "libboost-headers", "nlohmann_json", "yaml-cpp-static"}
 LINKED_IN |= {"libstdcxx-devel_linux-64"}
@@ -41,7 +42,8 @@ class Bundle:
     def relink(self, file: Path) -> None:
         needed = patchelf("--print-needed", file).split()
         others = [name for name in needed if not OF_THE_SYSTEM.fullmatch(name)]
-        for name in others:
+        uses_core = any(name.startswith(CORE) for name in others)
+        for name in (name for name in others if not name.startswith(CORE)):
             patchelf("--replace-needed", name, self.add(name), file)
         patchelf("--remove-rpath", file)
         if others:
@@ -49,6 +51,7 @@ class Bundle:
             path = f"$ORIGIN/{os.path.relpath(self.folder, file.parent)}"
             # In a conda environment, plugins need the libstdc++ that their compiler came with.
             path += ":$ORIGIN/../lib" if file.parent.name == "bin" else ""
+            path += ":$ORIGIN/.." if uses_core else ""
             patchelf("--force-rpath", "--set-rpath", path, file)
         # Conda writes its folder into libraries, as the place of their settings and modules.
         folder = bytes(TOOLCHAIN)

@@ -39,6 +39,11 @@ class RunBridge {
   virtual void deferring(const std::function<void()>& body) noexcept = 0;
   /// Closes the run as an exception would: open scopes stay unfinished.
   virtual void abandon() noexcept = 0;
+  /// Notes how the process ends, for a stack that has been unwound already.
+  virtual void note_ending(const looptap_ending& ending,
+                           std::span<const std::uintptr_t> stack) noexcept = 0;
+  /// Closes it as the end of the process does. The program may go on using it, to no effect.
+  virtual void close_for_exit(bool has_succeeded) = 0;
 
   /// From now on, spans are timed on this device too. Call it once.
   virtual void time_device(std::unique_ptr<DeviceQueue> queue) = 0;
@@ -74,6 +79,18 @@ class RunBridge {
  protected:
   ~RunBridge() = default;
 };
+
+/// Ends a scope as an exception would, with no closing events.
+inline void abort_scope(Scope&& scope) noexcept {
+  try {
+    const Scope unwound(std::move(scope));
+    throw std::exception();
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): it was only thrown to unwind
+  }
+}
+
+/// For a process that knows these two better than its launcher's variables do.
+LOOPTAP_API Ranks ranks_with(std::int64_t rank, std::int64_t world_size);
 
 /// Closes every run.
 LOOPTAP_API void before_exit(int status) noexcept;

@@ -82,6 +82,8 @@ void init(const std::string& file);
 [[noreturn]] void run(ConfigArgs config, const std::vector<std::string>& command, bool children);
 /// For a process under `run --children` that uses LibTorch: starts it again, with looptap loaded.
 [[noreturn]] void observe_child(const std::string& file, const std::vector<std::string>& command);
+/// For a script: the file to load for the torch in this folder. It is built if need be.
+void print_binding(const std::string& torch);
 /// False if a handler failed.
 bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
             const std::string& output_dir);

@@ -8,6 +8,7 @@
 #include "cli/libtorch/binding.hpp"
 #include "cli/libtorch/compiler.hpp"
 #include "cli/libtorch/program.hpp"
+#include "cli/python.hpp"
 #include "cli/shared.hpp"
 #include "registry/catalog.hpp"
 
@@ -38,6 +39,10 @@ std::optional<LibTorch> examine_target(const std::string& target, Json& found) {
   if (file.empty())
     throw ConfigError(target + " is neither a program nor a folder; check its path");
   found["program"] = file.lexically_normal().string();
+  if (is_python(file)) {
+    require_observable({file});
+    return libtorch_in(torch_of(file));
+  }
   const ProgramLinks links = links_of(file);
   if (links.has_looptap) {
     found["binding"] = "none is needed, since the program links looptap";

@@ -113,7 +113,8 @@ void add_config_commands(CLI::App& app, Arguments& args) {
 
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Say what looptap finds here, and what stands in its way");
-  doctor.add_option("PROGRAM", args.name, "A program to observe, or the folder of a LibTorch");
+  doctor.add_option("PROGRAM", args.name,
+                    "A program to observe, a Python, or the folder of a LibTorch");
   doctor
       .add_flag("--build", args.builds,
                 "Fill the cache for its LibTorch now, as for nodes with no compiler")
@@ -313,7 +314,12 @@ int run_command(int argc, char** argv) {
   const std::vector<std::string> words(argv, argv + argc);
   if (words.size() > 3 && words[1] == "observe-child")
     cli::observe_child(words[2], {words.begin() + 3, words.end()});
-  CLI::App app("Profiling, debugging and tracking for training loops in C++.", "looptap");
+  if (words.size() == 3 && words[1] == "find-binding") {
+    cli::print_binding(words[2]);
+    return 0;
+  }
+  CLI::App app("Profiling, debugging and tracking for training loops in C++ and Python.",
+               "looptap");
   app.set_version_flag("--version", LOOPTAP_VERSION);
   app.require_subcommand(0, 1);
   Arguments args;

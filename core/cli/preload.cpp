@@ -9,17 +9,13 @@
 #include "registry/catalog.hpp"
 
 namespace looptap::cli {
-namespace {
 
 namespace fs = std::filesystem;
 
-/// The library takes the first entry off again, so that the program's children are left alone.
 void put_first(const char* variable, const std::string& entry) {
   const std::string rest = config::environment(variable);
   setenv(variable, (rest.empty() ? entry : entry + ":" + rest).c_str(), 1);
 }
-
-}  // namespace
 
 void preload_if_needed(const std::string& program) {
   const fs::path file = find_on_path(program);
@@ -34,6 +30,7 @@ void preload_if_needed(const std::string& program) {
             "that call Run::from_env() will be observed; for the others, add --children");
   }
   const fs::path preload = require_binding(*links.libtorch, Binding::preload);
+  // The library takes both entries off again, so that the program's children are left alone.
   // By name, since LD_PRELOAD would split a path at a space.
   put_first("LD_LIBRARY_PATH", preload.parent_path());
   put_first("LD_PRELOAD", preload.filename());

@@ -10,4 +10,7 @@ void preload_if_needed(const std::string& program);
 /// Sets the variables that do so for the program and all that it starts, as each of them starts.
 void preload_into_children();
 
+/// Adds an entry to the start of a variable such as PATH.
+void put_first(const char* variable, const std::string& entry);
+
 }  // namespace looptap::cli

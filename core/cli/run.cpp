@@ -1,7 +1,10 @@
 #include <unistd.h>
 
 #include "base/log.hpp"
+#include "cli/libtorch/binding.hpp"
+#include "cli/libtorch/program.hpp"
 #include "cli/preload.hpp"
+#include "cli/python.hpp"
 #include "cli/shared.hpp"
 #include "config/assignments.hpp"
 #include "config/document.hpp"
@@ -10,7 +13,8 @@ namespace looptap::cli {
 
 void run(ConfigArgs config, const std::vector<std::string>& command, bool children) {
   if (config.file.empty()) config.file = built_in_config();
-  load_plan(config.file, config.options, registry::Purpose::tool);  // fail before a slow start-up
+  // Now, so that it fails before a slow start-up.
+  const registry::Plan plan = load_plan(config.file, config.options, registry::Purpose::tool);
 
   const ConfigOptions& options = config.options;
   std::string assignments = config::environment("LOOPTAP_SET");
@@ -22,8 +26,21 @@ void run(ConfigArgs config, const std::vector<std::string>& command, bool childr
   setenv("LOOPTAP_SET", assignments.c_str(), 1);
   if (!options.experiment.empty()) setenv("LOOPTAP_EXPERIMENT", options.experiment.c_str(), 1);
 
-  children ? preload_into_children() : preload_if_needed(command.front());
+  const bool is_script = is_python(find_on_path(command.front()));
+  if (is_script) require_observable(command);
+  if (is_script || children) observe_python(plan);
+  // Such a launcher starts programs that are no scripts.
+  const bool starts_programs = std::ranges::count(command, "--no-python") > 0;
+  if (children) {
+    preload_into_children();
+  } else if (!is_script || starts_programs) {
+    preload_if_needed(command.front());
+  }
   exec_program(command);
+}
+
+void print_binding(const std::string& torch) {
+  std::puts(require_binding(libtorch_in(torch), Binding::preload).c_str());
 }
 
 void observe_child(const std::string& file, const std::vector<std::string>& command) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <looptap/run/error.hpp>
 
 namespace looptap::stacks {
 
@@ -30,6 +31,6 @@ FrameRule find_frame_rule(Address header, Address instruction) noexcept;
 Address find_function(Address header, Address instruction) noexcept;
 
 /// Copies this process's memory, and returns how many bytes were there. It never faults.
-std::size_t read_safely(Address from, void* to, std::size_t bytes) noexcept;
+LOOPTAP_API std::size_t read_safely(Address from, void* to, std::size_t bytes) noexcept;
 
 }  // namespace looptap::stacks

@@ -8,6 +8,9 @@
 #include <atomic>
 #include <cstring>
 
+#include "bridge/interpreter.hpp"
+#include "stacks/script_frames.hpp"
+
 namespace looptap::stacks {
 namespace {
 
@@ -145,9 +148,20 @@ Address guess_frame_pointer(const Registers& at, const StackReader& read) {
   return 0;
 }
 
+/// Puts the frames that `capture_script` gives in the place of the interpreter's machine code.
+template <class Capture>
+std::size_t with_script(std::span<Address> addresses, std::size_t count,
+                        const Capture& capture_script) {
+  const auto native = addresses.first(std::min(count, addresses.size() / 2));
+  const auto kept =
+      static_cast<std::size_t>(std::ranges::find_if(native, is_in_interpreter) - native.begin());
+  const std::size_t added = capture_script(addresses.subspan(kept));
+  return added > 0 ? kept + added : count;
+}
+
 }  // namespace
 
-std::size_t capture_from(Address instruction, Address stack_pointer,
+std::size_t capture_from(pid_t thread, Address instruction, Address stack_pointer,
                          std::span<Address> addresses) noexcept {
   constexpr Address unknown = 1;
   Registers at{instruction, stack_pointer, unknown};
@@ -160,7 +174,10 @@ std::size_t capture_from(Address instruction, Address stack_pointer,
       at.frame_pointer = guess_frame_pointer(at, read);
     if (!go_to_caller(at, rule, read)) break;
   }
-  return count;
+  const bridge::Interpreter* script = bridge::interpreter();
+  if (script == nullptr) return count;
+  return with_script(addresses, count,
+                     [&](auto rest) { return script->capture_thread(thread, rest); });
 }
 
 bool is_on_own_stack(Address address) noexcept {
@@ -189,7 +206,8 @@ void prepare_thread() {
   do {
     addresses[count] = at.instruction;
     slots[count++] = at.stack_pointer - sizeof(Address);
-  } while (count < addresses.size() && go_to_caller(at, rules.find(at.instruction), read));
+  } while (count < addresses.size() && go_to_caller(at, rules.find(at.instruction), read) &&
+           !is_in_interpreter(at.instruction));
 #endif
   return count;
 }
@@ -215,10 +233,14 @@ void prepare_thread() {
     go_to_caller(at, at_entry, read);
   while (count < addresses.size()) {
     addresses[count++] = at.instruction;
-    if (!go_to_caller(at, rules.find(at.instruction), read)) break;
+    if (is_in_interpreter(at.instruction) || !go_to_caller(at, rules.find(at.instruction), read))
+      break;
   }
 #endif
-  return count;
+  const bridge::Interpreter* script = bridge::interpreter();
+  if (script == nullptr) return count;
+  return with_script(addresses, count,
+                     [&](auto rest) { return script->capture(rest, signal_context != nullptr); });
 }
 
 }  // namespace looptap::stacks

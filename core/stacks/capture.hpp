@@ -1,6 +1,8 @@
 // Takes the calling thread's stack, without a lock, an allocation or a read that could fault.
 #pragma once
 
+#include <sys/types.h>
+
 #include <span>
 
 #include "stacks/libraries.hpp"
@@ -17,12 +19,13 @@ LOOPTAP_API std::size_t capture(std::span<Address> addresses,
                                 const void* signal_context = nullptr) noexcept;
 
 /// The same for a thread that waits in the kernel, which tells only these two of its registers.
-std::size_t capture_from(Address instruction, Address stack_pointer,
+std::size_t capture_from(pid_t thread, Address instruction, Address stack_pointer,
                          std::span<Address> addresses) noexcept;
 
 /// False on a coroutine's or a signal handler's stack, and before prepare_thread().
 bool is_on_own_stack(Address address) noexcept;
 /// Like capture(), and gives the address on the stack of each return address. The first is its own.
+/// It leaves out a script's frames.
 std::size_t capture_with_slots(std::span<Address> addresses, std::span<Address> slots) noexcept;
 
 }  // namespace looptap::stacks

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/core/demangle.hpp>
+#include <cstring>
 #include <filesystem>
 #include <future>
 #include <looptap/plugin/threads.hpp>
@@ -100,14 +101,26 @@ Frames frames_of(std::vector<SourcePlace> places, const Library& library) {
   return frames;
 }
 
+Frame frame_of(const ScriptFrame& script) {
+  const auto text = [](const auto& field) {
+    return std::string(field.data(), strnlen(field.data(), field.size()));
+  };
+  const std::string file = text(script.file);
+  return {{text(script.function), file, script.line},
+          std::filesystem::path(file).filename(),
+          script.is_programs != 0};
+}
+
 void name_addresses(std::span<const Address> addresses) {
   const std::scoped_lock files_lock(names().files_mutex);
   refresh_libraries();
   for (const Address address : addresses) {
     if (frames_at(address) != nullptr) continue;
     const Library* library = library_of(address);
-    Frames frames =
-        frames_of(places_at(address, library), library != nullptr ? *library : Library{});
+    const ScriptFrame* script = script_frame_at(address);
+    Frames frames = script != nullptr ? Frames{frame_of(*script)}
+                                      : frames_of(places_at(address, library),
+                                                  library != nullptr ? *library : Library{});
     const std::scoped_lock lock(names().mutex);
     names().by_address.emplace(address, std::move(frames));
   }

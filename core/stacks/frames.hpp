@@ -9,6 +9,7 @@
 
 #include "stacks/libraries.hpp"
 #include "stacks/object_file.hpp"
+#include "stacks/script_frames.hpp"
 
 namespace looptap::stacks {
 
@@ -33,6 +34,7 @@ using Frames = std::vector<Frame>;
 
 /// For places that were read from this library's file, which another process may have loaded.
 Frames frames_of(std::vector<SourcePlace> places, const Library& library);
+Frame frame_of(const ScriptFrame& script);
 
 /// Looks up those addresses that are new. That can take a second, so call it neither on the
 /// loop's thread nor in a signal handler.

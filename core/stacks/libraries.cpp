@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "bridge/interpreter.hpp"
+
 namespace looptap::stacks {
 namespace {
 
@@ -32,7 +34,8 @@ bool is_programs(const std::filesystem::path& file) {
   const std::string name = file.filename();
   const bool is_built_in_plugin = file.parent_path().parent_path().filename() == "looptap" &&
                                   file.parent_path().filename() == "plugins";
-  return !is_built_in_plugin &&
+  // In a script, the lines that its author knows are the script's.
+  return !is_built_in_plugin && bridge::interpreter() == nullptr &&
          std::ranges::none_of(others, [&](const char* start) { return name.starts_with(start); });
 }
 

@@ -99,7 +99,7 @@ ThreadStack capture_thread(pid_t thread, std::span<Address> addresses) {
       if (const std::size_t depth = capture_running(thread, addresses)) return {depth};
       continue;
     }
-    const std::size_t depth = capture_from(call.back(), call.end()[-2], addresses);
+    const std::size_t depth = capture_from(thread, call.back(), call.end()[-2], addresses);
     // If it has moved on meanwhile, what was read is not its stack.
     if (system_call_of(thread) == call) return {depth, true, call[0] == SYS_futex ? call[1] : 0};
   }

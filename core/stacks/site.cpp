@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/per_thread.hpp"
+#include "bridge/interpreter.hpp"
 #include "stacks/capture.hpp"
 
 namespace looptap::stacks {
@@ -80,7 +81,24 @@ struct Visit {
 struct Visits {
   Visit* last = nullptr;
   std::unordered_map<std::uint64_t, Visit> by_hash;
+  std::unordered_map<std::uint64_t, const Site*> with_script;
 };
+
+/// The site of the machine code that a script has called, and then the script's own frames.
+const Site* add_script(Visits& visits, const Site* native) {
+  constexpr std::size_t most_known = 50'000;
+  const bridge::Interpreter* script = bridge::interpreter();
+  if (script == nullptr || native == nullptr) return native;
+  std::array<Address, deepest> buffer;  // NOLINT(*-member-init): it is filled next
+  const auto frames = std::span(buffer).first(script->capture(buffer, false));
+  if (visits.with_script.size() >= most_known) visits.with_script.clear();
+  const auto [known, is_new] =
+      visits.with_script.try_emplace(hash_of(frames, mixed(0, reinterpret_cast<Address>(native))));
+  if (!is_new) return known->second;
+  std::vector<Address> all = native->addresses;
+  all.insert(all.end(), frames.begin(), frames.end());
+  return known->second = site_of(all);
+}
 
 [[gnu::noinline]] const Site* visit_anew(Visits& visits, Address frame) {
   constexpr std::size_t most_visits = 10'000;
@@ -119,11 +137,11 @@ struct Visits {
     if (visit == nullptr || visit->frame != frame || visit->hash_words() != visit->words_hash)
       continue;
     visits.last = visit;
-    return visit->site;
+    return add_script(visits, visit->site);
   }
   const Site* site = visit_anew(visits, frame);
   asm volatile("");  // a tail call would leave this frame, to which the offsets refer
-  return site;
+  return add_script(visits, site);
 }
 
 }  // namespace looptap::stacks

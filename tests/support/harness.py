@@ -83,7 +83,7 @@ class Sandbox:
         self.folder = folder
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("LOOPTAP_")}
         self.env["PATH"] = f"{BUILD / 'bin'}:{self.env['PATH']}"
-        self.env["PYTHONPATH"] = str(ROOT / "core/python")
+        self.env["PYTHONPATH"] = str(BUILD / "share/looptap/python")
         self.env["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP's threads spin
 
     def __truediv__(self, name):

@@ -30,6 +30,8 @@ stacks::Frames name_frames(const Ending& ending, std::string& changed) {
   stacks::Frames frames;
   for (std::size_t i = 0; i < std::min<std::size_t>(ending.depth, ending.frames.size()); ++i) {
     const auto [index, address] = ending.frames.at(i);
+    if (index == Ending::Frame::in_script && address < ending.script_frames.size())
+      frames.push_back(stacks::frame_of(ending.script_frames.at(address)));
     // Recursion repeats a frame, and each look-up takes time.
     if (index >= ending.libraries.size() || (i > 0 && ending.frames.at(i - 1).address == address))
       continue;

@@ -51,6 +51,14 @@ struct OpenSpan {
   std::uint32_t unused;
 };
 
+/// A line of a script, which no file of machine code can name later. Its texts end in NUL.
+struct ScriptFrame {
+  std::int32_t line;
+  std::uint32_t is_programs;
+  std::array<char, 88> function;
+  std::array<char, 160> file;  // its end, if it is longer
+};
+
 /// How the process is about to end, as a signal handler or a terminate handler saw it.
 struct Ending {
   struct Library {
@@ -60,8 +68,10 @@ struct Ending {
     std::array<char, 1004> path;
   };
   struct Frame {
-    std::uint64_t library;  // past the last if it is not known
-    std::uint64_t address;  // in that file
+    static constexpr std::uint64_t in_script = UINT64_MAX;
+
+    std::uint64_t library;  // past the last if it is not known; or in_script
+    std::uint64_t address;  // in that file; or its place in script_frames
   };
 
   std::uint32_t is_written;
@@ -78,6 +88,7 @@ struct Ending {
   std::array<char, 4096> text;
   std::array<Frame, 128> frames;
   std::array<Library, 16> libraries;
+  std::array<ScriptFrame, 64> script_frames;
   std::array<OpenSpan, 1024> open_spans;
 };
 
@@ -129,6 +140,6 @@ struct File {
 };
 
 static_assert(sizeof(Head) == 128 && sizeof(Progress) == 64 && sizeof(Record) == 64);
-static_assert(sizeof(Ending) == 55'424 && offsetof(File, ring) == 1'136'960);
+static_assert(sizeof(Ending) == 71'808 && offsetof(File, ring) == 1'153'344);
 
 }  // namespace looptap::formats::flight

@@ -230,6 +230,7 @@ typedef struct looptap_run_info {
   /* If a launcher has restarted a job whose if_exists was overwrite, if_exists is now resume, and
    * files older than this Unix time are from the run that it replaces. Else 0. Since version 2. */
   int64_t replaced_before_ns;
+  const char* language; /* that the loop is written in: "C++" or "Python". Since version 2. */
 } looptap_run_info;
 
 typedef struct looptap_host looptap_host;

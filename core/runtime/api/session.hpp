@@ -37,7 +37,7 @@ class Session final : public bridge::RunBridge {
   /// Prints that error instead, and makes the process fail unless the run ends by a failure anyway.
   void close_quietly(Outcome outcome, bool is_failing = false) noexcept;
   /// For exit(), on any thread. The program may go on using the run, which then does nothing.
-  void close_for_exit(bool has_succeeded);
+  void close_for_exit(bool has_succeeded) override;
 
   /// For std::terminate, on any thread. It keeps the traces of the failing step.
   void close_for_terminate() noexcept {
@@ -56,6 +56,10 @@ class Session final : public bridge::RunBridge {
   void restore(const std::function<bridge::Resumed()>& load) override { loop_.restore(load); }
   void deferring(const std::function<void()>& body) noexcept override { bus().deferring(body); }
   void abandon() noexcept override { close_quietly(Outcome::unfinished); }
+  void note_ending(const looptap_ending& ending,
+                   std::span<const std::uintptr_t> stack) noexcept override {
+    if (!inert_) parts_->flight.note_ending(ending, stack);
+  }
 
   infer::TimeSplit& time_split() override { return parts_->time_split; }
   bool is_open() const override { return !closed_; }

@@ -10,6 +10,7 @@
 #include "common/thread_id.hpp"
 #include "record/flight_log.hpp"
 #include "stacks/capture.hpp"
+#include "stacks/script_frames.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -23,19 +24,28 @@ void set_text(std::array<char, Size>& field, std::string_view text) {
 }
 
 /// Addresses mean nothing once the process is gone, so each is kept as a place in a file.
-void write_stack(const void* signal_context, Ending& ending) {
+void write_stack(std::span<const stacks::Address> given, const void* signal_context,
+                 Ending& ending) {
   std::array<stacks::Address, std::tuple_size_v<decltype(ending.frames)>> addresses{};
   std::array<const stacks::Library*, std::tuple_size_v<decltype(ending.libraries)>> listed{};
-  ending.depth = static_cast<std::uint32_t>(stacks::capture(addresses, signal_context));
+  if (given.empty()) given = std::span(addresses).first(stacks::capture(addresses, signal_context));
+  ending.depth = static_cast<std::uint32_t>(std::min(given.size(), addresses.size()));
+  std::size_t script_frames = 0;
   for (std::size_t i = 0; i < ending.depth; ++i) {
-    const stacks::Library* library = stacks::library_of(addresses[i]);
+    const formats::flight::ScriptFrame* named = stacks::script_frame_at(given[i]);
+    if (named != nullptr && script_frames < ending.script_frames.size()) {
+      ending.script_frames[script_frames] = *named;
+      ending.frames[i] = {Ending::Frame::in_script, script_frames++};
+      continue;
+    }
+    const stacks::Library* library = stacks::library_of(given[i]);
     const auto index = static_cast<std::size_t>(
         std::ranges::find_if(listed, [&](auto* it) { return it == library || it == nullptr; }) -
         listed.begin());
-    ending.frames[i] = {listed.size(), addresses[i]};
+    ending.frames[i] = {listed.size(), given[i]};
     if (library == nullptr || index == listed.size()) continue;
     listed[index] = library;
-    ending.frames[i] = {index, addresses[i] - library->load_bias};
+    ending.frames[i] = {index, given[i] - library->load_bias};
     Ending::Library& entry = ending.libraries[index];
     entry.size = library->stamp.size;
     entry.modified_ns = library->stamp.modified_ns;
@@ -59,7 +69,8 @@ void write_place(formats::flight::File& file) {
 
 }  // namespace
 
-void write_ending(const looptap_ending& ending, formats::flight::File& file) noexcept {
+void write_ending(const looptap_ending& ending, std::span<const std::uintptr_t> stack,
+                  formats::flight::File& file) noexcept {
   Ending& noted = file.ending;
   FlightLog::store(noted.is_written, 0);
   write_place(file);  // first, since the other threads run on
@@ -77,7 +88,7 @@ void write_ending(const looptap_ending& ending, formats::flight::File& file) noe
   noted.thread = this_thread_id();
   prctl(PR_GET_NAME, noted.thread_name.data());
   set_text(noted.text, ending.text);
-  write_stack(ending.signal_context, noted);
+  write_stack(stack, ending.signal_context, noted);
   FlightLog::store(noted.is_written, 1);
 }
 

@@ -3,12 +3,15 @@
 
 #include <looptap/abi.h>
 
+#include <span>
+
 #include "formats/flight/layout.hpp"
 
 namespace looptap::runtime {
 
-/// With the calling thread's stack. One thread at a time.
-void write_ending(const looptap_ending& ending, formats::flight::File& file) noexcept;
+/// An empty `stack` stands for the calling thread's. One thread at a time.
+void write_ending(const looptap_ending& ending, std::span<const std::uintptr_t> stack,
+                  formats::flight::File& file) noexcept;
 
 /// Whether the file has an ending that a later one must not replace, nor a closing run forget.
 bool has_standing_ending(formats::flight::File& file) noexcept;

@@ -172,7 +172,8 @@ std::filesystem::path FlightFile::save(const std::string& reason, const std::str
                                      run_.folder, reason, message);
 }
 
-bool FlightFile::note_ending(const looptap_ending& ending) noexcept {
+bool FlightFile::note_ending(const looptap_ending& ending,
+                             std::span<const std::uintptr_t> stack) noexcept {
   FlightLog* log = recorder_.flight_log();
   if (log == nullptr || is_closed_) return false;
   // Another thread may be failing too, and this one must not end the process before it is done.
@@ -182,7 +183,7 @@ bool FlightFile::note_ending(const looptap_ending& ending) noexcept {
     nanosleep(&pause, nullptr);
   }
   const bool is_news = !has_standing_ending(log->file());
-  if (is_news) write_ending(ending, log->file());
+  if (is_news) write_ending(ending, stack, log->file());
   if (is_news && is_copied_) write_copy(log->file().ring.size(), temporary_at_ending_);
   is_noting_ = false;
   return is_news;

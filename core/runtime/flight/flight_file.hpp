@@ -36,7 +36,8 @@ class FlightFile {
   void keep(std::int64_t steps);
   void read_progress(looptap_progress& progress) const noexcept;
   std::filesystem::path save(const std::string& reason, const std::string& message);
-  bool note_ending(const looptap_ending& ending) noexcept;
+  bool note_ending(const looptap_ending& ending,
+                   std::span<const std::uintptr_t> stack = {}) noexcept;
   bool close_and_raise(int signal) noexcept;
 
  private:

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "bridge/interpreter.hpp"
 #include "config/module_patterns.hpp"
 #include "registry/instance.hpp"
 
@@ -40,7 +41,10 @@ void TensorHooks::as_own_time(const Entry& entry, const Work& work) {
 void TensorHooks::deliver(Entry& entry, looptap_tensor_event_fn function, void* user,
                           const looptap_tensor_event& event) {
   decltype(registry::Instance::call_plugin(function, user, &event)) failure;
-  as_own_time(entry, [&] { failure = registry::Instance::call_plugin(function, user, &event); });
+  as_own_time(entry, [&] {
+    const bridge::InterpreterUnlocked unlocked;
+    failure = registry::Instance::call_plugin(function, user, &event);
+  });
   if (!failure) return;
   if (!failure->is_disk_full || entry.listener->is_guard)
     return fail(entry, event, failure->message);

@@ -6,6 +6,8 @@
 #include <looptap/plugin/traces/record_store.hpp>
 #include <looptap/run/error.hpp>
 
+#include "bridge/interpreter.hpp"
+
 namespace looptap::runtime {
 namespace {
 
@@ -96,6 +98,7 @@ void EventBus::call(const Subscription& subscription, const looptap_event& event
   const int depth = depth_.load(std::memory_order_relaxed);
   depth_.store(depth + 1, std::memory_order_relaxed);
   try {
+    const bridge::InterpreterUnlocked unlocked;
     (*subscription.handler)(event);
   } catch (...) {
     Listener& listener = *subscription.listener;

@@ -7,6 +7,8 @@
 
 #include "base/local_time.hpp"
 #include "bridge/framework.hpp"
+#include "bridge/interpreter.hpp"
+#include "config/document.hpp"
 #include "runtime/ranks/launcher.hpp"
 #include "runtime/ranks/restart.hpp"
 
@@ -86,6 +88,7 @@ void Identity::fill(const registry::Plan& plan, std::int64_t start_ns) {
   info_.seed = plan.seed.value_or(0);
   info_.description = description_.c_str();
   info_.version = LOOPTAP_VERSION;
+  info_.language = bridge::interpreter() != nullptr ? bridge::interpreter()->language : "C++";
   const bridge::LibTorch* libtorch = bridge::program_libtorch();
   info_.libtorch_version =
       libtorch != nullptr ? libtorch->extension_id + std::strlen(LOOPTAP_LIBTORCH_PREFIX) : "";
@@ -93,7 +96,10 @@ void Identity::fill(const registry::Plan& plan, std::int64_t start_ns) {
 }
 
 void Identity::apply_seed() const {
-  if (seed_is_given_ && bridge::program_libtorch() != nullptr)
+  // Under `looptap run`, a script was given it long before its run began.
+  const bool is_applied = bridge::interpreter() != nullptr &&
+                          config::environment("LOOPTAP_SEED") == std::to_string(info_.seed);
+  if (seed_is_given_ && !is_applied && bridge::program_libtorch() != nullptr)
     bridge::program_libtorch()->set_seed(info_.seed);
 }
 

@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "base/text.hpp"
+#include "bridge/run_bridge.hpp"
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 
@@ -38,11 +39,9 @@ std::int64_t node_in_blocks(const Ranks& ranks) {
   return std::max<std::int64_t>(first_rank / std::max<std::int64_t>(ranks.local_world_size, 1), 1);
 }
 
-/// `outer` is what MPI or srun says, whose numbers a script may only have copied to RANK and
-/// WORLD_SIZE.
-Ranks from_torchrun(const std::optional<Ranks>& outer) {
-  Ranks ranks{whole_variable("RANK", 0),
-              whole_variable("WORLD_SIZE", outer ? outer->world_size : 1)};
+/// Adds the node and the local rank, as torchrun gives them. `outer` is what MPI or srun says,
+/// whose numbers a script may only have copied.
+Ranks with_node(Ranks ranks, const std::optional<Ranks>& outer) {
   const bool is_copied =
       outer && outer->rank == ranks.rank && outer->world_size == ranks.world_size;
   // Started by hand with only those two, they are taken to be on one machine.
@@ -53,6 +52,12 @@ Ranks from_torchrun(const std::optional<Ranks>& outer) {
       "GROUP_RANK",
       whole_variable("NODE_RANK", is_copied ? outer->node_rank : node_in_blocks(ranks)));
   return ranks;
+}
+
+Ranks from_torchrun(const std::optional<Ranks>& outer) {
+  return with_node(
+      {whole_variable("RANK", 0), whole_variable("WORLD_SIZE", outer ? outer->world_size : 1)},
+      outer);
 }
 
 /// MPICH's and Intel MPI's mpiexec, and Cray's.
@@ -172,6 +177,9 @@ std::optional<std::string> launch_name(const Ranks& ranks) {
     return as_folder_name("slurm-" + environment("SLURM_JOB_ID") + "-" +
                           environment("SLURM_STEP_ID"));
   }
+  // One `looptap run` has started them all, through a script that is its own launcher.
+  if (is_set("LOOPTAP_LAUNCH") && !is_under_pmi() && ranks.world_size == ranks.local_world_size)
+    return as_folder_name(environment("LOOPTAP_LAUNCH"));
   if (!is_under_pmi()) return std::nullopt;
   for (const char* variable : {"I_MPI_HYDRA_UUID", "PALS_APID", "PMI_JOBID"}) {
     if (is_set(variable)) return "mpi-" + as_folder_name(environment(variable));
@@ -180,3 +188,7 @@ std::optional<std::string> launch_name(const Ranks& ranks) {
 }
 
 }  // namespace looptap::runtime
+
+looptap::Ranks looptap::bridge::ranks_with(std::int64_t rank, std::int64_t world_size) {
+  return runtime::with_node({rank, world_size}, runtime::from_mpi_or_slurm());
+}

@@ -22,10 +22,12 @@ bool is_being_captured(const Stream& stream) {
     return stream.is_capturing();
   } else {
     // Older releases can say so only through CUDA. A CUDAStream is a Stream and nothing more.
+    // Python loads it out of the reach of RTLD_DEFAULT, which is what null means here.
+    static void* const cuda = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
     static const auto native_handle = reinterpret_cast<void* (*)(const Stream*)>(
-        dlsym(RTLD_DEFAULT, "_ZNK3c104cuda10CUDAStream6streamEv"));
+        dlsym(cuda, "_ZNK3c104cuda10CUDAStream6streamEv"));
     static const auto ask =
-        reinterpret_cast<int (*)(void*, int*)>(dlsym(RTLD_DEFAULT, "cudaStreamIsCapturing"));
+        reinterpret_cast<int (*)(void*, int*)>(dlsym(cuda, "cudaStreamIsCapturing"));
     if (!stream.device().is_cuda() || native_handle == nullptr || ask == nullptr) return false;
     int status = 0;
     return ask(native_handle(&stream), &status) != 0 || status != 0;

@@ -215,14 +215,26 @@ ObservedCall::ObservedCall(const void* module, bool is_built_in)
   } else if (auto* loop = infer::InferredLoop::of_this_thread(); loop != nullptr) {
     is_followed_ = loop->begin_marked_module(module);
   }
+  find_observers();
+}
+
+ObservedCall::ObservedCall(const void* module, bool (*is_training)(const void*))
+    : module_(module),
+      outer_module_(hooks::running_module),
+      is_built_in_(true),
+      is_followed_(infer::see_module_call(module, is_training)) {
+  find_observers();
+}
+
+void ObservedCall::find_observers() {
   const std::shared_lock lock(hooks::attached().mutex);
   for (const auto& attachment : hooks::attached().all) {
-    if (const hooks::ModuleNode* node = attachment->wanted_node(module, is_built_in)) {
+    if (const hooks::ModuleNode* node = attachment->wanted_node(module_, is_built_in_)) {
       observers_.push_back({attachment, node});
       needs_inputs_ = needs_inputs_ || attachment->sees_tensors();
     }
   }
-  hooks::running_module = module;  // only now, since the above may throw
+  hooks::running_module = module_;  // only now, since the above may throw
 }
 
 ObservedCall::~ObservedCall() {

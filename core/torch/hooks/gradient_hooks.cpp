@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "torch/hooks/observing_hook.hpp"
 #include "torch/hooks/own_nodes.hpp"
 
 namespace looptap::hooks {
@@ -31,7 +32,7 @@ struct Recipient {
 };
 
 /// All of the gradient that reaches one tensor.
-struct WholeGradient final : torch::autograd::FunctionPreHook {
+struct WholeGradient final : ObservingHook<torch::autograd::FunctionPreHook> {
   WholeGradient(Recipient to, std::size_t output) : recipient(std::move(to)), slot(output) {}
   variable_list operator()(const variable_list& gradients) override {
     recipient.report(gradients[slot]);
@@ -76,7 +77,7 @@ struct Share {
   }
 };
 
-struct SendsShare final : torch::autograd::FunctionPostHook {
+struct SendsShare final : ObservingHook<torch::autograd::FunctionPostHook> {
   SendsShare(std::shared_ptr<Share> of, std::size_t edge) : share(std::move(of)), slot(edge) {}
   variable_list operator()(const variable_list& results, const variable_list& /*given*/) override {
     share->add(results[slot]);

@@ -4,6 +4,8 @@
 #include "torch/device/accelerator.hpp"
 #include "torch/hooks/end_of_pass.hpp"
 #include "torch/hooks/gradient_hooks.hpp"
+#include "torch/hooks/observing_hook.hpp"
+#include "torch/tensors/plain.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::hooks {
@@ -25,11 +27,31 @@ void deliver(const bridge::TensorHook& hook, std::uint32_t moment, const CallNam
                 tensors.data(), tensors.size(), inputs.data(), inputs.size()});
 }
 
+/// Tensor::register_hook would remove the hooks that a script has put on the tensor. The script's
+/// next one removes this one in turn, and then the result expires.
+std::weak_ptr<const void> add_beside_scripts_hooks(const at::Tensor& tensor,
+                                                   std::function<void(const at::Tensor&)> report) {
+  using Report = decltype(report);
+  struct Hook final : ObservingHook<torch::autograd::FunctionPreHook> {
+    torch::autograd::variable_list operator()(
+        const torch::autograd::variable_list& gradients) override {
+      (*report)(gradients.front());
+      return gradients;
+    }
+    std::shared_ptr<Report> report;
+  };
+  auto hook = std::make_unique<Hook>();
+  const std::weak_ptr life = hook->report = std::make_shared<Report>(std::move(report));
+  torch::autograd::impl::add_hook(tensor, std::move(hook));
+  return life;
+}
+
 }  // namespace
 
 void send(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& call,
           const char* name, const at::Tensor* tensor) {
-  if (!hook.wants(moment) || (tensor != nullptr && !tensor->defined())) return;
+  if (!hook.wants(moment) || (tensor != nullptr && !(tensor->defined() && is_plain(*tensor))))
+    return;
   Named one;
   if (tensor != nullptr) one.push_back({name, to_handle(*tensor)});
   deliver(hook, moment, call, one, {});
@@ -84,18 +106,23 @@ void ModuleEvents::begin_step() {
 
 /// Runs at each step, since a frozen parameter cannot be hooked and may be unfrozen later.
 void ModuleEvents::hook_parameters() {
-  for (auto& [owner, parameter, position] : parameters_) {
-    if (position) continue;
+  for (auto& [owner, parameter, position, script_hook] : parameters_) {
+    if (position || !script_hook.expired()) continue;
     const at::Tensor tensor = parameter->lock();
     if (!tensor.defined() || !tensor.requires_grad()) continue;
     const CallName call{sites_[owner->index].path.c_str(), owner->type.c_str()};
-    position = tensor.register_hook([weak = weak_from_this(), call,
-                                     name = parameter->name().c_str()](const at::Tensor& gradient) {
+    const auto report = [weak = weak_from_this(), call,
+                         name = parameter->name().c_str()](const at::Tensor& gradient) {
       if (const auto alive = weak.lock()) {
         send(static_cast<ModuleEvents&>(*alive).hook(), LOOPTAP_ON_PARAMETER_GRADIENT, call, name,
              &gradient);
       }
-    });
+    };
+    if (tree().is_interpreted()) {
+      script_hook = add_beside_scripts_hooks(tensor, report);
+    } else {
+      position = tensor.register_hook(report);
+    }
   }
 }
 

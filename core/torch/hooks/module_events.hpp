@@ -44,7 +44,8 @@ class ModuleEvents final : public Attachment {
   struct HookedParameter {
     const ModuleNode* owner;
     const WeakTensor* parameter;
-    std::optional<unsigned> position;  // among its hooks
+    std::optional<unsigned> position;         // among its hooks
+    std::weak_ptr<const void> script_hook{};  // in a script, it lives as long as the hook does
   };
 
   bool is_listening() const override { return hook_->is_on.load(std::memory_order_relaxed); }

@@ -70,7 +70,10 @@ ModuleLife::ModuleLife(torch::nn::Module& module) : module_(&module) {
 }
 
 std::shared_ptr<torch::nn::Module> ModuleLife::lock() const {
-  if (!state_) return owner_.lock();
+  if (!state_) {
+    const std::shared_ptr<const void> owner = owner_.lock();
+    return {owner, owner ? module_ : nullptr};
+  }
   if (*state_ != State::alive) return nullptr;
   return {std::shared_ptr<void>(), module_};
 }

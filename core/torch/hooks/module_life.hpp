@@ -18,6 +18,9 @@ class ModuleLife {
   /// For something that is no torch::nn module: it is never known to be gone.
   ModuleLife() = default;
   explicit ModuleLife(torch::nn::Module& module);
+  /// For a script's module, which lives as long as its `owner`.
+  explicit ModuleLife(std::weak_ptr<const void> owner)
+      : is_owned_(true), owner_(std::move(owner)) {}
 
   bool is_gone() const { return state_ ? *state_ == State::gone : has_lost_owner(); }
   bool has_lost_owner() const { return is_owned_ && owner_.expired(); }
@@ -27,7 +30,7 @@ class ModuleLife {
  private:
   torch::nn::Module* module_ = nullptr;
   bool is_owned_ = false;
-  std::weak_ptr<torch::nn::Module> owner_;
+  std::weak_ptr<const void> owner_;
   std::shared_ptr<const std::atomic<State>> state_;  // if it is not owned
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "torch/hooks/end_of_pass.hpp"
+#include "torch/hooks/observing_hook.hpp"
 #include "torch/hooks/own_nodes.hpp"
 
 namespace looptap::hooks {
@@ -19,7 +20,7 @@ struct CallHook {
   std::shared_ptr<const TimedCall> call;
 };
 
-struct BeginsTiming final : autograd::FunctionPreHook, CallHook {
+struct BeginsTiming final : ObservingHook<autograd::FunctionPreHook>, CallHook {
   explicit BeginsTiming(CallHook hook) : CallHook(std::move(hook)) {}
   autograd::variable_list operator()(const autograd::variable_list& gradients) override {
     if (const auto alive = timer.lock()) static_cast<ModuleTimer&>(*alive).begin_backward(call);
@@ -27,7 +28,7 @@ struct BeginsTiming final : autograd::FunctionPreHook, CallHook {
   }
 };
 
-struct EndsTiming final : autograd::FunctionPostHook, CallHook {
+struct EndsTiming final : ObservingHook<autograd::FunctionPostHook>, CallHook {
   explicit EndsTiming(CallHook hook) : CallHook(std::move(hook)) {}
   autograd::variable_list operator()(const autograd::variable_list& results,
                                      const autograd::variable_list& /*gradients*/) override {

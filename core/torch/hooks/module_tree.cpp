@@ -6,6 +6,7 @@
 
 #include "config/module_patterns.hpp"
 #include "torch/hooks/script_taps.hpp"
+#include "torch/tensors/script_tensors.hpp"
 
 namespace looptap::hooks {
 namespace {
@@ -28,6 +29,17 @@ void add_child(ModuleNode& node, const ModuleNode& child) {
   ++node.children;
   node.descendants.insert(&child);
   node.descendants.insert(child.descendants.begin(), child.descendants.end());
+}
+
+/// Adds those of a module, and of all below it.
+void add_state(const bridge::ScriptModel& model, std::size_t index, const std::string& path,
+               ModelState& state) {
+  for (const auto& [name, tensor] : plain_tensors(model[index].parameters))
+    state.parameters.push_back({join_path(path, name), tensor});
+  for (const auto& [name, tensor] : plain_tensors(model[index].buffers))
+    state.buffers.push_back({join_path(path, name), tensor});
+  for (const auto& [name, child] : model[index].children)
+    add_state(model, child, join_path(path, name), state);
 }
 
 }  // namespace
@@ -61,9 +73,20 @@ ModuleTree::ModuleTree(Model model, bool hooked) {
   };
 }
 
+ModuleTree::ModuleTree(const bridge::ScriptModel& model)
+    : root_(model.front().address), is_interpreted_(true) {
+  add(model, 0, "", nullptr);
+  ModelState first;
+  add_state(model, 0, "", first);
+  read_state_ = [parameters = weak(first.parameters), buffers = weak(first.buffers)] {
+    return ModelState{living(parameters), living(buffers)};
+  };
+}
+
 ModuleNode& ModuleTree::add_node(const void* address, ModuleInfo info, const ModuleNode* parent) {
   ModuleNode& node = nodes_.emplace_back();
   static_cast<ModuleInfo&>(node) = std::move(info);
+  node.address = address;
   node.index = nodes_.size() - 1;
   node.parent = parent;
   node.depth = parent != nullptr ? parent->depth + 1 : 0;
@@ -109,6 +132,21 @@ const ModuleNode& ModuleTree::add(const torch::jit::Module& module, const std::s
   for (const auto& [name, child] : module.named_children()) {
     add_child(node, add(child, join_path(path, name), &node));
   }
+  return node;
+}
+
+const ModuleNode& ModuleTree::add(const bridge::ScriptModel& model, std::size_t index,
+                                  const std::string& path, const ModuleNode* parent) {
+  const bridge::ScriptModule& module = model[index];
+  if (const ModuleNode* known = find(module.address)) return *known;
+  ModuleNode& node = add_node(module.address, {path, module.type}, parent);
+  node.class_name = module.type;
+  node.parameters = weak(plain_tensors(module.parameters));
+  for (const auto& [name, tensor] : module.parameters) owners_.emplace(tensor, &node);
+  node.has_forward = node.always_reports = module.has_forward;
+  by_address_[module.address].life = ModuleLife(module.life);
+  for (const auto& [name, child] : module.children)
+    add_child(node, add(model, child, join_path(path, name), &node));
   return node;
 }
 

@@ -8,12 +8,14 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "bridge/script.hpp"
 #include "torch/hooks/module_life.hpp"
 #include "torch/tensors/weak_tensor.hpp"
 
 namespace looptap::hooks {
 
 struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
+  const void* address = nullptr;
   std::size_t index = 0;
   const ModuleNode* parent = nullptr;
   std::int64_t depth = 0;
@@ -56,8 +58,9 @@ class ModuleTree {
   ModuleTree() = default;
   /// A TorchScript model is rebound to a clone with taps, unless it will never be `hooked`.
   explicit ModuleTree(Model model, bool hooked = true);
+  explicit ModuleTree(const bridge::ScriptModel& model);
 
-  /// By the address of a torch::nn module, or of a TorchScript module's object.
+  /// By the address of a torch::nn module, or of a TorchScript or Python module's object.
   const ModuleNode* find(const void* module) const;
   /// The module that has this TensorImpl for a parameter of its own, or null.
   const ModuleNode* owner_of(const void* parameter) const {
@@ -69,6 +72,7 @@ class ModuleTree {
   const void* root() const { return root_; }
   const std::deque<ModuleNode>& nodes() const { return nodes_; }
   bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }
+  bool is_interpreted() const { return is_interpreted_; }
   /// Whether none of its modules is left. The parts of a model outlive a move of it.
   bool is_gone() const;
   /// Whether a shared_ptr owned the model, and the last one has gone.
@@ -87,8 +91,11 @@ class ModuleTree {
                         const ModuleNode* parent);
   const ModuleNode& add(const torch::jit::Module& module, const std::string& path,
                         const ModuleNode* parent);
+  const ModuleNode& add(const bridge::ScriptModel& model, std::size_t index,
+                        const std::string& path, const ModuleNode* parent);
 
   const void* root_ = nullptr;
+  bool is_interpreted_ = false;
   std::deque<ModuleNode> nodes_;
   std::unordered_map<const void*, Entry> by_address_;
   std::unordered_map<const void*, const ModuleNode*> owners_;

@@ -1,7 +1,6 @@
 #include "torch/infer/inferred_loop.hpp"
 
 #include <c10/util/ScopeExit.h>
-#include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
 
 #include <algorithm>
@@ -9,7 +8,9 @@
 #include "torch/device/waits.hpp"
 #include "torch/infer/graph.hpp"
 #include "torch/infer/optimizer_life.hpp"
+#include "torch/infer/phases.hpp"
 #include "torch/interpose/signature.hpp"
+#include "torch/watch/libtorch_optimizer.hpp"
 #include "torch/watch/watch_list.hpp"
 
 namespace looptap::infer {
@@ -27,20 +28,6 @@ Unclaimed& unclaimed() {
 constinit std::atomic<bool> has_unclaimed{false};
 
 }  // namespace
-
-/// While it lives, what LibTorch does is part of a call that is being followed.
-class InferredLoop::Inside {
- public:
-  explicit Inside(InferredLoop& loop, int depth = 1)
-      : loop_(loop), before_(std::exchange(loop.depth_, depth)) {}
-  Inside(const Inside&) = delete;
-  Inside& operator=(const Inside&) = delete;
-  ~Inside() { loop_.depth_ = before_; }
-
- private:
-  InferredLoop& loop_;
-  int before_;
-};
 
 InferredLoop::InferredLoop(Run& run, WatchList& watched)
     : split_(bridge::of(run).time_split()),
@@ -124,7 +111,7 @@ void InferredLoop::ensure_step() {
   try {
     bridge_.begin_inferred_step();
   } catch (const ConfigError& error) {
-    if (is_linked) throw;
+    if (is_linked || bridge::interpreter() != nullptr) throw;
     std::fprintf(stderr, "%s\n", error.what());  // the program expects no such exception
     bridge_.abandon();
     std::exit(2);
@@ -166,14 +153,15 @@ void InferredLoop::finish_hand_update() {
 
 // ---- Forward ----
 
-Share InferredLoop::share_of(const torch::nn::Module& module, bool& is_trained) {
+Share InferredLoop::share_of(const void* module, bridge::IsTraining is_training, bool& is_trained) {
   const bool records_gradients = at::GradMode::is_enabled();
-  const bool needs_model = !module.is_training() || (passes_ == 0 && records_gradients);
+  const bool is_in_training_mode = is_training(module);
+  const bool needs_model = !is_in_training_mode || (passes_ == 0 && records_gradients);
   const ModelPointer model = needs_model ? program_.model_of(module) : nullptr;
   is_trained = model != nullptr || passes_ > 0;
-  const torch::nn::Module* root = model ? model->nodes().front().module : nullptr;
   // One module in evaluation mode may only be frozen, so the whole model has to be.
-  const bool is_in_eval_mode = model && model->find(root) != nullptr && !root->is_training();
+  const bool is_in_eval_mode =
+      model && model->find(model->root()) != nullptr && !is_training(model->root());
   if (!records_gradients) {
     return is_in_eval_mode || (split_.is_in_evaluation() && !model) ? Share::eval
                                                                     : Share::inference;
@@ -182,18 +170,18 @@ Share InferredLoop::share_of(const torch::nn::Module& module, bool& is_trained) 
     return Share::eval;
   // A loss module has no mode of its own to tell that it is part of an evaluation.
   if (split_.is_in_evaluation() && !program_.model_of(module)) return Share::eval;
-  has_trained_in_training_mode_ = has_trained_in_training_mode_ || module.is_training();
+  has_trained_in_training_mode_ = has_trained_in_training_mode_ || is_in_training_mode;
   return Share::forward;
 }
 
-void InferredLoop::begin_module(const torch::nn::Module& module) {
+void InferredLoop::begin_module(const void* module, bridge::IsTraining is_training) {
   if (depth_ > 0) return void(++depth_);
   if (hand_updates_.has_update()) finish_hand_update();
   bool is_trained = false;
-  const Share share = share_of(module, is_trained);
+  const Share share = share_of(module, is_training, is_trained);
   if (share == Share::forward && is_trained) ensure_step();
   ++depth_;
-  own_modules_.begin(&module);
+  own_modules_.begin(module);
   has_entered_share_ = split_.is_in_program();
   if (has_entered_share_) split_.enter(share);
 }
@@ -278,6 +266,15 @@ void InferredLoop::see_stack(std::size_t tensors) {
   split_.end_batch();
 }
 
+void InferredLoop::fetch_batch(c10::function_ref<void()> real) {
+  if (hand_updates_.has_update()) finish_hand_update();
+  const Inside inside(*this);
+  if (!split_.is_in_program()) return real();
+  split_.begin_batch();
+  const auto ends = c10::make_scope_exit([&] { split_.end_batch(); });
+  real();
+}
+
 // ---- Backward, and updates ----
 
 void InferredLoop::in_share(Share share, c10::function_ref<void()> body) {
@@ -286,20 +283,6 @@ void InferredLoop::in_share(Share share, c10::function_ref<void()> body) {
   split_.enter(share);
   const TimeSplit::Scope scope(split_);
   body();
-}
-
-void InferredLoop::in_phase(Phase phase, Share share, c10::function_ref<void()> body) {
-  own_modules_.end_calls();
-  if (!bridge_.is_in_step() || bridge_.is_in(phase)) return in_share(share, body);
-  const Inside inside(*this);
-  try {
-    Scope scope = run_.phase(phase);
-    body();
-    scope.end();
-  } catch (...) {
-    bridge_.abort_inferred_step();
-    throw;
-  }
 }
 
 void InferredLoop::note_device(at::TensorList losses) {
@@ -341,13 +324,14 @@ void InferredLoop::note_pass(at::TensorList losses, at::TensorList inputs) {
 void InferredLoop::backward(at::TensorList losses, c10::function_ref<void()> real) {
   const bool is_marked = bridge_.is_in(Phase::backward);  // then looptap::backward has done this
   note_pass(losses, {});
-  in_phase(Phase::backward, Share::backward, [&] {
-    if (!is_marked) {
-      watched_.restore_late_groups();
-      for (const at::Tensor& loss : losses) watched_.show(LOOPTAP_ON_LOSS, "", loss);
-    }
-    real();
-  });
+  const Inside inside(*this);
+  OpenPhase phase(*this, Phase::backward, Share::backward);
+  if (!is_marked) {
+    watched_.restore_late_groups();
+    for (const at::Tensor& loss : losses) watched_.show(LOOPTAP_ON_LOSS, "", loss);
+  }
+  real();
+  phase.end();
 }
 
 void InferredLoop::differentiate(at::TensorList outputs, at::TensorList inputs, bool creates_graph,
@@ -377,33 +361,22 @@ void InferredLoop::watch_optimizer(torch::optim::Optimizer& optimizer, std::int6
 
 void InferredLoop::step(torch::optim::Optimizer& optimizer, Closure& closure,
                         c10::function_ref<void()> real) {
-  const Program::Stepped stepped = program_.see_step(optimizer);
-  hand_updates_.see_step(
-      [&](const at::Tensor& leaf) { return program_.is_in(stepped.group, leaf); });
-  if (hand_updates_.has_update()) finish_hand_update();
-  ensure_step();
-  if (watched_.is_inferred()) watch_optimizer(optimizer, stepped.number);
+  const LibTorchOptimizer view(optimizer);
+  Update update(*this, view);
+  if (watched_.is_inferred()) watch_optimizer(optimizer, update.number());
   if (closure) {
-    // LBFGS evaluates the loss several times, and returns the first.
-    closure = [this, calls = 0, program = std::move(closure)]() mutable {
-      is_repeating_closure_ = calls++ > 0;
-      const Inside outside(*this, 0);
-      split_.enter_program();
-      const TimeSplit::Scope scope(split_);
-      return program();
+    closure = [&update, program = std::move(closure)] {
+      at::Tensor loss;
+      update.run_closure([&] { loss = program(); });
+      return loss;
     };
   }
-  in_phase(Phase::optimizer, Share::optimizer, real);
-  is_repeating_closure_ = false;
-  const TimeSplit::Scope ours = split_.aside(Share::looptap);
-  watched_.show_update(optimizer, stepped.number);
-  hand_updates_.see_step(
-      [&](const at::Tensor& leaf) { return program_.is_in(stepped.group, leaf); });
-  count_update(stepped);
+  update.enter_phase();
+  real();
+  update.finish(view);
 }
 
-void InferredLoop::zero_grad(const torch::optim::Optimizer& optimizer,
-                             c10::function_ref<void()> real) {
+void InferredLoop::zero_grad(const void* optimizer, c10::function_ref<void()> real) {
   if (hand_updates_.has_update()) finish_hand_update();
   if (passes_since_update_ > 0 && !is_repeating_closure_) {
     if (const std::optional<Group> group = program_.group_of(optimizer)) rounds_.zero_grad(*group);

@@ -6,12 +6,16 @@
 #include <set>
 
 #include "bridge/run_bridge.hpp"
+#include "bridge/script.hpp"
 #include "torch/infer/device_waits.hpp"
 #include "torch/infer/hand_updates.hpp"
 #include "torch/infer/losses.hpp"
 #include "torch/infer/own_modules.hpp"
 #include "torch/infer/program.hpp"
 
+namespace torch::optim {
+class Optimizer;
+}
 namespace looptap {
 class WatchList;
 }
@@ -66,7 +70,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   void begin_operator(const char* name, c10::ArrayRef<const c10::IValue> arguments);
   void wait_for_device(c10::function_ref<void()> real);
   void end_operator();
-  void begin_module(const torch::nn::Module& module);
+  void begin_module(const void* module, bridge::IsTraining is_training);
   void end_module();
   /// One with a LOOPTAP_FORWARD line. Returns whether OwnModules has been told of it.
   bool begin_marked_module(const void* module);
@@ -79,6 +83,8 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   void end_node(const at::Tensor& result, const torch::autograd::Node& node);
   void begin_batch(std::size_t samples);
   void see_stack(std::size_t tensors);
+  /// For a loader whose whole call can be seen.
+  void fetch_batch(c10::function_ref<void()> real);
 
   void backward(at::TensorList losses, c10::function_ref<void()> real);
   /// autograd::grad, which returns the gradients of `inputs` and stores none.
@@ -86,7 +92,9 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
                      c10::function_ref<void()> real);
   using Closure = std::function<at::Tensor()>;
   void step(torch::optim::Optimizer& optimizer, Closure& closure, c10::function_ref<void()> real);
-  void zero_grad(const torch::optim::Optimizer& optimizer, c10::function_ref<void()> real);
+  class Update;
+  /// `optimizer` is as OptimizerView::identity gives it, or null.
+  void zero_grad(const void* optimizer, c10::function_ref<void()> real);
   void see_write(const at::TensorBase& tensor);
   void finish_if_updated();
   void see_new_leaf(const c10::TensorImpl& tensor);
@@ -94,6 +102,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
 
  private:
   class Inside;
+  class OpenPhase;
 
   /// In the program's own code, or in an operator that it has called.
   bool is_outermost() const { return depth_ == (is_in_operator_ ? 1 : 0); }
@@ -101,8 +110,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   /// Begins a step if steps are inferred and none is open.
   void ensure_step();
   void in_share(Share share, c10::function_ref<void()> body);
-  void in_phase(Phase phase, Share share, c10::function_ref<void()> body);
-  Share share_of(const torch::nn::Module& module, bool& is_trained);
+  Share share_of(const void* module, bridge::IsTraining is_training, bool& is_trained);
   void note_pass(at::TensorList losses, at::TensorList inputs);
   void watch_optimizer(torch::optim::Optimizer& optimizer, std::int64_t number);
   void finish_hand_update();
@@ -143,6 +151,20 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   bool is_repeating_closure_ = false;
   bool has_trained_in_training_mode_ = false;
   std::array<std::pair<const char*, Operator>, 64> operator_kinds_{};
+};
+
+/// While it lives, what LibTorch does is part of a call that is being followed.
+class InferredLoop::Inside {
+ public:
+  explicit Inside(InferredLoop& loop, int depth = 1)
+      : loop_(loop), before_(std::exchange(loop.depth_, depth)) {}
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
+  ~Inside() { loop_.depth_ = before_; }
+
+ private:
+  InferredLoop& loop_;
+  int before_;
 };
 
 }  // namespace looptap::infer

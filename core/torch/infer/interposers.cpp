@@ -12,6 +12,7 @@
 #include "torch/interpose/signature.hpp"
 #include "torch/memory/memory.hpp"
 #include "torch/origins/tracing.hpp"
+#include "torch/watch/libtorch_optimizer.hpp"
 
 namespace looptap::infer {
 
@@ -27,14 +28,6 @@ constinit thread_local bool is_reading_module = false;
 
 void note_training() {
   if (const auto start = before_training.load(std::memory_order_relaxed)) start();
-}
-
-/// The loop, if the program's own code on its thread is making this call.
-InferredLoop* calling_loop() {
-  note_training();
-  InferredLoop* loop = InferredLoop::of_training_thread();
-  // What a graph captures does not run yet.
-  return loop != nullptr && loop->is_in_program() && !device::is_capturing() ? loop : nullptr;
 }
 
 /// Until its base class has been made, an optimizer is of that class.
@@ -63,22 +56,47 @@ void end_operator(const at::RecordFunction& /*call*/, at::ObserverContext* /*con
   if (InferredLoop* loop = InferredLoop::of_this_thread()) loop->end_operator();
 }
 
-}  // namespace
-
-bool see_module_call(const torch::nn::Module& module) {
+/// `see_parameters` tells the program of those that the module has of its own.
+template <class SeeParameters>
+bool begin_module_call(const void* module, bridge::IsTraining is_training,
+                       const SeeParameters& see_parameters) {
   InferredLoop* loop = InferredLoop::of_this_thread();
   Program* program =
       loop != nullptr || InferredLoop::is_unclaimed() ? Program::observed() : nullptr;
   if (program == nullptr) return false;
   // With gradients, the parameters show in the graph.
-  if (!at::GradMode::is_enabled() && program->has_several_groups()) {
-    for (const at::Tensor& each : module.parameters(false)) program->see_use(each);
-  }
-  if (loop == nullptr && at::GradMode::is_enabled() && module.is_training() &&
+  if (!at::GradMode::is_enabled() && program->has_several_groups()) see_parameters(*program);
+  if (loop == nullptr && at::GradMode::is_enabled() && is_training(module) &&
       program->model_of(module))
     loop = InferredLoop::of_training_thread();
-  if (loop != nullptr) loop->begin_module(module);
+  if (loop != nullptr) loop->begin_module(module, is_training);
   return loop != nullptr;
+}
+
+}  // namespace
+
+InferredLoop* calling_loop() {
+  note_training();
+  InferredLoop* loop = InferredLoop::of_training_thread();
+  // What a graph captures does not run yet.
+  return loop != nullptr && loop->is_in_program() && !device::is_capturing() ? loop : nullptr;
+}
+
+bool see_module_call(const torch::nn::Module& module) {
+  const auto is_training = [](const void* it) {
+    return static_cast<const torch::nn::Module*>(it)->is_training();
+  };
+  return begin_module_call(&module, is_training, [&](Program& program) {
+    for (const at::Tensor& each : module.parameters(false)) program.see_use(each);
+  });
+}
+
+bool see_module_call(const void* module, bridge::IsTraining is_training) {
+  return begin_module_call(module, is_training, [&](Program& program) {
+    const ModelPointer model = program.model_of(module);
+    for (const auto& [name, each] : model ? living(model->find(module)->parameters) : Tensors())
+      program.see_use(each);
+  });
 }
 
 // ---- Operators ----
@@ -132,19 +150,18 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_
 
 // ---- Waits that are no operator ----
 
-template <class Real>
-static void wait_for_device(const Real& real) {
+void follow_wait(c10::function_ref<void()> real) {
   InferredLoop* loop = InferredLoop::of_this_thread();
   loop != nullptr && loop->is_in_program() ? loop->wait_for_device(real) : real();
 }
 
 LOOPTAP_INTERPOSE("_ZN5torch4cuda11synchronizeEl", void, synchronize_cuda, std::int64_t index) {
-  wait_for_device([&] { real_synchronize_cuda()(index); });
+  follow_wait([&] { real_synchronize_cuda()(index); });
 }
 
 LOOPTAP_INTERPOSE("_ZN2at11accelerator17synchronizeDeviceEa", void, synchronize_device,
                   c10::DeviceIndex index) {
-  wait_for_device([&] { real_synchronize_device()(index); });
+  follow_wait([&] { real_synchronize_device()(index); });
 }
 
 // ---- Loaders ----
@@ -175,9 +192,23 @@ LOOPTAP_INTERPOSE("_ZN2at4_ops5stack4callEN3c108ArrayRefINS_6TensorEEEl", at::Te
 
 // ---- Backward passes ----
 
-template <class Pass>
-static void run_pass(at::TensorList losses, const Pass& pass) {
+static void run_pass(at::TensorList losses, c10::function_ref<void()> pass) {
   origins::is_wanted() ? origins::follow_pass(losses, pass) : pass();
+}
+
+void follow_backward(at::TensorList roots, at::TensorList losses, c10::function_ref<void()> real) {
+  const auto traced = [&] { run_pass(roots, real); };
+  InferredLoop* loop = calling_loop();
+  loop != nullptr ? loop->backward(losses, traced) : traced();
+}
+
+void follow_grad(at::TensorList outputs, at::TensorList inputs, bool creates_graph,
+                 c10::function_ref<void()> real) {
+  // Gradients that are differentiated in turn are traced as the results that they are.
+  const auto traced = [&] { creates_graph ? real() : run_pass(outputs, real); };
+  InferredLoop* loop = creates_graph ? InferredLoop::of_this_thread() : calling_loop();
+  if (loop == nullptr || !loop->is_in_program()) return traced();
+  loop->differentiate(outputs, inputs, creates_graph, traced);
 }
 
 // The engine calls this with what each node has computed, and it gives them their final types.
@@ -194,25 +225,18 @@ LOOPTAP_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0
                   tensor_backward, const at::Tensor* self, at::TensorList inputs,
                   const std::optional<at::Tensor>& gradient, std::optional<bool> keep_graph,
                   bool create_graph) {
-  const auto real = [&] {
-    run_pass(*self,
-             [&] { real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph); });
-  };
-  InferredLoop* loop = calling_loop();
-  loop != nullptr ? loop->backward(*self, real) : real();
+  follow_backward(*self, *self, [&] {
+    real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph);
+  });
 }
 
 LOOPTAP_INTERPOSE(
     "_ZN5torch8autograd8backwardERKSt6vectorIN2at6TensorESaIS3_EES7_St8optionalIbEbS7_", void,
     autograd_backward, const TensorVector& losses, const TensorVector& gradients,
     std::optional<bool> keep_graph, bool create_graph, const TensorVector& inputs) {
-  const auto real = [&] {
-    run_pass(losses, [&] {
-      real_autograd_backward()(losses, gradients, keep_graph, create_graph, inputs);
-    });
-  };
-  InferredLoop* loop = calling_loop();
-  loop != nullptr ? loop->backward(losses, real) : real();
+  follow_backward(losses, losses, [&] {
+    real_autograd_backward()(losses, gradients, keep_graph, create_graph, inputs);
+  });
 }
 
 LOOPTAP_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7_St8optionalIbEbb",
@@ -220,20 +244,10 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7
                   const TensorVector& inputs, const TensorVector& gradients,
                   std::optional<bool> keep_graph, bool create_graph, bool allow_unused) {
   TensorVector result;
-  const auto real = [&] {
-    const auto pass = [&] {
-      result =
-          real_autograd_grad()(outputs, inputs, gradients, keep_graph, create_graph, allow_unused);
-    };
-    // Gradients that are differentiated in turn are traced as the results that they are.
-    create_graph ? pass() : run_pass(outputs, pass);
-  };
-  InferredLoop* loop = create_graph ? InferredLoop::of_this_thread() : calling_loop();
-  if (loop == nullptr || !loop->is_in_program()) {
-    real();
-  } else {
-    loop->differentiate(outputs, inputs, create_graph, real);
-  }
+  follow_grad(outputs, inputs, create_graph, [&] {
+    result =
+        real_autograd_grad()(outputs, inputs, gradients, keep_graph, create_graph, allow_unused);
+  });
   return result;
 }
 
@@ -262,7 +276,7 @@ LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer9zero_gradEb", void, zero_grad, Opti
                   bool set_to_none) {
   const auto real = [&] { real_zero_grad()(self, set_to_none); };
   InferredLoop* loop = InferredLoop::of_this_thread();
-  loop != nullptr && loop->is_in_program() ? loop->zero_grad(*self, real) : real();
+  loop != nullptr && loop->is_in_program() ? loop->zero_grad(defaults_of(*self), real) : real();
 }
 
 // Every operator that works in place calls this, also on a parameter's data() or detach().
@@ -304,7 +318,7 @@ LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer15add_param_groupERKNS0_19OptimizerP
   const bool is_new = self->param_groups().empty();
   if (is_new && program != nullptr && !is_constructed(*self)) track_life(*self);
   real_add_group()(self, group);
-  if (program != nullptr) program->see_optimizer(*self, is_new);
+  if (program != nullptr) program->see_optimizer(LibTorchOptimizer(*self), is_new);
 }
 
 LOOPTAP_INTERPOSE("_ZNK5torch2nn6Module10parametersEb", TensorVector, parameters,

@@ -1,6 +1,11 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
+
 #include <atomic>
+
+#include "bridge/script.hpp"
 
 namespace torch::nn {
 class Module;
@@ -8,10 +13,23 @@ class Module;
 
 namespace looptap::infer {
 
+class InferredLoop;
+
 /// If set, it is called whenever the program makes an optimizer, a backward pass or an update.
 extern constinit std::atomic<void (*)()> before_training;
 
+/// The loop, if the program's own code on its thread is making a call that only training makes.
+InferredLoop* calling_loop();
+
 /// A built-in module's forward begins. If this returns true, the loop's end_module() is due.
 bool see_module_call(const torch::nn::Module& module);
+/// Likewise for a script's module.
+bool see_module_call(const void* module, bridge::IsTraining is_training);
+
+/// Each runs `real`, which is a backward pass. `losses` are the `roots` before they were scaled.
+void follow_backward(at::TensorList roots, at::TensorList losses, c10::function_ref<void()> real);
+void follow_grad(at::TensorList outputs, at::TensorList inputs, bool creates_graph,
+                 c10::function_ref<void()> real);
+void follow_wait(c10::function_ref<void()> real);
 
 }  // namespace looptap::infer

@@ -6,6 +6,7 @@
 #include "bridge/run_bridge.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/device/late_values.hpp"
+#include "torch/tensors/plain.hpp"
 
 namespace looptap::infer {
 
@@ -21,15 +22,16 @@ class Losses {
   std::optional<LossValue> read(at::TensorList losses) {
     LossValue sum;
     for (const at::Tensor& loss : losses) {
-      if (!loss.defined() || loss.numel() != 1 || !loss.is_floating_point()) return std::nullopt;
+      if (!loss.defined() || loss.numel() != 1 || !loss.is_floating_point() || !is_plain(loss))
+        return std::nullopt;
       if (device::is_accelerator(loss.device())) {
         sum.later.push_back(late_.read(loss));
       } else if (!loss.is_cpu()) {
         return std::nullopt;
       } else {
-        const bool is_plain =
+        const bool is_float =
             loss.scalar_type() == at::kFloat && loss.has_storage() && !loss.is_neg();
-        sum.known += is_plain ? *loss.const_data_ptr<float>() : loss.item<double>();
+        sum.known += is_float ? *loss.const_data_ptr<float>() : loss.item<double>();
       }
     }
     return sum;

@@ -2,13 +2,12 @@
 
 #include <pthread.h>
 #include <torch/nn/module.h>
-#include <torch/optim/optimizer.h>
 
 #include <algorithm>
 #include <set>
 
 #include "torch/infer/graph.hpp"
-#include "torch/infer/optimizer_life.hpp"
+#include "torch/tensors/plain.hpp"
 
 namespace looptap::infer {
 namespace {
@@ -21,6 +20,13 @@ constexpr std::int64_t replaced_tensors = -1;
 
 bool holds(const hooks::ModuleTree& model, const at::Tensor& parameter) {
   return model.owner_of(parameter.unsafeGetTensorImpl()) != nullptr;
+}
+
+/// Whether the class of a model says which of the program's models it is.
+bool is_own_class(const hooks::ModuleTree& model) {
+  const hooks::ModuleNode& root = model.nodes().front();
+  if (!model.is_interpreted()) return !root.always_reports;
+  return root.children > 0 && root.type != "Sequential";
 }
 
 bool are_same(const WeakTensors& some, const WeakTensors& others) {
@@ -52,7 +58,7 @@ bool Program::Updater::is_gone() const {
 void Program::see_model(torch::nn::Module& module) {
   constexpr std::size_t most_candidates = 64;
   const std::scoped_lock lock(mutex_);
-  if (model_of(module)) return;
+  if (model_of(&module)) return;
   if (candidates_.size() >= most_candidates) candidates_.clear();
   // A loop may ask at each step for those of a model that it never optimises.
   const auto known = candidates_.find(&module);
@@ -66,6 +72,12 @@ void Program::see_model(torch::nn::Module& module) {
   candidates_[&module] = std::move(model);
 }
 
+void Program::see_model(ModelPointer model) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(candidates_, [](const auto& each) { return each.second->has_lost_owner(); });
+  candidates_[model->root()] = std::move(model);
+}
+
 void Program::see_trained_model(const ModelPointer& model) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(models_, [&](const ModelPointer& each) {
@@ -74,10 +86,10 @@ void Program::see_trained_model(const ModelPointer& model) {
   models_.push_back(model);
 }
 
-ModelPointer Program::model_of(const torch::nn::Module& module) {
+ModelPointer Program::model_of(const void* module) {
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(
-      models_, [&](const ModelPointer& model) { return model->find(&module) != nullptr; });
+      models_, [&](const ModelPointer& model) { return model->find(module) != nullptr; });
   return found != models_.end() ? *found : nullptr;
 }
 
@@ -93,12 +105,13 @@ void Program::adopt(Updater& updater, const at::Tensor& parameter, std::size_t i
     if (model) see_trained_model(new_.models.emplace_back(model));
     has_new_ = true;
   }
+  if (!model && !is_plain(parameter)) return;
   if (!model) {
     if (index == 0) std::erase_if(new_.loose_parameters, std::mem_fn(&WeakTensor::is_gone));
     const std::string owner =
         updater.number >= 0 ? c10::str("optimizer", updater.number) : name_of(updater.number);
     new_.loose_parameters.emplace_back(c10::str(owner, ".", index), parameter);
-  } else if (index == 0 && !model->nodes().front().always_reports) {
+  } else if (index == 0 && is_own_class(*model)) {
     updater.model_class = model->nodes().front().type;
   }
 }
@@ -137,17 +150,17 @@ void Program::reindex() {
       !std::ranges::all_of(updaters_, [](auto& it) { return it.second.is_libtorchs; });
 }
 
-Program::Updater& Program::updater_of(torch::optim::Optimizer& optimizer, bool is_new) {
-  const auto [entry, was_unknown] = numbers_.try_emplace(defaults_of(optimizer));
+Program::Updater& Program::updater_of(const OptimizerView& optimizer, bool is_new) {
+  const auto [entry, was_unknown] = numbers_.try_emplace(optimizer.identity());
   if (is_new || was_unknown) {
     entry->second = optimizers_made_++;
-    updaters_[entry->second] = {.number = entry->second, .is_destroyed = death_of(optimizer)};
+    updaters_[entry->second] = {.number = entry->second, .is_destroyed = optimizer.death()};
   }
   Updater& updater = updaters_.at(entry->second);
   auto known = updater.parameters.begin();
   bool is_unchanged = true;
-  for (const auto& group : optimizer.param_groups()) {
-    for (const at::Tensor& each : group.params()) {
+  for (std::size_t group = 0; group < optimizer.groups(); ++group) {
+    for (const at::Tensor& each : optimizer.parameters(group)) {
       is_unchanged = is_unchanged && known != updater.parameters.end() &&
                      known->address() == each.unsafeGetTensorImpl();
       if (is_unchanged) ++known;
@@ -155,18 +168,18 @@ Program::Updater& Program::updater_of(torch::optim::Optimizer& optimizer, bool i
   }
   if (is_unchanged && known == updater.parameters.end()) return updater;
   std::vector<at::Tensor> parameters;
-  for (const auto& group : optimizer.param_groups())
-    std::ranges::copy(group.params(), std::back_inserter(parameters));
+  for (std::size_t group = 0; group < optimizer.groups(); ++group)
+    std::ranges::copy(optimizer.parameters(group), std::back_inserter(parameters));
   set_parameters(updater, parameters);
   return updater;
 }
 
-void Program::see_optimizer(torch::optim::Optimizer& optimizer, bool is_new) {
+void Program::see_optimizer(const OptimizerView& optimizer, bool is_new) {
   const std::scoped_lock lock(mutex_);
   updater_of(optimizer, is_new);
 }
 
-Program::Stepped Program::see_step(torch::optim::Optimizer& optimizer) {
+Program::Stepped Program::see_step(const OptimizerView& optimizer) {
   const std::scoped_lock lock(mutex_);
   Updater& updater = updater_of(optimizer, false);
   if (!std::exchange(updater.is_libtorchs, true)) reindex();
@@ -179,9 +192,9 @@ bool Program::is_in(Group group, const at::Tensor& parameter) {
   return std::any_of(first, end, [&](const auto& each) { return each.second->group == group; });
 }
 
-std::optional<Group> Program::group_of(const torch::optim::Optimizer& optimizer) {
+std::optional<Group> Program::group_of(const void* optimizer) {
   const std::scoped_lock lock(mutex_);
-  const auto known = numbers_.find(defaults_of(optimizer));
+  const auto known = numbers_.find(optimizer);
   return known != numbers_.end() ? std::optional(updaters_.at(known->second).group) : std::nullopt;
 }
 

@@ -2,16 +2,14 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "infer/rounds.hpp"
 #include "torch/hooks/module_tree.hpp"
+#include "torch/tensors/tensor_mutex.hpp"
+#include "torch/watch/optimizer_view.hpp"
 
 namespace torch::autograd {
 struct Node;
-}
-namespace torch::optim {
-class Optimizer;
 }
 
 namespace looptap::infer {
@@ -28,9 +26,10 @@ class Program {
 
   /// The program has asked a module for its parameters, and may be about to optimise them.
   void see_model(torch::nn::Module& module);
+  void see_model(ModelPointer model);
   void see_trained_model(const ModelPointer& model);
   /// Call it after each parameter group that an optimizer gains.
-  void see_optimizer(torch::optim::Optimizer& optimizer, bool is_new);
+  void see_optimizer(const OptimizerView& optimizer, bool is_new);
   /// These parameters take part in a forward pass.
   void see_use(const at::Tensor& parameter);
   void see_use(const torch::autograd::Node& node);
@@ -45,12 +44,13 @@ class Program {
     Group group;
   };
   /// One of LibTorch's own optimizers is in its step().
-  Stepped see_step(torch::optim::Optimizer& optimizer);
+  Stepped see_step(const OptimizerView& optimizer);
   /// The program's own code has written to these parameters, or if there are none, replaced some.
   std::vector<Stepped> see_writes(const std::vector<at::Tensor>& parameters);
 
   bool is_in(Group group, const at::Tensor& parameter);
-  std::optional<Group> group_of(const torch::optim::Optimizer& optimizer);
+  /// By OptimizerView::identity.
+  std::optional<Group> group_of(const void* optimizer);
   /// The groups that these leaves of a graph are in, or would be in if they were updated.
   std::vector<Group> groups_of(const std::vector<at::Tensor>& leaves);
   /// Starts each group's `has_run` again.
@@ -58,7 +58,7 @@ class Program {
   /// The class of its model, if the program has just one such; else "optimizer0" and so on.
   std::string name_of(Group group);
   /// The trained model that a module is part of, or null.
-  ModelPointer model_of(const torch::nn::Module& module);
+  ModelPointer model_of(const void* module);
 
   struct Trained {
     std::vector<ModelPointer> models;
@@ -82,13 +82,13 @@ class Program {
     bool is_gone() const;
   };
 
-  Updater& updater_of(torch::optim::Optimizer& optimizer, bool is_new);
+  Updater& updater_of(const OptimizerView& optimizer, bool is_new);
   void set_parameters(Updater& updater, const std::vector<at::Tensor>& parameters);
   void adopt(Updater& updater, const at::Tensor& parameter, std::size_t index);
   void reindex();
   std::int64_t next_by_hand() const;
 
-  std::recursive_mutex mutex_;  // reading a model asks it for its parameters
+  TensorMutex mutex_;  // reading a model asks it for its parameters
   /// Models whose parameters the program has asked for, by their roots.
   std::map<const void*, ModelPointer> candidates_;
   std::vector<ModelPointer> models_;
@@ -96,8 +96,7 @@ class Program {
   std::atomic<bool> has_new_{false};
 
   std::map<std::int64_t, Updater> updaters_;
-  std::map<const void*, std::int64_t>
-      numbers_;  // by optimizers' defaults, which a move takes along
+  std::map<const void*, std::int64_t> numbers_;  // by the optimizers' identities
   std::unordered_multimap<const void*, Updater*> by_parameter_;
   std::int64_t optimizers_made_ = 0;
   std::atomic<std::int64_t> optimizers_alive_{0};

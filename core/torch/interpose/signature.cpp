@@ -45,6 +45,11 @@ void* find_in_libtorch(const std::string& start) {
               "; build looptap against this program's LibTorch");
 }
 
+std::vector<const char*>& interposed_symbols() {
+  static std::vector<const char*> symbols;
+  return symbols;
+}
+
 bool program_calls(std::string_view start) {
   for (const link_map* map = link_map_of(dlopen(nullptr, RTLD_LAZY)); map != nullptr;
        map = map->l_next) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <tuple>
 #include <typeinfo>
+#include <vector>
 
 namespace looptap::hooks {
 
@@ -37,6 +38,9 @@ void* find_in_libtorch(const std::type_info& owner, std::string_view method);
 /// Whether the program's own executable or libraries import a symbol whose name begins so.
 bool program_calls(std::string_view start);
 
+/// The symbols that LOOPTAP_INTERPOSE has defined.
+std::vector<const char*>& interposed_symbols();
+
 /// LibTorch's own definition of the method that `function` replaces. It is looked up once.
 template <auto function, class Owner>
 auto original(std::string_view method) {
@@ -52,6 +56,8 @@ auto original(std::string_view method) {
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define LOOPTAP_INTERPOSE(symbol, Result, name, ...)                                   \
   [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol);                 \
+  [[maybe_unused]] static const bool name##_is_listed =                                \
+      ::looptap::hooks::interposed_symbols().emplace_back(symbol) != nullptr;          \
   static auto real_##name() {                                                          \
     static const auto real =                                                           \
         reinterpret_cast<decltype(&name)>(::looptap::hooks::find_in_libtorch(symbol)); \

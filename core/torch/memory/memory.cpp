@@ -8,6 +8,7 @@
 #include <looptap/plugin/text.hpp>
 
 #include "torch/memory/ledger.hpp"
+#include "torch/tensors/plain.hpp"
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
@@ -232,13 +233,14 @@ void watch(const std::vector<origins::NamedModel>& models, const WeakTensors& pa
   for (const WeakTensors* tensors : {&parameters, &buffers}) {
     for (const auto& [name, tensor] : living(*tensors)) {
       // The end of memory that the program has lent to a tensor would not be seen.
-      if (!tensor.has_storage() || tensor.is_meta() || tensor.storage().nbytes() == 0 ||
-          tensor.storage().allocator() == nullptr || !tensor.storage().resizable())
+      if (!tensor.has_storage() || !is_plain(tensor) || tensor.is_meta() ||
+          tensor.storage().nbytes() == 0 || tensor.storage().allocator() == nullptr ||
+          !tensor.storage().resizable())
         continue;
       const void* module = nullptr;
       for (const origins::NamedModel& model : models) {
         if (const hooks::ModuleNode* owner = model.tree->owner_of(tensor.unsafeGetTensorImpl()))
-          module = owner->module;
+          module = owner->address;
       }
       const std::scoped_lock lock(ledger().mutex);
       ledger().claim(tensor.storage().data(), static_cast<std::int64_t>(tensor.storage().nbytes()),

@@ -73,7 +73,7 @@ void judge_gradient(const Gradient& gradient, const Counts& counts) {
 }
 
 void defer_gradient(Gradient gradient, const at::Tensor& values) {
-  const at::NoGradGuard no_grad;
+  const OwnOperators own;
   state().deferred.push_back({screen({values}), [gradient = std::move(gradient)](auto counts) {
                                 judge_gradient(gradient, counts.front());
                               }});

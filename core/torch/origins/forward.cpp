@@ -66,7 +66,7 @@ const torch::autograd::CopySlices* as_slice_update(const at::Tensor& result, con
 at::Tensor written_part(const at::Tensor& base, const torch::autograd::CopySlices& update) {
   if (update.view_fn || base.layout() != at::kStrided) return base;
   const Busy busy;
-  const at::NoGradGuard no_grad;
+  const OwnOperators own;
   return base.as_strided(update.view.sizes(), update.view.strides(), update.view.storage_offset());
 }
 
@@ -185,7 +185,7 @@ void defer(Result result, const at::Tensor& values, Origin origin, const Inputs&
            const Wanted& want) {
   constexpr std::size_t most_deferred = 100'000;
   if (state().deferred.size() >= most_deferred) state().deferred.clear();
-  const at::NoGradGuard no_grad;
+  const OwnOperators own;
   std::vector<at::Tensor> rows = screen({values});
   for (const at::Tensor& input : inputs) {
     if (!input.requires_grad() && want.scan_of(input) == Wanted::Scan::later)
@@ -207,7 +207,7 @@ void defer(Result result, const at::Tensor& values, Origin origin, const Inputs&
 }  // namespace
 
 OriginPointer new_origin(Origin made, c10::ArrayRef<at::Tensor> inputs) {
-  const at::NoGradGuard no_grad;
+  const OwnOperators own;
   const State& all = state();
   auto origin = std::make_shared<Origin>(std::move(made));
   if (origin->is_mask) return origin;
@@ -248,7 +248,7 @@ void note_in_storage(const at::Tensor& tensor, const Counts& counts, const Origi
 }
 
 void see_input(const at::Tensor& input) {
-  if (wanted() && input.defined()) recent_inputs().add(input);
+  if (wanted() && input.defined() && is_plain(input)) recent_inputs().add(input);
 }
 
 void see_result(const at::Tensor& result, const Node& node, std::uint32_t output) {

@@ -112,6 +112,7 @@ void tell_hooks_of_pass() {
 
 Wanted::Scan Wanted::scan_of(const at::TensorBase& tensor) const {
   if (!tensor.defined() || !(tensor.is_floating_point() || tensor.is_complex())) return Scan::never;
+  if (!is_plain(tensor)) return Scan::never;
   if (tensor.is_cpu()) return Scan::now;
   if (!device::is_accelerator(tensor.device()) ||
       (flags & (LOOPTAP_TRACE_ON_DEVICE | LOOPTAP_TRACE_OPERATORS)) == 0)
@@ -131,11 +132,11 @@ Counts Wanted::count(const at::Tensor& tensor) const {
   const Busy busy;
   if (tensor.is_cpu() && tensor.numel() < large) return count_now(tensor);
   auto& sound = base::per_thread<SoundStorages>();
-  const bool is_plain = tensor.has_storage() && !tensor.is_inference() && !tensor.is_nested();
-  if (is_plain && sound.has(tensor)) return {};
+  const bool has_version = tensor.has_storage() && !tensor.is_inference() && !tensor.is_nested();
+  if (has_version && sound.has(tensor)) return {};
   Counts counts{};
   hook->as_own_time([&] { counts = count_now(tensor); });
-  if (is_plain && !any(counts)) sound.add(tensor);
+  if (has_version && !any(counts)) sound.add(tensor);
   return counts;
 }
 

@@ -11,6 +11,8 @@
 #include "bridge/framework.hpp"
 #include "torch/origins/places.hpp"
 #include "torch/origins/provenance.hpp"
+#include "torch/tensors/plain.hpp"
+#include "torch/tensors/tensor_mutex.hpp"
 
 namespace looptap::origins {
 
@@ -45,7 +47,7 @@ struct Arrival {
 
 struct State {
   /// Recursive, since a plugin may ask again from inside an answer. It guards all below.
-  std::recursive_mutex mutex;
+  TensorMutex mutex;
   std::int64_t batch = 0;
   Places places;
   Provenance results;    ///< by node and output

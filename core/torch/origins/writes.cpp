@@ -45,7 +45,7 @@ void watch(std::vector<NamedModel> models, const WeakTensors& parameters,
 
 void see_write(const at::TensorBase& tensor) {
   const Wanted want = wanted();
-  if (!want) return;
+  if (!want || !is_plain(tensor)) return;
   State& all = state();
   const std::scoped_lock lock(all.mutex);
   const auto found = all.writes.find(storage_of(tensor));

@@ -5,6 +5,7 @@
 #include <looptap/plugin/threads.hpp>
 #include <looptap/torch/watch.hpp>
 
+#include "bridge/interpreter.hpp"
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/infer/interposers.hpp"
 
@@ -66,6 +67,7 @@ void read_config() { config = new Config(Config::from_env()); }
 bool begin() noexcept {
   infer::InferredLoop::is_linked = false;
   infer::Program::observe();
+  if (bridge::interpreter() != nullptr) return true;  // its side makes the run
   or_exit(read_config);
   for (const char* variable : {"LD_PRELOAD", "LD_LIBRARY_PATH"}) drop_first_entry(variable);
   if (std::getenv("LOOPTAP_CHILDREN") != nullptr) {

@@ -18,6 +18,7 @@
 #include "base/non_finite.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/origins/tracing.hpp"
+#include "torch/tensors/plain.hpp"
 #include "torch/tensors/reductions.hpp"
 #include "torch/tensors/screening.hpp"
 
@@ -74,7 +75,7 @@ looptap_tensor* give_out(at::Tensor tensor) {
 template <class Body>
 const char* guarded(const Body& body) noexcept {
   try {
-    const at::NoGradGuard no_grad;
+    const OwnOperators own;
     body();
     return nullptr;
   } catch (const c10::Error& error) {
@@ -298,7 +299,7 @@ bool count_in_memory(const at::Tensor& tensor, looptap_non_finite& counts) {
       tensor.scalar_type() == at::kFloat ? &base::float32 : look_up(tensor.scalar_type()).format;
   if (format == nullptr || !tensor.is_cpu() || tensor.layout() != at::kStrided ||
       tensor.is_nested() || !tensor.has_storage() || tensor.is_neg() || tensor._is_zerotensor() ||
-      !tensor.is_non_overlapping_and_dense()) {
+      !is_plain(tensor) || !tensor.is_non_overlapping_and_dense()) {
     return false;
   }
   counts = base::count_non_finite(tensor.const_data_ptr(), tensor.numel(), *format);
@@ -310,7 +311,7 @@ const char* count_non_finite(const looptap_tensor* handle, looptap_non_finite* c
   const at::Tensor& tensor = from_handle(handle);
   *counts = {};
   *pending = nullptr;
-  if (count_in_memory(tensor, *counts)) return nullptr;
+  if (count_in_memory(tensor, *counts) || !is_plain(tensor)) return nullptr;
   if (tensor.is_meta() || !(tensor.is_floating_point() || tensor.is_complex())) return nullptr;
   return guarded([&] {
     at::Tensor values = stored_reals(tensor);

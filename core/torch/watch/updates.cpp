@@ -1,21 +1,11 @@
 #include "torch/watch/updates.hpp"
 
-#include <torch/optim/optimizer.h>
-
 #include <algorithm>
-#include <cmath>
 
 #include "torch/device/accelerator.hpp"
+#include "torch/tensors/plain.hpp"
 
 namespace looptap {
-
-static double learning_rate_of(const torch::optim::OptimizerParamGroup& group) {
-  try {
-    return group.options().get_lr();
-  } catch (const c10::Error&) {
-    return NAN;  // options of the program's own need not have one
-  }
-}
 
 void Updates::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
   if ((hook->moments & LOOPTAP_ON_UPDATE) != 0) hooks_.push_back(std::move(hook));
@@ -26,21 +16,15 @@ bool Updates::is_wanted() const {
          !device::is_capturing();
 }
 
-void Updates::show(const torch::optim::Optimizer& optimizer, const std::string& name,
+void Updates::show(const OptimizerView& optimizer, const std::string& name,
                    const TensorHandles* names) {
-  std::string& type = classes_[&typeid(optimizer)];
-  if (type.empty()) {
-    type = c10::demangle(typeid(optimizer).name());
-    type.erase(0, type.rfind(':', type.find('<')) + 1);
-  }
-  std::int64_t group_index = 0;
   std::size_t index = 0;
-  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+  for (std::size_t group = 0; group < optimizer.groups(); ++group) {
     parameters_.clear();
     made_up_names_.clear();
-    for (const at::Tensor& each : group.params()) {
+    for (const at::Tensor& each : optimizer.parameters(group)) {
       const std::size_t place = index++;
-      if (names == nullptr || !each.defined() || !each.requires_grad()) continue;
+      if (names == nullptr || !each.defined() || !each.requires_grad() || !is_plain(each)) continue;
       const char* known = names->name_of(each);
       const at::Tensor& gradient = each.grad();
       parameters_.push_back({known != nullptr
@@ -51,16 +35,16 @@ void Updates::show(const torch::optim::Optimizer& optimizer, const std::string& 
     const looptap_tensor_event event{sizeof(looptap_tensor_event),
                                      LOOPTAP_ON_UPDATE,
                                      name.c_str(),
-                                     type.c_str(),
+                                     optimizer.type().c_str(),
                                      nullptr,
-                                     group_index++,
+                                     static_cast<std::int64_t>(group),
                                      nullptr,
                                      0,
                                      nullptr,
                                      0,
                                      parameters_.data(),
                                      parameters_.size(),
-                                     learning_rate_of(group)};
+                                     optimizer.learning_rate(group)};
     for (const auto& hook : hooks_) {
       if (hook->wants(LOOPTAP_ON_UPDATE)) hook->deliver(event);
     }

@@ -2,14 +2,10 @@
 #pragma once
 
 #include <deque>
-#include <typeinfo>
 
 #include "bridge/framework.hpp"
+#include "torch/watch/optimizer_view.hpp"
 #include "torch/watch/tensor_handles.hpp"
-
-namespace torch::optim {
-class Optimizer;
-}
 
 namespace looptap {
 
@@ -19,13 +15,11 @@ class Updates {
   void add_hook(std::shared_ptr<bridge::TensorHook> hook);
   bool is_wanted() const;
   /// Without `names`, the hooks get no parameters.
-  void show(const torch::optim::Optimizer& optimizer, const std::string& name,
-            const TensorHandles* names);
+  void show(const OptimizerView& optimizer, const std::string& name, const TensorHandles* names);
 
  private:
   std::vector<std::shared_ptr<bridge::TensorHook>> hooks_;
   // Kept between calls, which come at every step.
-  std::unordered_map<const std::type_info*, std::string> classes_;
   std::vector<looptap_parameter> parameters_;
   std::deque<std::string> made_up_names_;
 };

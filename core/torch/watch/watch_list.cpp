@@ -12,6 +12,7 @@
 #include "torch/state/run_state.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
+#include "torch/watch/libtorch_optimizer.hpp"
 
 namespace looptap {
 namespace {
@@ -150,7 +151,8 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   // The spans last, so that they leave out the time of the other hooks.
   for (const auto& each : hooks_) hook(placed, each);
   if (placed.spans) placed.spans->attach();
-  if (loop_ && tree->is_eager()) infer::Program::observe().see_trained_model(tree);
+  if (loop_ && (tree->is_eager() || tree->is_interpreted()))
+    infer::Program::observe().see_trained_model(tree);
   list_timed_models();
 }
 
@@ -276,7 +278,7 @@ void WatchList::show(std::uint32_t moment, const char* name, const at::Tensor& t
   for (const auto& hook : hooks_) hooks::send(*hook, moment, {}, name, &tensor);
 }
 
-void WatchList::show_update(const torch::optim::Optimizer& optimizer, std::int64_t number) {
+void WatchList::show_update(const OptimizerView& optimizer, std::int64_t number) {
   if (!updates_.is_wanted()) return;
   if (!is_listed_) list_parameters();
   updates_.show(optimizer, "optimizer" + std::to_string(number), &parameters_);
@@ -285,7 +287,7 @@ void WatchList::show_update(const torch::optim::Optimizer& optimizer, std::int64
 void WatchList::end_training_step() {
   if (loop_ || !updates_.is_wanted()) return;
   for (const WatchedOptimizer& each : optimizers_)
-    updates_.show(*each.optimizer, each.name, nullptr);
+    updates_.show(LibTorchOptimizer(*each.optimizer), each.name, nullptr);
 }
 
 void WatchList::forget_destroyed() {

@@ -70,7 +70,7 @@ class WatchList final : public bridge::Watched {
   /// Shows the hooks a tensor that belongs to no module.
   void show(std::uint32_t moment, const char* name, const at::Tensor& tensor) const;
   /// The optimizer, which is the program's nth, has just made its step.
-  void show_update(const torch::optim::Optimizer& optimizer, std::int64_t number);
+  void show_update(const OptimizerView& optimizer, std::int64_t number);
 
   const std::vector<WatchedModel>& models() const { return models_; }
   const std::vector<WatchedOptimizer>& optimizers() const { return optimizers_; }

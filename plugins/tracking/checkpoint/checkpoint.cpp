@@ -64,6 +64,12 @@ struct Checkpoint : looptap::Callback {
   }
 
   void start() override {
+    if (const std::string_view language = host().run().language; language != "C++") {
+      return host().warning(fmt::format(
+          "nothing will be saved or resumed here: a {} job does that with its own framework, as "
+          "with torch.save",
+          language));
+    }
     state_ = &host().extension<looptap_state>(LOOPTAP_STATE);
     if_exists_ = overwrite ? std::uint32_t{LOOPTAP_IF_EXISTS_OVERWRITE} : host().run().if_exists;
     files_ = std::make_unique<CheckpointFolder>(path_.get(), if_exists_, host());
@@ -94,6 +100,7 @@ struct Checkpoint : looptap::Callback {
   }
 
   void close() override {
+    if (!files_) return;
     files_->keep_newest(checkpoints_to_keep, last_saved_step_);  // the other ranks have caught up
     if (!last_saved_.empty()) host().info("saved " + last_saved_.string());
   }

@@ -77,6 +77,8 @@ class ObservedCall {
  public:
   /// If a subclass calls its built-in base's forward, that does not count as a second call.
   ObservedCall(const void* module, bool is_built_in);
+  /// For a module of a Python script.
+  ObservedCall(const void* module, bool (*is_training)(const void*));
   ObservedCall(const ObservedCall&) = delete;
   ObservedCall& operator=(const ObservedCall&) = delete;
   ~ObservedCall();
@@ -91,6 +93,7 @@ class ObservedCall {
     std::shared_ptr<hooks::Attachment> attachment;
     const hooks::ModuleNode* node;
   };
+  void find_observers();
   void end_marked_call() const;
 
   c10::SmallVector<Observer, 3> observers_;

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <looptap/run/run.hpp>
+
+#include "cpython/objects.hpp"
+
+namespace looptap::python {
+
+/// The latest run, or null. A script has one open at a time. Python's lock guards it.
+std::shared_ptr<Run>& current_run();
+
+/// An object of the type Scope, for a `with` block.
+Object scope_object(Step step);
+Object scope_object(Epoch epoch);
+
+}  // namespace looptap::python

@@ -1,0 +1,26 @@
+// Reads a script's tensors, models and optimizers into the forms that the binding takes.
+#pragma once
+
+#include "bridge/script.hpp"
+#include "cpython/objects.hpp"
+
+namespace looptap::python {
+
+/// Learns from a sample how an object of `tensor_class` holds its tensor. Throws Error.
+void learn_tensors(PyObject* tensor_class, PyObject* sample);
+/// Null if it is no tensor.
+bridge::ScriptTensor tensor_of(PyObject* object);
+/// Adds the tensors in it, named by their places among its tuples, lists and dicts.
+void add_tensors(PyObject* value, bridge::ScriptTensors& tensors);
+
+bridge::ScriptLife life_of(PyObject* object);
+bool has_life(PyObject* object);
+/// From now on, the binding takes it for destroyed.
+void end_life(PyObject* object);
+
+/// From what `_looptap.models.describe` gives.
+bridge::ScriptModel read_model(PyObject* description);
+/// It reuses the memory that `optimizer` has.
+void read_optimizer(PyObject* object, bridge::ScriptOptimizer& optimizer);
+
+}  // namespace looptap::python

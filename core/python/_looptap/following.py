@@ -1,0 +1,114 @@
+"""Notices that a script begins to train, and then shows the binding what it trains."""
+
+import atexit
+import functools
+import os
+import resource
+import sys
+import weakref
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.optim import Optimizer
+
+from _looptap import compiling, models, native, runs
+
+# In the order in which they were made, which `step_optimizer` counts in.
+_new_optimizers: list[weakref.ref[Optimizer]] = []
+_search = models.Search()
+_shown_to: runs.OpenRun | None = None
+
+
+def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"]]
+
+
+def _note_optimizer(optimizer: Optimizer) -> None:
+    _new_optimizers[:] = [each for each in _new_optimizers if each() is not None]
+    _new_optimizers.append(weakref.ref(optimizer))
+    if not runs.is_awaited and runs.current is None:
+        return
+    # The run waits for the first batch or module call, since a script that starts its own ranks
+    # may have made the optimizer only to hand it to them. Bare tensors make no such call.
+    native.settle_soon()
+    if not runs.is_awaited:
+        return
+    models.tap_classes()
+    if not any(isinstance(each, torch.nn.Parameter) for each in _parameters_of(optimizer)):
+        runs.ensure_run()
+
+
+def _show_what_is_trained() -> None:
+    global _shown_to
+    models.tap_classes()
+    optimizers = [each for made in _new_optimizers if (each := made()) is not None]
+    _new_optimizers.clear()
+    is_first, _shown_to = _shown_to is not runs.current, runs.current
+    if is_first:
+        _search.forget()
+    if is_first and not optimizers:
+        # They were made before looptap was imported. A wrapper has no hooks of its own.
+        optimizers = [
+            each
+            for each in models.instances_of(Optimizer)
+            if "_optimizer_step_pre_hooks" in vars(each)
+        ]
+    if optimizers:
+        _search.look_for(each for optimizer in optimizers for each in _parameters_of(optimizer))
+    elif not _search.has_found_any():
+        _search.look_for(None)
+    for optimizer in optimizers:
+        native.see_optimizer(optimizer)
+
+
+def settle() -> bool:
+    """Called before a module, a loader, a backward pass or an update. True puts it off."""
+    if compiling.is_tracing():
+        return True
+    if runs.is_awaited and torch.utils.data.get_worker_info() is None:
+        runs.ensure_run()
+    if runs.current is None or not runs.current.looks_at_loop:
+        return False
+    try:
+        _show_what_is_trained()
+    except Exception as error:
+        native.warn(f"the script's models could not be read, so some are not seen: {error!r}")
+    return False
+
+
+@functools.cache
+def install() -> None:
+    """Until there is a run, or one is awaited, this only keeps a list of the optimizers."""
+    native.set_up(settle, compiling.set_eval_frame)
+    engine: Any = torch.autograd.Variable._execution_engine
+    native.tap_backward(engine.run_backward)
+    if synchronize := getattr(torch._C, "_cuda_synchronize", None):
+        native.tap_wait(synchronize)
+    real = Optimizer.__init__
+
+    def initialize(self: Optimizer, *arguments: Any, **keywords: Any) -> None:
+        real(self, *arguments, **keywords)
+        if not is_dynamo_compiling():
+            _note_optimizer(self)
+
+    Optimizer.__init__ = functools.wraps(real)(compiling.uncompiled(initialize))  # type: ignore[method-assign]
+
+
+def _say_if_nothing_trained() -> None:
+    # A launcher trains nothing itself, and its children take longer than this to import torch.
+    if runs.is_awaited and resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime < 0.2:
+        print(
+            "looptap: nothing was recorded, since the script ended before it trained",
+            file=sys.stderr,
+        )
+
+
+def follow_unasked() -> None:
+    """For `looptap run`, as soon as torch has been imported."""
+    install()
+    runs.is_awaited = True
+    if seed := os.environ.get("LOOPTAP_SEED"):
+        torch.manual_seed(int(seed))
+    if os.environ["LOOPTAP_PYTHON"] == str(os.getpid()):
+        atexit.register(_say_if_nothing_trained)

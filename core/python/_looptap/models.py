@@ -1,0 +1,123 @@
+"""Finds a script's models, and describes them to the binding."""
+
+import gc
+import inspect
+import sys
+import time
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch.utils.data import dataloader
+
+from _looptap import native
+
+# As bridge::ScriptModel: each module, its class, whether it has a forward, its parameters, its
+# buffers and its children.
+Description = list[tuple[Any, ...]]
+
+
+def with_subclasses(base: type) -> set[type]:
+    found, waiting = {base}, [base]
+    while waiting:
+        new = set(type.__subclasses__(waiting.pop())) - found
+        found |= new
+        waiting += new
+    return found
+
+
+def wrapper_classes() -> dict[type, str]:
+    """Those that only run the module that they hold, and the name that it has there."""
+    names: dict[type, str] = {torch.nn.parallel.DistributedDataParallel: "module"}
+    names[torch.nn.DataParallel] = "module"
+    if dynamo := sys.modules.get("torch._dynamo.eval_frame"):
+        names[dynamo.OptimizedModule] = "_orig_mod"
+    return {each: name for base, name in names.items() for each in with_subclasses(base)}
+
+
+def tap_classes() -> None:
+    native.tap_modules(Module, with_subclasses(Module), wrapper_classes())
+    native.tap_loaders(
+        with_subclasses(dataloader.DataLoader), with_subclasses(dataloader._BaseDataLoaderIter)
+    )
+
+
+def _parts(module: Module, kind: str) -> dict[str, Any]:
+    """Not through its methods, which a class may override, and which fail while it is made."""
+    return {name: part for name, part in vars(module).get(kind, {}).items() if part is not None}
+
+
+def describe(model: Module, wrappers: dict[type, str]) -> Description:
+    entries: Description = []
+    places: dict[int, int] = {}
+
+    def add(module: Module, above: frozenset[int]) -> int:
+        while type(module) in wrappers:
+            module = _parts(module, "_modules")[wrappers[type(module)]]
+        if id(module) in places:
+            return places[id(module)]
+        place = places[id(module)] = len(entries)
+        has_forward = inspect.getattr_static(module, "forward", None) is not Module.forward
+        children: list[tuple[str, int]] = []
+        tensors = _parts(module, "_parameters"), _parts(module, "_buffers")
+        entries.append((module, type(module).__name__, has_forward, *tensors, children))
+        above |= {place}
+        for name, child in _parts(module, "_modules").items():
+            # A module may refer back to one that holds it.
+            if (child_place := add(child, above)) not in above:
+                children.append((name, child_place))
+        return place
+
+    add(model, frozenset())
+    return entries
+
+
+def instances_of(base: type) -> list[Any]:
+    # By exact type, since isinstance would run the code of every proxy in the process.
+    classes = {id(each) for each in with_subclasses(base)}
+    return [each for each in gc.get_objects() if id(type(each)) in classes]
+
+
+def _outermost_models() -> list[Description]:
+    wrappers = wrapper_classes()
+    models: dict[int, Description] = {}
+    inner: set[int] = set()
+    for module in instances_of(Module):
+        if id(module) not in inner and type(module) not in wrappers:
+            models[id(module)] = describe(module, wrappers)
+            inner.update(id(entry[0]) for entry in models[id(module)][1:])
+    return [description for key, description in models.items() if key not in inner]
+
+
+class Search:
+    """A search takes tens of milliseconds, and a script may make an optimizer at every step."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._seconds_spent = 0.0
+        self._found: dict[int, tuple[weakref.ref[Module], set[int]]] = {}
+
+    def look_for(self, parameters: Iterable[torch.Tensor] | None) -> None:
+        """Shows the binding each model that has one of these, or with None, any parameter."""
+        wanted = None if parameters is None else set(map(id, parameters))
+        self._found = {key: each for key, each in self._found.items() if each[0]() is not None}
+        if wanted is not None and not wanted.difference(*(ids for _, ids in self._found.values())):
+            return
+        began = time.monotonic()
+        if self._seconds_spent > 1 + (began - self._began) / 100:
+            return
+        for description in _outermost_models():
+            model = description[0][0]
+            held = {id(tensor) for entry in description for tensor in entry[3].values()}
+            if held if wanted is None else held & wanted:
+                native.see_model(description)
+                self._found[id(model)] = weakref.ref(model), held
+        self._seconds_spent += time.monotonic() - began
+
+    def has_found_any(self) -> bool:
+        return bool(self._found)
+
+    def forget(self) -> None:
+        self._found.clear()

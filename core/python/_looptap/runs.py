@@ -1,0 +1,105 @@
+"""Opens and closes the one run that a script has at a time."""
+
+import atexit
+import dataclasses
+import multiprocessing.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from _looptap import binding, native, optimizers
+
+# With these gone, the programs that a script starts once it trains are left alone.
+_OF_SCRIPTS = ("LOOPTAP_PYTHON", "LOOPTAP_SEED")
+_OF_CONFIG = ("LOOPTAP_CONFIG", "LOOPTAP_SECTION", "LOOPTAP_SET", "LOOPTAP_EXPERIMENT")
+
+
+@dataclasses.dataclass(eq=False)
+class OpenRun:
+    name: str
+    folder: Path
+    looks_at_loop: bool
+    is_automatic: bool  # the script has not asked for it
+    process: int = dataclasses.field(default_factory=os.getpid)
+
+
+current: OpenRun | None = None
+# Whether `looptap run` has started the script, which has had no run yet.
+is_awaited = False
+
+
+def _rank_and_world_size() -> tuple[int, int]:
+    """Not every launcher sets RANK. With no world, the core reads the variables."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 0
+
+
+def open_run(
+    file: str = "",
+    section: str = "",
+    experiment: str = "",
+    assignments: Sequence[str] = (),
+    is_automatic: bool = False,
+) -> OpenRun:
+    global current, is_awaited
+    is_awaited = False
+    if file or assignments:
+        binding.load()
+    name, folder, looks_at_loop = native.open_run(
+        os.fsencode(file), section, experiment, assignments, _rank_and_world_size(), is_automatic
+    )
+    current = OpenRun(name, Path(os.fsdecode(folder)), looks_at_loop, is_automatic)
+    if file and "LOOPTAP_CHILDREN" not in os.environ:
+        for variable in _OF_SCRIPTS + (_OF_CONFIG if is_automatic else ()):
+            os.environ.pop(variable, None)
+    if looks_at_loop:
+        optimizers.install()
+        native.settle_soon()
+    # Registered now, so that it runs before the handlers of the libraries that are loaded already.
+    atexit.unregister(_end_with_script)
+    atexit.register(_end_with_script)
+    if multiprocessing.parent_process() is not None:  # such a child may run no atexit handlers
+        multiprocessing.util.Finalize(None, _end_with_script, exitpriority=100)
+    return current
+
+
+def config_of_environment() -> tuple[str, str]:
+    return os.environ.get("LOOPTAP_CONFIG", ""), os.environ.get("LOOPTAP_SECTION", "")
+
+
+def ensure_run() -> None:
+    """Outside `looptap run`, the run that this makes writes nothing."""
+    if current is not None:
+        return
+    try:
+        open_run(*(config_of_environment() if is_awaited else ("", "")), is_automatic=True)
+    except native.ConfigError as error:
+        print(error, file=sys.stderr)  # the script expects no such exception
+        raise SystemExit(2) from None
+
+
+def close_run() -> None:
+    global current
+    current = None
+    native.close_run()
+
+
+def end_run(error: BaseException | None) -> None:
+    """As the script, or the run's `with` block, ends by this exception or by none."""
+    global current
+    ended, current = current, None
+    if isinstance(error, SystemExit):
+        # A launcher's wrapper turns an exception into an exit status.
+        error = error.__context__ if error.code else None
+    if ended is not None and ended.process == os.getpid():
+        native.end_run(error)
+
+
+def _end_with_script() -> None:
+    # At a prompt, the last exception has ended nothing.
+    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    end_run(sys.exc_info()[1] or uncaught)

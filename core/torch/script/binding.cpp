@@ -1,0 +1,141 @@
+// Passes what a script does to the same code that follows a compiled program.
+#include <looptap/torch/watch.hpp>
+
+#include "bridge/script.hpp"
+#include "torch/infer/interposers.hpp"
+#include "torch/infer/phases.hpp"
+#include "torch/script/rebinding.hpp"
+#include "torch/tensors/script_tensors.hpp"
+#include "torch/watch/watch_list.hpp"
+
+namespace looptap::script {
+namespace {
+
+using bridge::ScriptCall;
+using bridge::ScriptTensor;
+using infer::InferredLoop;
+
+class ScriptsOptimizer final : public OptimizerView {
+ public:
+  explicit ScriptsOptimizer(const bridge::ScriptOptimizer& optimizer) : optimizer_(optimizer) {}
+
+  const void* identity() const override { return optimizer_.address; }
+  std::function<bool()> death() const override {
+    return [life = optimizer_.life] { return life.expired(); };
+  }
+  const std::string& type() const override { return optimizer_.type; }
+  std::size_t groups() const override { return optimizer_.groups.size(); }
+  at::TensorList parameters(std::size_t group) const override {
+    return borrowed(optimizer_.groups[group].parameters);
+  }
+  double learning_rate(std::size_t group) const override {
+    const auto& [parameters, rate, tensor] = optimizer_.groups[group];
+    // Reading one from a device would wait for it.
+    const bool can_read = tensor != nullptr && is_plain(borrowed(tensor)) &&
+                          borrowed(tensor).is_cpu() && borrowed(tensor).numel() == 1;
+    return can_read ? borrowed(tensor).item<double>() : rate;
+  }
+
+ private:
+  const bridge::ScriptOptimizer& optimizer_;
+};
+
+class ScriptsUpdate final : public bridge::ScriptUpdate {
+ public:
+  ScriptsUpdate(InferredLoop& loop, const OptimizerView& optimizer)
+      : loop_(loop.shared_from_this()), update_(loop, optimizer) {}
+
+  void enter_phase() override { update_.enter_phase(); }
+  void run_closure(ScriptCall closure) override {
+    update_.run_closure(closure);
+    update_.enter_phase();
+  }
+  void finish(const bridge::ScriptOptimizer& optimizer, bool is_skipped) override {
+    update_.finish(ScriptsOptimizer(optimizer), is_skipped);
+  }
+
+ private:
+  std::shared_ptr<InferredLoop> loop_;
+  InferredLoop::Update update_;
+};
+
+class Binding final : public bridge::ScriptBinding {
+ public:
+  explicit Binding(bridge::IsTraining is_training) : is_training_(is_training) {}
+
+  bool is_tracing() const override {
+    using Modes = c10::impl::TorchDispatchModeTLS;
+    using Key = c10::impl::TorchDispatchModeKey;
+    return Modes::any_modes_set() && (Modes::get_mode(Key::FAKE) || Modes::get_mode(Key::PROXY) ||
+                                      Modes::get_mode(Key::FUNCTIONAL));
+  }
+
+  void see_model(const bridge::ScriptModel& model) override {
+    infer::Program::observe().see_model(std::make_shared<const hooks::ModuleTree>(model));
+  }
+  void see_optimizer(const bridge::ScriptOptimizer& optimizer) override {
+    infer::Program::observe().see_optimizer(ScriptsOptimizer(optimizer), true);
+  }
+  void watch(Run& run, const bridge::ScriptModel& model, const std::string& name) override {
+    WatchList::for_program(run).add(run, std::make_shared<const hooks::ModuleTree>(model), name);
+  }
+  void watch(Run& run, ScriptTensor tensor, const std::string& name) override {
+    if (is_plain(borrowed(tensor))) looptap::watch(run, borrowed(tensor), name);
+  }
+
+  void call_module(const void* module, bridge::ScriptModuleCall& call) override {
+    detail::ObservedCall observed(module, is_training_);
+    if (!observed.is_wanted()) return call.run();
+    bridge::ScriptTensors tensors;
+    if (observed.needs_inputs()) call.add_inputs(tensors);
+    observed.enter(plain_tensors(tensors));
+    call.run();
+    tensors.clear();
+    call.add_outputs(tensors);
+    observed.leave(plain_tensors(tensors));
+  }
+  void fetch_batch(ScriptCall fetch) override {
+    InferredLoop* loop = InferredLoop::of_this_thread();
+    loop != nullptr && loop->is_in_program() ? loop->fetch_batch(fetch) : fetch();
+  }
+  void wait_for_device(ScriptCall wait) override { infer::follow_wait(wait); }
+
+  void see_scaled_loss(ScriptTensor scaled, ScriptTensor loss) override {
+    scaled_.reset();
+    if (scaled != loss) scaled_.emplace(WeakTensor("", borrowed(scaled)), borrowed(loss));
+  }
+  void run_pass(const bridge::ScriptPass& pass, ScriptCall run) override {
+    const at::TensorList roots = borrowed(pass.roots);
+    const bool is_scaled =
+        scaled_ && roots.size() == 1 && pass.roots.front() == scaled_->first.address();
+    const at::Tensor loss = is_scaled ? std::move(scaled_->second) : at::Tensor();
+    if (is_scaled) scaled_.reset();
+    if (pass.stores_gradients) return infer::follow_backward(roots, is_scaled ? loss : roots, run);
+    infer::follow_grad(roots, borrowed(pass.inputs), pass.creates_graph, run);
+  }
+  void zero_grad(const void* optimizer, ScriptCall zero) override {
+    InferredLoop* loop = InferredLoop::of_this_thread();
+    loop != nullptr && loop->is_in_program() ? loop->zero_grad(optimizer, zero) : zero();
+  }
+  std::unique_ptr<bridge::ScriptUpdate> begin_update(
+      const bridge::ScriptOptimizer& optimizer) override {
+    scaled_.reset();
+    InferredLoop* loop = infer::calling_loop();
+    if (loop == nullptr) return nullptr;
+    return std::make_unique<ScriptsUpdate>(*loop, ScriptsOptimizer(optimizer));
+  }
+
+ private:
+  bridge::IsTraining is_training_;
+  /// The latest loss that was scaled: as it is now, and as it was.
+  std::optional<std::pair<WeakTensor, at::Tensor>> scaled_;
+};
+
+}  // namespace
+}  // namespace looptap::script
+
+extern "C" [[gnu::visibility("default")]] looptap::bridge::ScriptBinding* looptap_bind_script(
+    looptap::bridge::IsTraining is_training) {
+  looptap::script::rebind_libtorch();
+  return new looptap::script::Binding(is_training);  // never freed: a script may train as it ends
+}

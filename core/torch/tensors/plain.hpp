@@ -1,0 +1,43 @@
+// Keeps looptap away from the tensors and modes that only Python has.
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+
+#include <optional>
+
+namespace looptap {
+
+/// False for a compiler's stand-in, a sharded tensor or one inside vmap. Its values are not where
+/// it seems to have them, and an operator on it may run the script's code or wait for other ranks.
+inline bool is_plain(const at::TensorBase& tensor) {
+  constexpr c10::DispatchKeySet wrappers({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
+                                          c10::DispatchKey::FuncTorchBatched,
+                                          c10::DispatchKey::FuncTorchGradWrapper,
+                                          c10::DispatchKey::Batched});
+  return (tensor.key_set().raw_repr() & wrappers.raw_repr()) == 0;
+}
+
+/// While it lives, operators record no gradients, and are hidden from the script's dispatch modes,
+/// which may count or replay them.
+class OwnOperators {
+ public:
+  OwnOperators() {
+    if (!Modes::any_modes_set()) return;
+    before_ = Modes::get_state();
+    Modes::set_state({});
+  }
+  OwnOperators(const OwnOperators&) = delete;
+  OwnOperators& operator=(const OwnOperators&) = delete;
+  ~OwnOperators() {
+    if (before_) Modes::set_state(std::move(*before_));
+  }
+
+ private:
+  using Modes = c10::impl::TorchDispatchModeTLS;
+  c10::NoGradGuard no_grad_;
+  std::optional<Modes> before_;
+};
+
+}  // namespace looptap
