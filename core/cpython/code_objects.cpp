@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <vector>
 
 namespace looptap::python {
@@ -170,8 +171,9 @@ std::size_t find_field(Address structure, std::size_t bytes, const void* value, 
 void learn_code_objects(PyObject* sample, PyObject* libraries) {
   const auto code = reinterpret_cast<Address>(sample);
   auto* type = reinterpret_cast<PyObject*>(Py_TYPE(sample));
-  CodeLayout layout{reinterpret_cast<Address>(type),
-                    PyLong_AsSize_t(attribute(type, "__basicsize__").get())};
+  CodeLayout layout{};
+  layout.type = reinterpret_cast<Address>(type);
+  layout.size = PyLong_AsSize_t(attribute(type, "__basicsize__").get());
   const auto place_of = [&](const char* name) {
     PyObject* const value = attribute(sample, name).get();
     return find_field(code, layout.size, static_cast<const void*>(&value), sizeof(Address));
