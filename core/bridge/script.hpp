@@ -85,6 +85,9 @@ class ScriptBinding {
   /// Whether a compiler is running the script's code on stand-ins for tensors.
   virtual bool is_tracing() const = 0;
 
+  /// The time that `work` takes is looptap's, and what it does is not followed.
+  virtual void as_own_time(ScriptCall work) = 0;
+
   /// A model that the script may be about to train.
   virtual void see_model(const ScriptModel& model) = 0;
   virtual void see_optimizer(const ScriptOptimizer& optimizer) = 0;

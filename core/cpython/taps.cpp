@@ -183,9 +183,12 @@ void tap_wait(PyObject* arguments) {
 
 bridge::ScriptBinding* binding_for_call() {
   if (following.binding != nullptr && following.binding->is_tracing()) return nullptr;
-  // Its result says whether it is due again.
-  if (std::exchange(following.is_due, false))
-    following.is_due = call_uncompiled(following.settle).get() == Py_True;
+  if (std::exchange(following.is_due, false)) {
+    const auto settle = [] {
+      following.is_due = call_uncompiled(following.settle).get() == Py_True;  // it is put off
+    };
+    following.is_on ? following.binding->as_own_time(settle) : settle();
+  }
   if (!following.is_on) return nullptr;
   end_failed_update();
   return following.binding;

@@ -1,6 +1,8 @@
 """The original of port.cpp. Saves its weights, a batch, and a dump of one step on them.
 
 python examples/port/original.py FOLDER
+
+With `train` after the folder, it trains on them instead, for `looptap run`.
 """
 
 import sys
@@ -24,10 +26,21 @@ class Block(nn.Module):
         return x + change
 
 
-def main(folder: Path) -> None:
+def train(model: nn.Module, batch: dict[str, torch.Tensor]) -> None:
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(40):
+        optimizer.zero_grad()
+        torch.autograd.backward(nn.functional.mse_loss(model(batch["x"]), batch["y"]))
+        optimizer.step()
+
+
+def main(folder: Path, trains: bool) -> None:
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 16), Block(16), Block(16), nn.Linear(16, 1))
     batch = {"x": torch.randn(32, 8), "y": torch.randn(32, 1)}
+    if trains:
+        train(model, batch)
+        return
     with DumpContext(folder / "python", model) as dump, dump.step():
         torch.autograd.backward(nn.functional.mse_loss(model(batch["x"]), batch["y"]))
     torch.save(model.state_dict(), folder / "weights.pt")
@@ -35,4 +48,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), "train" in sys.argv[2:])

@@ -82,9 +82,9 @@ inline std::string advice_on_growth(const nlohmann::json& growth) {
                             piles[0].at("kind") == "activations";
   if (keeps_graphs && piles[0].at("phase") == "eval")
     return "An evaluation records gradients, so what it keeps also keeps its graph. Run it under "
-           "torch::NoGradGuard.";
+           "torch::NoGradGuard, or in Python torch.no_grad().";
   if (!growth.at("graphs").empty())
-    return "Add loss.detach() or loss.item<double>() there, and not the loss itself.";
+    return "Add loss.detach() or the value of loss.item() there, and not the loss itself.";
   if (piles.empty())
     return "No tensor is the cause. Look for a container of the program's that grows, or use a "
            "heap profiler such as heaptrack.";

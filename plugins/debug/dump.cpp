@@ -76,7 +76,7 @@ struct Dump : looptap::plugins::ModuleHook {
                               folder_.for_this_rank().string()));
     } else {
       host().warning(
-          "no module ran in its steps; does the program call looptap::watch(run, *model)?");
+          "no module ran in its steps; does the program give its model to looptap's watch()?");
     }
   }
 

@@ -53,9 +53,10 @@ void add_heaviest_operator(const SpanRow& row, Finding& finding) {
 const char* advice_on_spot(const RunData& run, const std::string& type) {
   if (type == "MaxPool2d" && run.traced.device.period_ns == 0)
     return "Pooling does little arithmetic. On a CPU it is several times as fast in another "
-           "layout: give the model `input.clone(torch::MemoryFormat::ChannelsLast)`.";
+           "layout: give the model `input.clone(torch::MemoryFormat::ChannelsLast)`, or in "
+           "Python `input.clone(memory_format=torch.channels_last)`.";
   if (type == "Embedding")
-    return "With sparse(true), its gradient has only the rows that were used.";
+    return "With the option `sparse`, its gradient has only the rows that were used.";
   return "";
 }
 

@@ -12,7 +12,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from _looptap import compiling, models, native, runs
+from _looptap import compiling, models, native, optimizers, runs
 
 # In the order in which they were made, which `step_optimizer` counts in.
 _new_optimizers: list[weakref.ref[Optimizer]] = []
@@ -35,6 +35,7 @@ def _note_optimizer(optimizer: Optimizer) -> None:
     if not runs.is_awaited:
         return
     models.tap_classes()
+    optimizers.install()  # a step that takes a closure may come before any module call
     if not any(isinstance(each, torch.nn.Parameter) for each in _parameters_of(optimizer)):
         runs.ensure_run()
 
@@ -42,23 +43,23 @@ def _note_optimizer(optimizer: Optimizer) -> None:
 def _show_what_is_trained() -> None:
     global _shown_to
     models.tap_classes()
-    optimizers = [each for made in _new_optimizers if (each := made()) is not None]
+    new = [each for made in _new_optimizers if (each := made()) is not None]
     _new_optimizers.clear()
     is_first, _shown_to = _shown_to is not runs.current, runs.current
     if is_first:
         _search.forget()
-    if is_first and not optimizers:
+    if is_first and not new:
         # They were made before looptap was imported. A wrapper has no hooks of its own.
-        optimizers = [
+        new = [
             each
             for each in models.instances_of(Optimizer)
             if "_optimizer_step_pre_hooks" in vars(each)
         ]
-    if optimizers:
-        _search.look_for(each for optimizer in optimizers for each in _parameters_of(optimizer))
+    if new:
+        _search.look_for(each for optimizer in new for each in _parameters_of(optimizer))
     elif not _search.has_found_any():
         _search.look_for(None)
-    for optimizer in optimizers:
+    for optimizer in new:
         native.see_optimizer(optimizer)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import itertools
 import sys
 import time
 import weakref
@@ -77,7 +78,8 @@ def describe(model: Module, wrappers: dict[type, str]) -> Description:
 def instances_of(base: type) -> list[Any]:
     # By exact type, since isinstance would run the code of every proxy in the process.
     classes = {id(each) for each in with_subclasses(base)}
-    return [each for each in gc.get_objects() if id(type(each)) in classes]
+    objects = gc.get_objects()
+    return list(itertools.compress(objects, map(classes.__contains__, map(id, map(type, objects)))))
 
 
 def _outermost_models() -> list[Description]:

@@ -58,6 +58,11 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   std::string close(bool has_finished);
   OwnModules& own_modules() { return own_modules_; }
 
+  void as_own_time(c10::function_ref<void()> work) {
+    const TimeSplit::Scope ours = split_.aside(Share::looptap);
+    work();
+  }
+
   // ---- From LibTorch ----
 
   /// Whether the thread is in the program's own code, and not inside a call that is being followed.

@@ -50,6 +50,11 @@ struct Answer {
           origin.node.substr(own_function.size(), origin.node.size() - own_function.size() - 1));
       names.operator_name = type + "::forward";
       node = type + "::backward";
+    } else if (is_of_script(origin.node) && names.operator_name.empty()) {
+      const std::string type = origin.node.substr(0, origin.node.size() - scripts_function.size());
+      const bool is_compiled = type == "CompiledFunction";
+      names.operator_name = is_compiled ? "compiled code" : type + ".forward";
+      node = is_compiled ? "the compiled backward pass" : type + ".backward";
     } else {
       node = origin.node.substr(origin.node.rfind(':') + 1);
     }

@@ -171,7 +171,8 @@ void judge_now(const Result& seen, const Counts& counts, const at::Tensor& resul
   judge(seen, counts, [&] {
     // The operators inside a function of the program's own record no gradients.
     const Provenance::Entry* inner = all.storages.find(key_of(storage_of(result)));
-    if (inner != nullptr && !seen.is_part && node.name().starts_with(own_function))
+    if (inner != nullptr && !seen.is_part &&
+        (node.name().starts_with(own_function) || is_of_script(node.name())))
       return inner->origin;
     return new_origin(origin_at(place, node, counts), recent_inputs().of(node, result));
   });

@@ -20,6 +20,13 @@ using torch::autograd::Node;
 
 /// How the name of a node begins if it is of a torch::autograd::Function.
 inline constexpr std::string_view own_function = "torch::autograd::CppNode<";
+/// How it ends if that Function is Python's. LibTorch's own have a number after this.
+inline constexpr std::string_view scripts_function = "Backward";
+
+inline bool is_of_script(std::string_view node) {
+  return bridge::interpreter() != nullptr && node.ends_with(scripts_function) &&
+         node.find("::") == node.npos;
+}
 
 inline NodeId id_of(const Node& node) { return (node.thread_id() << 48) + node.sequence_nr() + 1; }
 

@@ -70,6 +70,11 @@ class Binding final : public bridge::ScriptBinding {
                                       Modes::get_mode(Key::FUNCTIONAL));
   }
 
+  void as_own_time(ScriptCall work) override {
+    InferredLoop* loop = InferredLoop::of_this_thread();
+    loop != nullptr ? loop->as_own_time(work) : work();
+  }
+
   void see_model(const bridge::ScriptModel& model) override {
     infer::Program::observe().see_model(std::make_shared<const hooks::ModuleTree>(model));
   }

@@ -156,6 +156,8 @@ struct Nan : looptap::plugins::ModuleHook {
 
   /// A loop that scales its loss skips the update after an overflow, so this one has not.
   void before_update() {
+    // Python's fused optimizers are called anyway, and skip by themselves. end_step() finds out.
+    if (std::string_view(host().run().language) != "C++") return;
     std::optional<Fault> overflow = take_overflow();
     if (!overflow || !has_bad(&looptap_parameter::gradient)) return;
     overflow->text += " The loop did not skip the update.";

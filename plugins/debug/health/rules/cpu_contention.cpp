@@ -22,7 +22,7 @@ std::optional<Finding> cpu_contention(const CoreUse& use) {
       fmt::format("{} busy thread{}", use.busy_threads, use.busy_threads == 1 ? "" : "s");
   const std::string cores = fmt::format("{:g} core{}", use.cores, use.cores == 1 ? "" : "s");
   const char* fewer_threads =
-      "Set OMP_NUM_THREADS, or call torch::set_num_threads, so that those threads and the loader's "
+      "Set OMP_NUM_THREADS, or call set_num_threads, so that those threads and the loader's "
       "workers fit the cores.";
   const auto finding = [&](const char* cause, const std::string& why, const std::string& advice) {
     return Finding{

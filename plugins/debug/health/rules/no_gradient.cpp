@@ -18,6 +18,20 @@ Finding starved(const std::vector<const ParameterHealth*>& parameters, const std
            {"parameters", names}}};
 }
 
+/// A module stands for its parameters only if none of them gets a gradient.
+std::vector<std::string> names_of(const std::vector<const ParameterHealth*>& missing,
+                                  ParameterList all) {
+  std::vector<std::string> names;
+  for (const ParameterHealth* each : missing) {
+    const bool is_whole = std::ranges::none_of(all, [&](const ParameterHealth& other) {
+      return other.module() == each->module() && other.updates_with_gradient > 0;
+    });
+    std::string name = is_whole ? each->module() : each->name;
+    if (names.empty() || names.back() != name) names.push_back(std::move(name));
+  }
+  return names;
+}
+
 }  // namespace
 
 std::optional<Finding> no_gradient(ParameterList parameters) {
@@ -36,12 +50,13 @@ std::optional<Finding> no_gradient(ParameterList parameters) {
   return starved(
       missing,
       fmt::format("{} got no gradient in any of {} updates, from step {} on",
-                  names_in_words(modules_of(missing)), with_commas(first.updates),
+                  names_in_words(names_of(missing, parameters)), with_commas(first.updates),
                   with_commas(first.first_step)),
       is_all
           ? "That is all that this optimizer holds. Look for a zero_grad() between backward() and "
             "step(), or for an optimizer that was made from another copy of the model."
-          : "Look for a detach(), a NoGradGuard or a result that the loss does not use. To freeze "
+          : "Look for a detach(), a no-grad block or a result that the loss does not use. To "
+            "freeze "
             "a layer on purpose, call requires_grad_(false) on its parameters.");
 }
 

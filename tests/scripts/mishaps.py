@@ -1,0 +1,96 @@
+"""A loop that goes wrong in step 7, in the way that its argument names. Tests find its lines by
+their comments."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+
+import torch
+from torch import nn
+
+WAY = sys.argv[1]
+step = 0
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(context, gradient):
+        if (WAY, step) == ("error_in_backward", 7):
+            raise ArithmeticError("no slope here")  # error_in_backward
+        slope = 3 * context.saved_tensors[0] ** 2
+        return gradient * slope / (0 if (WAY, step) == ("nan_in_function", 7) else 1)
+
+
+class Größe(nn.Module):
+    def forward(self, x):
+        if (WAY, step) == ("nan", 7):
+            return torch.log(x - 100)  # nan
+        if (WAY, step) == ("nan_gradient", 7):
+            return x + (x * 0).sqrt()  # nan_gradient
+        if (WAY, step) == ("error_in_forward", 7):
+            return x @ torch.ones(3, 3)  # error_in_forward
+        return Cube.apply(x.tanh())  # nan_in_function
+
+
+class Fragile(torch.optim.SGD):
+    def step(self):
+        if step == 7 and WAY in ("error_in_update", "caught_in_update"):
+            raise KeyError("momentum")  # error_in_update
+        super().step()
+
+
+def tokenize():
+    return sum(len(str(number)) for number in range(60_000))  # slow_python
+
+
+def go_wrong():
+    if WAY == "segfault":
+        ctypes.string_at(0)  # segfault
+    elif WAY == "interrupt":
+        signal.raise_signal(signal.SIGINT)  # interrupt
+    elif WAY == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif WAY == "exit":
+        sys.exit(3)
+    elif WAY == "deadlock":
+        threading.Thread(target=spin, daemon=True).start()
+        threading.Event().wait()  # deadlock
+
+
+def spin():
+    while not os.path.exists("stop"): sum(range(100_000))  # spin  # fmt: skip  # noqa: E701
+    os._exit(0)
+
+
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(8, 64), Größe(), nn.Linear(64, 1))
+optimizer = Fragile(model.parameters(), lr=0.01)
+kept = []
+for step in range(int(sys.argv[2]) if len(sys.argv) > 2 else 12):
+    if WAY == "slow_python":
+        tokenize()
+    loss = model(torch.randn(32, 8)).square().mean()
+    if step == 7:
+        go_wrong()
+    optimizer.zero_grad()
+    loss.backward()
+    try:
+        optimizer.step()
+    except KeyError:
+        if WAY != "caught_in_update":
+            raise
+    if WAY == "leak":
+        kept.append(torch.randn(100_000))  # leak
+    if WAY == "until_stopped":
+        time.sleep(0.002)
+        if os.path.exists("stop"):
+            break
+print("done")
