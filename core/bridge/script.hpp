@@ -88,6 +88,8 @@ class ScriptBinding {
   /// The time that `work` takes is looptap's, and what it does is not followed.
   virtual void as_own_time(ScriptCall work) = 0;
 
+  /// For a new run, which must not wait for the optimizers of an earlier one.
+  virtual void forget_all() = 0;
   /// A model that the script may be about to train.
   virtual void see_model(const ScriptModel& model) = 0;
   virtual void see_optimizer(const ScriptOptimizer& optimizer) = 0;

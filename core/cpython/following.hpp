@@ -19,6 +19,8 @@ struct Following {
 };
 inline constinit Following following;
 
+/// Calls `following.settle` now, with an optimizer that it has not shown the binding, or None.
+void settle(PyObject* unknown_optimizer);
 /// Null if the call that the script is making is to be left alone.
 bridge::ScriptBinding* binding_for_call();
 

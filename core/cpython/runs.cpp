@@ -46,6 +46,8 @@ Object open_run(PyObject* arguments) {
   Config config;
   if (*file != '\0' || !options.set.empty())
     config = *file != '\0' ? Config::load(file, options) : Config::parse("{}", options);
+  end_all_lives();
+  if (following.binding != nullptr) following.binding->forget_all();
   Cluster cluster;
   if (world_size > 0) cluster.ranks = bridge::ranks_with(rank, world_size);
   const auto run = std::make_shared<Run>(config, cluster);

@@ -181,14 +181,19 @@ void tap_wait(PyObject* arguments) {
 
 }  // namespace
 
+void settle(PyObject* unknown_optimizer) {
+  following.is_due = false;
+  const Object arguments = Object::take(PyTuple_Pack(1, unknown_optimizer));
+  const auto call = [&] {
+    const bool is_put_off = call_uncompiled(following.settle, arguments.get()).get() == Py_True;
+    following.is_due = is_put_off;
+  };
+  following.is_on ? following.binding->as_own_time(call) : call();
+}
+
 bridge::ScriptBinding* binding_for_call() {
   if (following.binding != nullptr && following.binding->is_tracing()) return nullptr;
-  if (std::exchange(following.is_due, false)) {
-    const auto settle = [] {
-      following.is_due = call_uncompiled(following.settle).get() == Py_True;  // it is put off
-    };
-    following.is_on ? following.binding->as_own_time(settle) : settle();
-  }
+  if (following.is_due) settle(Py_None);
   if (!following.is_on) return nullptr;
   end_failed_update();
   return following.binding;

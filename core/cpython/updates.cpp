@@ -75,6 +75,7 @@ Object begin_update(PyObject* arguments) {
     if (outer->optimizer != optimizer) end_life(optimizer);
     return boolean(false);
   }
+  if (!has_life(optimizer)) settle(optimizer);
   std::unique_ptr<bridge::ScriptUpdate> update;
   with_view(optimizer, [&](const auto& view) { update = binding->begin_update(view); });
   if (!update) return boolean(false);

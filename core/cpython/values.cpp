@@ -97,6 +97,8 @@ bool has_life(PyObject* object) { return lives().contains(object); }
 
 void end_life(PyObject* object) { lives().erase(object); }
 
+void end_all_lives() { lives().clear(); }
+
 bridge::ScriptModel read_model(PyObject* description) {
   bridge::ScriptModel model;
   for_each(description, [&](PyObject* entry) {

@@ -17,6 +17,7 @@ bridge::ScriptLife life_of(PyObject* object);
 bool has_life(PyObject* object);
 /// From now on, the binding takes it for destroyed.
 void end_life(PyObject* object);
+void end_all_lives();
 
 /// From what `_looptap.models.describe` gives.
 bridge::ScriptModel read_model(PyObject* description);

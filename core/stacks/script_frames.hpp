@@ -16,7 +16,7 @@ LOOPTAP_API Address find_script_frame(std::uint64_t key) noexcept;
 /// 0 once a process has had very many.
 LOOPTAP_API Address add_script_frame(std::uint64_t key, const ScriptFrame& frame) noexcept;
 /// Null for any other address.
-const ScriptFrame* script_frame_at(Address address) noexcept;
+LOOPTAP_API const ScriptFrame* script_frame_at(Address address) noexcept;
 
 /// Whether it is in the interpreter's machine code. The script's frames stand for all of that.
 bool is_in_interpreter(Address address) noexcept;

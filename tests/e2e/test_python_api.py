@@ -85,7 +85,7 @@ def test_options_that_hide_a_script_are_refused(box, options):
 
 
 def test_a_pattern_that_fits_no_module_ends_the_script_before_it_trains(box):
-    config = {"debugging": {"forward_hooks": [{"print_forward": {"modules": ["haed"]}}]}}
+    config = {"debugging": {"forward_hooks": [{"print_forward": {"module_filter": ["haed"]}}]}}
     result = box.train(config, program=python("loops.py", "plain", 3), status=2)
     assert (result.stdout, "Traceback" in result.stderr) == ("", False)
     assert "c.yaml:1" in result.stderr

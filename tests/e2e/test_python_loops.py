@@ -3,11 +3,10 @@
 import json
 import re
 import sys
-from collections import Counter
 
 import pytest
 from harness import BUILD, ROOT, Trace, free_port, json_lines
-from scripts import SCRIPTS, line_of, logged_losses, observed, printed_losses, python
+from scripts import SCRIPTS, calls_in_a_step, check_compiled, line_of, logged_losses, observed, printed_losses, python
 
 pytestmark = pytest.mark.unsanitized
 
@@ -22,19 +21,12 @@ run_name: r
 profiler: {prof_schedule: always, memory: true}
 debugging:
   forward_hooks: [{nan: {operators: true}}]
-  backward_hooks: [nan]
 callbacks: [dump, optimizer_monitor, activation_monitor, health]
 """
 
 
 def report(box, run):
     return json.loads(box.run("looptap", "report", run, "--json").stdout)
-
-
-def calls_in_a_step(trace):
-    step = trace.find("event/batch")[3]
-    inside = [e for e in trace.of_phase("X") if 0 < e["ts"] - step["ts"] < step["dur"]]
-    return Counter(span["name"] for span in inside)
 
 
 def test_loops_of_many_shapes_give_exact_steps_and_losses_and_train_as_without_us(box):
@@ -84,7 +76,7 @@ def test_operators_dumps_prints_and_monitors_work_and_checkpoints_are_left_to_th
     profiler:
       prof_schedule: {cyclic: {skip_first: 2, warmup: 1, active: 2}}
       torch_prof: {record_shapes: true}
-    debugging: {forward_hooks: [{print_forward: {modules: [head]}}]}
+    debugging: {forward_hooks: [{print_forward: {module_filter: [head]}}]}
     callbacks: [dump, lr_monitor, optimizer_monitor, activation_monitor, tensorboard, checkpoint]
     """
     result = box.train(config, program=[SCRIPTS / "loops.py", "accumulate", 12])
@@ -101,13 +93,8 @@ def test_operators_dumps_prints_and_monitors_work_and_checkpoints_are_left_to_th
     assert list((box / "r").rglob("*.npz"))
 
 
-def test_torch_compile_gives_the_same_results_graphs_and_breaks(box):
-    ways = ["model", "with_breaks", "blocks", "update", "whole_step", "scaled_step"]
-    command = python("compiled.py", "aot_eager", *ways)
-    result = box.run(*observed(command, "profiler.prof_schedule=always"))
-    assert result.stdout == box.run(*command).stdout
-    assert "model graphs 1 breaks 0" in result.stdout
-    assert logged_losses(box / "r") == printed_losses(result.stdout)
+def test_torch_compile_gives_the_same_results_and_no_more_breaks(box):
+    check_compiled(box, "aot_eager", ["model", "with_breaks", "blocks", "scaled_step"])
     calls = calls_in_a_step(box.merged())
     assert (calls["forward/Net"], calls["backward/Net"], calls["forward/head (Linear)"]) == (1, 1, 0)
 
@@ -167,7 +154,7 @@ def test_one_config_and_one_handler_serve_a_model_and_its_port(box):
     config = """
     plugin_paths: [mine]
     profiler: {prof_schedule: cyclic, prof_trace_handlers: [mine, json]}
-    callbacks: [{dump: {schedule: {steps: [0, 39]}}}]
+    callbacks: [{dump: {schedule: {steps: {at: [0, 39]}}}}]
     """
     original = [sys.executable, ROOT / "examples/port/original.py", "."]
     box.run(*original)

@@ -115,7 +115,7 @@ def test_spans_break_no_graph():
 def test_watch_names_what_is_seen():
     student, teacher, scale = Net(), Net(), torch.ones(1, requires_grad=True)
     optimizer = torch.optim.SGD([scale, *student.parameters()])
-    with looptap.Run("c.yaml", set=["callbacks.optimizer_monitor={}"]) as run:
+    with looptap.Run("c.yaml", set=["callbacks.optimizer_monitor.batch_log_interval=1"]) as run:
         run.watch(teacher, "teacher")
         run.watch(scale, "scale")
         train(lambda x: scale * student(x) + teacher(x), 1, optimizer)

@@ -1,6 +1,8 @@
 """Runs the Python scripts of tests/scripts, with the Python that runs the tests."""
 
+import re
 import sys
+from collections import Counter
 
 from harness import ROOT, json_lines
 
@@ -29,5 +31,27 @@ def logged_losses(run_folder, rank=""):
 
 
 def printed_losses(output):
-    rows = [line.split() for line in output.splitlines() if " loss" in line]
+    rows = [line.split() for line in output.splitlines() if re.match(r"\d+ loss", line)]
     return sorted((int(step), name, float(value)) for step, name, value in rows)
+
+
+def calls_in_a_step(trace, index=3):
+    """Of one rank."""
+    step = trace.find("event/batch")[index]
+    spans = [span for span in trace.of_phase("X") if span["pid"] == step["pid"]]
+    return Counter(span["name"] for span in spans if 0 < span["ts"] - step["ts"] < step["dur"])
+
+
+def check_compiled(box, backend, ways):
+    def counts(what, output):
+        return list(map(int, re.findall(rf"{what} (\d+)", output)))
+
+    command = python("compiled.py", backend, *ways)
+    alone = box.run(*command)
+    under = box.run(*observed(command, "profiler.prof_schedule=always"))
+    assert logged_losses(box / "r") == printed_losses(under.stdout) == printed_losses(alone.stdout)
+    assert counts("graphs", under.stdout) == counts("graphs", alone.stdout)
+    breaks = list(zip(counts("breaks", under.stdout), counts("breaks", alone.stdout), strict=True))
+    assert len(breaks) == len(ways)
+    assert all(ours <= theirs for ours, theirs in breaks)
+    assert "_looptap" not in under.stderr

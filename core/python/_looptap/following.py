@@ -40,16 +40,17 @@ def _note_optimizer(optimizer: Optimizer) -> None:
         runs.ensure_run()
 
 
-def _show_what_is_trained() -> None:
+def _show_what_is_trained(unknown: Optimizer | None) -> None:
     global _shown_to
     models.tap_classes()
     new = [each for made in _new_optimizers if (each := made()) is not None]
+    new += [unknown] if unknown is not None else []
     _new_optimizers.clear()
     is_first, _shown_to = _shown_to is not runs.current, runs.current
     if is_first:
         _search.forget()
     if is_first and not new:
-        # They were made before looptap was imported. A wrapper has no hooks of its own.
+        # They were made before looptap was imported, or for an earlier run. A wrapper has no hooks of its own.
         new = [
             each
             for each in models.instances_of(Optimizer)
@@ -63,7 +64,7 @@ def _show_what_is_trained() -> None:
         native.see_optimizer(optimizer)
 
 
-def settle() -> bool:
+def settle(unknown: Optimizer | None) -> bool:
     """Called before a module, a loader, a backward pass or an update. True puts it off."""
     if compiling.is_tracing():
         return True
@@ -72,7 +73,7 @@ def settle() -> bool:
     if runs.current is None or not runs.current.looks_at_loop:
         return False
     try:
-        _show_what_is_trained()
+        _show_what_is_trained(unknown)
     except Exception as error:
         native.warn(f"the script's models could not be read, so some are not seen: {error!r}")
     return False
@@ -86,6 +87,7 @@ def install() -> None:
     native.tap_backward(engine.run_backward)
     if synchronize := getattr(torch._C, "_cuda_synchronize", None):
         native.tap_wait(synchronize)
+    runs.end_with_child_processes()
     real = Optimizer.__init__
 
     def initialize(self: Optimizer, *arguments: Any, **keywords: Any) -> None:
@@ -96,9 +98,9 @@ def install() -> None:
     Optimizer.__init__ = functools.wraps(real)(compiling.uncompiled(initialize))  # type: ignore[method-assign]
 
 
-def _say_if_nothing_trained() -> None:
-    # A launcher trains nothing itself, and its children take longer than this to import torch.
-    if runs.is_awaited and resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime < 0.2:
+def _say_if_nothing_trained(use_of_children: resource.struct_rusage) -> None:
+    # A launcher trains nothing itself, so one that has had children since is told nothing.
+    if runs.is_awaited and resource.getrusage(resource.RUSAGE_CHILDREN) == use_of_children:
         print(
             "looptap: nothing was recorded, since the script ended before it trained",
             file=sys.stderr,
@@ -112,4 +114,4 @@ def follow_unasked() -> None:
     if seed := os.environ.get("LOOPTAP_SEED"):
         torch.manual_seed(int(seed))
     if os.environ["LOOPTAP_PYTHON"] == str(os.getpid()):
-        atexit.register(_say_if_nothing_trained)
+        atexit.register(_say_if_nothing_trained, resource.getrusage(resource.RUSAGE_CHILDREN))

@@ -2,15 +2,17 @@
 
 import atexit
 import dataclasses
+import multiprocessing.process
 import multiprocessing.util
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from _looptap import binding, native, optimizers
+from _looptap import binding, models, native, optimizers
 
 # With these gone, the programs that a script starts once it trains are left alone.
 _OF_SCRIPTS = ("LOOPTAP_PYTHON", "LOOPTAP_SEED")
@@ -57,6 +59,7 @@ def open_run(
         for variable in _OF_SCRIPTS + (_OF_CONFIG if is_automatic else ()):
             os.environ.pop(variable, None)
     if looks_at_loop:
+        models.tap_classes()
         optimizers.install()
         native.settle_soon()
     # Registered now, so that it runs before the handlers of the libraries that are loaded already.
@@ -102,4 +105,25 @@ def end_run(error: BaseException | None) -> None:
 def _end_with_script() -> None:
     # At a prompt, the last exception has ended nothing.
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    end_run(sys.exc_info()[1] or uncaught)
+    end_run(uncaught)
+
+
+def end_with_child_processes() -> None:
+    """multiprocessing catches a child's exception, and has forgotten it by the time of atexit."""
+    process_class: Any = multiprocessing.process.BaseProcess
+    real_bootstrap = process_class._bootstrap
+
+    def bootstrap(process: Any, *arguments: Any, **keywords: Any) -> Any:
+        real_run = process.run
+
+        def run() -> None:
+            try:
+                real_run()
+            except BaseException as error:
+                end_run(error)
+                raise
+
+        process.run = run
+        return real_bootstrap(process, *arguments, **keywords)
+
+    process_class._bootstrap = bootstrap

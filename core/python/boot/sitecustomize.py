@@ -1,7 +1,5 @@
 """What `looptap run` puts first on PYTHONPATH. It does nothing until the script imports torch."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -17,7 +15,7 @@ HERE = os.path.dirname(__file__)
 class Finder:
     """Finds the looptap package, and notices when torch has been imported."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name in ("looptap", "_looptap"):
             from importlib.machinery import PathFinder
 
@@ -30,7 +28,7 @@ class Finder:
         if loader is not None:
             execute = loader.exec_module
 
-            def execute_and_observe(module: ModuleType) -> None:
+            def execute_and_observe(module: "ModuleType") -> None:
                 del loader.exec_module
                 execute(module)
                 observe()

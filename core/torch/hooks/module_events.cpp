@@ -42,7 +42,7 @@ std::weak_ptr<const void> add_beside_scripts_hooks(const at::Tensor& tensor,
   };
   auto hook = std::make_unique<Hook>();
   const std::weak_ptr life = hook->report = std::make_shared<Report>(std::move(report));
-  torch::autograd::impl::add_hook(tensor, std::move(hook));
+  torch::autograd::impl::hooks(tensor).push_back(std::move(hook));
   return life;
 }
 

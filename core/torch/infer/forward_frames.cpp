@@ -26,7 +26,8 @@ const ForwardFrames& ForwardFinder::find() {
     stack.found.stack = hash;
     for (const stacks::Address address : all) {
       const stacks::Library* library = stacks::library_of(address);
-      if (library != nullptr && library->is_programs) stack.addresses.push_back(address);
+      if (library != nullptr ? library->is_programs : stacks::script_frame_at(address) != nullptr)
+        stack.addresses.push_back(address);
     }
   }
   if (!stack.found.is_named) read(stack);

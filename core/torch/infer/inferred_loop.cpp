@@ -427,7 +427,7 @@ std::string InferredLoop::describe_steps() const {
                      " steps were counted late and have no times of their own, since another "
                      "optimizer seemed to belong to them; 'step_optimizer' avoids that.");
   }
-  if (rounds_ended_ == 0 && updates_ > 0)
+  if (rounds_ended_ == 0 && updates_ > 0 && bridge_.settings().step_optimizer)
     text += " The optimizer that 'step_optimizer' names made no update.";
   if (updates_ == 0) text += " A step ends with an update of the parameters, and none was seen.";
   return text;

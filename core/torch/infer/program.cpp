@@ -55,6 +55,17 @@ bool Program::Updater::is_gone() const {
                                         std::ranges::all_of(parameters, &WeakTensor::is_gone));
 }
 
+void Program::reset() {
+  const std::scoped_lock lock(mutex_);
+  candidates_.clear();
+  models_.clear();
+  updaters_.clear();
+  ungrouped_.clear();
+  optimizers_made_ = 0;
+  take_new();
+  reindex();
+}
+
 void Program::see_model(torch::nn::Module& module) {
   constexpr std::size_t most_candidates = 64;
   const std::scoped_lock lock(mutex_);

@@ -24,6 +24,9 @@ class Program {
   static Program* observed();
   static Program& observe();
 
+  /// Forgets all that it has seen.
+  void reset();
+
   /// The program has asked a module for its parameters, and may be about to optimise them.
   void see_model(torch::nn::Module& module);
   void see_model(ModelPointer model);

@@ -75,6 +75,7 @@ class Binding final : public bridge::ScriptBinding {
     loop != nullptr ? loop->as_own_time(work) : work();
   }
 
+  void forget_all() override { infer::Program::observe().reset(); }
   void see_model(const bridge::ScriptModel& model) override {
     infer::Program::observe().see_model(std::make_shared<const hooks::ModuleTree>(model));
   }

@@ -1,0 +1,48 @@
+"""Unmodified scripts under other people's trainers, with an older Python and an older torch."""
+
+import json
+
+import pytest
+from harness import BUILD, free_port
+from scripts import calls_in_a_step, check_compiled, line_of, logged_losses, observed, printed_losses, python
+
+MODULES = {
+    "lightning": "net.blocks.1.up (Linear)",
+    "lightning_ddp": "net.blocks.1.up (Linear)",
+    "composer": "net.blocks.1.up (Linear)",
+    "transformers": "transformer.h.5.mlp (GPT2MLP)",
+}
+
+
+@pytest.fixture(autouse=True)
+def _shared_cache(box):
+    """So that the part for this torch is built once."""
+    box.env |= {"LOOPTAP_CACHE_DIR": str(BUILD / "interop_cache"), "GLOO_SOCKET_IFNAME": "lo"}
+
+
+@pytest.mark.parametrize("framework", MODULES)
+def test_steps_phases_and_losses_are_right_and_training_is_unchanged(box, framework):
+    command = python("frameworks.py", framework)
+    alone = printed_losses(box.run(*command, MASTER_PORT=free_port()).stdout)
+    under = box.run(*observed(command), MASTER_PORT=free_port())
+    assert logged_losses(box / "r") == printed_losses(under.stdout) == alone
+    assert "saw 12 steps and 1 model" in under.stderr
+
+    report = json.loads(box.run("looptap", "report", "r", "--json").stdout)
+    assert report["steps"] == len(alone) == 12
+    for share in ("data", "forward", "backward", "optimizer", "eval"):
+        assert report["shares"][share] > 0, share
+    calls = calls_in_a_step(box.merged(), 1)
+    assert (calls["event/backward"], calls["event/optimizer_step"]) == (2, 1)
+    assert calls[f"forward/{MODULES[framework]}"] == calls[f"backward/{MODULES[framework]}"] == 2
+    assert (box / "r/metrics.rank1.jsonl").exists() == (framework == "lightning_ddp")
+
+
+def test_this_pythons_stacks_are_read_too(box):
+    errors = box.run(*observed(python("mishaps.py", "nan"))).stderr
+    assert f"aten::log at {line_of('nan')}, in 1 (Größe)" in errors
+
+
+def test_inductor_gives_the_same_results(box):
+    box.env["TORCHINDUCTOR_CACHE_DIR"] = str(box / "torchinductor_cache")
+    check_compiled(box, "inductor", ["model"])
