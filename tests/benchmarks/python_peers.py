@@ -18,6 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
+os.environ["OMP_NUM_THREADS"] = "1"  # a fork would undo set_num_threads
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -25,7 +27,6 @@ from torch import nn
 ROUNDS, STEPS, FORKS = 100, 20, 5
 WARMUP = 2  # after another process has had the caches
 
-torch.set_num_threads(1)
 INPUTS, LABELS = torch.randn(64, 784), torch.randint(10, (64,))
 MODEL = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
 OPTIMIZER = torch.optim.SGD(MODEL.parameters(), 1e-6)
@@ -37,12 +38,19 @@ class Done(BaseException):
 
 def turns(pipe):
     """Yields before each step. It reports a step's CPU time: the thread's, and the process's."""
-    while pipe.recv():
+
+    def wait(*_):
+        if not pipe.recv():
+            raise Done
+
+    while True:
+        # Inside a phase, or looptap would take this for a loop that waits for its data.
+        with OPTIMIZER.register_step_pre_hook(wait):
+            yield
         yield from range(WARMUP)
         began = time.thread_time_ns()
         yield from range(STEPS)
         pipe.send(((time.thread_time_ns() - began) / STEPS, time.process_time_ns()))
-    raise Done
 
 
 def step():
@@ -123,6 +131,7 @@ def composer_loop(steps, has_profiler=False):
         optimizers=OPTIMIZER,
         train_dataloader=((INPUTS, LABELS) for _ in steps),
         max_duration=f"{10**9}ba",
+        device_train_microbatch_size=len(INPUTS),
         progress_bar=False,
         profiler=Profiler(schedule, handlers, **off) if has_profiler else None,
     ).fit()

@@ -1,6 +1,7 @@
 """Unmodified scripts under other people's trainers, with an older Python and an older torch."""
 
 import json
+import sys
 
 import pytest
 from harness import BUILD, free_port
@@ -45,4 +46,5 @@ def test_this_pythons_stacks_are_read_too(box):
 
 def test_inductor_gives_the_same_results(box):
     box.env["TORCHINDUCTOR_CACHE_DIR"] = str(box / "torchinductor_cache")
+    box.env["CONDA_PREFIX"] = sys.prefix  # where conda's torch looks for headers
     check_compiled(box, "inductor", ["model"])

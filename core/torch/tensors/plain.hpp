@@ -12,7 +12,7 @@ namespace looptap {
 /// False for a compiler's stand-in, a sharded tensor or one inside vmap. Its values are not where
 /// it seems to have them, and an operator on it may run the script's code or wait for other ranks.
 inline bool is_plain(const at::TensorBase& tensor) {
-  constexpr c10::DispatchKeySet wrappers({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
+  c10::DispatchKeySet wrappers({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
                                           c10::DispatchKey::FuncTorchBatched,
                                           c10::DispatchKey::FuncTorchGradWrapper,
                                           c10::DispatchKey::Batched});
