@@ -30,7 +30,7 @@ install(DIRECTORY core/torch DESTINATION share/looptap/src/core)
 install(DIRECTORY core/base core/bridge core/config core/formats core/infer core/stacks
   DESTINATION share/looptap/src/core FILES_MATCHING PATTERN *.hpp)
 install(DIRECTORY plugins/debug/tools DESTINATION share/looptap/src/plugins/debug FILES_MATCHING PATTERN *.hpp)
-install(FILES plugins/common/thread_id.hpp DESTINATION share/looptap/src/plugins/common)
+install(DIRECTORY plugins/common DESTINATION share/looptap/src/plugins)
 configure_file(cmake/torch_part.cmake ${package_folder}/torch_part.cmake COPYONLY)
 install(FILES cmake/torch_part.cmake DESTINATION ${package_folder})
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cpython/code_objects.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::python {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "base/json_limits.hpp"
 #include "formats/npz/reader.hpp"
+#include "common/numbered_files.hpp"
 
 namespace looptap::analysis {
 namespace {

@@ -1,4 +1,5 @@
 #include "analysis/findings/kinds.hpp"
+#include "common/median.hpp"
 
 namespace looptap::analysis {
 

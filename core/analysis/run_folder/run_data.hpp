@@ -15,6 +15,7 @@
 #include "debug/health/rules/evidence.hpp"
 #include "debug/health/rules/loss_curve.hpp"
 #include "infer/shares.hpp"
+#include "common/median.hpp"
 
 namespace looptap::analysis {
 

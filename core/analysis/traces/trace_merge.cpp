@@ -71,7 +71,7 @@ class Merger {
         "{{\"distributedInfo\": {{\"rank\": 0, \"world_size\": "
         "{}}},\n\"baseTimeNanoseconds\":{},\"looptapFormatVersion\":{},"
         "\"looptapMerged\":true,\n\"traceEvents\":[",
-        world_size, base_ns, trace_format_version);
+        world_size, base_ns, detail::trace_format_version);
   }
 
   void add(const Source& source, MergeResult& result) {
@@ -149,7 +149,7 @@ class Merger {
 
   void add_time(std::string_view microseconds, const Source& source) {
     const std::optional<std::int64_t> ns = formats::parse_microseconds(microseconds);
-    ns ? append_microseconds(text_, std::max<std::int64_t>(*ns + source.base_ns - base_ns_, 0))
+    ns ? detail::append_microseconds(text_, std::max<std::int64_t>(*ns + source.base_ns - base_ns_, 0))
        : void(text_ += microseconds);
   }
 

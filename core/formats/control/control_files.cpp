@@ -7,6 +7,7 @@
 #include <looptap/plugin/files/names.hpp>
 
 #include "base/json_limits.hpp"
+#include "common/numbered_files.hpp"
 
 namespace looptap::formats {
 

@@ -99,7 +99,7 @@ bool NameTemplate::matches(const std::string& name, const Placeholders& fixed) c
       pattern += part.placeholder.ends_with("_wct") ? "+([-0-9.e ])" : "+([0-9 ])";
     }
   }
-  pattern.insert(extension_start(pattern), "?(_+([0-9]))");
+  pattern.insert(detail::extension_start(pattern), "?(_+([0-9]))");
   const base::ClassicLocale classic;
   return fnmatch(pattern.c_str(), name.c_str(), FNM_EXTMATCH | FNM_PATHNAME) == 0;
 }

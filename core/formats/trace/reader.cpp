@@ -65,7 +65,7 @@ json read_trace(const std::filesystem::path& file,
   try {
     TraceScanner scanner(file);
     const std::string before = scanner.surroundings();
-    if (integer_after(before, "\"looptapFormatVersion\"") > trace_format_version)
+    if (integer_after(before, "\"looptapFormatVersion\"") > detail::trace_format_version)
       throw std::runtime_error("a newer looptap wrote it");
     const std::int64_t base_ns = integer_after(before, "\"baseTimeNanoseconds\"").value_or(0);
     while (const std::optional<ScannedEvent> event = scanner.next())

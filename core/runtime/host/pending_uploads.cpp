@@ -9,6 +9,7 @@
 
 #include "base/json_limits.hpp"
 #include "runtime/host/held_files.hpp"
+#include "common/numbered_files.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -22,7 +23,7 @@ std::string_view plugin_of(std::string_view store_id) {
 }  // namespace
 
 bool PendingUploads::Store::takes(std::string_view artifact_name) const {
-  const std::string_view scheme = scheme_of(artifact_name);
+  const std::string_view scheme = detail::scheme_of(artifact_name);
   return scheme.empty() ? takes_plain_names : std::ranges::count(schemes, scheme) > 0;
 }
 

@@ -63,7 +63,7 @@ StoreWorker::Result StoreWorker::attempt(const Upload& upload) {
                                   upload.file->path.c_str(), upload.name.c_str()};
   int is_final = 1;
   std::optional<registry::Failure> failure =
-      registry::Failure{"", artifact_name_problem(upload.name)};
+      registry::Failure{"", detail::artifact_name_problem(upload.name)};
   std::error_code ignored;
   const bool is_gone = !std::filesystem::is_regular_file(artifact.path, ignored);
   if (is_gone) failure->message = "the file is gone";

@@ -49,7 +49,7 @@ class StoreWorker : public std::enable_shared_from_this<StoreWorker> {
   base::AbandonableThread thread_;
 
   mutable std::mutex mutex_;
-  SteadyCondition changed_;
+  detail::SteadyCondition changed_;
   std::deque<Upload> waiting_;
   std::set<Key> waiting_keys_;
   std::optional<Upload> in_progress_;

@@ -57,7 +57,7 @@ void Stores::offer(const Args& artifact) {
     worker->add({file, name, artifact.number("overwrite").value_or(0) != 0});
     is_taken = true;
   }
-  if (!is_taken && !scheme_of(name).empty() && !std::exchange(has_warned_, true)) {
+  if (!is_taken && !detail::scheme_of(name).empty() && !std::exchange(has_warned_, true)) {
     bus_.log().write(LOOPTAP_LOG_WARNING,
                      "no store takes '" + name + "'; list one under 'stores:'");
   }

@@ -5,6 +5,7 @@
 #include "bridge/interpreter.hpp"
 #include "config/module_patterns.hpp"
 #include "registry/instance.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::runtime {
 

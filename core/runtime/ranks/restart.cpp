@@ -7,6 +7,7 @@
 #include "config/scalars.hpp"
 #include "formats/control/control_files.hpp"
 #include "runtime/ranks/launcher.hpp"
+#include "common/numbered_files.hpp"
 
 namespace looptap::runtime {
 namespace {

@@ -97,8 +97,8 @@ class HandlerQueue {
   std::atomic<bool> off_{false};
 
   mutable std::mutex mutex_;
-  SteadyCondition has_work_;
-  SteadyCondition has_room_;
+  detail::SteadyCondition has_work_;
+  detail::SteadyCondition has_room_;
   std::deque<Message> ready_;
   std::vector<Message> held_;
   std::map<std::int64_t, Awaited> awaited_;

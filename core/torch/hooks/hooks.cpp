@@ -2,6 +2,7 @@
 
 #include "config/module_patterns.hpp"
 #include "torch/hooks/attachment.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap {
 

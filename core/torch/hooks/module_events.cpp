@@ -7,6 +7,7 @@
 #include "torch/hooks/observing_hook.hpp"
 #include "torch/tensors/plain.hpp"
 #include "torch/tensors/tensor_table.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::hooks {
 namespace {

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "config/module_patterns.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::hooks {
 

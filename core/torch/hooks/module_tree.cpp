@@ -7,6 +7,7 @@
 #include "config/module_patterns.hpp"
 #include "torch/hooks/script_taps.hpp"
 #include "torch/tensors/script_tensors.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::hooks {
 namespace {

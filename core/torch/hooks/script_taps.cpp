@@ -8,6 +8,7 @@
 #include <looptap/torch/observe.hpp>
 
 #include "config/module_patterns.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap {
 namespace {

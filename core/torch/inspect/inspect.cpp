@@ -12,6 +12,7 @@
 #include "torch/hooks/module_timer.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap {
 namespace {

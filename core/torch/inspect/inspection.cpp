@@ -6,6 +6,7 @@
 
 #include "base/classic_locale.hpp"
 #include "config/module_patterns.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap {
 namespace {

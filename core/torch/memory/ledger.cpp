@@ -88,6 +88,12 @@ bool Ledger::remove(const void* address) {
   return true;
 }
 
+void Ledger::remove_if_parameter(const void* address) {
+  const auto found = blocks_.find(address);
+  if (found != blocks_.end() && found->second.holder->owner.role == Owner::Role::parameter)
+    remove(address);
+}
+
 void Ledger::claim(const void* address, std::int64_t bytes, c10::Device device,
                    const void* module) {
   Owner owner{.module = module, .device = device, .role = Owner::Role::parameter};

@@ -73,6 +73,8 @@ struct Ledger {
   void add(const void* address, std::int64_t bytes, const Owner& owner);
   /// Returns false if the block is not known.
   bool remove(const void* address);
+  /// For a block that was freed unseen, and whose address another tensor may have by now.
+  void remove_if_parameter(const void* address);
   /// Gives a block to a parameter's holder. One that is older than the ledger is added.
   void claim(const void* address, std::int64_t bytes, c10::Device device, const void* module);
   void clear();

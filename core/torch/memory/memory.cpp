@@ -9,6 +9,7 @@
 
 #include "torch/memory/ledger.hpp"
 #include "torch/tensors/plain.hpp"
+#include "common/module_names.hpp"
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
@@ -33,6 +34,9 @@ struct Follower {
   /// By the modules' addresses. They are kept, since a model is often gone when the run closes.
   std::unordered_map<const void*, std::string> labels;
   std::int64_t steps = 0;
+  /// Parameters in memory that no allocator frees, such as a mapped file, by its address. The
+  /// ledger's mutex guards it.
+  std::unordered_map<const void*, c10::weak_intrusive_ptr<c10::StorageImpl>> lent;
 };
 
 Follower& follower() {
@@ -116,6 +120,7 @@ void unfollow() {
   has_follower = false;
   follower().on_failure = nullptr;
   follower().labels.clear();
+  follower().lent.clear();
   ledger().clear();
 }
 
@@ -182,6 +187,14 @@ void take_allocations(int keeps_next, looptap_allocation_fn use, void* user) {
   }
 }
 
+void forget_returned_memory() {
+  const std::scoped_lock lock(ledger().mutex);
+  std::erase_if(follower().lent, [](const auto& each) {
+    if (each.second.expired()) ledger().remove_if_parameter(each.first);
+    return each.second.expired();
+  });
+}
+
 }  // namespace
 
 const looptap_memory& table() {
@@ -230,21 +243,28 @@ void end_step() {
 
 void watch(const std::vector<origins::NamedModel>& models, const WeakTensors& parameters,
            const WeakTensors& buffers) {
+  forget_returned_memory();
+  const bool is_script =
+      std::ranges::any_of(models, [](const auto& model) { return model.tree->is_interpreted(); });
   for (const WeakTensors* tensors : {&parameters, &buffers}) {
     for (const auto& [name, tensor] : living(*tensors)) {
-      // The end of memory that the program has lent to a tensor would not be seen.
       if (!tensor.has_storage() || !is_plain(tensor) || tensor.is_meta() ||
-          tensor.storage().nbytes() == 0 || tensor.storage().allocator() == nullptr ||
-          !tensor.storage().resizable())
+          tensor.storage().nbytes() == 0)
         continue;
+      const c10::Storage& storage = tensor.storage();
+      // A script maps its pretrained weights from a file. What a C++ program lends to a tensor may
+      // be a part of another one, and would be counted twice.
+      const bool is_lent = storage.allocator() == nullptr || !storage.resizable();
+      if (is_lent && !is_script) continue;
       const void* module = nullptr;
       for (const origins::NamedModel& model : models) {
         if (const hooks::ModuleNode* owner = model.tree->owner_of(tensor.unsafeGetTensorImpl()))
           module = owner->address;
       }
       const std::scoped_lock lock(ledger().mutex);
-      ledger().claim(tensor.storage().data(), static_cast<std::int64_t>(tensor.storage().nbytes()),
-                     tensor.device(), module);
+      ledger().claim(storage.data(), static_cast<std::int64_t>(storage.nbytes()), tensor.device(),
+                     module);
+      if (is_lent) follower().lent.insert_or_assign(storage.data(), storage.getWeakStorageImpl());
     }
   }
   note_labels(models);

@@ -8,6 +8,7 @@
 
 #include "stacks/frames.hpp"
 #include "torch/infer/forward_frames.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::origins {
 namespace {

@@ -1,4 +1,4 @@
-#include <looptap/plugin/files/checkpoint_names.hpp>
+#include "common/checkpoint_names.hpp"
 #include <looptap/plugin/files/home_folder.hpp>
 #include <looptap/torch/checkpoint.hpp>
 

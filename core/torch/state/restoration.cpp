@@ -7,6 +7,7 @@
 
 #include "config/module_patterns.hpp"
 #include "torch/state/sparse.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::state {
 

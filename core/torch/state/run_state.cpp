@@ -3,13 +3,14 @@
 #include <ATen/ops/view_as_real.h>
 #include <torch/optim/optimizer.h>
 
-#include <looptap/plugin/files/checkpoint_names.hpp>
+#include "common/checkpoint_names.hpp"
 
 #include "config/module_patterns.hpp"
 #include "torch/state/optimizer_state.hpp"
 #include "torch/state/sparse.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::state {
 namespace {

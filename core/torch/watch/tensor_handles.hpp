@@ -7,6 +7,7 @@
 
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/tensors/weak_tensor.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap {
 

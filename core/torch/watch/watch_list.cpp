@@ -2,7 +2,7 @@
 
 #include <torch/optim/optimizer.h>
 
-#include <looptap/plugin/files/checkpoint_names.hpp>
+#include "common/checkpoint_names.hpp"
 #include <unordered_set>
 
 #include "config/module_patterns.hpp"
@@ -13,6 +13,7 @@
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/watch/libtorch_optimizer.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap {
 namespace {
@@ -50,6 +51,8 @@ std::string name_silent_modules(const WatchList::WatchedModel& model) {
   }
   if (silent == 0 || !saw_any) return "";
   if (silent > most) names += " and " + std::to_string(silent - most) + " more";
+  if (model.tree->is_interpreted())
+    return "these modules were not called, or only inside compiled code: " + names;
   return (model.spans ? "these modules have no spans: " : "the hooks never saw these modules: ") +
          names +
          (infer::InferredLoop::is_linked

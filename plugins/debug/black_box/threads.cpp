@@ -5,6 +5,7 @@
 #include <looptap/plugin/traces/record_store.hpp>
 
 #include "common/places.hpp"
+#include "common/numbered_files.hpp"
 
 namespace looptap::plugins {
 namespace {

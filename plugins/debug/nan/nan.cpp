@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include <atomic>
-#include <looptap/plugin/files/checkpoint_names.hpp>
+#include "common/checkpoint_names.hpp"
 
 #include "debug/module_filter.hpp"
 #include "debug/nan/fault_log.hpp"

@@ -6,6 +6,8 @@
 #include <looptap/plugin/threads.hpp>
 #include <span>
 #include <utility>
+#include "common/numbered_files.hpp"
+#include "common/module_names.hpp"
 
 namespace looptap::plugins {
 

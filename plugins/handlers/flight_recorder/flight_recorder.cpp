@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "handlers/flight_recorder/recordings.hpp"
+#include "common/median.hpp"
 
 namespace {
 

@@ -9,11 +9,11 @@ namespace looptap::plugins {
 MergedFile::MergedFile(Host host, const WindowFileOptions& options)
     : host_(host),
       folder_(host, "folder", options.folder),
-      filename_(file_name_template(host, "merged_trace_filename", options.filename,
+      filename_(detail::file_name_template(host, "merged_trace_filename", options.filename,
                                    NameTemplate::Placeholders::run)),
       overwrites_(options.overwrite) {
   if (!options.artifact_name) return;
-  artifact_name_ = artifact_name_template(host, "merged_trace_artifact_name",
+  artifact_name_ = detail::artifact_name_template(host, "merged_trace_artifact_name",
                                           *options.artifact_name, NameTemplate::Placeholders::run);
 }
 
@@ -29,7 +29,7 @@ std::string MergedFile::set_apart(std::string name, const NameTemplate& from) co
     mark = fmt::format(".node{}", run.node_rank);
   if (run.local_world_size > 1 && differs_by_rank() && !from.uses("local_rank"))
     mark = fmt::format(".rank{}", run.rank);
-  return name.insert(extension_start(name), mark);
+  return name.insert(detail::extension_start(name), mark);
 }
 
 std::filesystem::path MergedFile::path() const {

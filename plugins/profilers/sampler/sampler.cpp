@@ -86,7 +86,7 @@ struct Sampler : looptap::TraceSource {
     const std::scoped_lock lock(mutex_);
     try {
       drain();
-      if (timer_ && StackTimer::has_lost_signal())
+      if (timer_ && !StackTimer::take_signal())
         throw std::runtime_error("the program has taken SIGURG for itself");
       if (Clock::now() - saved_at_ >= save_interval) save();
     } catch (const std::exception& error) {

@@ -15,20 +15,13 @@ namespace {
 constinit std::atomic<StackTimer*> running{nullptr};
 constinit std::atomic<int> handlers_running{0};
 
-struct sigaction current_action() {
-  struct sigaction action{};
-  sigaction(SIGURG, nullptr, &action);
-  return action;
-}
-
 }  // namespace
 
 StackTimer::StackTimer(Host host, double hertz)
     : host_(host.abi()),
       stacks_(host.extension<looptap_stacks>(LOOPTAP_STACKS)),
       thread_(this_thread_id()) {
-  if (current_action().sa_handler != SIG_DFL && has_lost_signal())
-    throw std::runtime_error("the program uses SIGURG, which the sampler needs");
+  if (!take_signal()) throw std::runtime_error("the program uses SIGURG, which the sampler needs");
   stacks_.prepare();
   sigevent event{};
   event.sigev_notify = SIGEV_THREAD_ID;
@@ -40,11 +33,6 @@ StackTimer::StackTimer(Host host, double hertz)
     timer_delete(timer_);
     throw std::runtime_error("another sampler is running in this process");
   }
-  struct sigaction action{};
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
-  action.sa_sigaction = on_signal;
-  sigfillset(&action.sa_mask);
-  sigaction(SIGURG, &action, nullptr);
   const auto ns = static_cast<std::int64_t>(1e9 / hertz);
   const timespec period{ns / 1'000'000'000, ns % 1'000'000'000};
   const itimerspec plan{period, period};
@@ -57,7 +45,15 @@ StackTimer::~StackTimer() {
   while (handlers_running > 0) std::this_thread::yield();
 }
 
-bool StackTimer::has_lost_signal() { return current_action().sa_sigaction != on_signal; }
+bool StackTimer::take_signal() {
+  struct sigaction action{};
+  sigaction(SIGURG, nullptr, &action);
+  if (action.sa_handler != SIG_DFL) return action.sa_sigaction == on_signal;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  action.sa_sigaction = on_signal;
+  sigfillset(&action.sa_mask);
+  return sigaction(SIGURG, &action, nullptr) == 0;
+}
 
 void StackTimer::on_signal(int /*signal*/, siginfo_t* info, void* context) {
   ++handlers_running;

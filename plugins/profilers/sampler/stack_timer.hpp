@@ -31,8 +31,9 @@ class StackTimer {
   ~StackTimer();
 
   pid_t thread() const { return thread_; }
-  /// Whether the program has since installed a handler of its own for the signal.
-  static bool has_lost_signal();
+  /// False if the program has a handler of its own for the signal. Call it now and then, since
+  /// some programs reset every signal.
+  static bool take_signal();
   /// Passes on the samples since the last call. For one thread at a time.
   void drain(const std::function<void(const Sample&)>& use);
 

@@ -186,7 +186,7 @@ void OperatorTrace::write(TraceIdentity identity, const Window& window,
     text += ",\n" + event.dump();
     text.back() = ',';
     text += "\"ts\":";
-    append_microseconds(text, time_ns - base_ns);
+    detail::append_microseconds(text, time_ns - base_ns);
     text += '}';
     flush_if_large();
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <looptap/plugin.hpp>
-#include <looptap/plugin/files/checkpoint_names.hpp>
+#include "common/checkpoint_names.hpp"
 #include <optional>
 
 namespace looptap::plugins {

@@ -29,7 +29,7 @@ class Deadline {
 
  private:
   std::mutex mutex_;
-  SteadyCondition changed_;
+  detail::SteadyCondition changed_;
   Clock::time_point time_ = Clock::time_point::max();
 };
 

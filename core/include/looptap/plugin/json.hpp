@@ -68,6 +68,8 @@ inline void append_json_float(std::string& out, double value) {
   }
 }
 
+namespace detail {
+
 /// Nanoseconds as microseconds, with exactly three decimals.
 inline void append_microseconds(std::string& out, std::int64_t nanoseconds) {
   if (nanoseconds < 0) out += '-';
@@ -79,6 +81,8 @@ inline void append_microseconds(std::string& out, std::int64_t nanoseconds) {
   };
   out += {'.', digit(100), digit(10), digit(1)};
 }
+
+}  // namespace detail
 
 inline void append_json_value(std::string& out, const looptap_value& value) {
   switch (value.type) {

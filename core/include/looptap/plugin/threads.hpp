@@ -30,6 +30,8 @@ inline void become_background_thread(const std::string& label) {
   pthread_sigmask(SIG_SETMASK, &signals, nullptr);
 }
 
+namespace detail {
+
 /// A condition variable whose timed waits do not depend on the wall clock. The standard one's do,
 /// with a compiler that was built for an old glibc, as conda's are.
 class SteadyCondition {
@@ -80,6 +82,8 @@ class SteadyCondition {
   pthread_cond_t condition_{};
 };
 
+}  // namespace detail
+
 /// Calls a function on a background thread at an interval, until it is destroyed.
 class Ticker {
  public:
@@ -115,7 +119,7 @@ class Ticker {
   }
 
   std::mutex mutex_;
-  SteadyCondition wake_;
+  detail::SteadyCondition wake_;
   bool is_due_ = false;
   bool is_stopped_ = false;
   std::thread thread_;

@@ -3,6 +3,7 @@
 
 #include "common/numbers.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "common/median.hpp"
 
 namespace looptap::plugins {
 namespace {

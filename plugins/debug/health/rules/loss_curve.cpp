@@ -7,6 +7,7 @@
 #include <looptap/plugin/traces/durations.hpp>
 
 #include "common/text.hpp"
+#include "common/median.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -2,10 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <string>
 #include <string_view>
 
@@ -15,6 +13,8 @@ namespace looptap {
 inline std::string rank_suffix(std::int64_t rank) {
   return rank == 0 ? "" : ".rank" + std::to_string(rank);
 }
+
+namespace detail {
 
 /// Where the extension of a file name starts: at ".pt.trace.json" in "rank0.5.pt.trace.json".
 inline std::size_t extension_start(std::string_view name) {
@@ -30,9 +30,11 @@ inline std::size_t extension_start(std::string_view name) {
   return start;
 }
 
+}  // namespace detail
+
 /// `name` with `_n` before its extension; `name` itself for 0.
 inline std::string numbered_name(std::string name, int n) {
-  if (n > 0) name.insert(extension_start(name), "_" + std::to_string(n));
+  if (n > 0) name.insert(detail::extension_start(name), "_" + std::to_string(n));
   return name;
 }
 
@@ -44,21 +46,7 @@ inline int first_free_number(const std::filesystem::path& path) {
   return n;
 }
 
-/// The files of a folder whose names are `prefix`, a number and `suffix`, by that number.
-inline std::map<std::int64_t, std::filesystem::path> numbered_files(
-    const std::filesystem::path& folder, std::string_view prefix, std::string_view suffix) {
-  std::map<std::int64_t, std::filesystem::path> files;
-  std::error_code missing;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, missing)) {
-    const std::string name = entry.path().filename();
-    if (name.rfind(prefix, 0) != 0) continue;
-    std::int64_t number = 0;
-    const auto [rest, error] =
-        std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
-    if (error == std::errc() && number >= 0 && rest == suffix) files[number] = entry.path();
-  }
-  return files;
-}
+namespace detail {
 
 /// "s3" for the artifact name "s3://bucket/path"; empty for a plain path.
 inline std::string_view scheme_of(std::string_view name) {
@@ -68,11 +56,13 @@ inline std::string_view scheme_of(std::string_view name) {
 
 /// Why no store may be given this artifact name, or "".
 inline std::string artifact_name_problem(std::string_view name) {
-  const std::string_view scheme = scheme_of(name);
+  const std::string_view scheme = detail::scheme_of(name);
   const std::filesystem::path path = scheme.empty() ? name : name.substr(scheme.size() + 3);
   if (path.is_absolute() || std::count(path.begin(), path.end(), "..") > 0)
     return "the name leads out of the store's root";
   return path.has_filename() && path.filename() != "." ? "" : "the name names no file";
 }
+
+}  // namespace detail
 
 }  // namespace looptap

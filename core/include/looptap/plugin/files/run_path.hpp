@@ -151,6 +151,8 @@ inline void announce(Host host, const std::filesystem::path& file, bool overwrit
   host.announce_file(file, name, overwrite);
 }
 
+namespace detail {
+
 /// The value of `option` as a template of a file's name. Throws OptionError if it leaves its
 /// folder.
 inline NameTemplate file_name_template(Host host, const char* option, const std::string& text,
@@ -168,9 +170,11 @@ inline NameTemplate artifact_name_template(Host host, const char* option, std::s
                                            NameTemplate::Placeholders allowed) {
   text.erase(0, text.find_first_not_of('/'));
   NameTemplate parsed(host, option, text, allowed);
-  const std::string problem = artifact_name_problem(text);
+  const std::string problem = detail::artifact_name_problem(text);
   if (!problem.empty()) throw OptionError(option, problem);
   return parsed;
 }
+
+}  // namespace detail
 
 }  // namespace looptap

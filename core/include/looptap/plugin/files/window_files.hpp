@@ -40,12 +40,12 @@ class WindowFiles {
   WindowFiles(Host host, const WindowFileOptions& options)
       : host_(host),
         folder_option_(host, "folder", options.folder),
-        filename_(file_name_template(host, "filename", options.filename, per_step)),
+        filename_(detail::file_name_template(host, "filename", options.filename, per_step)),
         overwrites_(options.overwrite),
         most_kept_(options.num_traces_to_keep) {
     if (options.artifact_name) {
       artifact_name_ =
-          artifact_name_template(host, "artifact_name", *options.artifact_name, per_step);
+          detail::artifact_name_template(host, "artifact_name", *options.artifact_name, per_step);
     }
   }
 

@@ -10,7 +10,11 @@
 
 namespace looptap {
 
+namespace detail {
+
 inline constexpr int trace_format_version = 1;
+
+}  // namespace detail
 
 /// What a trace's header says about the run that it is from.
 struct TraceIdentity {
@@ -107,7 +111,7 @@ inline void TraceWriter::header(std::string& out, std::string_view more_keys) co
   detail::int_field(out, R"(, "node_rank": )", identity_.node_rank);
   detail::int_field(out, R"(, "world_size": )", identity_.world_size);
   detail::int_field(out, "},\n\"baseTimeNanoseconds\":", identity_.base_ns);
-  detail::int_field(out, ",\"looptapFormatVersion\":", trace_format_version);
+  detail::int_field(out, ",\"looptapFormatVersion\":", detail::trace_format_version);
   out += ",\"runName\":";
   append_json_string(out, identity_.run_name);
   out += ',';
@@ -162,7 +166,7 @@ inline void TraceWriter::record(std::string& out, const looptap_record& record) 
   if (record.kind == LOOPTAP_SPAN_RECORD) {
     open_event(out, 'X', record, record.begin_ns);
     out += ",\"dur\":";
-    append_microseconds(out, record.duration_ns);
+    detail::append_microseconds(out, record.duration_ns);
   } else if (record.kind == LOOPTAP_COUNTER_RECORD || record.kind == LOOPTAP_METRIC_RECORD) {
     // Viewers cannot plot a NaN, so it becomes an instant, which they do show.
     open_event(out, detail::is_plottable(record) ? 'C' : 'i', record, record.begin_ns);
@@ -177,9 +181,9 @@ inline void TraceWriter::record(std::string& out, const looptap_record& record) 
 inline void TraceWriter::end_window(std::string& out, const looptap_window& window) const {
   metadata(out, "looptap_window", window.loop_thread);
   out += "\"begin\":";
-  append_microseconds(out, window.begin_ns - identity_.base_ns);
+  detail::append_microseconds(out, window.begin_ns - identity_.base_ns);
   out += ",\"end\":";
-  append_microseconds(out, window.end_ns - identity_.base_ns);
+  detail::append_microseconds(out, window.end_ns - identity_.base_ns);
   out += ",\"reason\":";
   append_json_string(out, window.reason);
   detail::int_field(out, ",\"index\":", window.index);
@@ -243,7 +247,7 @@ inline void TraceWriter::open_event(std::string& out, char phase, const looptap_
   detail::int_field(out, ",\"pid\":", identity_.pid);
   detail::int_field(out, ",\"tid\":", record.thread);
   out += ",\"ts\":";
-  append_microseconds(out, time_ns - identity_.base_ns);
+  detail::append_microseconds(out, time_ns - identity_.base_ns);
 }
 
 }  // namespace looptap
