@@ -4,6 +4,7 @@ looptap_embed(templates.inc ${templates})
 file(GLOB sources CONFIGURE_DEPENDS ../analysis/dumps/*.cpp ../formats/npz/*.cpp)
 add_library(looptap_dumps STATIC ${sources})
 target_link_libraries(looptap_dumps PUBLIC looptap_formats PRIVATE ${LOOPTAP_ZIP_LIBRARY})
+target_include_directories(looptap_dumps PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_include_directories(looptap_dumps SYSTEM PRIVATE ${LOOPTAP_ZIP_INCLUDE})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp libtorch/*.cpp ../analysis/comparison/*.cpp)

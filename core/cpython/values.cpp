@@ -4,8 +4,8 @@
 #include <looptap/plugin/text.hpp>
 #include <unordered_map>
 
-#include "cpython/code_objects.hpp"
 #include "common/module_names.hpp"
+#include "cpython/code_objects.hpp"
 
 namespace looptap::python {
 namespace {

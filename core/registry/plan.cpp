@@ -158,7 +158,8 @@ void read_stores(const Node* given, bool on, Plan& plan, EntryChecker& checker) 
   }
   Node implied = Node::of(Node::Kind::map);
   const auto imply = [&](const Node& option) {
-    const std::string scheme(option.key.ends_with("artifact_name") ? detail::scheme_of(option.text) : "");
+    const std::string scheme(option.key.ends_with("artifact_name") ? detail::scheme_of(option.text)
+                                                                   : "");
     const auto takes_it = [&](const Entry& store) {
       return std::ranges::count(store.plugin->schemes, scheme) > 0;
     };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <looptap/plugin/files/names.hpp>
+
 #include "common/numbered_files.hpp"
 
 namespace looptap {

@@ -3,6 +3,7 @@
 #include <looptap/plugin/text.hpp>
 #include <mutex>
 #include <nlohmann/json.hpp>
+
 #include "common/module_names.hpp"
 
 namespace {

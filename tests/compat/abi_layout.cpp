@@ -103,6 +103,8 @@ FIELD(looptap_run_info, version, 104, 8);
 FIELD(looptap_run_info, libtorch_version, 112, 8);
 FIELD(looptap_run_info, clock_offset_ns, 120, 8);
 FIELD(looptap_run_info, clock_error_ns, 128, 8);
+FIELD(looptap_run_info, replaced_before_ns, 136, 8);
+FIELD(looptap_run_info, language, 144, 8);
 
 GROWS(looptap_host, 144);
 FIELD(looptap_host, size, 0, 4);
@@ -212,6 +214,8 @@ FIELD(looptap_tensors, release, 56, 8);
 FIELD(looptap_tensors, statistics, 64, 8);
 FIELD(looptap_tensors, count_non_finite, 72, 8);
 FIELD(looptap_tensors, finish_counts, 80, 8);
+FIELD(looptap_tensors, read_values, 88, 8);
+FIELD(looptap_tensors, sparse_entries, 96, 8);
 FIELD(looptap_tensors, screen_non_finite, 104, 8);
 FIELD(looptap_tensors, is_capturing, 112, 8);
 FIELD(looptap_tensors, buffers, 120, 8);
@@ -343,6 +347,7 @@ FIELD(looptap_state, save, 16, 8);
 FIELD(looptap_state, restore, 24, 8);
 FIELD(looptap_state, read_note, 32, 8);
 FIELD(looptap_state, mark_generators, 40, 8);
+FIELD(looptap_state, verify, 48, 8);
 
 GROWS(looptap_option, 64);
 FIELD(looptap_option, size, 0, 4);
@@ -354,6 +359,7 @@ FIELD(looptap_option, default_yaml, 32, 8);
 FIELD(looptap_option, min, 40, 8);
 FIELD(looptap_option, max, 48, 8);
 FIELD(looptap_option, choices, 56, 8);
+FIELD(looptap_option, aliases, 64, 8);
 
 GROWS(looptap_descriptor, 136);
 FIELD(looptap_descriptor, size, 0, 4);
@@ -375,6 +381,42 @@ FIELD(looptap_descriptor, on_window_close, 104, 8);
 FIELD(looptap_descriptor, default_schedule, 112, 8);
 FIELD(looptap_descriptor, schemes, 120, 8);
 FIELD(looptap_descriptor, put, 128, 8);
+FIELD(looptap_descriptor, commands, 136, 8);
+FIELD(looptap_descriptor, on_request, 144, 8);
+
+GROWS(looptap_trace_event, 32);
+FIELD(looptap_trace_event, json, 8, 8);
+FIELD(looptap_trace_event, process, 16, 8);
+FIELD(looptap_trace_event, record, 24, 8);
+
+GROWS(looptap_files, 48);
+FIELD(looptap_files, fill_name, 8, 8);
+FIELD(looptap_files, uses_placeholder, 16, 8);
+FIELD(looptap_files, matches_name, 24, 8);
+FIELD(looptap_files, read_windows, 32, 8);
+FIELD(looptap_files, read_events, 40, 8);
+
+GROWS(looptap_report, 16);
+FIELD(looptap_report, write, 8, 8);
+
+GROWS(looptap_gpu, 40);
+FIELD(looptap_gpu, index, 8, 8);
+FIELD(looptap_gpu, utilization_percent, 16, 8);
+FIELD(looptap_gpu, used_bytes, 24, 8);
+FIELD(looptap_gpu, free_bytes, 32, 8);
+
+GROWS(looptap_gpus, 16);
+FIELD(looptap_gpus, read, 8, 8);
+
+GROWS(looptap_command, 24);
+FIELD(looptap_command, name, 8, 8);
+FIELD(looptap_command, help, 16, 8);
+
+GROWS(looptap_request, 40);
+FIELD(looptap_request, command, 8, 8);
+FIELD(looptap_request, words, 16, 8);
+FIELD(looptap_request, word_count, 24, 8);
+FIELD(looptap_request, answer, 32, 8);
 
 static_assert(LOOPTAP_NULL == 0);
 static_assert(LOOPTAP_BOOL == 1);
@@ -431,3 +473,8 @@ static_assert(LOOPTAP_OPTION_BYTES == 16);
 static_assert(LOOPTAP_GUARD == 1);
 static_assert(LOOPTAP_WRITES_FILES == 2);
 static_assert(LOOPTAP_FIRST_RANK_ONLY == 4);
+static_assert(LOOPTAP_DISK_FULL == -28);
+static_assert(LOOPTAP_ON_UPDATE == 256);
+static_assert(LOOPTAP_PROFILE_IS_FULL == 1);
+static_assert(LOOPTAP_PROFILE_DROPPED_GPU == 2);
+static_assert(LOOPTAP_PROFILE_HAS_ALL_THREADS == 4);

@@ -6,17 +6,18 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import Trace, profiler
+from harness import INCLUDE, Trace, profiler
 from looptap_dump import load
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name
-)
+HERE = Path(__file__).parent
+RELEASES = sorted(HERE.glob("v*"))
+HEADERS = {path.name: path / "include" for path in RELEASES} | {"today's": INCLUDE}
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
-@pytest.mark.parametrize("headers", ["its own", "today's"])
-def test_each_kind_of_plugin(box, release, headers):
-    include = release / "include" if headers == "its own" else release.parents[2] / "core/include"
+@pytest.mark.parametrize("headers", HEADERS)
+def test_each_kind_of_plugin(box, headers):
+    release, include = HERE / "v0.1", HEADERS[headers]
     for kind in ("schedule", "handler", "callback", "hook", "store"):
         box.run(
             *("c++", "-std=c++17", "-shared", "-fPIC", "-I", include, f"-DBUILD_{kind.upper()}"),
@@ -41,16 +42,19 @@ def test_each_kind_of_plugin(box, release, headers):
     assert (said.count("Linear gives 4 of float32"), said.count("2 parameters")) == (1, 1)
 
 
+@each_release
 def test_every_key_and_option_loads(box, release):
     box.run("looptap", "validate", release / "every_option.yaml")
 
 
+@each_release
 def test_every_command_and_flag_is_there(box, release):
     for command, flags in json.loads((release / "commands.json").read_text()).items():
         usage = box.run("looptap", *command.split(), "--help").stdout
         assert set(flags) <= set(re.findall(r"(?<!\S)-[-\w]+", usage))
 
 
+@each_release
 def test_its_traces_replay_and_merge(box, release):
     run = release / "run"
     box.run(
@@ -66,6 +70,7 @@ def test_its_traces_replay_and_merge(box, release):
     )
 
 
+@each_release
 def test_its_run_folder_gives_a_report(box, release):
     run = shutil.copytree(release / "run", box / "run")
     assert box.ctl("status", run=run).stdout.startswith("ended at step 4, epoch 1")
@@ -77,6 +82,7 @@ def test_its_run_folder_gives_a_report(box, release):
     assert data["stepTimes"]["whole"]
 
 
+@each_release
 def test_its_checkpoint_resumes_and_its_dump_equals_todays(box, release):
     def train(*settings):
         flags = [word for setting in settings for word in ("--set", setting)]

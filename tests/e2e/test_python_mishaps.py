@@ -69,9 +69,15 @@ def test_a_hang_shows_each_threads_python_stack(box):
 def test_a_leak_and_slow_code_have_their_lines(box):
     run(box, "leak", steps=300)
     assert any(f"from {line_of('leak')}" in finding["text"] for finding in box.findings())
-    run(box, "slow_python", "if_exists=overwrite", steps=100)
+    assert "SIGURG" not in run(box, "slow_python", "if_exists=overwrite", steps=200).stderr
     (slow,) = [finding for finding in box.findings() if finding.get("function") == "tokenize"]
     assert line_of("slow_python") in slow["text"]
+
+
+def test_weights_in_memory_that_no_allocator_gave_are_counted(box):
+    run(box, "mapped_weights")
+    (cpu,) = json.loads((box / "r/memory.json").read_text())["devices"]
+    assert cpu["kinds"]["parameters"] == 4 * ((1 << 20) + 9 * 64 + 65)
 
 
 def test_ctl_captures_operators_of_a_running_script(box):

@@ -24,6 +24,8 @@ def test_its_commands_run_and_its_configs_load(box, page):
     for config in blocks(page, "yaml"):
         if named := re.match(r"# (\w+\.yaml)", config):
             box.write(named[1], config)
+    for script in blocks(page, "python"):
+        box.write(re.match(r"# (\w+\.py)", script)[1], script)
     if page == "plugins":
         box.train(profiler(), "output_dir=runs", "run_name=first")
     with contextlib.ExitStack() as stack:

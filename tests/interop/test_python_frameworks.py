@@ -1,10 +1,11 @@
-"""Unmodified scripts under other people's trainers, with an older Python and an older torch."""
+"""Unmodified scripts under other people's trainers, with the wheel, an older Python and torch."""
 
 import json
 import sys
 
 import pytest
-from harness import BUILD, free_port
+from harness import ROOT, Sandbox, free_port
+from portable import packages
 from scripts import calls_in_a_step, check_compiled, line_of, logged_losses, observed, printed_losses, python
 
 MODULES = {
@@ -15,10 +16,19 @@ MODULES = {
 }
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    box = Sandbox(tmp_path_factory.mktemp("wheel"))
+    box.run(sys.executable, "-m", "venv", "--system-site-packages", "venv")
+    box.run("venv/bin/pip", "install", "--no-index", packages()[0], PYTHONPATH="")
+    return box / "venv"
+
+
 @pytest.fixture(autouse=True)
-def _shared_cache(box):
-    """So that the part for this torch is built once."""
-    box.env |= {"LOOPTAP_CACHE_DIR": str(BUILD / "interop_cache"), "GLOO_SOCKET_IFNAME": "lo"}
+def _with_the_wheel(box, venv):
+    """The tests share a cache, so that the part for this torch is built once."""
+    box.env |= {"PATH": f"{venv}/bin:{box.env['PATH']}", "PYTHONPATH": ""}
+    box.env |= {"LOOPTAP_CACHE_DIR": str(venv / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
 
 
 @pytest.mark.parametrize("framework", MODULES)
@@ -37,6 +47,7 @@ def test_steps_phases_and_losses_are_right_and_training_is_unchanged(box, framew
     assert (calls["event/backward"], calls["event/optimizer_step"]) == (2, 1)
     assert calls[f"forward/{MODULES[framework]}"] == calls[f"backward/{MODULES[framework]}"] == 2
     assert (box / "r/metrics.rank1.jsonl").exists() == (framework == "lightning_ddp")
+    assert "SIGURG" not in under.stderr
 
 
 def test_this_pythons_stacks_are_read_too(box):
@@ -48,3 +59,9 @@ def test_inductor_gives_the_same_results(box):
     box.env["TORCHINDUCTOR_CACHE_DIR"] = str(box / "torchinductor_cache")
     box.env["CONDA_PREFIX"] = sys.prefix  # where conda's torch looks for headers
     check_compiled(box, "inductor", ["model"])
+
+
+def test_the_wheel_can_be_imported(box):
+    box.write("c.yaml", "profiler: {prof_schedule: always}")
+    box.run("python", ROOT / "tests/compat/v0.2/script.py")
+    assert len(box.merged("second").find("backward/net (Linear)")) == 2

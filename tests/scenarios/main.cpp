@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
         {"resumable", scenario::resumable},
         {"echo_file", scenario::echo_file},
         {"v0.1", scenario::as_of_0_1},
+        {"v0.2", scenario::as_of_0_2},
         {"gan", scenario::gan},
         {"reinforce", scenario::reinforce},
         {"raw_tensors", scenario::raw_tensors},

@@ -20,6 +20,7 @@ void sparse(looptap::Run& run);
 void new_head(looptap::Run& run);
 void echo_file(looptap::Run& run);
 void as_of_0_1(looptap::Run& run);  // NOLINT(readability-redundant-declaration): in compat/
+void as_of_0_2(looptap::Run& run);  // NOLINT(readability-redundant-declaration): in compat/
 void gan(looptap::Run& run);
 void reinforce(looptap::Run& run);
 void raw_tensors(looptap::Run& run);

@@ -58,6 +58,8 @@ def go_wrong():
         signal.raise_signal(signal.SIGINT)  # interrupt
     elif WAY == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
+    elif WAY == "slow_python":
+        signal.signal(signal.SIGURG, signal.SIG_DFL)  # as Lightning does after a fit
     elif WAY == "exit":
         sys.exit(3)
     elif WAY == "deadlock":
@@ -72,6 +74,8 @@ def spin():
 
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(8, 64), Größe(), nn.Linear(64, 1))
+if WAY == "mapped_weights":
+    model.table = nn.Parameter(torch.from_numpy(torch.zeros(1 << 20).numpy().copy()))
 optimizer = Fragile(model.parameters(), lr=0.01)
 kept = []
 for step in range(int(sys.argv[2]) if len(sys.argv) > 2 else 12):

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json_limits.hpp"
-#include "formats/npz/reader.hpp"
 #include "common/numbered_files.hpp"
+#include "formats/npz/reader.hpp"
 
 namespace looptap::analysis {
 namespace {

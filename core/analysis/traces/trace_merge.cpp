@@ -149,7 +149,8 @@ class Merger {
 
   void add_time(std::string_view microseconds, const Source& source) {
     const std::optional<std::int64_t> ns = formats::parse_microseconds(microseconds);
-    ns ? detail::append_microseconds(text_, std::max<std::int64_t>(*ns + source.base_ns - base_ns_, 0))
+    ns ? detail::append_microseconds(text_,
+                                     std::max<std::int64_t>(*ns + source.base_ns - base_ns_, 0))
        : void(text_ += microseconds);
   }
 

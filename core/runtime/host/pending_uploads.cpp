@@ -8,8 +8,8 @@
 #include <looptap/plugin/json.hpp>
 
 #include "base/json_limits.hpp"
-#include "runtime/host/held_files.hpp"
 #include "common/numbered_files.hpp"
+#include "runtime/host/held_files.hpp"
 
 namespace looptap::runtime {
 namespace {

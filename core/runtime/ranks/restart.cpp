@@ -3,11 +3,11 @@
 #include <chrono>
 #include <looptap/plugin/files/names.hpp>
 
+#include "common/numbered_files.hpp"
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 #include "formats/control/control_files.hpp"
 #include "runtime/ranks/launcher.hpp"
-#include "common/numbered_files.hpp"
 
 namespace looptap::runtime {
 namespace {

@@ -1,8 +1,8 @@
 #include <looptap/torch/hooks.hpp>
 
+#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
 #include "torch/hooks/attachment.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap {
 

@@ -1,5 +1,6 @@
 #include "torch/hooks/module_events.hpp"
 
+#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/hooks/end_of_pass.hpp"
@@ -7,7 +8,6 @@
 #include "torch/hooks/observing_hook.hpp"
 #include "torch/tensors/plain.hpp"
 #include "torch/tensors/tensor_table.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap::hooks {
 namespace {

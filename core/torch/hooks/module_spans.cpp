@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "config/module_patterns.hpp"
 #include "common/module_names.hpp"
+#include "config/module_patterns.hpp"
 
 namespace looptap::hooks {
 

@@ -7,8 +7,8 @@
 #include <looptap/torch/model.hpp>
 #include <looptap/torch/observe.hpp>
 
-#include "config/module_patterns.hpp"
 #include "common/module_names.hpp"
+#include "config/module_patterns.hpp"
 
 namespace looptap {
 namespace {

@@ -8,11 +8,11 @@
 #include <set>
 
 #include "bridge/framework.hpp"
+#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
 #include "torch/hooks/module_timer.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap {
 namespace {

@@ -5,8 +5,8 @@
 #include <looptap/torch/inspect.hpp>
 
 #include "base/classic_locale.hpp"
-#include "config/module_patterns.hpp"
 #include "common/module_names.hpp"
+#include "config/module_patterns.hpp"
 
 namespace looptap {
 namespace {

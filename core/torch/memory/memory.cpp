@@ -7,9 +7,9 @@
 
 #include <looptap/plugin/text.hpp>
 
+#include "common/module_names.hpp"
 #include "torch/memory/ledger.hpp"
 #include "torch/tensors/plain.hpp"
-#include "common/module_names.hpp"
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>

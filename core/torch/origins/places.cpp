@@ -6,9 +6,9 @@
 #include <ranges>
 #include <set>
 
+#include "common/module_names.hpp"
 #include "stacks/frames.hpp"
 #include "torch/infer/forward_frames.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap::origins {
 namespace {

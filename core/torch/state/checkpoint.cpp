@@ -1,7 +1,7 @@
-#include "common/checkpoint_names.hpp"
 #include <looptap/plugin/files/home_folder.hpp>
 #include <looptap/torch/checkpoint.hpp>
 
+#include "common/checkpoint_names.hpp"
 #include "torch/state/run_state.hpp"
 
 namespace looptap {

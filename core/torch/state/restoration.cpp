@@ -5,9 +5,9 @@
 #include <looptap/run/error.hpp>
 #include <unordered_set>
 
+#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
 #include "torch/state/sparse.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap::state {
 

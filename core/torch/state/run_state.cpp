@@ -4,13 +4,12 @@
 #include <torch/optim/optimizer.h>
 
 #include "common/checkpoint_names.hpp"
-
+#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
 #include "torch/state/optimizer_state.hpp"
 #include "torch/state/sparse.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap::state {
 namespace {

@@ -5,9 +5,9 @@
 #include <span>
 #include <unordered_map>
 
+#include "common/module_names.hpp"
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/tensors/weak_tensor.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap {
 

@@ -2,9 +2,10 @@
 
 #include <torch/optim/optimizer.h>
 
-#include "common/checkpoint_names.hpp"
 #include <unordered_set>
 
+#include "common/checkpoint_names.hpp"
+#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/memory/memory.hpp"
@@ -13,7 +14,6 @@
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/watch/libtorch_optimizer.hpp"
-#include "common/module_names.hpp"
 
 namespace looptap {
 namespace {

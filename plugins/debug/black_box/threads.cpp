@@ -4,8 +4,8 @@
 #include <looptap/plugin/files/names.hpp>
 #include <looptap/plugin/traces/record_store.hpp>
 
-#include "common/places.hpp"
 #include "common/numbered_files.hpp"
+#include "common/places.hpp"
 
 namespace looptap::plugins {
 namespace {

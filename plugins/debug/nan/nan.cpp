@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include <atomic>
-#include "common/checkpoint_names.hpp"
 
+#include "common/checkpoint_names.hpp"
 #include "debug/module_filter.hpp"
 #include "debug/nan/fault_log.hpp"
 #include "debug/nan/origins.hpp"

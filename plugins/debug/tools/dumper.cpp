@@ -6,8 +6,9 @@
 #include <looptap/plugin/threads.hpp>
 #include <span>
 #include <utility>
-#include "common/numbered_files.hpp"
+
 #include "common/module_names.hpp"
+#include "common/numbered_files.hpp"
 
 namespace looptap::plugins {
 

@@ -4,6 +4,7 @@
 
 #include <looptap/plugin/text.hpp>
 #include <utility>
+
 #include "common/module_names.hpp"
 
 namespace looptap::plugins {

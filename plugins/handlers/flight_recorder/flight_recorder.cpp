@@ -8,8 +8,8 @@
 #include <looptap/plugin/traces/durations.hpp>
 #include <memory>
 
-#include "handlers/flight_recorder/recordings.hpp"
 #include "common/median.hpp"
+#include "handlers/flight_recorder/recordings.hpp"
 
 namespace {
 

@@ -10,11 +10,11 @@ MergedFile::MergedFile(Host host, const WindowFileOptions& options)
     : host_(host),
       folder_(host, "folder", options.folder),
       filename_(detail::file_name_template(host, "merged_trace_filename", options.filename,
-                                   NameTemplate::Placeholders::run)),
+                                           NameTemplate::Placeholders::run)),
       overwrites_(options.overwrite) {
   if (!options.artifact_name) return;
-  artifact_name_ = detail::artifact_name_template(host, "merged_trace_artifact_name",
-                                          *options.artifact_name, NameTemplate::Placeholders::run);
+  artifact_name_ = detail::artifact_name_template(
+      host, "merged_trace_artifact_name", *options.artifact_name, NameTemplate::Placeholders::run);
 }
 
 bool MergedFile::differs_by_rank() const {

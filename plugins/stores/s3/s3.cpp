@@ -30,7 +30,8 @@ struct S3 : looptap::Store {
   void check() override {
     if (!root) return;
     if (!root->ends_with('/')) *root += '/';
-    if (!root->starts_with(s3_prefix) || !looptap::detail::artifact_name_problem(*root + "file").empty()) {
+    if (!root->starts_with(s3_prefix) ||
+        !looptap::detail::artifact_name_problem(*root + "file").empty()) {
       throw looptap::OptionError("root", "write it as s3://bucket or s3://bucket/prefix");
     }
   }

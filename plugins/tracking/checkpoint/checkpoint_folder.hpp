@@ -2,8 +2,9 @@
 #pragma once
 
 #include <looptap/plugin.hpp>
-#include "common/checkpoint_names.hpp"
 #include <optional>
+
+#include "common/checkpoint_names.hpp"
 
 namespace looptap::plugins {
 

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <looptap/plugin/traces/durations.hpp>
 
-#include "common/text.hpp"
 #include "common/median.hpp"
+#include "common/text.hpp"
 
 namespace looptap::plugins {
 namespace {
