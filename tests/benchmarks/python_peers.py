@@ -123,7 +123,9 @@ def composer_loop(steps, has_profiler=False):
         def loss(self, outputs, batch):
             return F.cross_entropy(outputs, batch[1])
 
-    off = dict.fromkeys(("sys_prof_cpu", "torch_prof_profile_memory", "torch_prof_with_flops"), False)
+    off = dict.fromkeys(
+        ("sys_prof_cpu", "torch_prof_profile_memory", "torch_prof_with_flops"), False
+    )
     schedule = cyclic_schedule(warmup=0, active=10**9)
     handlers = [JSONTraceHandler(merged_trace_filename=None)]
     Trainer(

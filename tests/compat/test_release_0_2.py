@@ -16,7 +16,9 @@ RELEASE = Path(__file__).parent / "v0.2"
 def test_its_plugins(box, include):
     for kind in ("files", "monitor"):
         compiler = ["c++", "-std=c++17", "-shared", "-fPIC", "-I", include]
-        box.run(*compiler, f"-DBUILD_{kind.upper()}", RELEASE / "plugins.cpp", "-o", f"old_{kind}.so")
+        box.run(
+            *compiler, f"-DBUILD_{kind.upper()}", RELEASE / "plugins.cpp", "-o", f"old_{kind}.so"
+        )
     config = profiler({"steps": {"at": [1]}}, [{"old_files": {"heading": "a step"}}])
     config |= {"callbacks": ["old_monitor"]}
     said = box.train(config, "plugin_paths=.", program=["scenarios", "v0.2"]).stderr
@@ -46,7 +48,13 @@ def test_its_sparse_dump(box):
 @pytest.mark.parametrize(
     ("run", "kind", "words"),
     [
-@@CASES@@
+        ("segfault", "crash", "step 7 (forward), in `go_wrong` (train.py:"),
+        ("uncaught", "crash", "(train.py:40): uncaught RuntimeError: mat1 and mat2"),
+        ("hang", "hang", "step 7 (forward), in `go_wrong` (train.py:"),
+        ("nan", "nan", "step 7, forward: aten::log at train.py:36, in 1 (Größe)"),
+        ("slow", "hotspot", "tokenize"),
+        ("leak", "memory_growth", "MiB from train.py:"),
+        ("starved", "no_gradient", "`head.bias` and `blocks.1.down.bias` got no gradient"),
     ],
 )
 def test_its_runs_that_went_wrong_give_their_findings(box, run, kind, words):

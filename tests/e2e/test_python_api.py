@@ -62,7 +62,9 @@ def test_a_script_without_torch_is_untouched_and_its_sitecustomize_runs(box, has
     command = [sys.executable, box.write("script.py", INQUISITIVE)]
     alone = box.run(*command, status=7, PYTHONPATH="site")
     under = box.run(*observed(command), status=7, PYTHONPATH="site")
-    assert under.stdout.replace("'sitecustomize', ", "") == alone.stdout.replace("'sitecustomize', ", "")
+    assert under.stdout.replace("'sitecustomize', ", "") == alone.stdout.replace(
+        "'sitecustomize', ", ""
+    )
     assert (under.stderr, "mine" in under.stdout, (box / "r").exists()) == ("", has_own, False)
 
 

@@ -6,7 +6,16 @@ import sys
 
 import pytest
 from harness import BUILD, ROOT, Trace, free_port, json_lines
-from scripts import SCRIPTS, calls_in_a_step, check_compiled, line_of, logged_losses, observed, printed_losses, python
+from scripts import (
+    SCRIPTS,
+    calls_in_a_step,
+    check_compiled,
+    line_of,
+    logged_losses,
+    observed,
+    printed_losses,
+    python,
+)
 
 pytestmark = pytest.mark.unsanitized
 
@@ -66,7 +75,9 @@ def test_loops_of_many_shapes_give_exact_steps_and_losses_and_train_as_without_u
     # Tensor hooks must neither displace a script's own, nor show in its dispatch modes.
     box.write("c.yaml", WITH_TENSOR_HOOKS + "if_exists: overwrite")
     delicate = ["own_hooks", "counted_flops", "vectorized", "checkpointing", "fused_grad_scaler"]
-    result = box.run("looptap", "run", "c.yaml", "--", *python("loops.py", ",".join(delicate), STEPS))
+    result = box.run(
+        "looptap", "run", "c.yaml", "--", *python("loops.py", ",".join(delicate), STEPS)
+    )
     assert "error" not in result.stderr
     assert losses() == alone
 
@@ -96,7 +107,11 @@ def test_operators_dumps_prints_and_monitors_work_and_checkpoints_are_left_to_th
 def test_torch_compile_gives_the_same_results_and_no_more_breaks(box):
     check_compiled(box, "aot_eager", ["model", "with_breaks", "blocks", "scaled_step"])
     calls = calls_in_a_step(box.merged())
-    assert (calls["forward/Net"], calls["backward/Net"], calls["forward/head (Linear)"]) == (1, 1, 0)
+    assert (calls["forward/Net"], calls["backward/Net"], calls["forward/head (Linear)"]) == (
+        1,
+        1,
+        0,
+    )
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "its own"])

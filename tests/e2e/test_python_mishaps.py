@@ -69,9 +69,13 @@ def test_a_hang_shows_each_threads_python_stack(box):
 def test_a_leak_and_slow_code_have_their_lines(box):
     run(box, "leak", steps=300)
     assert any(f"from {line_of('leak')}" in finding["text"] for finding in box.findings())
-    assert "SIGURG" not in run(box, "slow_python", "if_exists=overwrite", steps=200).stderr
+    run(box, "slow_python", "if_exists=overwrite", steps=100)
     (slow,) = [finding for finding in box.findings() if finding.get("function") == "tokenize"]
     assert line_of("slow_python") in slow["text"]
+
+
+def test_the_sampler_takes_back_a_signal_that_the_script_has_reset(box):
+    assert "SIGURG" not in run(box, "resets_signal", timeout=300).stderr
 
 
 def test_weights_in_memory_that_no_allocator_gave_are_counted(box):

@@ -6,7 +6,15 @@ import sys
 import pytest
 from harness import ROOT, Sandbox, free_port
 from portable import packages
-from scripts import calls_in_a_step, check_compiled, line_of, logged_losses, observed, printed_losses, python
+from scripts import (
+    calls_in_a_step,
+    check_compiled,
+    line_of,
+    logged_losses,
+    observed,
+    printed_losses,
+    python,
+)
 
 MODULES = {
     "lightning": "net.blocks.1.up (Linear)",

@@ -146,7 +146,9 @@ def test_a_guards_exception_reaches_the_loop_and_another_handler_is_switched_off
 def test_a_step_that_an_exception_ends_is_marked_so():
     with looptap.Run("c.yaml") as run, pytest.raises(KeyError), run.step():
         raise KeyError
-    assert [span["args"]["aborted"] for span in spans(run) if span["name"] == "event/batch"] == [True]
+    assert [span["args"]["aborted"] for span in spans(run) if span["name"] == "event/batch"] == [
+        True
+    ]
 
 
 def test_a_stopper_is_heard():

@@ -53,4 +53,6 @@ for number, way in enumerate(sys.argv[2:]):
     for index in range(STEPS):
         tell(number * STEPS + index, step(*batch()))
     del step
-    print(way, "graphs", counters["stats"]["unique_graphs"], "breaks", counters["graph_break"].total())
+    print(
+        way, "graphs", counters["stats"]["unique_graphs"], "breaks", counters["graph_break"].total()
+    )

@@ -329,7 +329,9 @@ if __name__ == "__main__":
         import torch._dynamo  # each child's first optimizer would
 
         for name in names:
-            child = multiprocessing.get_context("fork").Process(None, run_in_folder, name, (name, steps))
+            child = multiprocessing.get_context("fork").Process(
+                None, run_in_folder, name, (name, steps)
+            )
             child.start()
             child.join()
             assert child.exitcode == 0, name

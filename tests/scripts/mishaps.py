@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -51,6 +52,11 @@ def tokenize():
     return sum(len(str(number)) for number in range(60_000))  # slow_python
 
 
+def has_handler(number):
+    caught = Path("/proc/self/status").read_text().split("SigCgt:")[1].split()[0]
+    return int(caught, 16) >> (number - 1) & 1
+
+
 def go_wrong():
     if WAY == "segfault":
         ctypes.string_at(0)  # segfault
@@ -58,8 +64,10 @@ def go_wrong():
         signal.raise_signal(signal.SIGINT)  # interrupt
     elif WAY == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
-    elif WAY == "slow_python":
+    elif WAY == "resets_signal":
         signal.signal(signal.SIGURG, signal.SIG_DFL)  # as Lightning does after a fit
+        while not has_handler(signal.SIGURG):
+            time.sleep(0.01)
     elif WAY == "exit":
         sys.exit(3)
     elif WAY == "deadlock":

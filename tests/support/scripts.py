@@ -16,7 +16,13 @@ def python(script, *arguments):
 def observed(command, *settings, looptap="looptap"):
     """The command, under the built-in config, as the run "r"."""
     settings = ("output_dir=.", "run_name=r", *settings)
-    return [looptap, "run", *(word for each in settings for word in ("--set", each)), "--", *command]
+    return [
+        looptap,
+        "run",
+        *(word for each in settings for word in ("--set", each)),
+        "--",
+        *command,
+    ]
 
 
 def line_of(comment, script="mishaps.py"):

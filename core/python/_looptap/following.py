@@ -50,7 +50,8 @@ def _show_what_is_trained(unknown: Optimizer | None) -> None:
     if is_first:
         _search.forget()
     if is_first and not new:
-        # They were made before looptap was imported, or for an earlier run. A wrapper has no hooks of its own.
+        # They were made before looptap was imported, or for an earlier run. A wrapper has no
+        # hooks of its own.
         new = [
             each
             for each in models.instances_of(Optimizer)

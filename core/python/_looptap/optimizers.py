@@ -47,12 +47,18 @@ def _before_step(
 
 
 @uncompiled
+def _is_set(flag: object) -> bool:
+    """Reading one on a device would wait for it."""
+    return isinstance(flag, torch.Tensor) and flag.is_cpu and bool(flag)
+
+
+@uncompiled
 def _after_step(optimizer: Optimizer, arguments: Arguments, keywords: Keywords) -> None:
     if is_dynamo_compiling():
         return
     # A fused optimizer is given this, and then skips its update by itself.
     overflow = vars(optimizer).get("found_inf")
-    is_skipped = isinstance(overflow, torch.Tensor) and overflow.is_cpu and bool(overflow)
+    is_skipped = overflow is not None and _is_set(overflow)
     native.end_update(sys._getframe(1), is_skipped)
 
 

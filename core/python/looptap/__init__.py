@@ -13,14 +13,13 @@ from collections import abc as _abc
 from pathlib import Path as _Path
 
 import torch as _torch
-from torch.compiler import is_dynamo_compiling as _is_compiling
-
 from _looptap import following as _following
 from _looptap import models as _models
 from _looptap import native as _native
 from _looptap import runs as _runs
 from _looptap.compiling import uncompiled as _uncompiled
 from _looptap.native import ConfigError, Error, Scope, Span
+from torch.compiler import is_dynamo_compiling as _is_compiling
 
 __all__ = ["ConfigError", "Error", "Event", "Run", "Scope", "Span"]
 __all__ += ["epoch", "log", "on", "should_stop", "span", "step", "watch"]
