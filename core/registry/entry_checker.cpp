@@ -160,8 +160,8 @@ std::optional<Entry> EntryChecker::check_source(Node body, Node& profiler) {
   if (idle && has_keys) {
     // Check its keys anyway: it may be off only because a switch is misspelt.
     if (const Plugin* plugin = find_quietly(Kind::callback, body.key)) {
-      Node values = config::check_block(body, plugin->options,
-                                        {"'profiler'", {prefix + "enabled"}, prefix}, diagnostics_);
+      Node values = config::check_block(body, source_options(*plugin), {"'profiler'", {}, prefix},
+                                        diagnostics_);
       warn_of_idle_options(body, *plugin, values, diagnostics_);
     } else {
       diagnostics_.warning(

@@ -22,7 +22,7 @@ def test_its_plugins(box, include):
     config = profiler({"steps": {"at": [1]}}, [{"old_files": {"heading": "a step"}}])
     config |= {"callbacks": ["old_monitor"]}
     said = box.train(config, "plugin_paths=.", program=["scenarios", "v0.2"]).stderr
-    assert (said.count("Adam updates 2 at 0.1"), said.count("Adam updates 2 at 0.05")) == (3, 1)
+    assert said.count("Adam updates 2 at 0.1") == 4
     assert json_lines(box / "r/old_files/ba2-rank0.json") == ["a step in C++"]
     assert (box / "r/echo.txt").read_text() == "echo\n1.50 us 2.0 KiB \\x09\n"
 

@@ -80,7 +80,7 @@ def test_the_sampler_takes_back_a_signal_that_the_script_has_reset(box):
 
 def test_weights_in_memory_that_no_allocator_gave_are_counted(box):
     run(box, "mapped_weights")
-    (cpu,) = json.loads((box / "r/memory.json").read_text())["devices"]
+    cpu = json.loads((box / "r/memory.json").read_text())["devices"]["cpu"]
     assert cpu["kinds"]["parameters"] == 4 * ((1 << 20) + 9 * 64 + 65)
 
 

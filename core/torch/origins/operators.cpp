@@ -7,6 +7,7 @@
 
 #include "torch/origins/state.hpp"
 #include "torch/origins/tracing.hpp"
+#include "torch/tensors/plain.hpp"
 
 namespace looptap::origins {
 namespace {
@@ -126,7 +127,7 @@ void end_scanned_operator(const at::RecordFunction& call, at::ObserverContext* c
 
 void observe_operator(std::optional<at::StepCallbacks>& callbacks) {
   if (is_in_operator || (wanted().flags & LOOPTAP_TRACE_OPERATORS) == 0 ||
-      torch::autograd::get_current_graph_task_id() != -1)
+      OwnOperators::are_running() || torch::autograd::get_current_graph_task_id() != -1)
     return;
   if (!callbacks)
     callbacks.emplace(at::RecordFunction::currentThreadId(), at::RecordScope::FUNCTION);

@@ -13,17 +13,17 @@ namespace looptap {
 /// it seems to have them, and an operator on it may run the script's code or wait for other ranks.
 inline bool is_plain(const at::TensorBase& tensor) {
   c10::DispatchKeySet wrappers({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
-                                          c10::DispatchKey::FuncTorchBatched,
-                                          c10::DispatchKey::FuncTorchGradWrapper,
-                                          c10::DispatchKey::Batched});
+                                c10::DispatchKey::FuncTorchBatched,
+                                c10::DispatchKey::FuncTorchGradWrapper, c10::DispatchKey::Batched});
   return (tensor.key_set().raw_repr() & wrappers.raw_repr()) == 0;
 }
 
-/// While it lives, operators record no gradients, and are hidden from the script's dispatch modes,
-/// which may count or replay them.
+/// While it lives, operators record no gradients, are not scanned for NaNs, and are hidden from the
+/// script's dispatch modes, which may count or replay them.
 class OwnOperators {
  public:
   OwnOperators() {
+    ++depth;
     if (!Modes::any_modes_set()) return;
     before_ = Modes::get_state();
     Modes::set_state({});
@@ -31,11 +31,14 @@ class OwnOperators {
   OwnOperators(const OwnOperators&) = delete;
   OwnOperators& operator=(const OwnOperators&) = delete;
   ~OwnOperators() {
+    --depth;
     if (before_) Modes::set_state(std::move(*before_));
   }
+  static bool are_running() { return depth > 0; }
 
  private:
   using Modes = c10::impl::TorchDispatchModeTLS;
+  static inline constinit thread_local int depth = 0;
   c10::NoGradGuard no_grad_;
   std::optional<Modes> before_;
 };

@@ -59,15 +59,33 @@ profiler:
       when_full: drop
       schedule:
         timed: {every_seconds: 600, skip_first: 0, warmup: 1, active: 4, enabled: true}
-  memory: {memory_limit: 0, memory_enabled: null, memory_ranks: null}
-  sampler: {sampler_hertz: 100, sampler_enabled: null, sampler_ranks: null}
-  sys_prof: {sys_prof_cpu: true, sys_prof_memory: false, sys_prof_disk: false, sys_prof_net: false,
-    sys_prof_gpu: null, sys_prof_stats_thread_interval_seconds: 0.5, sys_prof_enabled: null, sys_prof_ranks: null}
-  torch_prof: {torch_prof_folder: '{run_name}/torch_traces', torch_prof_filename: 'rank{rank}.{batch}.pt.trace.json',
-    torch_prof_artifact_name: '{run_name}/torch_traces/rank{rank}.{batch}.pt.trace.json', torch_prof_overwrite: false,
-    torch_prof_num_traces_to_keep: -1, torch_prof_use_gzip: false, torch_prof_record_shapes: false,
-    torch_prof_profile_memory: false, torch_prof_with_stack: false, torch_prof_with_flops: false,
-    torch_prof_max_operators: 500000, torch_prof_enabled: null, torch_prof_ranks: null}
+  memory_limit: 0
+  memory_enabled: null
+  memory_ranks: null
+  sampler_hertz: 100
+  sampler_enabled: null
+  sampler_ranks: null
+  sys_prof_cpu: true
+  sys_prof_memory: false
+  sys_prof_disk: false
+  sys_prof_net: false
+  sys_prof_gpu: null
+  sys_prof_stats_thread_interval_seconds: 0.5
+  sys_prof_enabled: null
+  sys_prof_ranks: null
+  torch_prof_folder: '{run_name}/torch_traces'
+  torch_prof_filename: rank{rank}.{batch}.pt.trace.json
+  torch_prof_artifact_name: '{run_name}/torch_traces/rank{rank}.{batch}.pt.trace.json'
+  torch_prof_overwrite: false
+  torch_prof_num_traces_to_keep: -1
+  torch_prof_use_gzip: false
+  torch_prof_record_shapes: false
+  torch_prof_profile_memory: false
+  torch_prof_with_stack: false
+  torch_prof_with_flops: false
+  torch_prof_max_operators: 500000
+  torch_prof_enabled: null
+  torch_prof_ranks: null
 debugging:
   enabled: true
   enable_determinism: false
