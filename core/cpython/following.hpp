@@ -34,6 +34,12 @@ void add_scope_types(PyObject* module);
 /// Ends the step of an optimizer that has raised an exception, and so called no hook at its end.
 void end_failed_update();
 
+/// Python keeps functions of all kinds under one type. Compilers allow that by way of this one.
+template <class To, class From>
+To function_cast(From function) {
+  return reinterpret_cast<To>(reinterpret_cast<void (*)()>(function));
+}
+
 /// For a PyMethodDef: `body` takes the tuple of arguments.
 template <auto body>
 PyMethodDef function(const char* name) {

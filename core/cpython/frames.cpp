@@ -41,17 +41,22 @@ Address word_at(Address at, bool is_doubtful) {
   return word;
 }
 
+Address top_frame(const StackLayout& layout, Address thread, bool is_doubtful) {
+  const Address top = thread != 0 ? word_at(thread + layout.top, is_doubtful) : 0;
+  return top != 0 && layout.inside_top >= 0 ? word_at(top + layout.inside_top, is_doubtful) : top;
+}
+
+constexpr Address code_flags = 3;  // the low bits of a frame's pointer to its code
+
 std::size_t walk(const StackLayout& layout, Address thread, std::span<Address> frames,
                  bool is_doubtful) noexcept {
-  if (thread == 0) return 0;
-  Address frame = word_at(thread + layout.top, is_doubtful);
-  if (frame != 0 && layout.inside_top >= 0) frame = word_at(frame + layout.inside_top, is_doubtful);
+  Address frame = top_frame(layout, thread, is_doubtful);
   std::size_t count = 0;
   std::array<Address, 13> fields{};
   for (std::size_t tries = 2 * frames.size(); frame != 0 && count < frames.size() && tries > 0;
        --tries) {
     if (!read_memory(frame, fields.data(), layout.frame.instruction + 8, is_doubtful)) break;
-    const Address code = fields[layout.frame.code / 8] & ~Address{3};  // its low bits are flags
+    const Address code = fields[layout.frame.code / 8] & ~code_flags;
     const Address instruction = fields[layout.frame.instruction / 8];
     const auto offset = bytecode_offset() != 0
                             ? static_cast<std::int64_t>(instruction - code - bytecode_offset())
@@ -119,11 +124,15 @@ void declare_interpreter() {
 void learn_frames() {
   std::array<Address, 2> expected{};
   Object frame = Object::share(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  const auto code = reinterpret_cast<Address>(attribute(frame.get(), "f_code").get());
   for (Address& each : expected) {
     each = named_by_python(frame.get(), attribute(frame.get(), "f_lasti").get());
     frame = attribute(frame.get(), "f_back");
   }
   const auto fits = [&](const StackLayout& layout) {
+    // A walk skips what is no frame, so it may come to the right ones from a wrong start.
+    const Address top = top_frame(layout, this_thread_state(), true);
+    if ((word_at(top + layout.frame.code, true) & ~code_flags) != code) return false;
     std::array<Address, 2> found{};
     return walk(layout, this_thread_state(), found, true) == found.size() && found == expected;
   };

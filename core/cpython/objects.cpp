@@ -53,7 +53,9 @@ std::string_view text_of(PyObject* text) {
 }
 
 Object text_object(std::string_view text) {
-  return Object::take(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  const auto size = static_cast<Py_ssize_t>(text.size());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size
+  return Object::take(PyUnicode_DecodeUTF8(text.data(), size, "replace"));
 }
 
 Object call_uncompiled(PyObject* function, PyObject* arguments) {

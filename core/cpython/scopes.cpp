@@ -43,8 +43,7 @@ struct Box {
 using FastFunction = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
 
 PyMethodDef fast_function(const char* name, FastFunction call) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)), METH_FASTCALL,
-          nullptr};
+  return {name, function_cast<PyCFunction>(call), METH_FASTCALL, nullptr};
 }
 
 // ---- Spans ----
@@ -138,12 +137,11 @@ void add_scope_types(PyObject* module) {
                             fast_function("__exit__", exit_span), PyMethodDef{}};
   Box<NamedSpan>::define(module, "looptap.Span", of_span.data(),
                          {Py_tp_call, reinterpret_cast<void*>(decorate_with_span)});
-  static std::array of_scope{
-      PyMethodDef{"__enter__", enter_scope, METH_NOARGS, nullptr},
-      fast_function("__exit__", exit_scope),
-      PyMethodDef{"count", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(count_samples)),
-                  METH_VARARGS | METH_KEYWORDS, nullptr},
-      PyMethodDef{}};
+  static std::array of_scope{PyMethodDef{"__enter__", enter_scope, METH_NOARGS, nullptr},
+                             fast_function("__exit__", exit_scope),
+                             PyMethodDef{"count", function_cast<PyCFunction>(count_samples),
+                                         METH_VARARGS | METH_KEYWORDS, nullptr},
+                             PyMethodDef{}};
   Box<OpenScope>::define(module, "looptap.Scope", of_scope.data());
   static std::array functions{fast_function("span", make_span), PyMethodDef{}};
   if (PyModule_AddFunctions(module, functions.data()) != 0) throw PythonError::fetch();

@@ -160,10 +160,8 @@ PyObject* run_backward(PyObject* engine, PyObject* arguments, PyObject* keywords
 }
 
 void tap_backward(PyObject* arguments) {
-  // By way of void*, as Python keeps functions of all kinds under one type.
-  real_run_backward = reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void*>(
-      replace_function(arguments, METH_VARARGS | METH_KEYWORDS,
-                       reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(run_backward)))));
+  real_run_backward = function_cast<PyCFunctionWithKeywords>(replace_function(
+      arguments, METH_VARARGS | METH_KEYWORDS, function_cast<PyCFunction>(run_backward)));
 }
 
 PyObject* synchronize(PyObject* module, PyObject* none) {

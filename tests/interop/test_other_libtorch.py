@@ -9,6 +9,7 @@ from consumer import SYSTEM_COMPILER, fetch_content, git_repository, make_projec
 from harness import BUILD, ROOT
 from loop_shapes import STEPS, Observed, check_steps_and_losses
 from portable import check_first_use, unpacked_archive
+from scripts import SCRIPTS, line_of, observed
 from unmodified import check_unmodified
 
 WHEEL = "2.16.0"
@@ -99,3 +100,12 @@ def test_fetch_content_builds_the_core_alone_with_the_systems_compiler(box):
     )
     box.train("profiler: {}", program=[program])
     assert box.merged().steps() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.12", "3.14"])
+def test_each_pythons_stacks_are_read(box, version):
+    packages = [f"python={version}", "pytorch-cpu", "numpy"]
+    box.run("micromamba", "create", "--yes", "-c", "conda-forge", "-p", box / "env", *packages)
+    box.env["LOOPTAP_CACHE_DIR"] = str(box / "cache")
+    command = observed([box / "env/bin/python", SCRIPTS / "mishaps.py", "nan"])
+    assert f"aten::log at {line_of('nan')}, in 1 (Größe)" in box.run(*command).stderr

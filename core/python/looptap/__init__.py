@@ -85,8 +85,10 @@ def watch(model: _Watchable, name: str = "") -> None:
     if not isinstance(model, _Watchable):
         raise TypeError("watch() takes a module or a tensor; optimizers are seen without it")
     _runs.ensure_run()
-    is_tensor = isinstance(model, _torch.Tensor)
-    _native.watch(model if is_tensor else _models.describe(model, _models.wrapper_classes()), name)
+    if isinstance(model, _torch.Tensor):
+        _native.watch(model, name)
+    else:
+        _native.watch(_models.describe(model, _models.wrapper_classes()), name)
 
 
 def on(event: str, handler: _Handler, *, name: str = "callback", guard: bool = False) -> None:

@@ -50,6 +50,11 @@ std::vector<const char*>& interposed_symbols() {
   return symbols;
 }
 
+bool list_as_interposed(const char* symbol) noexcept {
+  interposed_symbols().push_back(symbol);
+  return true;
+}
+
 bool program_calls(std::string_view start) {
   for (const link_map* map = link_map_of(dlopen(nullptr, RTLD_LAZY)); map != nullptr;
        map = map->l_next) {

@@ -40,6 +40,8 @@ bool program_calls(std::string_view start);
 
 /// The symbols that LOOPTAP_INTERPOSE has defined.
 std::vector<const char*>& interposed_symbols();
+/// Returns true, so that it can initialise a static.
+bool list_as_interposed(const char* symbol) noexcept;
 
 /// LibTorch's own definition of the method that `function` replaces. It is looked up once.
 template <auto function, class Owner>
@@ -57,7 +59,7 @@ auto original(std::string_view method) {
 #define LOOPTAP_INTERPOSE(symbol, Result, name, ...)                                   \
   [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol);                 \
   [[maybe_unused]] static const bool name##_is_listed =                                \
-      ::looptap::hooks::interposed_symbols().emplace_back(symbol) != nullptr;          \
+      ::looptap::hooks::list_as_interposed(symbol);                                    \
   static auto real_##name() {                                                          \
     static const auto real =                                                           \
         reinterpret_cast<decltype(&name)>(::looptap::hooks::find_in_libtorch(symbol)); \
