@@ -66,6 +66,7 @@ def test_loops_of_many_shapes_give_exact_steps_and_losses_and_train_as_without_u
     for name in ("Net", "blocks.0 (Block)", "blocks.1.up (Linear)"):
         assert (plain[f"forward/{name}"], plain[f"backward/{name}"]) == (1, 1)
     assert (plain["event/backward"], plain["event/optimizer_step"]) == (1, 1)
+    assert calls_in_a_step(box.merged("data_parallel/r")) == plain
     assert calls_in_a_step(box.merged("accumulate/r"))["event/backward"] == 3
     for name in ("checkpointing", "reentrant_checkpointing"):
         calls = calls_in_a_step(box.merged(f"{name}/r"))

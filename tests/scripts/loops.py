@@ -86,6 +86,11 @@ def plain(steps):
 
 
 @loop
+def data_parallel(steps):
+    train(nn.DataParallel(Net()), steps)
+
+
+@loop
 def accumulate(steps):
     model = Net()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
