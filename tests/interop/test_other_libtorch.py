@@ -12,6 +12,8 @@ from portable import check_first_use, unpacked_archive
 from scripts import SCRIPTS, line_of, observed
 from unmodified import check_unmodified
 
+pytestmark = pytest.mark.slow
+
 WHEEL = "2.16.0"
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 from consumer import (
     FIND_PACKAGE,
     make_project,
@@ -19,6 +20,7 @@ def test_an_installation_works_from_a_path_with_a_space(box):
     assert str(prefix) in box.run(prefix / "bin/looptap", "plugins", "torch_prof").stdout
 
 
+@pytest.mark.slow
 def test_every_built_in_builds_against_the_installed_tree_alone(box):
     box.run("cmake", "--install", BUILD, "--prefix", box / "prefix")
     shutil.copytree(ROOT / "plugins", box / "source")

@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 
+import pytest
 import torch
 from consumer import FIND_PACKAGE, profile_own_loop
 from harness import BUILD, ROOT, profiler
@@ -75,9 +76,13 @@ def test_the_archive_serves_an_unmodified_program_and_a_new_plugin(box):
     assert "mine: wrote" in box.run(looptap, "run", config, "--", "./trainer").stderr
 
 
-def test_the_wheel_gives_the_command_the_python_module_and_the_cmake_package(box):
+def install_the_wheel(box):
     box.run(sys.executable, "-m", "venv", "--system-site-packages", "venv")
-    box.run("venv/bin/pip", "install", "--no-index", packages()[0])
+    box.run("venv/bin/pip", "install", "--no-index", packages()[0], PYTHONPATH="")
+
+
+def test_the_wheel_gives_the_command_and_the_python_module(box):
+    install_the_wheel(box)
     imported = box.run(
         "venv/bin/python", "-c", "import looptap_dump as m; print(m.__file__)", PYTHONPATH=""
     )
@@ -86,11 +91,16 @@ def test_the_wheel_gives_the_command_the_python_module_and_the_cmake_package(box
         "Nothing stands in the way"
         in box.run("venv/bin/looptap", "doctor", ROOT / ".dev/env").stdout
     )
-    profile_own_loop(box, FIND_PACKAGE, f"-Dlooptap_ROOT={box / 'venv'}")
-    assert "A step takes" in box.run("venv/bin/looptap", "report", "r").stdout
 
     torch.jit.script(torch.nn.Linear(2, 2)).save(box / "model.pt")
     assert (
         "--libtorch"
         in box.run("venv/bin/looptap", "inspect", "model.pt", "--input", "1x2", status=2).stderr
     )
+
+
+@pytest.mark.slow
+def test_the_wheels_cmake_package_builds_the_part_for_libtorch(box):
+    install_the_wheel(box)
+    profile_own_loop(box, FIND_PACKAGE, f"-Dlooptap_ROOT={box / 'venv'}")
+    assert "A step takes" in box.run("venv/bin/looptap", "report", "r").stdout

@@ -16,6 +16,8 @@ from scripts import (
     python,
 )
 
+pytestmark = pytest.mark.slow
+
 MODULES = {
     "lightning": "net.blocks.1.up (Linear)",
     "lightning_ddp": "net.blocks.1.up (Linear)",
