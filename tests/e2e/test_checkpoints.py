@@ -125,6 +125,7 @@ def test_a_checkpoint_that_does_not_fit_names_the_tensor(box):
     assert "a newer looptap wrote it" in train(box, config(), status=1).stderr
 
 
+@pytest.mark.endurance
 def test_killed_at_50_random_moments_the_latest_always_loads(box):
     generator = random.Random(0)
     settings = config(every=1) | {"variables": {"width": 20_000, "steps": 10**6}}

@@ -195,6 +195,7 @@ def test_a_damaged_file_is_named_and_the_rest_is_reported(box):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.endurance
 def test_kills_at_random_moments_never_leave_a_file_that_is_misread(box, seed):
     """Each step of this loop has 3 `work` spans, and logs a loss that gives away its number."""
     chance = random.Random(seed)

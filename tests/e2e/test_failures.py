@@ -84,6 +84,7 @@ def test_every_thread_that_blocks_gets_its_turn(box):
 
 
 @pytest.mark.parametrize("schedule", ["always", EACH_STEP])
+@pytest.mark.endurance
 def test_memory_levels_off_over_a_million_steps_and_drops_are_counted(box, schedule):
     stuck = {"unruly": {"wait_for_file": "trained", "queue_size": "1MiB"}}
     handlers = [stuck, {"summary": {"queue_size": "1MiB"}}]

@@ -95,6 +95,7 @@ def test_a_folder_that_is_removed(box):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.endurance
 def test_a_signal_at_random_moments_leaves_only_whole_files(box, ending):
     pick = random.Random(ending)
     busy = JOB | {"variables": {"batches": 10**9, "spans": 3, "sleep_ms": 0, "load_ms": 1}}

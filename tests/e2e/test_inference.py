@@ -84,6 +84,7 @@ def test_updates_that_cannot_be_seen_are_reported_while_the_program_runs(box):
     assert run.errors.index("no step has been seen in 1000") < run.errors.index("truth:")
 
 
+@pytest.mark.endurance
 def test_a_program_that_does_not_train_is_told_so_in_time(box):
     errors = Observed(box, "loops", "hazard_starts_late", 3).errors
     assert errors.index("no training has been seen") < errors.index("training begins")

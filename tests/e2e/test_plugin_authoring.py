@@ -50,6 +50,7 @@ def test_the_generator_overwrites_nothing_and_takes_only_usable_names(box):
     assert box.files(".") == ["mine/notes"]
 
 
+@pytest.mark.endurance
 def test_plugins_from_other_compilers_and_string_abis_share_one_host(box):
     compilers = {
         "system_gcc": ["/usr/bin/g++"],

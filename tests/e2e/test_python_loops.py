@@ -38,6 +38,7 @@ def report(box, run):
     return json.loads(box.run("looptap", "report", run, "--json").stdout)
 
 
+@pytest.mark.endurance
 def test_loops_of_many_shapes_give_exact_steps_and_losses_and_train_as_without_us(box):
     def losses():
         return {name: printed_losses((box / name / "losses.txt").read_text()) for name in LOOPS}
@@ -105,6 +106,7 @@ def test_operators_dumps_prints_and_monitors_work_and_checkpoints_are_left_to_th
     assert list((box / "r").rglob("*.npz"))
 
 
+@pytest.mark.endurance
 def test_torch_compile_gives_the_same_results_and_no_more_breaks(box):
     check_compiled(box, "aot_eager", ["model", "with_breaks", "blocks", "scaled_step"])
     calls = calls_in_a_step(box.merged())

@@ -84,6 +84,7 @@ def test_the_demo_writes_a_report_where_it_is_told(box):
 
 
 @pytest.mark.parametrize(("batches", "spans"), [(5000, 100), (250_000, 1)])
+@pytest.mark.endurance
 def test_a_million_events_take_under_300_mb_and_give_a_page_under_10_mb(box, batches, spans):
     handler = {"json": {"when_full": "block", "merged_trace_filename": None}}
     box.train(profiler({"always": {"save_every": 0}}, [handler], batches=batches, spans=spans))

@@ -113,6 +113,7 @@ def test_a_group_that_the_resumed_program_does_not_add_stops_it_and_loses_nothin
     assert saved(box) == [10, 11, 12]
 
 
+@pytest.mark.endurance
 def test_any_flipped_bit_is_noticed_or_harmless(box):
     train(box, settings(every=14, keep=-1))
     expected = unbroken(box, settings())
@@ -164,6 +165,7 @@ def test_the_last_checkpoint_with_finite_weights_is_kept_and_named(box):
     assert saved(box) == [10, 28, 30]
 
 
+@pytest.mark.endurance
 def test_20_kills_at_random_moments_and_some_damage_end_as_an_unbroken_run(box):
     pick = random.Random(7)
     config = settings(every=1, epochs=10**6, unfreeze_at=25, width=2000, sleep_ms=1)
