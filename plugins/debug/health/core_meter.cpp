@@ -9,28 +9,32 @@
 
 namespace looptap::plugins {
 
-static std::map<pid_t, CoreTime> programs_threads() {
+std::map<pid_t, CoreTime> CoreMeter::read_threads() {
   std::map<pid_t, CoreTime> threads;
   std::error_code missing;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", missing)) {
     std::string name;
     std::ifstream(task.path() / "comm") >> name;
     const pid_t thread = std::stoi(task.path().filename());
-    if (!name.starts_with("lt:")) threads[thread] = CoreTime::of(thread);
+    (name.starts_with("lt:") ? own_threads_ : threads)[thread] = CoreTime::of(thread);
   }
   return threads;
 }
 
-static double process_cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+double CoreMeter::programs_cpu_seconds() const {
+  double seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+  for (const auto& [thread, time] : own_threads_) seconds -= time.running / 1e9;
+  return seconds;
+}
 
 CoreMeter::CoreMeter(pid_t loop_thread)
     : loop_thread_(loop_thread),
-      threads_at_first_(programs_threads()),
+      threads_at_first_(read_threads()),
       quota_at_first_(cgroup_.cpu_quota()),
-      cpu_seconds_at_first_(process_cpu_seconds()) {}
+      cpu_seconds_at_first_(programs_cpu_seconds()) {}
 
-std::optional<CoreUse> CoreMeter::read() const {
-  const std::map<pid_t, CoreTime> threads = programs_threads();
+std::optional<CoreUse> CoreMeter::read() {
+  const std::map<pid_t, CoreTime> threads = read_threads();
   if (!threads.contains(loop_thread_)) return std::nullopt;
   CoreUse use;
   use.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
@@ -51,7 +55,7 @@ std::optional<CoreUse> CoreMeter::read() const {
   use.cores = CPU_COUNT(&cores);
   // Threads that have ended show only in the process's time. Each busy one had the loop's share.
   if (loop_running > 0 && use.loop_waiting_seconds + loop_running >= use.seconds / 2) {
-    const double all = process_cpu_seconds() - cpu_seconds_at_first_;
+    const double all = programs_cpu_seconds() - cpu_seconds_at_first_;
     use.busy_threads = std::max<std::int64_t>(use.busy_threads, std::llround(all / loop_running));
   }
   if (const auto quota = cgroup_.cpu_quota(); quota && quota_at_first_) {

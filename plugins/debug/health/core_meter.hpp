@@ -14,12 +14,17 @@ class CoreMeter {
  public:
   explicit CoreMeter(pid_t loop_thread);
   /// Since it was made. Empty once the loop's thread has ended.
-  std::optional<CoreUse> read() const;
+  std::optional<CoreUse> read();
 
  private:
+  /// Returns the program's threads, and notes looptap's in `own_threads_`.
+  std::map<pid_t, CoreTime> read_threads();
+  double programs_cpu_seconds() const;
+
   pid_t loop_thread_;
   Cgroup cgroup_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  std::map<pid_t, CoreTime> own_threads_;  // as last seen, so that ended ones still count
   std::map<pid_t, CoreTime> threads_at_first_;
   std::optional<Cgroup::Quota> quota_at_first_;
   double cpu_seconds_at_first_;
