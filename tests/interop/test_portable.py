@@ -9,7 +9,7 @@ import pytest
 import torch
 from consumer import FIND_PACKAGE, profile_own_loop
 from harness import BUILD, ROOT, profiler
-from portable import check_first_use, packages, unpacked_archive
+from portable import check_first_use, install_the_wheel, packages, unpacked_archive
 
 
 def test_the_archive_refers_to_nothing_outside_itself(box):
@@ -74,11 +74,6 @@ def test_the_archive_serves_an_unmodified_program_and_a_new_plugin(box):
         "mine.yaml", json.dumps(profiler(handlers=["mine"]) | {"plugin_paths": "mine/build"})
     )
     assert "mine: wrote" in box.run(looptap, "run", config, "--", "./trainer").stderr
-
-
-def install_the_wheel(box):
-    box.run(sys.executable, "-m", "venv", "--system-site-packages", "venv")
-    box.run("venv/bin/pip", "install", "--no-index", packages()[0], PYTHONPATH="")
 
 
 def test_the_wheel_gives_the_command_and_the_python_module(box):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from harness import ROOT, Sandbox, free_port
-from portable import packages
+from portable import install_the_wheel
 from scripts import (
     calls_in_a_step,
     check_compiled,
@@ -29,8 +29,7 @@ MODULES = {
 @pytest.fixture(scope="module")
 def venv(tmp_path_factory):
     box = Sandbox(tmp_path_factory.mktemp("wheel"))
-    box.run(sys.executable, "-m", "venv", "--system-site-packages", "venv")
-    box.run("venv/bin/pip", "install", "--no-index", packages()[0], PYTHONPATH="")
+    install_the_wheel(box)
     return box / "venv"
 
 

@@ -3,6 +3,7 @@
 import functools
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from harness import ROOT, Trace
@@ -22,6 +23,12 @@ def unpacked_archive(box):
     shutil.unpack_archive(packages()[1], box / "my tools", filter="data")
     (prefix,) = (box / "my tools").iterdir()
     return prefix
+
+
+def install_the_wheel(box):
+    """Into a new virtual environment, the folder `venv`."""
+    box.run(sys.executable, "-m", "venv", "--system-site-packages", "venv")
+    box.run("venv/bin/pip", "install", "--no-index", packages()[0], PYTHONPATH="")
 
 
 def compile_unmodified(box, libtorch):
