@@ -56,7 +56,7 @@ def findings_in(unit: Unit, joined: Path) -> str:
         f"--sysroot={output_of('g++', '-print-sysroot')}",
         f"-idirafter{ROOT}/.dev/env/include",
         "-Wno-unknown-warning-option",
-        "-Wno-unused-command-line-argument",
+        "-Wno-unused-command-line-argument",  # the build passes --param, which only GCC uses
     ]
     file = joined if len(unit.sources) > 1 else unit.sources[0]
     tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", str(file)]

@@ -16,7 +16,7 @@ endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # Our code runs with cold caches between a step's kernels, so each jump through a table shows.
 add_compile_options(-Wall -Wextra -ffunction-sections -fno-plt)
-# GCC compiles these large units about a fifth sooner if it collects its garbage less often.
+# GCC compiles large files faster if it waits until it holds 1.5 GB before it frees unused memory.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1500000>)
 if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2) # a parent project without a build type still gets a cheap recorder

@@ -16,7 +16,8 @@ std::map<pid_t, CoreTime> CoreMeter::read_threads() {
     std::string name;
     std::ifstream(task.path() / "comm") >> name;
     const pid_t thread = std::stoi(task.path().filename());
-    (name.starts_with("lt:") ? own_threads_ : threads)[thread] = CoreTime::of(thread);
+    auto& group = name.starts_with("lt:") ? own_threads_ : threads;
+    group[thread] = CoreTime::of(thread);
   }
   return threads;
 }

@@ -19,12 +19,14 @@ class CoreMeter {
  private:
   /// Returns the program's threads, and notes looptap's in `own_threads_`.
   std::map<pid_t, CoreTime> read_threads();
+  /// The process's CPU time, less that of looptap's threads.
   double programs_cpu_seconds() const;
 
   pid_t loop_thread_;
   Cgroup cgroup_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
-  std::map<pid_t, CoreTime> own_threads_;  // as last seen, so that ended ones still count
+  // A thread that has ended stays here, because the process's CPU time still includes it.
+  std::map<pid_t, CoreTime> own_threads_;
   std::map<pid_t, CoreTime> threads_at_first_;
   std::optional<Cgroup::Quota> quota_at_first_;
   double cpu_seconds_at_first_;
