@@ -32,8 +32,8 @@ struct StackLayout {
 constinit std::atomic<const StackLayout*> stack_layout{nullptr};
 
 // These are not part of the stable ABI, but every Python has them.
-constinit PyThreadState* (*thread_with_lock)() = nullptr;
-constinit PyThreadState* (*first_thread)(PyInterpreterState*) = nullptr;
+PyThreadState* (*thread_with_lock)() = nullptr;
+PyThreadState* (*first_thread)(PyInterpreterState*) = nullptr;
 
 Address word_at(Address at, bool is_doubtful) {
   Address word = 0;
