@@ -26,11 +26,9 @@ install(DIRECTORY core/include/looptap DESTINATION include)
 install(DIRECTORY schemas configs DESTINATION share/looptap)
 install(DIRECTORY core/python DESTINATION share/looptap PATTERN __pycache__ EXCLUDE)
 # The part that needs LibTorch, and the headers that it includes, to be built at first use.
-install(DIRECTORY core/torch DESTINATION share/looptap/src/core)
+install(DIRECTORY core/support core/torch DESTINATION share/looptap/src/core)
 install(DIRECTORY core/base core/bridge core/config core/formats core/infer core/stacks
   DESTINATION share/looptap/src/core FILES_MATCHING PATTERN *.hpp)
-install(DIRECTORY plugins/debug/tools DESTINATION share/looptap/src/plugins/debug FILES_MATCHING PATTERN *.hpp)
-install(DIRECTORY plugins/common DESTINATION share/looptap/src/plugins)
 configure_file(cmake/torch_part.cmake ${package_folder}/torch_part.cmake COPYONLY)
 install(FILES cmake/torch_part.cmake DESTINATION ${package_folder})
 

@@ -6,7 +6,7 @@ set(LOOPTAP_OLDEST_LIBTORCH 2.7)
 # Adds the lines of core/torch/units.txt that are for one of `users`, as in "all|library".
 function(looptap_add_torch_units target root users)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
-  target_include_directories(${target} PRIVATE ${root}/core ${root}/plugins)
+  target_include_directories(${target} PRIVATE ${root}/core)
   # LibTorch's profiler headers have members that only a debug build of it has.
   target_compile_definitions(${target} PRIVATE NDEBUG)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${root}/core/torch/units.txt)

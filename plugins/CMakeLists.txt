@@ -1,5 +1,5 @@
-# The built-in plugins. They use only what an installed looptap gives to any author, so this folder
-# also builds on its own: cmake -S plugins -B out -Dlooptap_ROOT=/opt/looptap
+# The built-in plugins. They use only the public headers and core/support, so this folder also
+# builds on its own: cmake -S plugins -B out -Dlooptap_ROOT=/opt/looptap
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   cmake_minimum_required(VERSION 3.24)
   project(looptap_plugins LANGUAGES CXX)
@@ -15,14 +15,19 @@ find_package(ZLIB REQUIRED)
 find_package(CURL 7.87 QUIET) # older ones sign S3 requests wrongly
 find_package(OpenSSL QUIET)
 
+if(NOT TARGET looptap_support)
+  add_subdirectory(${looptap_DIR}/../../../share/looptap/src/core/support support)
+endif()
+
 add_library(looptap_plugins_common INTERFACE)
 target_include_directories(looptap_plugins_common INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(looptap_plugins_common INTERFACE
-  looptap::plugin fmt::fmt-header-only Boost::headers nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(looptap_plugins_common INTERFACE looptap_support)
+add_custom_target(looptap_built_ins)
 
-# add_built_in(NAME SOURCES ... [LINK ...]), where each source may be a glob.
+# add_built_in(NAME [COLD] SOURCES ... [LINK ...]), where each source may be a glob. COLD says that
+# it does next to nothing in a step.
 function(add_built_in name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg COLD "" "SOURCES;LINK")
   file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
   set(target looptap_plugin_${name})
   looptap_add_plugin(${name} ${LOOPTAP_PLUGIN_FOLDER} ${sources})
@@ -30,9 +35,10 @@ function(add_built_in name)
   target_link_options(${target} PRIVATE ${LOOPTAP_NO_UNDEFINED})
   # So that it finds its libraries in a program that has not loaded them first.
   set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  if(NOT PROJECT_NAME STREQUAL looptap_plugins)
-    add_dependencies(looptap_core ${target})
+  if(arg_COLD)
+    target_compile_options(${target} PRIVATE ${LOOPTAP_COLD_FLAGS})
   endif()
+  add_dependencies(looptap_built_ins ${target})
   if(LOOPTAP_INSTALL)
     install(TARGETS ${target} LIBRARY DESTINATION ${LOOPTAP_PLUGIN_FOLDER})
   endif()
@@ -45,19 +51,15 @@ add_built_in(json SOURCES handlers/json/*.cpp)
 add_built_in(summary SOURCES handlers/summary.cpp LINK ${CMAKE_DL_LIBS})
 add_built_in(flight_recorder SOURCES handlers/flight_recorder/*.cpp)
 add_built_in(sys_prof SOURCES profilers/sys_prof/*.cpp)
-add_built_in(torch_prof SOURCES profilers/torch_prof/*.cpp LINK ZLIB::ZLIB)
+add_built_in(torch_prof SOURCES profilers/torch_prof/*.cpp)
 add_built_in(sampler SOURCES profilers/sampler/*.cpp LINK rt)
-add_built_in(memory SOURCES profilers/memory/*.cpp profilers/sys_prof/cgroup.cpp
-  profilers/sys_prof/proc.cpp)
+add_built_in(memory SOURCES profilers/memory/*.cpp)
 add_built_in(black_box SOURCES debug/black_box/*.cpp)
-add_built_in(folder SOURCES stores/folder.cpp)
+add_built_in(folder COLD SOURCES stores/folder.cpp)
 
-file(GLOB sources CONFIGURE_DEPENDS debug/tools/*.cpp)
-add_library(looptap_debug_tools STATIC ${sources})
-target_link_libraries(looptap_debug_tools PUBLIC looptap_plugins_common ZLIB::ZLIB)
-add_built_in(nan SOURCES debug/nan/*.cpp LINK looptap_debug_tools)
+add_built_in(nan SOURCES debug/nan/*.cpp)
 foreach(name print_forward dump)
-  add_built_in(${name} SOURCES debug/${name}.cpp LINK looptap_debug_tools)
+  add_built_in(${name} SOURCES debug/${name}.cpp)
 endforeach()
 
 foreach(name speed_monitor lr_monitor optimizer_monitor activation_monitor runtime_estimator
@@ -70,25 +72,23 @@ add_built_in(shapes SOURCES profilers/shapes.cpp)
 file(GLOB sources CONFIGURE_DEPENDS debug/health/rules/*.cpp)
 add_library(looptap_health_rules STATIC ${sources})
 target_link_libraries(looptap_health_rules PUBLIC looptap_plugins_common)
-add_built_in(health SOURCES debug/health/*.cpp profilers/sys_prof/cgroup.cpp
-  profilers/sys_prof/proc.cpp LINK looptap_health_rules)
+add_built_in(health SOURCES debug/health/*.cpp LINK looptap_health_rules)
 
-add_built_in(report SOURCES tracking/report.cpp)
-foreach(name checkpoint tensorboard)
-  add_built_in(${name} SOURCES tracking/${name}/*.cpp)
-endforeach()
+add_built_in(report COLD SOURCES tracking/report.cpp)
+add_built_in(checkpoint COLD SOURCES tracking/checkpoint/*.cpp)
+add_built_in(tensorboard SOURCES tracking/tensorboard/*.cpp)
+add_built_in(run_record COLD SOURCES tracking/run_record/*.cpp)
 
-add_built_in(run_record SOURCES tracking/run_record/*.cpp)
-
-add_built_in(sheet SOURCES tracking/sheet/sheet.cpp tracking/sheet/csv_*.cpp)
+add_built_in(sheet COLD SOURCES tracking/sheet/sheet.cpp tracking/sheet/csv_*.cpp)
 if(TARGET CURL::libcurl AND TARGET OpenSSL::Crypto)
   add_library(looptap_net STATIC net/http.cpp)
   target_link_libraries(looptap_net PUBLIC looptap_plugins_common CURL::libcurl OpenSSL::Crypto)
+  target_compile_options(looptap_net PRIVATE ${LOOPTAP_COLD_FLAGS})
   target_compile_definitions(looptap_net PUBLIC LOOPTAP_WITH_NETWORK)
   target_sources(looptap_plugin_sheet PRIVATE tracking/sheet/google_api.cpp
     tracking/sheet/google_sheet.cpp tracking/sheet/service_account.cpp)
   target_link_libraries(looptap_plugin_sheet PRIVATE looptap_net)
-  add_built_in(s3 SOURCES stores/s3/*.cpp LINK looptap_net)
+  add_built_in(s3 COLD SOURCES stores/s3/*.cpp LINK looptap_net)
 else()
   message(STATUS "looptap: Google Sheets and S3 are left out, since they need libcurl 7.87 and OpenSSL")
 endif()

@@ -36,9 +36,8 @@ target_compile_options(test_support PUBLIC -O0) # a third of the time to compile
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp compat/*.cpp)
 add_executable(unit_tests ${sources}
-  ../plugins/profilers/sys_prof/cgroup.cpp ../plugins/profilers/sys_prof/proc.cpp
   ../plugins/profilers/torch_prof/fit.cpp ../plugins/debug/health/core_meter.cpp)
-target_link_libraries(unit_tests PRIVATE test_support looptap_formats looptap_debug_tools)
+target_link_libraries(unit_tests PRIVATE test_support looptap_formats looptap_plugins_common)
 add_test(NAME unit COMMAND unit_tests)
 
 if(LOOPTAP_WITH_TORCH)
@@ -118,7 +117,7 @@ function(add_benchmark name library)
   target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/core)
   target_compile_definitions(bench_${name} PRIVATE NDEBUG
     CHECKUP="${PROJECT_SOURCE_DIR}/configs/checkup.yaml" TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
-  add_dependencies(benchmarks bench_${name} looptap_plugin_unruly)
+  add_dependencies(benchmarks bench_${name} looptap_built_ins looptap_plugin_unruly)
 endfunction()
 add_benchmark(spans looptap::core benchmarks/spans.cpp)
 
@@ -134,5 +133,5 @@ if(LOOPTAP_WITH_TORCH)
   add_benchmark(torch looptap::torch ${sources})
   add_fuzzer(checkpoint looptap::torch)
   add_fuzzer(parsers looptap_internals looptap_dumps)
-  add_dependencies(fuzz_parsers looptap_core) # for the built-in plugins
+  add_dependencies(fuzz_parsers looptap_built_ins)
 endif()

@@ -9,8 +9,8 @@
 
 #include "base/local_time.hpp"
 #include "base/standard_error.hpp"
-#include "base/text.hpp"
 #include "secrets/redact.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::base {
 namespace {

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "base/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::base {
 

@@ -4,12 +4,10 @@ looptap_embed(templates.inc ${templates})
 file(GLOB sources CONFIGURE_DEPENDS ../analysis/dumps/*.cpp ../formats/npz/*.cpp)
 add_library(looptap_dumps STATIC ${sources})
 target_link_libraries(looptap_dumps PUBLIC looptap_formats PRIVATE ${LOOPTAP_ZIP_LIBRARY})
-target_include_directories(looptap_dumps PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_include_directories(looptap_dumps SYSTEM PRIVATE ${LOOPTAP_ZIP_INCLUDE})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp libtorch/*.cpp ../analysis/comparison/*.cpp)
-add_executable(looptap_cli ${sources} ${PROJECT_SOURCE_DIR}/plugins/profilers/sys_prof/cgroup.cpp
-  ${PROJECT_SOURCE_DIR}/plugins/profilers/sys_prof/proc.cpp)
+add_executable(looptap_cli ${sources})
 add_executable(looptap::cli ALIAS looptap_cli)
 set_target_properties(looptap_cli PROPERTIES OUTPUT_NAME looptap)
 target_include_directories(looptap_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -19,7 +17,7 @@ target_include_directories(looptap_cli SYSTEM PRIVATE ${LOOPTAP_ELF_INCLUDE})
 target_compile_definitions(looptap_cli PRIVATE LOOPTAP_LIBTORCH_VERSION="${LOOPTAP_LIBTORCH_VERSION}"
   LOOPTAP_OLDEST_LIBTORCH="${LOOPTAP_OLDEST_LIBTORCH}"
   LOOPTAP_CORE_LIBRARY="$<TARGET_SONAME_FILE_NAME:looptap_core>")
-add_dependencies(looptap_cli looptap_core) # for the built-in plugins
+add_dependencies(looptap_cli looptap_core looptap_built_ins)
 target_compile_options(looptap_cli PRIVATE -O0) # it only parses and prints, and CLI11 is slow to optimise
 set_target_properties(looptap_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "base/log.hpp"
-#include "base/text.hpp"
 #include "cli/job.hpp"
 #include "cli/shared.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -108,7 +108,7 @@ std::string advice_on_command(const std::string& name) {
       names.push_back(command.name);
     }
   }
-  return base::suggest(name, names);
+  return suggest(name, names);
 }
 
 void ask_plugin(Job& job, const CtlArgs& args, bool json) {

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/dumps/dump_diff.hpp"
-#include "base/text.hpp"
 #include "cli/shared.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::cli {
 namespace {

@@ -2,7 +2,7 @@
 #include <looptap/plugin/files/home_folder.hpp>
 
 #include "cli/shared.hpp"
-#include "common/shell.hpp"
+#include "support/text/shell.hpp"
 
 namespace looptap::cli {
 
@@ -14,7 +14,7 @@ void init(const std::string& file) {
   copy.append(built_in_config());
   copy.publish(path);
   std::printf("Wrote %s. Run with it:\n\n  looptap run %s -- PROGRAM\n", file.c_str(),
-              plugins::shell_word(file.starts_with('-') ? "./" + file : file).c_str());
+              shell_word(file.starts_with('-') ? "./" + file : file).c_str());
 }
 
 }  // namespace looptap::cli

@@ -2,7 +2,7 @@
 
 #include "analysis/findings/words.hpp"
 #include "analysis/report/parts.hpp"
-#include "common/memory_words.hpp"
+#include "support/text/memory_words.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -24,16 +24,16 @@ std::string progress_of(const Status& status) {
   if (status.at("epoch") > 0 || status.value("epoch_length", 0) > 0)
     text += ", epoch " + status.at("epoch").dump();
   if (idle > 5 && (rate == 0 || idle * rate > 3))
-    return text + ", but none for " + plugins::duration_in_words(idle);
+    return text + ", but none for " + duration_in_words(idle);
   return text + fmt::format(", {:.4g} steps/s", rate);
 }
 
 std::string time_left(const Status& status) {
   const Status left = status.at("metrics").value("time/remaining_seconds", Status());
-  if (left.is_number()) return plugins::duration_in_words(left);
+  if (left.is_number()) return duration_in_words(left);
   const double steps = status.value("epoch_length", 0.0) - status.value("step_in_epoch", 0.0);
   const double rate = status.at("steps_per_second");
-  return steps > 0 && rate > 0 ? plugins::duration_in_words(steps / rate) + " in this epoch"
+  return steps > 0 && rate > 0 ? duration_in_words(steps / rate) + " in this epoch"
                                : "not known; runtime_estimator's max_duration would tell";
 }
 

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "cli/commands.hpp"
-#include "common/shell.hpp"
 #include "registry/catalog.hpp"
+#include "support/text/shell.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -40,7 +40,7 @@ std::string fill_template(const std::string& file, const std::string& name) {
 
 /// A relative path must not be taken for an option.
 std::string path_word(const fs::path& path) {
-  return plugins::shell_word((path.string().starts_with('-') ? "./" : "") + path.string());
+  return shell_word((path.string().starts_with('-') ? "./" : "") + path.string());
 }
 
 std::string enabling_yaml(const std::string& name, const std::string& kind) {

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.hpp"
 #include "cli/shared.hpp"
 #include "config/yaml_writer.hpp"
 #include "registry/keys.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -64,8 +64,7 @@ void plugins(const ConfigArgs& config, const std::string& name, bool json) {
   if (!name.empty()) {
     std::erase_if(chosen, [&](const Plugin* plugin) { return plugin->name != name; });
     if (chosen.empty()) {
-      throw ConfigError(
-          fmt::format("there is no plugin '{}'; {}", name, base::suggest(name, names)));
+      throw ConfigError(fmt::format("there is no plugin '{}'; {}", name, suggest(name, names)));
     }
   }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <looptap/run/error.hpp>
 
-#include "base/text.hpp"
 #include "config/yaml_reader.hpp"
 #include "config/yaml_writer.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::config {
 namespace {
@@ -62,7 +62,7 @@ std::optional<Node> parse_assignment(const std::string& assignment, const std::s
                                      Diagnostics& diagnostics) {
   const Origin origin = Origin::named(flag + " " + assignment);
   const std::size_t equals = assignment.find('=');
-  std::vector<std::string> path = split_path(base::trim(assignment.substr(0, equals)));
+  std::vector<std::string> path = split_path(trim(assignment.substr(0, equals)));
   if (equals == std::string::npos || std::ranges::find(path, "") != path.end() ||
       path.size() > max_config_depth) {
     diagnostics.error(origin, "expected KEY=VALUE, such as profiler.enabled=false");
@@ -70,7 +70,7 @@ std::optional<Node> parse_assignment(const std::string& assignment, const std::s
   }
   Node tree;
   try {
-    tree = parse_value(std::string(base::trim(std::string_view(assignment).substr(equals + 1))));
+    tree = parse_value(std::string(trim(std::string_view(assignment).substr(equals + 1))));
   } catch (const ConfigError& error) {
     diagnostics.error(origin, error.what());
     return std::nullopt;
@@ -96,9 +96,9 @@ std::vector<std::string> split_assignments(std::string_view text) {
 std::string quote_assignment(const std::string& assignment) {
   const std::size_t equals = assignment.find('=');
   const std::string_view whole = assignment;
-  Node value = parse_value(std::string(base::trim(whole.substr(equals + 1))));
+  Node value = parse_value(std::string(trim(whole.substr(equals + 1))));
   if (value.text.find_first_of(" \t\r\n;[]{}") != std::string::npos) value.quoted = true;
-  return std::string(base::trim(whole.substr(0, equals))) + "=" + to_flow_yaml(value);
+  return std::string(trim(whole.substr(0, equals))) + "=" + to_flow_yaml(value);
 }
 
 }  // namespace looptap::config

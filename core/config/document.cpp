@@ -7,7 +7,6 @@
 #include <boost/algorithm/string/split.hpp>
 #include <cstdlib>
 
-#include "base/text.hpp"
 #include "config/assignments.hpp"
 #include "config/composer.hpp"
 #include "config/inherits.hpp"
@@ -15,6 +14,7 @@
 #include "config/overlay.hpp"
 #include "config/withheld.hpp"
 #include "config/yaml_reader.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::config {
 namespace {
@@ -89,9 +89,9 @@ void Document::add_section(const Node& root, const std::string& section, Diagnos
     overlay(whole_file_, std::move(file));
   }
   if (!found) {
-    diagnostics.fatal(Origin::named(*config_.origin.source),
-                      fmt::format("there is no section '{}'; {}", section,
-                                  base::suggest(section, whole_file_.keys())));
+    diagnostics.fatal(
+        Origin::named(*config_.origin.source),
+        fmt::format("there is no section '{}'; {}", section, suggest(section, whole_file_.keys())));
   }
 }
 
@@ -117,7 +117,7 @@ std::string Document::apply_experiments(Node& config, std::string names,
           experiments_.is_map() ? experiments_.key_origin : Origin::named(*config_.origin.source),
           fmt::format("there is no experiment '{}'; {}", name,
                       experiments_.children.empty() ? "add it under 'experiments:'"
-                                                    : base::suggest(name, experiments())));
+                                                    : suggest(name, experiments())));
     }
   }
   return applied;

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/text.hpp"
-#include "common/shell.hpp"
 #include "config/withheld.hpp"
 #include "config/yaml_reader.hpp"
+#include "support/text/shell.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::config {
 namespace {
@@ -69,7 +69,7 @@ class Interpolator {
       }
       const std::size_t close = rest.find('}', open);
       if (close == rest.npos) return fail(node, "'${' is never closed; write '$${' to keep it");
-      const std::string path(base::trim(rest.substr(open + 2, close - open - 2)));
+      const std::string path(trim(rest.substr(open + 2, close - open - 2)));
       std::optional<Node> value = resolve(path, node);
       if (!value || close + 1 - open == node.text.size()) return value;
       if (!value->is_scalar()) {
@@ -115,7 +115,7 @@ class Interpolator {
 
   std::string how_to_supply(const Node& user) const {
     return fmt::format("pass {}=VALUE with --set or in LOOPTAP_SET",
-                       plugins::shell_word(key_of(user, config_).value_or("KEY")));
+                       shell_word(key_of(user, config_).value_or("KEY")));
   }
 
   std::string missing(const std::string& path) const {
@@ -128,8 +128,8 @@ class Interpolator {
     std::vector<std::string> paths;
     list_paths(config_, "", paths);
     list_paths(whole_file_, "", paths);
-    std::optional<std::string> close = base::nearest("variables." + path, paths);
-    if (close != "variables." + path) close = base::nearest(path, paths);
+    std::optional<std::string> close = nearest("variables." + path, paths);
+    if (close != "variables." + path) close = nearest(path, paths);
     return fmt::format(
         "'${{{}}}' names no key of the config; {}", path,
         close ? fmt::format("did you mean '${{{}}}'?", *close) : "define it under 'variables:'");

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "base/classic_locale.hpp"
-#include "base/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::config {
 namespace {
@@ -17,7 +17,7 @@ struct Pattern {
       : excludes(text.starts_with('!')), glob(text.substr(excludes ? 1 : 0)) {
     constexpr std::string_view type_prefix = "type:";
     is_of_type = glob.starts_with(type_prefix);
-    if (is_of_type) glob = std::string(base::trim(glob.substr(type_prefix.size())));
+    if (is_of_type) glob = std::string(trim(glob.substr(type_prefix.size())));
   }
 
   const std::string& subject(const ModuleName& module) const {
@@ -44,7 +44,7 @@ std::string advice_for(const Pattern& pattern, const std::vector<ModuleName>& mo
     if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
   }
   const std::string stem = pattern.glob.substr(0, pattern.glob.find(".*"));
-  if (const auto close = base::nearest(stem, names)) {
+  if (const auto close = nearest(stem, names)) {
     return fmt::format("did you mean '{}'?", *close);
   }
   constexpr std::size_t most = 12;

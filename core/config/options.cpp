@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "config/scalars.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::config {
 namespace {
@@ -49,7 +49,7 @@ std::string advice(const Node& given, const Option& option) {
   }
   if (given.is_null() && option.fallback) return "; give a value, or remove the key";
   if (!given.is_scalar()) return "";
-  if (const auto close = base::nearest(given.text, option.choices)) {
+  if (const auto close = nearest(given.text, option.choices)) {
     return fmt::format("; did you mean '{}'?", *close);
   }
   const bool numeric = option.type == Type::integer || option.type == Type::number;
@@ -98,7 +98,7 @@ void report_unknown_keys(const Node& block, std::span<const Option> options,
     diagnostics.error(child.key_origin,
                       fmt::format("unknown key '{}' in {}; {}", shown, context.what,
                                   lacks_space ? "write 'key: value', with a colon and a space"
-                                              : base::suggest(shown, valid)));
+                                              : suggest(shown, valid)));
   }
 }
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <string>
 
-#include "base/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::config {
 namespace {
@@ -26,7 +26,7 @@ std::string plain_number(std::string_view text) {
 
 template <class T>
 std::optional<T> parse_whole(std::string_view text) {
-  const std::string number = plain_number(base::trim(text));
+  const std::string number = plain_number(trim(text));
   T value{};
   const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
   if (error != std::errc{} || end != number.data() + number.size()) return std::nullopt;
@@ -57,14 +57,14 @@ std::optional<std::uint64_t> parse_unsigned(std::string_view text) {
 }
 
 std::optional<bool> parse_bool(std::string_view text) {
-  const std::string word = base::lower(base::trim(text));
+  const std::string word = lower(trim(text));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
   if (word == "false" || word == "no" || word == "off" || word == "0") return false;
   return std::nullopt;
 }
 
 std::optional<std::int64_t> parse_bytes(std::string_view text) {
-  std::string number = base::lower(base::trim(text));
+  std::string number = lower(trim(text));
   const std::size_t unit_start = number.find_last_of("0123456789. ") + 1;
   const std::string unit = number.substr(unit_start);
   number.resize(unit_start);

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <looptap/run/error.hpp>
 
-#include "base/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::config {
 namespace {

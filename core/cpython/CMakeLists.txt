@@ -8,7 +8,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(looptap_python MODULE ${sources})
-target_include_directories(looptap_python PRIVATE .. ${PROJECT_SOURCE_DIR}/plugins)
+target_include_directories(looptap_python PRIVATE ..)
 target_include_directories(looptap_python SYSTEM PRIVATE ${LOOPTAP_PYTHON_INCLUDE})
 target_compile_definitions(looptap_python PRIVATE Py_LIMITED_API=0x030a0000)
 target_link_libraries(looptap_python PRIVATE looptap::core ${CMAKE_DL_LIBS})

@@ -7,8 +7,8 @@
 #include <atomic>
 
 #include "bridge/interpreter.hpp"
-#include "common/thread_id.hpp"
 #include "cpython/following.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::python {
 namespace {

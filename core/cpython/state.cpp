@@ -5,10 +5,10 @@
 #include <array>
 #include <looptap/plugin/files/atomic_file.hpp>
 
-#include "common/checkpoint_names.hpp"
 #include "cpython/following.hpp"
 #include "cpython/runs.hpp"
 #include "cpython/values.hpp"
+#include "support/files/checkpoint_names.hpp"
 
 namespace looptap::python {
 namespace {

@@ -4,8 +4,8 @@
 #include <looptap/plugin/text.hpp>
 #include <unordered_map>
 
-#include "common/module_names.hpp"
 #include "cpython/code_objects.hpp"
+#include "support/text/module_names.hpp"
 
 namespace looptap::python {
 namespace {

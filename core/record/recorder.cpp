@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "common/thread_id.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::record {
 namespace {

@@ -8,8 +8,8 @@
 #include <sstream>
 #include <tuple>
 
-#include "base/text.hpp"
 #include "config/document.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -115,7 +115,7 @@ std::vector<std::string> Catalog::names() const {
 }
 
 std::string Catalog::explain_missing(Kind kind, const std::string& name) const {
-  const std::optional<std::string> close = base::nearest(name, names());
+  const std::optional<std::string> close = nearest(name, names());
   std::string message =
       fmt::format("there is no {} named '{}'; {} Looked for {}.so in:", kind_words(kind), name,
                   close ? fmt::format("did you mean '{}'?", *close)

@@ -8,8 +8,8 @@
 #include <cstring>
 #include <set>
 
-#include "base/text.hpp"
 #include "config/yaml_reader.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -40,7 +40,7 @@ std::vector<std::string> strings(const char* const* list) {
 
 bool is_identifier(const std::string& name) {
   return !name.empty() &&
-         std::ranges::all_of(name, [](char c) { return base::is_letter_or_digit(c) || c == '_'; });
+         std::ranges::all_of(name, [](char c) { return is_letter_or_digit(c) || c == '_'; });
 }
 
 config::Type read_type(const looptap_option& declared) {

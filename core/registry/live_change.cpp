@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "base/text.hpp"
 #include "config/assignments.hpp"
 #include "config/composer.hpp"
 #include "config/yaml_reader.hpp"
 #include "config/yaml_writer.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -28,8 +28,8 @@ void check_plugin_changes(const Node& changes, const Node* running,
       diagnostics.error(
           plugin.origin,
           fmt::format("the job has no '{}' in '{}'; {}", plugin.key, changes.key,
-                      base::suggest(plugin.key, running != nullptr ? running->keys()
-                                                                   : std::vector<std::string>())));
+                      suggest(plugin.key,
+                              running != nullptr ? running->keys() : std::vector<std::string>())));
     }
     for (const std::string& key : plugin.keys()) {
       if (key != "enabled" && key != "schedule") {

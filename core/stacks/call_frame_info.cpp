@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "common/thread_id.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::stacks {
 namespace {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "bridge/interpreter.hpp"
-#include "common/loaded_files.hpp"
+#include "support/system/loaded_files.hpp"
 
 namespace looptap::stacks {
 namespace {

@@ -14,8 +14,8 @@
 #include <thread>
 #include <vector>
 
-#include "common/thread_id.hpp"
 #include "stacks/capture.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::stacks {
 namespace {

@@ -22,6 +22,8 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2) # a parent project without a build type still gets a cheap recorder
 endif()
 
+set(LOOPTAP_COLD_FLAGS "" CACHE STRING "Flags for code that no step runs; -O0 builds it in half the time")
+
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize) # whose runtime may be only in the executable
   set(LOOPTAP_NO_UNDEFINED LINKER:--no-undefined)
 endif()

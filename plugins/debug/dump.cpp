@@ -4,12 +4,12 @@
 #include <looptap/plugin/files.hpp>
 
 #include "debug/module_filter.hpp"
-#include "debug/tools/dumper.hpp"
+#include "support/debug/dumper.hpp"
 
 namespace {
 
+using looptap::Dumper;
 using looptap::Event;
-using looptap::plugins::Dumper;
 
 struct Dump : looptap::plugins::ModuleHook {
   std::string outdir = "{run_name}/dumps";
@@ -44,8 +44,8 @@ struct Dump : looptap::plugins::ModuleHook {
       looptap::announce(host(), file, if_exists == LOOPTAP_IF_EXISTS_OVERWRITE);
     };
     dumper_ = std::make_unique<Dumper>(
-        *tensors(), looptap::plugins::DumperOptions{folder_.for_this_rank(), buffer_steps,
-                                                    max_memory, if_exists, announce});
+        *tensors(), looptap::DumperOptions{folder_.for_this_rank(), buffer_steps, max_memory,
+                                           if_exists, announce});
     on_modules(Dumper::moments,
                [this](const looptap::TensorEvent& event) { dumper_->see(event.abi()); });
     on("batch_start", [this](const Event& event) {

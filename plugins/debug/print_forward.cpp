@@ -1,5 +1,5 @@
 // Prints each call of a module.
-#include "debug/tools/print_forward.hpp"
+#include "support/debug/print_forward.hpp"
 
 #include <atomic>
 
@@ -20,8 +20,7 @@ struct PrintForward : looptap::plugins::ModuleHook {
   void start() override {
     on("batch_start", [this](const looptap::Event& event) { step_ = event.position().batch; });
     on_modules(LOOPTAP_ON_OUTPUTS, [this](const looptap::TensorEvent& call) {
-      looptap::plugins::print_forward(call, print_shape_only,
-                                      "Step: " + std::to_string(step_) + ", ");
+      looptap::print_forward(call, print_shape_only, "Step: " + std::to_string(step_) + ", ");
     });
   }
 

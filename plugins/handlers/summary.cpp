@@ -9,14 +9,14 @@
 #include <looptap/plugin/text.hpp>
 #include <looptap/plugin/traces/durations.hpp>
 
-#include "common/device_records.hpp"
-#include "common/own_time.hpp"
+#include "support/traces/device_records.hpp"
+#include "support/traces/own_time.hpp"
 
 namespace {
 
+using looptap::host_name;
+using looptap::is_module;
 using looptap::show_time;
-using looptap::plugins::host_name;
-using looptap::plugins::is_module;
 
 struct Row {
   looptap::Durations durations;
@@ -158,7 +158,7 @@ struct Summary : looptap::TraceHandler {
     return text;
   }
 
-  looptap::plugins::OwnTime own_time_;
+  looptap::OwnTime own_time_;
   std::map<std::string, bool> is_built_in_;
   Table spans_;
   Table modules_;

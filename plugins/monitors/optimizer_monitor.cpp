@@ -2,14 +2,14 @@
 #include <cmath>
 #include <map>
 
-#include "common/step_gradients.hpp"
+#include "support/debug/step_gradients.hpp"
 
 namespace {
 
 using looptap::Event;
 using looptap::Parameters;
 
-struct OptimizerMonitor : looptap::plugins::GradientCallback {
+struct OptimizerMonitor : looptap::GradientCallback {
   bool log_optimizer_metrics = true;
   std::int64_t batch_log_interval = 10;
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <looptap/plugin.hpp>
 
-#include "common/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::plugins {
 

@@ -6,7 +6,7 @@
 
 #include <cctype>
 
-#include "common/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "common/module_names.hpp"
+#include "support/text/module_names.hpp"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "debug/tools/crc32.hpp"
+#include "support/debug/crc32.hpp"
 
 #include <doctest/doctest.h>
 #include <zlib.h>
@@ -13,7 +13,7 @@ TEST_CASE("the folded checksum equals zlib's at every length and alignment") {
   for (std::size_t skipped = 0; skipped <= bytes.size(); ++skipped) {
     const std::string_view rest = std::string_view(bytes).substr(skipped);
     const auto before = static_cast<std::uint32_t>(random());
-    REQUIRE(looptap::plugins::add_to_crc32(before, rest) ==
+    REQUIRE(looptap::add_to_crc32(before, rest) ==
             crc32_z(before, reinterpret_cast<const Bytef*>(rest.data()), rest.size()));
   }
 }

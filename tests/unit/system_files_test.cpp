@@ -1,14 +1,14 @@
 // Units and container limits, from files that the test writes. test_counters.py uses the real ones.
 #include <fstream>
 
-#include "profilers/sys_prof/cgroup.hpp"
-#include "profilers/sys_prof/proc.hpp"
 #include "support/sandbox.hpp"
+#include "support/system/cgroup.hpp"
+#include "support/system/proc.hpp"
 
 namespace test {
 namespace {
 
-using looptap::plugins::Counters;
+using looptap::Counters;
 
 void put(const Sandbox& root, const std::string& name, const std::string& text) {
   std::filesystem::create_directories((root.folder() / name).parent_path());
@@ -43,7 +43,7 @@ Json by_name(const Counters& counters) {
 }
 
 Json limits(const Sandbox& root) {
-  const looptap::plugins::Cgroup cgroup(root.folder());
+  const looptap::Cgroup cgroup(root.folder());
   Counters counters;
   cgroup.read_cpu(counters);
   cgroup.read_memory(counters);
@@ -70,7 +70,7 @@ TEST_CASE("a container's room is what all its processes leave, with the caches t
         "inactive_file 1\nactive_file 2\ntotal_cache 4900\ntotal_shmem 4000\n"
         "total_inactive_file 600\ntotal_active_file 300\n");
   }
-  using looptap::plugins::Cgroup;
+  using looptap::Cgroup;
   const Cgroup::Room room = Cgroup(root.folder()).memory_room().value_or(Cgroup::Room{});
   CHECK(room.free == 1000);
   CHECK(room.limit == 8000);
@@ -118,7 +118,7 @@ TEST_CASE("/proc's figures come out in the units that their names say") {
   put(root, "proc/net/dev",
       "Inter-| Receive\n face |bytes\n  eth0:2048 1 0 0 0 0 0 0 4096 1 0 0\n");
   put(root, "proc/stat", "cpu  100 0 100 700 100 0 0 0 0 0\n");
-  looptap::plugins::Proc proc(root.folder());
+  looptap::Proc proc(root.folder());
   Counters counters;
   proc.read_cpu(counters);
   put(root, "proc/stat", "cpu  120 0 105 770 105 0 0 0 0 0\n");

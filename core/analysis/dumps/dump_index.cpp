@@ -5,9 +5,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "base/json_limits.hpp"
-#include "common/numbered_files.hpp"
 #include "formats/npz/reader.hpp"
+#include "support/files/numbered_files.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -46,7 +46,7 @@ void read_manifest(const formats::NpzReader& npz, DumpIndex& index) {
   formats::NpyStream stream = npz.open(dump_manifest_key);
   if (stream.values() > most_manifest_bytes)
     throw std::runtime_error("its manifest is over 64 MiB");
-  const auto manifest = base::parse_shallow_json(stream.rest());
+  const auto manifest = parse_shallow_json(stream.rest());
   if (manifest.at("format") > dump_format_version)
     throw std::runtime_error("a newer looptap wrote it");
   for (const auto& [member, entry] : manifest.at("arrays").items()) {

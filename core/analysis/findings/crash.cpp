@@ -1,8 +1,8 @@
 // A job that has died.
 #include "analysis/findings/kinds.hpp"
-#include "analysis/run_folder/crashes.hpp"
 #include "analysis/run_folder/endings.hpp"
-#include "common/places.hpp"
+#include "stacks/crashes.hpp"
+#include "support/stacks/places.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -16,7 +16,7 @@ std::string advice_on_crash(const RunData& run, const json& crash) {
            " has been rebuilt or is not on this machine, so its functions have no names.";
   if (crash.at("is_fault") == true) {
     const bool lacks_lines = !frames.empty() && frames.at(0).at(1) == "";
-    return plugins::callers_in_words(crash.at("place")) +
+    return callers_in_words(crash.at("place")) +
            (lacks_lines ? " Built with -g, this would name the line." : "");
   }
   if (crash.at("signal") != "") return "";
@@ -58,8 +58,8 @@ void find_crash(const RunData& run, Findings& findings) {
     const json& crash = run.crashes.at(rank);
     if (is_last_attempt && follows_hang(run, crash)) continue;
     const std::string who = run.statuses.size() > 1 ? fmt::format("rank {}", rank) : "the job";
-    std::string text =
-        (is_last_attempt ? "" : "in an earlier attempt, ") + who + " " + crash_in_words(crash);
+    std::string text = (is_last_attempt ? "" : "in an earlier attempt, ") + who + " " +
+                       stacks::crash_in_words(crash);
     if (ranks.size() > 1)
       text += fmt::format("; {} of the other ranks ended too", ranks.size() - 1);
     json facts = facts_of_place(crash, crash.at("place"));

@@ -1,5 +1,5 @@
 #include "analysis/findings/kinds.hpp"
-#include "common/median.hpp"
+#include "support/numbers/median.hpp"
 
 namespace looptap::analysis {
 

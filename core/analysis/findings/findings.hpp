@@ -2,12 +2,9 @@
 #pragma once
 
 #include "analysis/run_folder/run_data.hpp"
-#include "common/finding.hpp"
+#include "support/findings/finding.hpp"
 
 namespace looptap::analysis {
-
-using plugins::Finding;
-using plugins::Severity;
 
 /// The gravest first.
 std::vector<Finding> find_in(const RunData& run);

@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "analysis/findings/kinds.hpp"
-#include "common/places.hpp"
+#include "support/stacks/places.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -30,17 +30,16 @@ std::string other_threads_in_words(const json& hang) {
                                     [&](const json& each) { return each.at("thread") == owner; });
     if (found == threads.end()) break;
     waiter = &*found;
-    text += "It waits for a mutex that " + plugins::thread_in_words(*waiter) + " holds" +
-            plugins::code_in_words(*waiter) + ". ";
+    text += "It waits for a mutex that " + thread_in_words(*waiter) + " holds" +
+            code_in_words(*waiter) + ". ";
   }
   constexpr std::size_t most_others = 3;
   for (const json& place : threads) {
     if (place.at("frames").empty() || seen.size() > most_others ||
         !seen.insert(place.at("thread")).second)
       continue;
-    text +=
-        fmt::format("Meanwhile {} is {}{}. ", plugins::thread_in_words(place),
-                    printable(place.at("state").get<std::string>()), plugins::code_in_words(place));
+    text += fmt::format("Meanwhile {} is {}{}. ", thread_in_words(place),
+                        printable(place.at("state").get<std::string>()), code_in_words(place));
   }
   return text;
 }
@@ -52,7 +51,7 @@ std::string ranks_in_words(const std::vector<std::int64_t>& ranks) {
 }
 
 std::string where_it_hangs(const json& hang) {
-  return plugins::step_in_words(hang) + plugins::code_in_words(loop_of(hang));
+  return step_in_words(hang) + code_in_words(loop_of(hang));
 }
 
 /// Without the watchdog, a running job's status tells only that no step has come.
@@ -118,8 +117,7 @@ void find_hang(const RunData& run, Findings& findings) {
   json facts = facts_of_place(hang, loop_of(hang));
   facts.update({{"rank", rank}, {"waiting_ranks", waiting}, {"threads", hang.at("threads")}});
   findings.push_back({Severity::error, "hang", text,
-                      other_threads_in_words(hang) + plugins::callers_in_words(loop_of(hang)),
-                      facts});
+                      other_threads_in_words(hang) + callers_in_words(loop_of(hang)), facts});
 }
 
 }  // namespace looptap::analysis

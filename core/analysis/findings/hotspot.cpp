@@ -1,6 +1,6 @@
 // Where most of a step goes: a kind of module, an operator, a span of the program's, or a phase.
 #include "analysis/findings/kinds.hpp"
-#include "common/module_names.hpp"
+#include "support/text/module_names.hpp"
 
 namespace looptap::analysis {
 namespace {

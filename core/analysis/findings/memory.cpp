@@ -1,6 +1,6 @@
 // Memory that has run out, or keeps growing.
 #include "analysis/findings/kinds.hpp"
-#include "common/memory_words.hpp"
+#include "support/text/memory_words.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -19,10 +19,9 @@ std::optional<Finding> failed_allocation(const RunData& run, const json& memory)
   const bool went_on =
       !run.stretches.empty() && run.stretches.back().first_step + run.stretches.back().steps >
                                     failure.at("step").get<std::int64_t>() + 1;
-  return Finding{went_on ? Severity::warning : Severity::error, "out_of_memory",
-                 plugins::failure_in_words(failure),
-                 went_on ? "The program went on, so it may only have been trying a size." : "",
-                 failure};
+  return Finding{
+      went_on ? Severity::warning : Severity::error, "out_of_memory", failure_in_words(failure),
+      went_on ? "The program went on, so it may only have been trying a size." : "", failure};
 }
 
 /// The kernel's OOM killer leaves no word, but a job that it ends was near its limit.
@@ -39,7 +38,7 @@ std::optional<Finding> killed_near_limit(const json& memory) {
                              show_bytes(process.at("free")),
                              printable(process.at("limit_of").get<std::string>()),
                              show_bytes(process.at("limit")), show_bytes(cpu.at("bytes")),
-                             plugins::holders_in_words(cpu.at("holders"), 3)),
+                             holders_in_words(cpu.at("holders"), 3)),
                  "",
                  {{"device", "cpu"}, {"bytes", cpu.at("bytes")}, {"holders", cpu.at("holders")}}};
 }
@@ -61,8 +60,8 @@ void find_memory(const RunData& run, Findings& findings) {
     if (!failure && has_died(run, rank)) failure = killed_near_limit(memory);
     if (failure) add(std::move(*failure));
     for (const json& growth : memory.at("growth"))
-      add({Severity::warning, "memory_growth", plugins::growth_in_words(growth),
-           plugins::advice_on_growth(growth), growth});
+      add({Severity::warning, "memory_growth", growth_in_words(growth), advice_on_growth(growth),
+           growth});
   }
 }
 

@@ -1,5 +1,5 @@
 #include "analysis/findings/kinds.hpp"
-#include "common/places.hpp"
+#include "support/stacks/places.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -101,7 +101,7 @@ void find_slow_steps(const RunData& run, Findings& findings) {
       continue;
     slow->second.advice = fmt::format("The watchdog found {} {}{}.",
                                       run.statuses.size() > 1 ? fmt::format("rank {}", rank) : "it",
-                                      plugins::step_in_words(hang), plugins::code_in_words(loop));
+                                      step_in_words(hang), code_in_words(loop));
     slow->second.facts["stack"] = loop.at("frames");
   }
   add_worst_stalls(by_step, findings);

@@ -3,13 +3,10 @@
 
 #include <fmt/format.h>
 
-#include "base/text.hpp"
-#include "common/numbers.hpp"
+#include "support/numbers/numbers.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::analysis {
-
-using plugins::rounded;
-using plugins::with_commas;
 
 struct ModuleName {
   std::string path;  // empty for the model itself

@@ -1,7 +1,7 @@
 #include "analysis/report/parts.hpp"
 
 #include "analysis/findings/words.hpp"
-#include "common/memory_words.hpp"
+#include "support/text/memory_words.hpp"
 
 namespace looptap::analysis {
 
@@ -41,7 +41,7 @@ json findings_to_json(const std::vector<Finding>& findings) {
         .update({{"kind", finding.kind},
                  {"severity", name_of(finding.severity)},
                  {"text", finding.text},
-                 {"advice", base::trim(finding.advice)}});
+                 {"advice", trim(finding.advice)}});
   }
   return all;
 }
@@ -68,8 +68,8 @@ std::string memory_in_words(const json& memory) {
   std::string kinds;
   for (const auto& [bytes, kind] : largest_first) {
     if (bytes >= 0.005 * peak.at("bytes").get<double>())
-      kinds += fmt::format("{}{} {}", kinds.empty() ? "" : ", ",
-                           printable(plugins::kind_in_words(kind)), show_bytes(bytes));
+      kinds += fmt::format("{}{} {}", kinds.empty() ? "" : ", ", printable(kind_in_words(kind)),
+                           show_bytes(bytes));
   }
   std::string text = fmt::format("Tensors{} peak at {}, in step {} ({}): {}.",
                                  name == "cpu" ? "" : " on " + printable(name),

@@ -6,10 +6,10 @@
 #include <set>
 
 #include "analysis/run_folder/config_values.hpp"
-#include "base/json_limits.hpp"
 #include "secrets/known.hpp"
 #include "secrets/names.hpp"
 #include "secrets/redact.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -35,7 +35,7 @@ void add_withheld_keys(std::string_view text, std::set<std::string, std::less<>>
 /// Adds the secrets that the record locates, and the keys of the overrides that it withholds. Older
 /// releases recorded only the latter.
 void read_run_record(const std::filesystem::path& file, std::set<std::string, std::less<>>& keys) {
-  const nlohmann::json record = base::parse_shallow_json(whole_text(file));
+  const nlohmann::json record = parse_shallow_json(whole_text(file));
   add_withheld_keys(record.at("environment").value("LOOPTAP_SET", ""), keys);
   for (const auto& word : record.at("command")) add_withheld_keys(word.get<std::string>(), keys);
   if (!record.contains("secrets_in")) return;

@@ -2,9 +2,9 @@
 
 #include <looptap/plugin/files/names.hpp>
 
-#include "analysis/run_folder/crashes.hpp"
-#include "common/places.hpp"
 #include "formats/control/control_files.hpp"
+#include "stacks/crashes.hpp"
+#include "support/stacks/places.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -15,8 +15,8 @@ using nlohmann::json;
 json read_hang_file(const std::filesystem::path& file) {
   try {
     json hang = formats::ControlFiles::read(file).value_or(json());
-    plugins::step_in_words(hang);
-    plugins::threads_in_words(hang.at("threads"));
+    step_in_words(hang);
+    threads_in_words(hang.at("threads"));
     static_cast<void>(hang.at("threads").at(0).at("is_in_collective").get<bool>());
     static_cast<void>(hang.at("seconds").get<double>());
     static_cast<void>(hang.at("outcome").get<std::string>());
@@ -43,10 +43,11 @@ std::optional<formats::Flight> read_endings(RunData& run) {
         is_of_last_attempt(run, rank, hang))
       run.hangs[rank] = std::move(hang);
     std::string problem;
-    std::optional<Recovered> recovered =
-        status.at("state") != "running" ? recover_crash(run.folder, rank, &problem) : std::nullopt;
+    std::optional<stacks::Recovered> recovered =
+        status.at("state") != "running" ? stacks::recover_crash(run.folder, rank, &problem)
+                                        : std::nullopt;
     if (!problem.empty()) run.unreadable.push_back(problem);
-    json crash = recovered ? recovered->crash : read_crash_file(run.folder, rank);
+    json crash = recovered ? recovered->crash : stacks::read_crash_file(run.folder, rank);
     if (recovered && rank == 0 && is_of_last_attempt(run, rank, crash))
       first.emplace(std::move(recovered->flight));
     if (!crash.is_null()) run.crashes[rank] = std::move(crash);

@@ -1,7 +1,7 @@
 #include "analysis/run_folder/memory_files.hpp"
 
 #include "analysis/run_folder/snapshots.hpp"
-#include "common/memory_words.hpp"
+#include "support/text/memory_words.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -19,7 +19,7 @@ void check_rows(const json& rows) {
 void check_memory(const json& whole) {
   for (const json& device : whole.at("devices")) {
     for (const json* part : {&device, &device.at("peak")}) {
-      plugins::holders_in_words(part->at("holders"), SIZE_MAX);
+      holders_in_words(part->at("holders"), SIZE_MAX);
       static_cast<void>(part->at("kinds").get<std::map<std::string, double>>());
       static_cast<void>(part->at("bytes").get<double>());
     }
@@ -29,10 +29,10 @@ void check_memory(const json& whole) {
   }
   static_cast<void>(whole.at("devices").at(whole.at("main_device").get<std::string>()));
   for (const json& growth : whole.at("growth")) {
-    plugins::growth_in_words(growth);
-    plugins::advice_on_growth(growth);
+    growth_in_words(growth);
+    advice_on_growth(growth);
   }
-  if (!whole.at("failure").is_null()) plugins::failure_in_words(whole.at("failure"));
+  if (!whole.at("failure").is_null()) failure_in_words(whole.at("failure"));
   for (const char* key : {"free", "limit"})
     static_cast<void>(whole.at("process").at(key).get<double>());
   static_cast<void>(whole.at("process").at("limit_of").get<std::string>());

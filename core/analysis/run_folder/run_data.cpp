@@ -11,8 +11,8 @@
 #include "analysis/run_folder/memory_files.hpp"
 #include "analysis/run_folder/snapshots.hpp"
 #include "analysis/run_folder/trace_digest.hpp"
-#include "base/json_limits.hpp"
 #include "formats/control/control_files.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -26,7 +26,7 @@ void for_each_line(const fs::path& file, const Use& use) {
   std::ifstream stream(file);
   for (std::string line; std::getline(stream, line);) {
     try {
-      use(base::parse_shallow_json(line));
+      use(parse_shallow_json(line));
     } catch (const std::exception&) {
       continue;
     }

@@ -13,11 +13,11 @@
 #include "analysis/run_folder/operator_uses.hpp"
 #include "analysis/run_folder/samples.hpp"
 #include "analysis/run_folder/series.hpp"
-#include "common/median.hpp"
 #include "debug/health/rules/evidence.hpp"
 #include "debug/health/rules/loss_curve.hpp"
 #include "formats/load.hpp"
 #include "infer/shares.hpp"
+#include "support/numbers/median.hpp"
 
 namespace looptap::analysis {
 

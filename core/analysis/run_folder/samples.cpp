@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "base/json_limits.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::analysis {
 
@@ -11,7 +11,7 @@ Samples read_samples(const std::filesystem::path& file, double began) {
   Samples samples;
   try {
     const nlohmann::json whole =
-        base::parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
+        parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
     const double seconds = whole.at("seconds");
     if (whole.at("version") != 1 || whole.at("started") < began || seconds <= 0) return {};
     samples.share_per_sample = whole.at("seconds_per_sample").get<double>() / seconds;

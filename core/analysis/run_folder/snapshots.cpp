@@ -4,7 +4,7 @@
 #include <fstream>
 #include <looptap/plugin/files/names.hpp>
 
-#include "base/json_limits.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::analysis {
 
@@ -21,7 +21,7 @@ void read_snapshots(const std::filesystem::path& folder, const std::string& stem
     try {
       std::ifstream stream(entry.path());
       nlohmann::json whole =
-          base::parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
+          parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
       if (whole.at("version") == 1 && whole.at("started") >= began(rank)) use(rank, whole);
     } catch (const std::exception&) {
       continue;

@@ -5,10 +5,10 @@
 #include <unordered_set>
 
 #include "analysis/traces/trace_files.hpp"
-#include "common/device_records.hpp"
-#include "common/own_time.hpp"
 #include "formats/trace/saved_windows.hpp"
 #include "formats/trace/scanner.hpp"
+#include "support/traces/device_records.hpp"
+#include "support/traces/own_time.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -136,10 +136,10 @@ class Digest {
   };
 
   SpanTable::value_type& row_for(const Record& span) {
-    SpanTable& table = span.is_operator()         ? traced_.operators
-                       : plugins::is_module(span) ? traced_.modules
-                                                  : traced_.spans;
-    const std::string_view name = plugins::host_name(span);
+    SpanTable& table = span.is_operator() ? traced_.operators
+                       : is_module(span)  ? traced_.modules
+                                          : traced_.spans;
+    const std::string_view name = host_name(span);
     if (const auto row = table.find(name); row != table.end()) return *row;
     return *table.try_emplace(table.size() < most_rows ? std::string(name) : "(other names)").first;
   }
@@ -282,7 +282,7 @@ class Digest {
   std::vector<OpenSpan> open_;
   OperatorCounter operators_;
   Durations step_times_;
-  plugins::OwnTime own_time_;
+  OwnTime own_time_;
 };
 
 }  // namespace

@@ -15,9 +15,9 @@
 #include <sstream>
 
 #include "base/log.hpp"
-#include "profilers/sys_prof/cgroup.hpp"
-#include "profilers/sys_prof/proc.hpp"
 #include "registry/catalog.hpp"
+#include "support/system/cgroup.hpp"
+#include "support/system/proc.hpp"
 
 namespace looptap::cli {
 namespace {
@@ -65,8 +65,6 @@ Words compile_flags(const LibTorch& libtorch) {
           registry::library_folder().parent_path() / "include",
           "-iquote",
           sources / "core",
-          "-iquote",
-          sources / "plugins",
           "-I",
           libtorch.headers,
           "-I",
@@ -93,7 +91,7 @@ void run_compiler(const Compiler& compiler, std::initializer_list<Words> parts,
   const ProgramResult result = run_program(command, {"LC_ALL=C"});
   if (result.succeeded) return;
   write_atomically(log, result.errors);
-  const auto room = plugins::Cgroup().memory_room();
+  const auto room = Cgroup().memory_room();
   const std::size_t error = std::min(result.errors.find("error"), result.errors.size());
   const std::size_t start = result.errors.rfind('\n', error) + 1;
   throw ConfigError(fmt::format(
@@ -109,9 +107,9 @@ std::size_t parallel_jobs() {
   constexpr double bytes_for_job = 2e9;
   cpu_set_t cores{};
   sched_getaffinity(0, sizeof(cores), &cores);
-  const plugins::Cgroup cgroup;
+  const Cgroup cgroup;
   double jobs = CPU_COUNT(&cores);
-  if (const auto kib = plugins::read_field("/proc/meminfo", "MemAvailable:"))
+  if (const auto kib = read_field("/proc/meminfo", "MemAvailable:"))
     jobs = std::min(jobs, *kib * 1024 / bytes_for_job);
   if (const auto room = cgroup.memory_room()) jobs = std::min(jobs, room->free / bytes_for_job);
   if (const auto quota = cgroup.cpu_quota()) jobs = std::min(jobs, std::ceil(quota->cores));

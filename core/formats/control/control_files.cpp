@@ -6,9 +6,9 @@
 #include <looptap/plugin/files/file_lock.hpp>
 #include <looptap/plugin/files/names.hpp>
 
-#include "base/json_limits.hpp"
-#include "common/numbered_files.hpp"
 #include "secrets/redact.hpp"
+#include "support/files/numbered_files.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::formats {
 
@@ -53,7 +53,7 @@ std::optional<nlohmann::json> ControlFiles::read(const std::filesystem::path& fi
   std::ifstream stream(file, std::ios::binary);
   if (!stream) return std::nullopt;
   nlohmann::json message =
-      base::parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
+      parse_shallow_json(std::string(std::istreambuf_iterator<char>(stream), {}));
   if (!message.is_object()) throw std::runtime_error(file.string() + " is no JSON object");
   return message;
 }

@@ -4,7 +4,7 @@
 #include <set>
 #include <span>
 
-#include "common/flight_traces.hpp"
+#include "support/traces/flight_traces.hpp"
 
 namespace looptap::formats {
 namespace {
@@ -26,14 +26,14 @@ void add_records(const Flight& flight, std::span<const Flight::Steps> steps, Rec
   const std::int64_t start_ns = start_of(flight, steps);
   std::set<std::int64_t> traced;
   for (const looptap_record& record : flight.records()) {
-    if (record.begin_ns < start_ns || plugins::holds_steps(Record(record))) continue;
+    if (record.begin_ns < start_ns || holds_steps(Record(record))) continue;
     store.add(record);
     if (Record(record).is_step()) traced.insert(record.batch);
   }
   bool has_open_step = false;
   for (const looptap_record& span : flight.open_spans()) {
-    if (plugins::holds_steps(Record(span))) continue;
-    store.add(plugins::as_unfinished(span));
+    if (holds_steps(Record(span))) continue;
+    store.add(as_unfinished(span));
     has_open_step = has_open_step || Record(span).name() == "event/batch";
   }
   // No schedule recorded these steps, so only their times are known.
@@ -47,9 +47,8 @@ void add_records(const Flight& flight, std::span<const Flight::Steps> steps, Rec
   const bool has_ended = !steps.empty() && steps.back().first == step;
   if (has_open_step || has_ended || !is_in_step(flight.progress())) return;
   const std::int64_t begin_ns = flight.to_ns(flight.progress().step_begin);
-  store.add(plugins::as_unfinished({LOOPTAP_SPAN_RECORD, LOOPTAP_RECORD_CLIPPED, "event/batch", "",
-                                    begin_ns, flight.end_ns() - begin_ns, 0, step, loop, "",
-                                    nullptr, 0}));
+  store.add(as_unfinished({LOOPTAP_SPAN_RECORD, LOOPTAP_RECORD_CLIPPED, "event/batch", "", begin_ns,
+                           flight.end_ns() - begin_ns, 0, step, loop, "", nullptr, 0}));
 }
 
 }  // namespace
@@ -70,8 +69,8 @@ std::filesystem::path write_flight_trace(const Flight& flight,
   run.clock_error_ns = head.clock_error_ns;
   RecordStore store;
   add_records(flight, steps_to_keep(flight), store);
-  plugins::FlightTrace trace(run_folder / "flight", run, flight.progress().loop_thread,
-                             {reason, message, step_of(flight.progress())});
+  FlightTrace trace(run_folder / "flight", run, flight.progress().loop_thread,
+                    {reason, message, step_of(flight.progress())});
   trace.add(store.records());
   return trace.publish();
 }

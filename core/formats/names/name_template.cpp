@@ -9,7 +9,7 @@
 #include <stdexcept>
 
 #include "base/classic_locale.hpp"
-#include "base/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::formats {
 namespace {
@@ -28,7 +28,7 @@ void check_known(const std::string& name, const Placeholders& allowed) {
   std::vector<std::string> names;
   for (const auto& entry : allowed) names.push_back(entry.first);
   throw std::invalid_argument(
-      fmt::format("there is no placeholder {{{}}} here; {}", name, base::suggest(name, names)));
+      fmt::format("there is no placeholder {{{}}} here; {}", name, suggest(name, names)));
 }
 
 /// A width such as {batch:999999999} would make a name of a gigabyte.

@@ -10,7 +10,7 @@
 #include <map>
 #include <utility>
 
-#include "base/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::formats {
 namespace {
@@ -83,8 +83,8 @@ void NpyStream::parse_header(const std::string& header, std::uint64_t data_bytes
   convert_ = type->convert;
   value_bytes_ = type->bytes;
   values_ = type->parts;
-  for (std::string_view rest = between(header, "'shape': (", ')'); !base::trim(rest).empty();) {
-    const std::string_view item = base::trim(rest.substr(0, rest.find(',')));
+  for (std::string_view rest = between(header, "'shape': (", ')'); !trim(rest).empty();) {
+    const std::string_view item = trim(rest.substr(0, rest.find(',')));
     rest.remove_prefix(std::min(rest.size() - 1, rest.find(',')) + 1);
     std::int64_t length = -1;
     std::from_chars(item.data(), item.data() + item.size(), length);

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <looptap/plugin/traces/writer.hpp>
 
-#include "base/json_limits.hpp"
 #include "formats/trace/scanner.hpp"
 #include "secrets/redact.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::formats {
 namespace {
@@ -72,9 +72,9 @@ json read_trace(const std::filesystem::path& file,
     while (const std::optional<ScannedEvent> event = scanner.next()) {
       // LibTorch and earlier releases write names as they are.
       const std::string text = secrets::redact_json(event->text);
-      on_event({text, base::parse_shallow_json(text), base_ns});
+      on_event({text, parse_shallow_json(text), base_ns});
     }
-    json header = base::parse_shallow_json(
+    json header = parse_shallow_json(
         secrets::redact_json(before + "[]" + scanner.surroundings().substr(before.size())));
     if (!header.is_object() || header.erase("traceEvents") == 0)
       throw std::runtime_error("it has no \"traceEvents\"");

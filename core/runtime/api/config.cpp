@@ -2,11 +2,11 @@
 
 #include <looptap/run/config.hpp>
 
-#include "base/text.hpp"
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 #include "config/yaml_reader.hpp"
 #include "registry/plan.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap {
 namespace {
@@ -24,7 +24,7 @@ Node read_variable(const Plan& plan, std::string_view path, const config::Option
   const Node* given = find_variable(plan, path);
   if (given == nullptr) {
     const Node* variables = plan.resolved.find("variables");
-    const auto close = variables ? base::nearest(path, variables->keys()) : std::nullopt;
+    const auto close = variables ? nearest(path, variables->keys()) : std::nullopt;
     diagnostics.fatal(variables != nullptr ? variables->key_origin : plan.resolved.origin,
                       fmt::format("the program needs '{}' under 'variables:'{}", path,
                                   close ? fmt::format("; is '{}' meant for it?", *close) : ""));

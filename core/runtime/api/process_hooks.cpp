@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "common/thread_id.hpp"
 #include "runtime/api/session.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::runtime {
 namespace {

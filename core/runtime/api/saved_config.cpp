@@ -5,13 +5,13 @@
 #include <looptap/plugin/json.hpp>
 #include <looptap/run/run.hpp>
 
-#include "base/json_limits.hpp"
 #include "config/assignments.hpp"
 #include "config/document.hpp"
 #include "config/interpolate.hpp"
 #include "config/overlay.hpp"
 #include "config/withheld.hpp"
 #include "runtime/api/session.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap {
 namespace {
@@ -110,8 +110,7 @@ Config Config::restore(const std::filesystem::path& folder, const std::string& n
   auto plan = std::make_shared<registry::Plan>();
   try {
     const std::string text(std::istreambuf_iterator<char>(stream), {});
-    plan->resolved.set("variables",
-                       to_node(base::parse_shallow_json(text), config::Origin::named(file)));
+    plan->resolved.set("variables", to_node(parse_shallow_json(text), config::Origin::named(file)));
   } catch (const std::exception& error) {
     throw ConfigError(file + ": it is not JSON: " + error.what());
   }

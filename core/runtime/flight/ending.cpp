@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/thread_id.hpp"
 #include "record/flight_log.hpp"
 #include "secrets/redact.hpp"
 #include "stacks/capture.hpp"
 #include "stacks/script_frames.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::runtime {
 namespace {

@@ -8,11 +8,11 @@
 
 #include <looptap/plugin/files/atomic_file.hpp>
 
-#include "analysis/run_folder/crashes.hpp"
 #include "base/failure_text.hpp"
 #include "formats/control/control_files.hpp"
 #include "formats/flight/trace.hpp"
 #include "runtime/flight/ending.hpp"
+#include "stacks/crashes.hpp"
 #include "stacks/libraries.hpp"
 
 namespace looptap::runtime {
@@ -83,7 +83,7 @@ void FlightFile::start(bool has_folder, ExitGate& exit_gate) {
     temporary_ = path_ + ".tmp";
     temporary_at_ending_ = path_ + ".last.tmp";
     if (run_.if_exists != LOOPTAP_IF_EXISTS_OVERWRITE)
-      analysis::recover_crash(run_.folder, run_.rank);
+      stacks::recover_crash(run_.folder, run_.rank);
     for (const std::string& old : {path_, temporary_, temporary_at_ending_}) unlink(old.c_str());
   }
   if (recorder_.flight_log() != nullptr) open();

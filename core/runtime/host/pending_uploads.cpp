@@ -7,9 +7,9 @@
 #include <looptap/plugin/files/names.hpp>
 #include <looptap/plugin/json.hpp>
 
-#include "base/json_limits.hpp"
-#include "common/numbered_files.hpp"
 #include "runtime/host/held_files.hpp"
+#include "support/files/numbered_files.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -62,7 +62,7 @@ void PendingUploads::read(const std::filesystem::path& file) {
   int format = uploads_format_version;
   for (std::string text; format <= uploads_format_version && std::getline(stream, text);) {
     try {
-      const nlohmann::json line = base::parse_shallow_json(text);
+      const nlohmann::json line = parse_shallow_json(text);
       if (line.contains("format")) {
         format = line.at("format");
         earlier_ids = line.at("stores");

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "bridge/interpreter.hpp"
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
 #include "registry/instance.hpp"
+#include "support/text/module_names.hpp"
 
 namespace looptap::runtime {
 

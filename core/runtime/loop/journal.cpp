@@ -7,7 +7,7 @@
 #include <looptap/plugin/json.hpp>
 #include <set>
 
-#include "common/thread_id.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::runtime {
 namespace {

@@ -15,7 +15,7 @@ LoadMeter::Reading LoadMeter::Reading::take() {
   std::error_code missing;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", missing)) {
     const pid_t thread = std::stoi(task.path().filename());
-    reading.threads[thread] = plugins::CoreTime::of(thread);
+    reading.threads[thread] = CoreTime::of(thread);
   }
   reading.own_seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
 

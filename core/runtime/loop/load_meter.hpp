@@ -5,8 +5,8 @@
 #include <map>
 #include <optional>
 
-#include "common/core_time.hpp"
 #include "formats/load.hpp"
+#include "support/system/core_time.hpp"
 
 namespace looptap::runtime {
 
@@ -19,7 +19,7 @@ class LoadMeter {
  private:
   struct Reading {
     std::chrono::steady_clock::time_point at;
-    std::map<pid_t, plugins::CoreTime> threads;
+    std::map<pid_t, CoreTime> threads;
     double own_seconds = 0;
     double busy_seconds = 0;    // of all cores, with the next
     double stolen_seconds = 0;  // by the hypervisor

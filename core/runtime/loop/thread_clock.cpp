@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/thread_cpu_time.hpp"
-#include "common/thread_id.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::runtime {
 

@@ -10,12 +10,12 @@
 #include <thread>
 
 #include "base/failure_text.hpp"
-#include "common/numbered_files.hpp"
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 #include "formats/control/control_files.hpp"
 #include "runtime/control/folder_lock.hpp"
 #include "runtime/ranks/launcher.hpp"
+#include "support/files/numbered_files.hpp"
 
 namespace looptap::runtime {
 

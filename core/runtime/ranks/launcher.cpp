@@ -10,10 +10,10 @@
 #include <looptap/run/error.hpp>
 #include <sstream>
 
-#include "base/text.hpp"
 #include "bridge/run_bridge.hpp"
 #include "config/document.hpp"
 #include "config/scalars.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -119,7 +119,7 @@ std::optional<Ranks> from_mpi_or_slurm() {
 
 std::string as_folder_name(std::string text) {
   std::ranges::replace_if(
-      text, [](char c) { return !base::is_letter_or_digit(c) && c != '-' && c != '_'; }, '-');
+      text, [](char c) { return !is_letter_or_digit(c) && c != '-' && c != '_'; }, '-');
   return text;
 }
 

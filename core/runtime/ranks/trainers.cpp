@@ -7,9 +7,9 @@
 #include <ranges>
 
 #include "base/failure_text.hpp"
-#include "common/numbered_files.hpp"
 #include "config/document.hpp"
 #include "formats/control/control_files.hpp"
+#include "support/files/numbered_files.hpp"
 
 namespace looptap::runtime {
 namespace {

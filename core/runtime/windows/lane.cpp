@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/thread_id.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::runtime {
 

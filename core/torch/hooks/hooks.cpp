@@ -1,7 +1,7 @@
 #include <looptap/torch/hooks.hpp>
 
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/hooks/attachment.hpp"
 
 namespace looptap {

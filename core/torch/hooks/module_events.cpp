@@ -1,7 +1,7 @@
 #include "torch/hooks/module_events.hpp"
 
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/hooks/end_of_pass.hpp"
 #include "torch/hooks/gradient_hooks.hpp"

@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 
 namespace looptap::hooks {
 

@@ -4,8 +4,8 @@
 #include <torch/nn/module.h>
 #include <torch/nn/modules/container/sequential.h>
 
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/hooks/script_taps.hpp"
 #include "torch/tensors/script_tensors.hpp"
 

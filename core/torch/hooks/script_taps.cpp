@@ -8,8 +8,8 @@
 #include <looptap/torch/observe.hpp>
 #include <mutex>
 
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 
 namespace looptap {
 namespace {

@@ -8,8 +8,8 @@
 #include <set>
 
 #include "bridge/framework.hpp"
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/hooks/module_timer.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"

@@ -5,8 +5,8 @@
 #include <looptap/torch/inspect.hpp>
 
 #include "base/classic_locale.hpp"
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 
 namespace looptap {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "common/thread_id.hpp"
+#include "support/system/thread_id.hpp"
 #include "torch/memory/memory.hpp"
 
 namespace looptap::memory {

@@ -7,14 +7,14 @@
 
 #include <looptap/plugin/text.hpp>
 
-#include "common/module_names.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/memory/ledger.hpp"
 #include "torch/tensors/plain.hpp"
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
 
-#include "common/thread_id.hpp"
+#include "support/system/thread_id.hpp"
 #define LOOPTAP_HAS_DEVICE_CAPACITY
 #endif
 

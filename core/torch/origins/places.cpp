@@ -6,8 +6,8 @@
 #include <ranges>
 #include <set>
 
-#include "common/module_names.hpp"
 #include "stacks/frames.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/infer/forward_frames.hpp"
 
 namespace looptap::origins {

@@ -12,7 +12,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "common/loaded_files.hpp"
+#include "support/system/loaded_files.hpp"
 #include "torch/interpose/signature.hpp"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as numbers

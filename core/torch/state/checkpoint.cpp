@@ -1,7 +1,7 @@
 #include <looptap/plugin/files/home_folder.hpp>
 #include <looptap/torch/checkpoint.hpp>
 
-#include "common/checkpoint_names.hpp"
+#include "support/files/checkpoint_names.hpp"
 #include "torch/watch/watch_list.hpp"
 
 namespace looptap {

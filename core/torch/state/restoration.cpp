@@ -5,8 +5,8 @@
 #include <looptap/run/error.hpp>
 #include <unordered_set>
 
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/state/sparse.hpp"
 
 namespace looptap::state {

@@ -3,9 +3,9 @@
 #include <ATen/ops/view_as_real.h>
 #include <torch/optim/optimizer.h>
 
-#include "common/checkpoint_names.hpp"
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/files/checkpoint_names.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/infer/interposers.hpp"
 #include "torch/state/sparse.hpp"
 #include "torch/tensors/generators.hpp"

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <looptap/torch/debugging.hpp>
 
-#include "debug/tools/dumper.hpp"
-#include "debug/tools/nan_finder.hpp"
-#include "debug/tools/print_forward.hpp"
+#include "support/debug/dumper.hpp"
+#include "support/debug/nan_finder.hpp"
+#include "support/debug/print_forward.hpp"
 #include "torch/hooks/module_events.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
@@ -51,12 +51,12 @@ class NanHooks {
     return first_path_.compare_exchange_strong(first, path) || first == path;
   }
 
-  void report(const std::optional<plugins::Fault>& fault) const {
+  void report(const std::optional<Fault>& fault) const {
     if (fault && raises_) throw Error("nan: " + fault->message());
     if (fault && fault->is_news) bridge::print_error("nan: " + fault->message());
   }
 
-  plugins::NanFinder finder_;
+  NanFinder finder_;
   bool raises_;
   std::atomic<const char*> first_path_{nullptr};
   std::atomic<std::int64_t> steps_{0};
@@ -67,13 +67,13 @@ class NanHooks {
 HookHandle register_nan_hooks(Model model, bool raise_exception, const ModuleFilter& filter) {
   const auto state = std::make_shared<NanHooks>(raise_exception, static_cast<bool>(filter));
   const auto see = [state](const looptap_tensor_event& event) { state->see(event); };
-  return events_of(model, make_hook(plugins::NanFinder::moments, see), filter)->attach_for_user();
+  return events_of(model, make_hook(NanFinder::moments, see), filter)->attach_for_user();
 }
 
 HookHandle register_print_forward_hooks(Model model, bool print_shape_only,
                                         const ModuleFilter& filter) {
   const auto print = [print_shape_only](const looptap_tensor_event& event) {
-    plugins::print_forward({tensor_table(), event}, print_shape_only, "");
+    print_forward({tensor_table(), event}, print_shape_only, "");
   };
   return events_of(model, make_hook(LOOPTAP_ON_OUTPUTS, print), filter)->attach_for_user();
 }
@@ -123,7 +123,7 @@ struct DumpContext::State {
     if (!failure.empty()) throw Error("dump: " + std::exchange(failure, ""));
   }
 
-  plugins::Dumper dumper;
+  Dumper dumper;
   ModuleFilter filter;
   std::shared_ptr<bridge::TensorHook> hook;
   std::shared_ptr<hooks::ModuleEvents> events;
@@ -143,10 +143,9 @@ DumpContext::DumpContext(const std::filesystem::path& outdir, Model model,
   } catch (const std::system_error& error) {
     throw Error(error.what());
   }
-  state_->hook =
-      make_hook(plugins::Dumper::moments, [weak = std::weak_ptr(state_)](const auto& event) {
-        if (const auto state = weak.lock()) state->deferring([&] { state->dumper.see(event); });
-      });
+  state_->hook = make_hook(Dumper::moments, [weak = std::weak_ptr(state_)](const auto& event) {
+    if (const auto state = weak.lock()) state->deferring([&] { state->dumper.see(event); });
+  });
   state_->hook->is_on = false;
   setup_hooks(model);
 }

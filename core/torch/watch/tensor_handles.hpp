@@ -5,7 +5,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "common/module_names.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/tensors/tensor_table.hpp"
 #include "torch/tensors/weak_tensor.hpp"
 

@@ -4,8 +4,8 @@
 
 #include <unordered_set>
 
-#include "common/module_names.hpp"
 #include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/memory/memory.hpp"
 #include "torch/origins/tracing.hpp"

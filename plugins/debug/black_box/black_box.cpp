@@ -5,14 +5,15 @@
 #include <looptap/plugin/files.hpp>
 #include <looptap/plugin/threads.hpp>
 
-#include "common/places.hpp"
-#include "common/thread_id.hpp"
 #include "debug/black_box/handlers.hpp"
 #include "debug/black_box/threads.hpp"
 #include "debug/black_box/watchdog.hpp"
+#include "support/stacks/places.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 using nlohmann::json;
 using Clock = std::chrono::steady_clock;

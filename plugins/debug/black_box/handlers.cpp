@@ -12,9 +12,9 @@
 #include <thread>
 #include <utility>
 
-#include "common/shell.hpp"
-#include "common/signals.hpp"
-#include "common/thread_id.hpp"
+#include "support/system/signals.hpp"
+#include "support/system/thread_id.hpp"
+#include "support/text/shell.hpp"
 
 namespace looptap::plugins {
 namespace {

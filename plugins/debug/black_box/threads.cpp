@@ -4,8 +4,8 @@
 #include <looptap/plugin/files/names.hpp>
 #include <looptap/plugin/traces/record_store.hpp>
 
-#include "common/numbered_files.hpp"
-#include "common/places.hpp"
+#include "support/files/numbered_files.hpp"
+#include "support/stacks/places.hpp"
 
 namespace looptap::plugins {
 namespace {

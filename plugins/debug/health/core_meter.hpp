@@ -4,9 +4,9 @@
 #include <chrono>
 #include <map>
 
-#include "common/core_time.hpp"
 #include "debug/health/rules/evidence.hpp"
-#include "profilers/sys_prof/cgroup.hpp"
+#include "support/system/cgroup.hpp"
+#include "support/system/core_time.hpp"
 
 namespace looptap::plugins {
 

@@ -6,14 +6,15 @@
 #include <looptap/plugin/threads.hpp>
 #include <set>
 
-#include "common/step_gradients.hpp"
-#include "common/thread_id.hpp"
 #include "debug/health/core_meter.hpp"
 #include "debug/health/gradient_log.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "support/debug/step_gradients.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 using looptap::Event;
 using looptap::Parameters;

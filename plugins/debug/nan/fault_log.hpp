@@ -8,7 +8,7 @@
 #include <looptap/plugin/files/append_file.hpp>
 #include <looptap/plugin/json.hpp>
 
-#include "debug/tools/fault.hpp"
+#include "support/debug/fault.hpp"
 
 namespace looptap::plugins {
 

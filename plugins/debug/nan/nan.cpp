@@ -3,18 +3,18 @@
 
 #include <atomic>
 
-#include "common/checkpoint_names.hpp"
 #include "debug/module_filter.hpp"
 #include "debug/nan/fault_log.hpp"
 #include "debug/nan/origins.hpp"
 #include "debug/nan/replay_keeper.hpp"
-#include "debug/tools/nan_finder.hpp"
+#include "support/debug/nan_finder.hpp"
+#include "support/files/checkpoint_names.hpp"
 
 namespace {
 
 using looptap::Event;
-using looptap::plugins::Fault;
-using looptap::plugins::NanFinder;
+using looptap::Fault;
+using looptap::NanFinder;
 using looptap::plugins::Origins;
 using looptap::plugins::ReplayKeeper;
 using looptap::plugins::TracedFault;

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "debug/tools/fault.hpp"
+#include "support/debug/fault.hpp"
 
 namespace looptap::plugins {
 

@@ -8,11 +8,12 @@
 #include <looptap/plugin/traces/durations.hpp>
 #include <memory>
 
-#include "common/median.hpp"
 #include "handlers/flight_recorder/recordings.hpp"
+#include "support/numbers/median.hpp"
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 using looptap::Record;
 using looptap::show_time;

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <filesystem>
 
-#include "common/flight_traces.hpp"
 #include "handlers/flight_recorder/recent_steps.hpp"
+#include "support/traces/flight_traces.hpp"
 
 namespace looptap::plugins {
 

@@ -9,6 +9,7 @@ using looptap::AtomicFile;
 using looptap::TraceWriter;
 using looptap::WindowFileOptions;
 using looptap::WindowFiles;
+using namespace looptap;
 using namespace looptap::plugins;
 
 struct Json : looptap::TraceHandler, WindowFileOptions {

@@ -6,8 +6,8 @@
 #include <looptap/plugin.hpp>
 #include <looptap/plugin/traces/record_store.hpp>
 
-#include "common/stacks.hpp"
 #include "profilers/memory/snapshot.hpp"
+#include "support/stacks/stacks.hpp"
 
 namespace looptap::plugins {
 

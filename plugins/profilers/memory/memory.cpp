@@ -4,12 +4,13 @@
 #include <looptap/plugin/threads.hpp>
 #include <set>
 
-#include "common/memory_words.hpp"
 #include "profilers/memory/allocations.hpp"
 #include "profilers/memory/memory_file.hpp"
+#include "support/text/memory_words.hpp"
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 using nlohmann::json;
 

@@ -1,6 +1,6 @@
 #include "profilers/memory/memory_file.hpp"
 
-#include "common/memory_words.hpp"
+#include "support/text/memory_words.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <string>
 
-#include "profilers/sys_prof/cgroup.hpp"
-#include "profilers/sys_prof/proc.hpp"
+#include "support/system/cgroup.hpp"
+#include "support/system/proc.hpp"
 
 namespace looptap::plugins {
 

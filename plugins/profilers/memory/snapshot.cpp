@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/stacks.hpp"
+#include "support/stacks/stacks.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "common/stacks.hpp"
+#include "support/stacks/stacks.hpp"
 
 namespace looptap::plugins {
 

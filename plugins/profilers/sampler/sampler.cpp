@@ -7,12 +7,13 @@
 #include <looptap/plugin/threads.hpp>
 #include <looptap/plugin/traces/record_store.hpp>
 
-#include "common/core_time.hpp"
 #include "profilers/sampler/profile.hpp"
 #include "profilers/sampler/stack_timer.hpp"
+#include "support/system/core_time.hpp"
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 using Clock = std::chrono::steady_clock;
 

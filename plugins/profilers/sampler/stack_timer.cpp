@@ -10,8 +10,8 @@
 #include <thread>
 #include <utility>
 
-#include "common/signal_stack.hpp"
-#include "common/thread_id.hpp"
+#include "support/system/signal_stack.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace looptap::plugins {
 namespace {

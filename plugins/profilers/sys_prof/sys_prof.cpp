@@ -6,12 +6,13 @@
 #include <memory>
 #include <mutex>
 
-#include "common/thread_id.hpp"
-#include "profilers/sys_prof/cgroup.hpp"
-#include "profilers/sys_prof/proc.hpp"
+#include "support/system/cgroup.hpp"
+#include "support/system/proc.hpp"
+#include "support/system/thread_id.hpp"
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 using Clock = std::chrono::steady_clock;
 

@@ -13,6 +13,7 @@
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 using looptap::AtomicFile;
 using looptap::Event;

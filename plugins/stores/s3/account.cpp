@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "common/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -29,7 +29,7 @@ Profile read_section(std::string path, const std::string& name) {
   bool is_inside = false;
   std::size_t parents_indent = std::string::npos;  // of a key that has settings nested below it
   for (std::string raw; std::getline(file, raw);) {
-    const std::string line = trim(raw);
+    const std::string line(trim(raw));
     if (line.starts_with('[')) {
       is_inside = trim(line.substr(1, line.find(']') - 1)) == name;
       parents_indent = std::string::npos;
@@ -38,7 +38,7 @@ Profile read_section(std::string path, const std::string& name) {
     const std::size_t indent = raw.find_first_not_of(" \t");
     if (!is_inside || equals == line.npos || indent > parents_indent) continue;
     if (line.starts_with('#') || line.starts_with(';')) continue;
-    const std::string value = trim(line.substr(equals + 1));
+    const std::string value(trim(line.substr(equals + 1)));
     profile[lower(trim(line.substr(0, equals)))] = value;
     parents_indent = value.empty() ? indent : std::string::npos;
   }

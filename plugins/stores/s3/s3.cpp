@@ -6,6 +6,7 @@
 
 namespace {
 
+using namespace looptap;
 using namespace looptap::plugins;
 
 constexpr std::string_view s3_prefix = "s3://";

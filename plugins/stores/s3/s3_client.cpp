@@ -10,7 +10,7 @@
 #include <looptap/plugin/text.hpp>
 #include <thread>
 
-#include "common/back_off.hpp"
+#include "net/back_off.hpp"
 
 namespace looptap::plugins {
 namespace {

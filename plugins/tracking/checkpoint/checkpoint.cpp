@@ -15,6 +15,7 @@ namespace {
 
 using looptap::Event;
 using looptap::throw_if_failed;
+using namespace looptap;
 using namespace looptap::plugins;
 
 struct Checkpoint : looptap::Callback {

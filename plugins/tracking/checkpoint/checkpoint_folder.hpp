@@ -4,7 +4,7 @@
 #include <looptap/plugin.hpp>
 #include <optional>
 
-#include "common/checkpoint_names.hpp"
+#include "support/files/checkpoint_names.hpp"
 
 namespace looptap::plugins {
 

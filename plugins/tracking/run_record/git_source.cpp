@@ -9,7 +9,7 @@
 #include <set>
 #include <sstream>
 
-#include "common/text.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -20,7 +20,8 @@ class Git {
  public:
   explicit Git(const fs::path& inside) : folder_(inside) {
     const ProgramResult top = attempt({"rev-parse", "--show-toplevel"});
-    if (!top.succeeded && !top.errors.empty()) throw NoCheckout("git says: " + trim(top.errors));
+    if (!top.succeeded && !top.errors.empty())
+      throw NoCheckout("git says: " + std::string(trim(top.errors)));
     if (!top.succeeded) throw std::runtime_error("git has failed");
     folder_ = first_line(top.output);
     const fs::path index = folder_ / line({"rev-parse", "--git-path", "index"});
@@ -56,7 +57,8 @@ class Git {
   }
   std::string output(std::vector<std::string> words, std::string_view input = {}) const {
     ProgramResult finished = attempt(std::move(words), input);
-    if (!finished.succeeded) throw std::runtime_error("git says: " + trim(finished.errors));
+    if (!finished.succeeded)
+      throw std::runtime_error("git says: " + std::string(trim(finished.errors)));
     return std::move(finished.output);
   }
   std::string line(std::vector<std::string> words) const {

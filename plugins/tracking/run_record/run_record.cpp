@@ -9,13 +9,14 @@
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <nlohmann/json.hpp>
 
-#include "common/loaded_files.hpp"
+#include "support/system/loaded_files.hpp"
 #include "tracking/run_record/git_source.hpp"
 
 namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
+using namespace looptap;
 using namespace looptap::plugins;
 using namespace looptap;
 

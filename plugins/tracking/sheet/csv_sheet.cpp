@@ -10,7 +10,7 @@
 #include <looptap/plugin/files/file_lock.hpp>
 #include <mutex>
 
-#include "common/text.hpp"
+#include "support/text/text.hpp"
 #include "tracking/sheet/csv_table.hpp"
 
 namespace looptap::plugins {

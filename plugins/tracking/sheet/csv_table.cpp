@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "common/text.hpp"
+#include "support/text/text.hpp"
 #include "tracking/sheet/row.hpp"
 
 namespace looptap::plugins {

@@ -4,7 +4,7 @@
 
 #include <looptap/plugin/text.hpp>
 
-#include "tracking/sheet/shallow_json.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/back_off.hpp"
-#include "common/text.hpp"
+#include "net/back_off.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::plugins {
 namespace {

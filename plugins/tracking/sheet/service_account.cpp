@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "tracking/sheet/shallow_json.hpp"
+#include "support/text/shallow_json.hpp"
 
 namespace looptap::plugins {
 namespace {

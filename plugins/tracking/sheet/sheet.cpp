@@ -15,6 +15,7 @@ namespace {
 
 using looptap::Event;
 using looptap::OptionError;
+using namespace looptap;
 using namespace looptap::plugins;
 
 struct Sheet : looptap::Callback {

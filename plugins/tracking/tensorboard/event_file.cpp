@@ -4,7 +4,7 @@
 #include <boost/crc.hpp>
 #include <looptap/plugin/text.hpp>
 
-#include "common/little_endian.hpp"
+#include "support/files/little_endian.hpp"
 
 namespace looptap::plugins {
 namespace {

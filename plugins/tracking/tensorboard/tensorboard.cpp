@@ -10,6 +10,7 @@
 namespace {
 
 using looptap::Event;
+using namespace looptap;
 using namespace looptap::plugins;
 using Handles = std::vector<const looptap_tensor*>;
 

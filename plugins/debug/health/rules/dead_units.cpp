@@ -1,6 +1,6 @@
 // Units that give zero for every input, as a ReLU does once its inputs are all negative.
-#include "common/numbers.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "support/numbers/numbers.hpp"
 
 namespace looptap::plugins {
 namespace {

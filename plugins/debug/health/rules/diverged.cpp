@@ -1,9 +1,9 @@
 // A loss that has left its range, and not come back.
 #include <looptap/plugin/traces/durations.hpp>
 
-#include "common/median.hpp"
-#include "common/numbers.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "support/numbers/median.hpp"
+#include "support/numbers/numbers.hpp"
 
 namespace looptap::plugins {
 namespace {

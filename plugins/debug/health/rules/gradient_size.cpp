@@ -1,8 +1,8 @@
 // Gradients that explode or vanish.
 #include <map>
 
-#include "common/numbers.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "support/numbers/numbers.hpp"
 
 namespace looptap::plugins {
 

@@ -4,10 +4,9 @@
 #include <boost/algorithm/string/classification.hpp>
 #include <boost/algorithm/string/split.hpp>
 #include <cmath>
-#include <looptap/plugin/traces/durations.hpp>
 
-#include "common/median.hpp"
-#include "common/text.hpp"
+#include "support/numbers/median.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::plugins {
 namespace {

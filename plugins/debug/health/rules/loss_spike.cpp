@@ -1,6 +1,6 @@
 // A loss that has jumped.
-#include "common/numbers.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "support/numbers/numbers.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -1,6 +1,6 @@
 // Parameters that an optimizer holds, and that cannot learn.
-#include "common/numbers.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "support/numbers/numbers.hpp"
 
 namespace looptap::plugins {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <span>
 
-#include "common/finding.hpp"
 #include "debug/health/rules/evidence.hpp"
 #include "debug/health/rules/loss_curve.hpp"
+#include "support/findings/finding.hpp"
 
 namespace looptap::plugins {
 

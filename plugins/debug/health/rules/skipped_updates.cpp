@@ -1,6 +1,6 @@
 // A GradScaler that skips far more updates than finding its scale takes.
-#include "common/numbers.hpp"
 #include "debug/health/rules/rules.hpp"
+#include "support/numbers/numbers.hpp"
 
 namespace looptap::plugins {
 

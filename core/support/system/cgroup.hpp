@@ -1,0 +1,35 @@
+// The limits of the container or job that this process is in, from cgroup v1 or v2.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "support/system/counters.hpp"
+
+namespace looptap {
+
+class Cgroup {
+ public:
+  /// `root` holds proc/ and sys/.
+  explicit Cgroup(const std::filesystem::path& root = "/");
+
+  // Each reports the tightest limit of this group and those above it, or nothing if there is none.
+  void read_cpu(Counters& out) const;
+  void read_memory(Counters& out) const;
+  struct Room {
+    double free;  // with the caches that the kernel would drop
+    double limit;
+  };
+  /// Under the limit that leaves the least, which all of the group's processes share.
+  std::optional<Room> memory_room() const;
+  struct Quota {
+    double cores;
+    double throttled_seconds;  // since the group was made
+  };
+  std::optional<Quota> cpu_quota() const;
+
+ private:
+  std::vector<std::filesystem::path> folders_;
+};
+
+}  // namespace looptap
