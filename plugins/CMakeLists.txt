@@ -68,13 +68,11 @@ foreach(name speed_monitor lr_monitor optimizer_monitor activation_monitor runti
 endforeach()
 add_built_in(shapes SOURCES profilers/shapes.cpp)
 
-# The report applies the same rules as the plugin.
-file(GLOB sources CONFIGURE_DEPENDS debug/health/rules/*.cpp)
-add_library(looptap_health_rules STATIC ${sources})
-target_link_libraries(looptap_health_rules PUBLIC looptap_plugins_common)
-add_built_in(health SOURCES debug/health/*.cpp LINK looptap_health_rules)
+add_built_in(health SOURCES debug/health/*.cpp)
 
-add_built_in(report COLD SOURCES tracking/report.cpp)
+add_subdirectory(checks)
+add_built_in(report COLD SOURCES tracking/report/*.cpp)
+add_dependencies(looptap_plugin_report looptap_checks)
 add_built_in(checkpoint COLD SOURCES tracking/checkpoint/*.cpp)
 add_built_in(tensorboard SOURCES tracking/tensorboard/*.cpp)
 add_built_in(run_record COLD SOURCES tracking/run_record/*.cpp)

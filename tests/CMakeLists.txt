@@ -34,7 +34,7 @@ target_link_libraries(test_support PUBLIC looptap::core doctest::doctest nlohman
 target_compile_definitions(test_support PUBLIC DOCTEST_COUNTER=__COUNTER__)
 target_compile_options(test_support PUBLIC -O0) # a third of the time to compile
 
-file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp compat/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${sources}
   ../plugins/profilers/torch_prof/fit.cpp ../plugins/debug/health/core_meter.cpp)
 target_link_libraries(unit_tests PRIVATE test_support looptap_formats looptap_plugins_common)
@@ -132,6 +132,6 @@ if(LOOPTAP_WITH_TORCH)
   file(GLOB sources CONFIGURE_DEPENDS benchmarks/torch/*.cpp)
   add_benchmark(torch looptap::torch ${sources})
   add_fuzzer(checkpoint looptap::torch)
-  add_fuzzer(parsers looptap_internals looptap_dumps)
+  add_fuzzer(parsers looptap_internals looptap_analysis looptap_dumps)
   add_dependencies(fuzz_parsers looptap_built_ins)
 endif()

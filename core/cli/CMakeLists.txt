@@ -11,7 +11,7 @@ add_executable(looptap_cli ${sources})
 add_executable(looptap::cli ALIAS looptap_cli)
 set_target_properties(looptap_cli PROPERTIES OUTPUT_NAME looptap)
 target_include_directories(looptap_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(looptap_cli PRIVATE looptap_internals looptap_dumps CLI11::CLI11 Boost::headers
+target_link_libraries(looptap_cli PRIVATE looptap_internals looptap_analysis looptap_dumps CLI11::CLI11 Boost::headers
   ${LOOPTAP_ELF_LIBRARY})
 target_include_directories(looptap_cli SYSTEM PRIVATE ${LOOPTAP_ELF_INCLUDE})
 target_compile_definitions(looptap_cli PRIVATE LOOPTAP_LIBTORCH_VERSION="${LOOPTAP_LIBTORCH_VERSION}"

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "registry/checks.hpp"
+
 namespace looptap::cli {
 
 struct ConfigArgs {
@@ -73,6 +75,8 @@ void validate(const ConfigArgs& config, bool json);
 void schedule(const ConfigArgs& config, const ScheduleArgs& args, bool json);
 /// `config.file` may be empty.
 void plugins(const ConfigArgs& config, const std::string& name, bool json);
+/// Lists the rules, or explains the one with this id.
+void explain(const ConfigArgs& config, const std::string& id, bool json);
 void schema(const ConfigArgs& config);
 void new_plugin(const std::string& folder, const std::string& kind);
 /// `target` is a program, a LibTorch's folder, or empty. False if something stands in the way.
@@ -91,8 +95,10 @@ bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
 bool ctl(const CtlArgs& args, bool json);
 /// Help text on the commands that the installed plugins add to `ctl`.
 std::string plugin_commands_help();
-/// Reports on the last folder. With two, it also compares that one with the first.
-void report(const std::vector<std::string>& folders, const std::string& output, bool json);
+/// Reports on the last folder. With two, it also compares that one with the first. False
+/// if the run fails its gate.
+bool report(const std::vector<std::string>& folders, const registry::CheckChoices& choices,
+            const std::string& output, bool json);
 /// False if a run is past a limit.
 bool compare(const std::vector<std::string>& folders, const CompareArgs& args, bool json);
 /// False if an experiment failed, or is past a limit.

@@ -95,7 +95,7 @@ bool doctor(const std::string& target, bool builds, bool json) {
   Examination examination;
   Json& found = examination.found;
   found["looptap"] =
-      fmt::format("{}, in {}", LOOPTAP_VERSION, registry::library_folder().parent_path().string());
+      fmt::format("{}, in {}", LOOPTAP_VERSION, base::library_folder().parent_path().string());
   std::optional<LibTorch> libtorch;
   if (!target.empty()) examination.check([&] { libtorch = examine_target(target, found); });
   const bool must_build = libtorch ? examine_binding(*libtorch, examination)

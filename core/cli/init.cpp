@@ -11,7 +11,7 @@ void init(const std::string& file) {
   if (std::filesystem::exists(path))
     throw ConfigError(file + " exists already; give another name, as in `looptap init mine.yaml`");
   AtomicFile copy(path.parent_path());
-  copy.append(built_in_config());
+  copy.append(base::shipped_config());
   copy.publish(path);
   std::printf("Wrote %s. Run with it:\n\n  looptap run %s -- PROGRAM\n", file.c_str(),
               shell_word(file.starts_with('-') ? "./" + file : file).c_str());

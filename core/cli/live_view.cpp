@@ -1,13 +1,12 @@
 #include "cli/live_view.hpp"
 
-#include "analysis/findings/words.hpp"
 #include "analysis/report/parts.hpp"
 #include "support/text/memory_words.hpp"
+#include "support/traces/span_words.hpp"
 
 namespace looptap::cli {
 namespace {
 
-using analysis::with_commas;
 using Status = nlohmann::json;
 
 std::string view_line(std::string_view label, const std::string& text) {

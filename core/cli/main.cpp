@@ -23,6 +23,7 @@ struct Arguments {
   cli::WatchArgs watch;
   cli::DiffArgs diff;
   cli::InspectArgs inspect;
+  looptap::registry::CheckChoices checks;
   std::string name;
   std::string kind = "trace_handler";
   std::string output;
@@ -64,6 +65,11 @@ void add_config_options(CLI::App& command, cli::ConfigArgs& config, bool require
   add_overrides(command, config);
 }
 
+void add_gate(CLI::App& command, Arguments& args) {
+  command.add_option("--fail-on", args.checks.fail_on, "Exit with 1 if a finding is this grave")
+      ->transform(CLI::IsMember({"warning", "error"}, CLI::ignore_case));
+}
+
 /// CLI11 takes the first word for CONFIG, even if it comes after `--`.
 void run_program(Arguments& args) {
   std::string& first = args.config.file;
@@ -74,6 +80,8 @@ void run_program(Arguments& args) {
     throw looptap::ConfigError("give the PROGRAM to run, as in `looptap run -- ./trainer`");
   if (!is_config && (is_after_dashes || args.rest.empty()))
     args.rest.insert(args.rest.begin(), std::exchange(first, ""));
+  if (!args.checks.fail_on.empty())
+    args.config.options.set.push_back("checks.fail_on=" + args.checks.fail_on);
   cli::run(args.config, args.rest, args.children);
 }
 
@@ -106,6 +114,7 @@ void add_config_commands(CLI::App& app, Arguments& args) {
       "run", "Run a program under a config, whether or not it has heard of looptap");
   run.add_option("CONFIG", args.config.file, "A YAML file; by default, the built-in checkup");
   add_overrides(run, args.config);
+  add_gate(run, args);
   run.add_flag("--children", args.children,
                "Observe the processes that PROGRAM starts, as a script or a launcher does");
   run.add_option("PROGRAM", args.rest, "After --, the program and its arguments");
@@ -185,6 +194,12 @@ void add_plugin_commands(CLI::App& app, Arguments& args) {
   plugins.add_flag("--json", args.json, "Print JSON");
   plugins.callback([&] { cli::plugins(args.config, args.name, args.json); });
 
+  CLI::App& explain = *app.add_subcommand("explain", "List the rules, or explain one");
+  explain.add_option("ID", args.name, "A rule, or a group of them");
+  add_config_options(explain, args.config, false);
+  explain.add_flag("--json", args.json, "Print JSON");
+  explain.callback([&] { cli::explain(args.config, args.name, args.json); });
+
   CLI::App& schema = *app.add_subcommand("schema", "Print the JSON Schema of a config");
   add_config_options(schema, args.config, false);
   schema.callback([&] { cli::schema(args.config); });
@@ -192,7 +207,7 @@ void add_plugin_commands(CLI::App& app, Arguments& args) {
   CLI::App& create = *app.add_subcommand("new-plugin", "Write a project that builds a plugin");
   create.add_option("NAME", args.name, "The plugin, and the folder to make")->required();
   create.add_option("--kind", args.kind, "What it does")
-      ->check(CLI::IsMember({"trace_handler", "schedule", "callback"}))
+      ->check(CLI::IsMember({"trace_handler", "schedule", "callback", "check"}))
       ->capture_default_str();
   create.callback([&] { cli::new_plugin(args.name, args.kind); });
 
@@ -299,7 +314,21 @@ void add_run_folder_commands(CLI::App& app, Arguments& args) {
   report.add_option("-o,--output", args.output,
                     "By default, report.html or comparison.html in the last folder");
   report.add_flag("--json", args.json, "Print JSON");
-  report.callback([&] { cli::report(args.rest, args.output, args.json); });
+  report
+      .add_option("--select", args.checks.select, "Judge only by these rules or groups, as in a,b")
+      ->type_name("IDS")
+      ->allow_extra_args(false);
+  report.add_option("--ignore", args.checks.ignore, "Leave these rules or groups out")
+      ->type_name("IDS")
+      ->allow_extra_args(false);
+  add_gate(report, args);
+  report.add_option("--config", args.checks.config_file,
+                    "Use this file's `checks:` in place of the run's own");
+  add_overrides(report, args.config);
+  report.callback([&] {
+    args.checks.options = args.config.options;
+    args.status = cli::report(args.rest, args.checks, args.output, args.json) ? 0 : failure;
+  });
 
   CLI::App& merge = *app.add_subcommand("merge", "Join the traces of all ranks into one");
   merge.add_option("RUN_FOLDER", args.rest, "Or any traces, and folders of them")

@@ -5,8 +5,8 @@
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <map>
 
+#include "base/installation.hpp"
 #include "cli/commands.hpp"
-#include "registry/catalog.hpp"
 #include "support/text/shell.hpp"
 
 namespace looptap::cli {
@@ -45,8 +45,22 @@ std::string path_word(const fs::path& path) {
 
 std::string enabling_yaml(const std::string& name, const std::string& kind) {
   if (kind == "schedule") return fmt::format("profiler:\n  prof_schedule:\n    {}: {{}}", name);
+  if (kind == "check") return fmt::format("checks:\n  plugins: [{}]", name);
   if (kind == "callback") return fmt::format("callbacks:\n  - {}: {{}}", name);
   return fmt::format("profiler:\n  prof_trace_handlers:\n    - {}: {{}}", name);
+}
+
+/// A run folder of 20 steps, whose loss goes from 2 to `last_loss`.
+void write_sample_run(const fs::path& folder, double last_loss) {
+  std::string metrics;
+  for (int step = 0; step < 20; ++step) {
+    metrics += fmt::format(R"({{"step":{},"name":"loss","value":{:.3f}}})", step,
+                           2 + ((last_loss - 2) * step / 19)) +
+               "\n";
+  }
+  write_atomically(folder / "metrics.jsonl", metrics);
+  write_atomically(folder / "resolved_config.yaml",
+                   "run_name: " + folder.filename().string() + "\n");
 }
 
 }  // namespace
@@ -63,11 +77,14 @@ void new_plugin(const std::string& folder, const std::string& kind) {
   if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path))) {
     throw ConfigError(path.string() + " exists already; choose another name");
   }
-  const fs::path prefix = registry::library_folder().parent_path();
+  const fs::path prefix = base::library_folder().parent_path();
   const fs::path source = path / (name + ".cpp");
   write_atomically(source, fill_template(kind + ".cpp", name));
-  write_atomically(path / "CMakeLists.txt", replace_all(fill_template("CMakeLists.txt.in", name),
-                                                        "LOOPTAP_PREFIX", prefix.string()));
+  const std::string tests =
+      kind == "check" ? "\n" + fill_template("check_tests.cmake.in", name) : "";
+  write_atomically(path / "CMakeLists.txt",
+                   replace_all(fill_template("CMakeLists.txt.in", name) + tests, "LOOPTAP_PREFIX",
+                               prefix.string()));
 
   const fs::path build = path / "build";
   fmt::print(R"(Wrote {source}. Build it with CMake:
@@ -89,6 +106,16 @@ plugin_paths: ['{plugin_path}']
              fmt::arg("library", path_word(build / (name + ".so"))),
              fmt::arg("plugin_path", replace_all(fs::absolute(build).string(), "'", "''")),
              fmt::arg("yaml", enabling_yaml(name, kind)));
+  if (kind != "check") return;
+  write_sample_run(path / "runs/wrong", 1.95);
+  write_sample_run(path / "runs/right", 0.2);
+  fmt::print(R"(
+Test it on the run folders in {0}, or try it on any stored run:
+
+  ctest --test-dir {1} --output-on-failure
+  looptap report RUN_FOLDER --set plugin_paths={1} --set checks.plugins={2}
+)",
+             path_word(path / "runs"), path_word(build), name);
 }
 
 }  // namespace looptap::cli

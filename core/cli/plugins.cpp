@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/shared.hpp"
-#include "config/yaml_writer.hpp"
 #include "registry/keys.hpp"
 #include "support/text/text.hpp"
 
@@ -24,31 +23,21 @@ std::vector<config::Option> options_of(const Plugin& plugin) {
 }
 
 Json describe(const Plugin& plugin) {
-  Json options = Json::array();
-  for (const config::Option& option : options_of(plugin)) {
-    Json& entry = options.emplace_back(
-        Json{{"name", option.name}, {"takes", option.expectation()}, {"help", option.help}});
-    if (option.fallback) entry["default"] = to_json(*option.fallback);
-    if (!option.aliases.empty()) entry["aliases"] = option.aliases;
-  }
   Json commands = Json::array();
   for (const registry::Command& command : plugin.commands)
     commands.push_back({{"name", command.name}, {"help", command.help}});
   return {{"name", plugin.name},        {"kind", registry::kind_key(plugin.kind)},
           {"summary", plugin.summary},  {"file", plugin.file.string()},
-          {"needs", plugin.extensions}, {"options", options},
+          {"needs", plugin.extensions}, {"options", options_to_json(options_of(plugin))},
           {"commands", commands}};
 }
 
 void print_in_full(const Plugin& plugin) {
   fmt::print("{} ({}, {})\n{}\n", plugin.name, kind_words(plugin.kind), plugin.file.string(),
              plugin.summary);
-  for (const config::Option& option : options_of(plugin)) {
-    fmt::print("\n  {}: {}\n      {}\n      Takes {}.\n", option.name,
-               option.fallback ? config::to_flow_yaml(*option.fallback) : "(required)", option.help,
-               option.expectation());
-    for (const std::string& alias : option.aliases) fmt::print("      Also called {}.\n", alias);
-  }
+  print_options(options_of(plugin));
+  for (const Plugin& rule : plugin.rules)
+    fmt::print("\n  looptap explain {}\n      {}\n", rule.name, rule.summary);
   for (const registry::Command& command : plugin.commands)
     fmt::print("\n  looptap ctl RUN_FOLDER {}\n      {}\n", command.name, command.help);
 }

@@ -41,7 +41,7 @@ void preload_if_needed(const std::string& program) {
 }
 
 void preload_into_children() {
-  const fs::path library = registry::library_folder() / "looptap" / "liblooptap_children.so";
+  const fs::path library = base::library_folder() / "looptap" / "liblooptap_children.so";
   setenv("LOOPTAP_CHILDREN", fs::read_symlink("/proc/self/exe").c_str(), 1);
   // By its path if LD_PRELOAD can hold that, since scripts often set LD_LIBRARY_PATH anew.
   const bool needs_search = library.string().find_first_of(" :") != std::string::npos;

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool has_extension() { return fs::exists(registry::library_folder() / "looptap/python.so"); }
+bool has_extension() { return fs::exists(base::library_folder() / "looptap/python.so"); }
 
 bool is_interpreter(const fs::path& program) {
   const std::string name = program.filename();
@@ -63,7 +63,7 @@ void require_observable(const std::vector<std::string>& python_command) {
 
 void observe_python(const registry::Plan& plan) {
   if (!has_extension()) return;
-  put_first("PYTHONPATH", registry::library_folder().parent_path() / "share/looptap/python/boot");
+  put_first("PYTHONPATH", base::library_folder().parent_path() / "share/looptap/python/boot");
   setenv("LOOPTAP_PYTHON", std::to_string(getpid()).c_str(), 1);
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   setenv("LOOPTAP_LAUNCH", runtime::unique_name(now.count()).c_str(), 1);

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "bridge/unobserved.hpp"
+#include "cli/gate.hpp"
 #include "cli/libtorch/binding.hpp"
 #include "cli/libtorch/program.hpp"
 #include "cli/preload.hpp"
@@ -30,9 +31,10 @@ void prepare_observing(const registry::Plan& plan, const std::vector<std::string
 }  // namespace
 
 void run(ConfigArgs config, const std::vector<std::string>& command, bool children) {
-  if (config.file.empty()) config.file = built_in_config();
+  if (config.file.empty()) config.file = base::shipped_config();
   // Now, so that it fails before a slow start-up.
   const registry::Plan plan = load_plan(config.file, config.options, registry::Purpose::tool);
+  if (plan.has_gate) fork_behind_gate(plan.resolved.find_path("checks.fail_on")->text);
 
   const ConfigOptions& options = config.options;
   std::string assignments = config::environment("LOOPTAP_SET");

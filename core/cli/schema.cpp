@@ -1,6 +1,7 @@
 // The JSON Schema of a config, for editors. It takes what the checks take, as far as a schema can
 // say: the other dialects, numbers in quotes, and a ${reference} in place of any value.
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "cli/shared.hpp"
 #include "config/composer.hpp"
@@ -146,6 +147,38 @@ Json profiler_keys(const Plugins& plugins) {
   return keys;
 }
 
+Json checks_schema(const Plugins& plugins) {
+  Json schema = block(registry::checks_options());
+  Json rules{{"type", {"object", "null"}}, {"additionalProperties", false}};
+  std::set<std::string> names;
+  for (const registry::Plugin* rule : rules_in(plugins)) {
+    names.insert({rule->name, rule->group});
+    (rules["properties"][rule->name] = block(rule->options))["description"] = rule->summary;
+  }
+  for (const registry::Plugin* plugin : plugins) {
+    if (plugin->kind == Kind::check) names.insert(plugin->name);
+  }
+  const auto one_or_many = [](std::vector<Json> forms) {
+    forms.push_back({{"type", "array"}, {"items", any_of(forms)}});
+    return any_of(forms);
+  };
+  const Json id{{"anyOf", {Json{{"enum", names}}, text_like("[, ]")}}};
+  const Json by_module{
+      {"type", "object"},
+      {"propertyNames", {{"enum", names}}},
+      {"additionalProperties", block({{.name = "module",
+                                       .help = "Patterns of the modules to ignore it for.",
+                                       .list = true,
+                                       .aliases = {"modules"}}})}};
+  Json& properties = schema["properties"];
+  properties["select"].update(one_or_many({id}));
+  properties["ignore"] = one_or_many({id, by_module, of_type("null")});
+  properties["ignore"]["description"] =
+      "Rules or groups to leave out, as in [a, {b: {module: head}}].";
+  properties["rules"] = any_of({rules});
+  return any_of({schema});
+}
+
 Json config_schema(const Plugins& plugins) {
   Json schema = block(registry::top_level_options());
   Json& properties = schema["properties"];
@@ -157,6 +190,7 @@ Json config_schema(const Plugins& plugins) {
   debugging["properties"]["forward_hooks"] = link_to("callbacks");
   properties["debugging"] = any_of({debugging});
   properties["callbacks"] = link_to("callbacks");
+  properties["checks"] = checks_schema(plugins);
   properties["stores"] = plugin_list(plugins, Kind::store);
   properties["experiments"] = {{"description", "Overlays, chosen by name."},
                                {"type", {"object", "null"}},
@@ -183,9 +217,10 @@ void schema(const ConfigArgs& config) {
   definitions["switch"] = {{"enum",
                             {0, 1, "true", "false", "yes", "no", "on", "off", "True", "False",
                              "Yes", "No", "On", "Off", "YES", "NO", "ON", "OFF"}}};
-  definitions["inherits"] = {{"description", "Files to start from, relative to this one."},
-                             {"type", {"string", "array", "null"}},
-                             {"items", of_type("string")}};
+  definitions["inherits"] = {
+      {"description", "Files to start from, relative to this one; or checkup."},
+      {"type", {"string", "array", "null"}},
+      {"items", of_type("string")}};
   definitions["profiler"] = block(registry::profiler_options());
   definitions["profiler"]["properties"].update(profiler_keys(plugins));
   const auto [schedules, schedule_name] = by_name(plugins, Kind::schedule);

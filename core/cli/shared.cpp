@@ -1,5 +1,6 @@
 #include "cli/shared.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -7,6 +8,7 @@
 
 #include "base/log.hpp"
 #include "config/scalars.hpp"
+#include "config/yaml_writer.hpp"
 #include "registry/catalog.hpp"
 
 namespace looptap::cli {
@@ -45,6 +47,38 @@ std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config)
   auto plugins = registry::Catalog(folders).all(diagnostics);
   print_warnings(diagnostics.warnings());
   return plugins;
+}
+
+std::vector<const registry::Plugin*> rules_in(const std::vector<const registry::Plugin*>& plugins) {
+  std::vector<const registry::Plugin*> rules;
+  for (const auto& checks : {registry::built_in_checks(), plugins}) {
+    for (const registry::Plugin* check : checks) {
+      for (const registry::Plugin& rule : check->rules) rules.push_back(&rule);
+    }
+  }
+  std::ranges::stable_partition(
+      rules, [](const auto* rule) { return rule->group == registry::training_group; });
+  return rules;
+}
+
+Json options_to_json(const std::vector<config::Option>& declared) {
+  Json options = Json::array();
+  for (const config::Option& option : declared) {
+    Json& entry = options.emplace_back(
+        Json{{"name", option.name}, {"takes", option.expectation()}, {"help", option.help}});
+    if (option.fallback) entry["default"] = to_json(*option.fallback);
+    if (!option.aliases.empty()) entry["aliases"] = option.aliases;
+  }
+  return options;
+}
+
+void print_options(const std::vector<config::Option>& options) {
+  for (const config::Option& option : options) {
+    fmt::print("\n  {}: {}\n      {}\n      Takes {}.\n", option.name,
+               option.fallback ? config::to_flow_yaml(*option.fallback) : "(required)", option.help,
+               option.expectation());
+    for (const std::string& alias : option.aliases) fmt::print("      Also called {}.\n", alias);
+  }
 }
 
 std::shared_ptr<registry::Instance> start_alone(const registry::Entry& entry,

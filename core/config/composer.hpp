@@ -44,6 +44,9 @@ bool is_on_by_default(const Node& source);
 /// For a source that is_on_by_default leaves off: "set torch_prof_enabled: true".
 std::string how_to_switch_on(const Node& source);
 
+/// The callback that runs a config's `checks:`.
+inline constexpr std::string_view reporting_callback = "report";
+
 /// What `looptap ctl capture` records with. It leaves one trace for each rank in `folder`.
 Node capture_config(const std::string& folder, bool with_operators);
 std::string capture_file_name(std::int64_t rank);

@@ -26,6 +26,16 @@ void Diagnostics::add(const Diagnostics& other) {
   for (const Entry& entry : other.errors_) error(entry.origin, entry.message);
 }
 
+std::vector<std::string> Diagnostics::take_errors_in(const std::string& source) {
+  std::vector<std::string> messages;
+  std::erase_if(errors_, [&](const Entry& entry) {
+    const bool is_there = entry.origin.source && *entry.origin.source == source;
+    if (is_there) messages.push_back(entry.message);
+    return is_there;
+  });
+  return messages;
+}
+
 std::string Diagnostics::report() const {
   std::vector<Entry> sorted = errors_;
   std::ranges::stable_sort(sorted, {}, [](const Entry& entry) {

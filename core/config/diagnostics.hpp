@@ -14,6 +14,8 @@ class Diagnostics {
   void warning(const Origin& origin, const std::string& message);
   /// Takes over the errors of another.
   void add(const Diagnostics& other);
+  /// Removes the errors that lie in this file, and returns their messages.
+  std::vector<std::string> take_errors_in(const std::string& source);
 
   bool failed() const { return !errors_.empty(); }
   const std::vector<std::string>& warnings() const { return warnings_; }

@@ -7,7 +7,9 @@
 #include <cstring>
 #include <fstream>
 #include <looptap/plugin/files/home_folder.hpp>
+#include <ranges>
 
+#include "base/installation.hpp"
 #include "config/options.hpp"
 #include "config/yaml_reader.hpp"
 
@@ -62,8 +64,11 @@ class Expander {
 
   void inherit(const Node& name, const KeyPath& path, std::vector<Node>& layers) {
     constexpr int max_files = 100;
-    const fs::path file = path_beside_origin(name);
     std::error_code ignored;
+    const bool is_shipped = !fs::is_regular_file(path_beside_origin(name), ignored) &&
+                            name.text.find('/') == std::string::npos &&
+                            fs::exists(base::shipped_config(name.text), ignored);
+    const fs::path file = is_shipped ? base::shipped_config(name.text) : path_beside_origin(name);
     if (std::ranges::find(chain_, fs::weakly_canonical(file, ignored).string()) != chain_.end()) {
       diagnostics_.fatal(name.origin, fmt::format("'inherits' goes in a circle: {} -> {}",
                                                   fmt::join(chain_, " -> "), file.string()));
@@ -72,7 +77,11 @@ class Expander {
       diagnostics_.fatal(name.origin, fmt::format("more than {} files are inherited", max_files));
     }
     const std::size_t before = layers.size();
-    for (const Node& layer : layers_of(read_file(file, diagnostics_, &name.origin))) {
+    for (Node& layer : layers_of(read_file(file, diagnostics_, &name.origin))) {
+      // A shipped config has no sections, and so stands for the one that is read.
+      if (is_shipped && !only(layer, section_)) {
+        for (const std::string& key : std::views::reverse(section_)) layer = wrap(key, layer);
+      }
       if (std::optional<Node> part = only(layer, path)) layers.push_back(std::move(*part));
     }
     if (layers.size() == before) {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <boost/dll/runtime_symbol_info.hpp>
 #include <looptap/plugin/files/home_folder.hpp>
 #include <sstream>
 #include <tuple>
@@ -16,40 +15,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path find_library_folder() noexcept {
-  try {
-    const fs::path here = boost::dll::this_line_location().string();
-    if (here.filename().string().starts_with("liblooptap.so")) {
-      return fs::canonical(here).parent_path();
-    }
-    // The `looptap` command links its own copy of this code.
-    const fs::path program = fs::canonical(boost::dll::program_location().string());
-    return program.parent_path().parent_path() / "lib";
-  } catch (const std::exception&) {
-    return {};
-  }
-}
-
 std::string load_error(const fs::path& file, const std::exception& error) {
   return fmt::format("cannot load {}: {}", file.string(), error.what());
 }
 
 }  // namespace
 
-const fs::path& library_folder() noexcept {
-  static const fs::path folder = find_library_folder();
-  return folder;
-}
-
-// Found as the library loads: the loader's path may be relative, and the program may chdir later.
-[[maybe_unused]] const bool library_folder_found = !library_folder().empty();
-
 Catalog::Catalog(const std::vector<fs::path>& plugin_paths) : folders_(plugin_paths) {
   std::istringstream from_environment(config::environment("LOOPTAP_PLUGIN_PATH"));
   for (std::string folder; std::getline(from_environment, folder, ':');) {
     if (!folder.empty()) folders_.push_back(fs::absolute(expand_home(folder)));
   }
-  folders_.push_back(library_folder() / "looptap" / "plugins");
+  folders_.push_back(base::library_folder() / "looptap" / "plugins");
 
   for (const fs::path& folder : folders_) {
     std::error_code ignored;

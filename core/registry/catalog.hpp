@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/installation.hpp"
 #include "config/diagnostics.hpp"
 #include "registry/plugin.hpp"
 
@@ -36,8 +37,5 @@ class Catalog {
   std::vector<std::filesystem::path> folders_;
   std::vector<File> files_;
 };
-
-/// The `lib` folder of the installation or build tree that this code runs from.
-const std::filesystem::path& library_folder() noexcept;
 
 }  // namespace looptap::registry

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <cstring>
 #include <set>
 
 #include "config/yaml_reader.hpp"
@@ -22,25 +20,12 @@ void require(bool condition, const std::string& problem) {
   if (!condition) throw std::runtime_error(problem);
 }
 
-/// A copy of a struct that may be shorter than ours, with zeros for what it lacks.
-template <class T>
-T widened(const T* given) {
-  T copy{};
-  std::memcpy(&copy, given, std::min<std::size_t>(given->size, sizeof(T)));
-  return copy;
-}
-
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
 std::vector<std::string> strings(const char* const* list) {
   std::vector<std::string> all;
   for (; list != nullptr && *list != nullptr; ++list) all.emplace_back(*list);
   return all;
-}
-
-bool is_identifier(const std::string& name) {
-  return !name.empty() &&
-         std::ranges::all_of(name, [](char c) { return is_letter_or_digit(c) || c == '_'; });
 }
 
 config::Type read_type(const looptap_option& declared) {
@@ -73,7 +58,7 @@ std::vector<Command> read_commands(const looptap_descriptor& declared) {
   std::vector<Command> commands;
   std::set<std::string> names;
   for (const auto* const* it = declared.commands; it != nullptr && *it != nullptr; ++it) {
-    const looptap_command command = widened(*it);
+    const looptap_command& command = **it;
     commands.push_back({text_or_empty(command.name), text_or_empty(command.help)});
     check_name("command", commands.back().name, host_commands, names);
     require(declared.on_request != nullptr, "a plugin with commands needs an on_request function");
@@ -104,18 +89,38 @@ config::Option read_option(const looptap_option& declared) {
   return option;
 }
 
+std::vector<Plugin> read_rules(const looptap_descriptor& check) {
+  std::vector<Plugin> rules;
+  std::set<std::string> ids;
+  for (const auto* const* it = check.rules; it != nullptr && *it != nullptr; ++it) {
+    require((*it)->kind == LOOPTAP_RULE && (*it)->judge != nullptr,
+            "each of a check's rules must be of the kind LOOPTAP_RULE, with a judge function");
+    Plugin& rule = rules.emplace_back(read_declaration(*it));
+    check_name("rule", rule.name, {}, ids);
+    const looptap_rule& declared = *rule.descriptor.rule;
+    require(
+        declared.severity >= LOOPTAP_SEVERITY_ERROR && declared.severity <= LOOPTAP_SEVERITY_NOTE,
+        fmt::format("its rule '{}' has no valid severity", rule.name));
+    rule.group = text_or_empty(declared.group).empty() ? check.name : declared.group;
+  }
+  require(!rules.empty(), "a check needs at least one rule");
+  return rules;
+}
+
 }  // namespace
 
 Plugin read_declaration(const looptap_descriptor* descriptor) {
   if (descriptor == nullptr) throw std::runtime_error("its looptap_plugin() returned NULL");
   Plugin plugin;
-  const looptap_descriptor& declared = plugin.descriptor = widened(descriptor);
-  require(declared.abi_version > 0, "its descriptor must set size and abi_version");
-  require(declared.abi_version <= LOOPTAP_ABI_VERSION,
-          fmt::format("it was built for plugin ABI {}, and this looptap has ABI {}; upgrade "
-                      "looptap, or rebuild the plugin with this one's headers",
-                      declared.abi_version, LOOPTAP_ABI_VERSION));
-  require(declared.kind >= LOOPTAP_SCHEDULE && declared.kind <= LOOPTAP_STORE,
+  // Only these first fields are sure to be where this version has them.
+  require(descriptor->abi_version > 0, "its descriptor must set size and abi_version");
+  require(descriptor->abi_version == LOOPTAP_ABI_VERSION,
+          fmt::format("it was built for plugin ABI {}, and this looptap has ABI {}; {}rebuild the "
+                      "plugin with this looptap's headers",
+                      descriptor->abi_version, LOOPTAP_ABI_VERSION,
+                      descriptor->abi_version > LOOPTAP_ABI_VERSION ? "upgrade looptap, or " : ""));
+  const looptap_descriptor& declared = plugin.descriptor = *descriptor;
+  require(declared.kind >= LOOPTAP_SCHEDULE && declared.kind <= LOOPTAP_RULE,
           fmt::format("its kind, {}, is not one that looptap knows", declared.kind));
 
   plugin.kind = static_cast<Kind>(declared.kind);
@@ -131,9 +136,15 @@ Plugin read_declaration(const looptap_descriptor* descriptor) {
           config::wrap(plugin.default_schedule.text,
                        config::Node::of(config::Node::Kind::null, plugin.default_schedule.origin));
   }
+  require(plugin.kind != Kind::rule || (declared.rule != nullptr && !plugin.name.empty()),
+          "a rule must call spec.rule() with its id, in describe()");
   require(plugin.kind != Kind::store || declared.put != nullptr, "a store needs a put function");
   require(is_identifier(plugin.name),
           fmt::format("its name, '{}', must be letters, digits and _", plugin.name));
+  if (plugin.kind == Kind::check) {
+    plugin.rules = read_rules(declared);
+    return plugin;
+  }
   require(declared.create != nullptr, "its descriptor has no create function");
   require(plugin.kind != Kind::schedule || declared.action != nullptr,
           "a schedule needs an action function");
@@ -142,7 +153,7 @@ Plugin read_declaration(const looptap_descriptor* descriptor) {
 
   std::set<std::string> names;
   for (const auto* const* it = declared.options; it != nullptr && *it != nullptr; ++it) {
-    const looptap_option option = widened(*it);
+    const looptap_option& option = **it;
     check_name("option", text_or_empty(option.name), host_keys, names);
     for (const std::string& alias : strings(option.aliases))
       check_name("option", alias, host_keys, names);

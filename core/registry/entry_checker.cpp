@@ -75,6 +75,16 @@ std::optional<Entry> EntryChecker::check_entry(Node& body, Kind kind, const std:
   return off ? std::nullopt : std::optional(std::move(entry));
 }
 
+std::optional<Entry> EntryChecker::imply_callback(const std::string& name,
+                                                  const config::Origin& origin) const {
+  config::Diagnostics problems;
+  Node body = *config::wrap(name, Node::of(Node::Kind::null, origin)).find(name);
+  std::optional<Entry> entry =
+      EntryChecker(catalog_, purpose_, problems).check_entry(body, Kind::callback);
+  if (entry) entry->key = "checks." + name;
+  return problems.failed() ? std::nullopt : entry;
+}
+
 bool EntryChecker::require(const std::string& extension, const config::Origin& origin,
                            const std::string& what) {
   if (depends_on_program(extension) && purpose_ != Purpose::run && purpose_ != Purpose::change)

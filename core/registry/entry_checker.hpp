@@ -9,12 +9,11 @@ namespace looptap::registry {
 
 class EntryChecker {
  public:
-  EntryChecker(const std::vector<std::filesystem::path>& plugin_paths, Purpose purpose,
-               config::Diagnostics& diagnostics)
-      : catalog_(plugin_paths), purpose_(purpose), diagnostics_(diagnostics) {}
+  EntryChecker(Catalog catalog, Purpose purpose, config::Diagnostics& diagnostics)
+      : catalog_(std::move(catalog)), purpose_(purpose), diagnostics_(diagnostics) {}
 
   bool checks_what_is_off() const { return purpose_ == Purpose::validate; }
-  std::vector<std::string> installed_names() const { return catalog_.names(); }
+  const Catalog& catalog() const { return catalog_; }
 
   std::optional<Entry> check_schedule(config::Node& schedule);
   std::vector<Entry> check_list(config::Node& list, Kind kind);
@@ -22,6 +21,10 @@ class EntryChecker {
   std::vector<std::string> find_sources(const std::vector<std::string>& profiler_keys) const;
   /// `body` is from config::take_source. Adds its resolved keys to `profiler`.
   std::optional<Entry> check_source(config::Node body, config::Node& profiler);
+
+  /// A callback that the config does not name, with its defaults. Nothing, and no error, if it is
+  /// missing or cannot run in this program.
+  std::optional<Entry> imply_callback(const std::string& name, const config::Origin& origin) const;
 
   /// Reports that `what` cannot be used, if it is to run in a process without this extension.
   bool require(const std::string& extension, const config::Origin& origin, const std::string& what);

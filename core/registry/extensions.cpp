@@ -26,8 +26,8 @@ bool registry::depends_on_program(const std::string& id) {
 }
 
 std::string registry::extension_problem(const std::string& id) {
-  if (id == LOOPTAP_TRACE_SOURCE || id == LOOPTAP_FILES || id == LOOPTAP_REPORT ||
-      id == LOOPTAP_GPUS || id == LOOPTAP_STACKS || id == LOOPTAP_FLIGHT || id == LOOPTAP_OUTPUT)
+  if (id == LOOPTAP_TRACE_SOURCE || id == LOOPTAP_FILES || id == LOOPTAP_GPUS ||
+      id == LOOPTAP_STACKS || id == LOOPTAP_FLIGHT || id == LOOPTAP_OUTPUT)
     return "";
   if (!depends_on_program(id)) {
     return fmt::format("it needs the extension '{}', which this looptap lacks; upgrade looptap",

@@ -62,6 +62,7 @@ Instance::Instance(Entry entry) : entry_(std::move(entry)) {
   do_nothing(host_.counter);
   do_nothing(host_.announce_file);
   do_nothing(host_.remove_file);
+  do_nothing(host_.record);
 }
 
 Instance::~Instance() {

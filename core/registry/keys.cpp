@@ -48,6 +48,32 @@ const std::vector<Option>& debugging_options() {
   return options;
 }
 
+const std::vector<Option>& checks_options() {
+  static const std::vector<Option> options{
+      {.name = "plugins",
+       .help = "Check plugins to use beside the built-in ones.",
+       .fallback = Node::of(Node::Kind::list),
+       .list = true},
+      {.name = "select",
+       .help = "The rules to judge by, as ids or groups. If it is empty, all of them.",
+       .fallback = Node::of(Node::Kind::list),
+       .list = true},
+      {.name = "fail_on",
+       .help = "`looptap run` and `looptap report` exit with 1 if a finding is this grave.",
+       .fallback = Node{},
+       .nullable = true,
+       .choices = {"warning", "error"}},
+      {.name = "timeout_seconds",
+       .type = Type::number,
+       .help = "How long one rule may take. It gets a second more for each 20,000 traced steps "
+               "and metrics.",
+       .fallback = Node::plain("20"),
+       .min = 0.1,
+       .max = 86400},
+  };
+  return options;
+}
+
 const std::vector<Option>& top_level_options() {
   static const std::vector<Option> options{
       enabled_option(),
@@ -118,13 +144,14 @@ const std::vector<Option>& top_level_options() {
 }
 
 const std::vector<std::string>& top_level_blocks() {
-  static const std::vector<std::string> blocks{"variables", "profiler",    "debugging", "callbacks",
-                                               "stores",    "experiments", "inherits"};
+  static const std::vector<std::string> blocks{"variables", "profiler", "debugging",   "callbacks",
+                                               "stores",    "checks",   "experiments", "inherits"};
   return blocks;
 }
 
 std::vector<Option> all_options(const Plugin& plugin) {
   std::vector<Option> options = plugin.options;
+  if (plugin.kind == Kind::check || plugin.kind == Kind::rule) return options;
   options.push_back(enabled_option());
   if (plugin.kind == Kind::schedule) return options;
   Node first_rank = Node::of(Node::Kind::list);

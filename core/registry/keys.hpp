@@ -16,6 +16,8 @@ const std::vector<std::string>& top_level_blocks();
 const std::vector<config::Option>& profiler_options();
 /// The same for `debugging:`.
 const std::vector<config::Option>& debugging_options();
+/// The same for `checks:`.
+const std::vector<config::Option>& checks_options();
 
 /// A plugin's own options, then those that every plugin of its kind takes, except `schedule`.
 std::vector<config::Option> all_options(const Plugin& plugin);

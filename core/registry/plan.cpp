@@ -12,9 +12,11 @@
 #include "config/composer_monitors.hpp"
 #include "config/document.hpp"
 #include "config/inherits.hpp"
+#include "config/overlay.hpp"
 #include "config/scalars.hpp"
 #include "config/source_keys.hpp"
 #include "registry/catalog.hpp"
+#include "registry/checks.hpp"
 #include "registry/entry_checker.hpp"
 #include "registry/keys.hpp"
 
@@ -177,6 +179,40 @@ void read_stores(const Node* given, bool on, Plan& plan, EntryChecker& checker) 
   if (!plan.has_files) plan.stores.clear();
 }
 
+/// Whether the config says anything of this callback, even that it is off.
+bool mentions(const Node& config, const std::string& name) {
+  for (const std::string list : {"callbacks", "debugging.forward_hooks", "profiler"}) {
+    const Node* block = config.find_path(list);
+    for (const std::string& key : block != nullptr ? block->keys() : std::vector<std::string>()) {
+      if (config::plugin_name(key) == name ||
+          (list == "profiler" && config::is_key_of_source(key, name)))
+        return true;
+    }
+  }
+  return false;
+}
+
+/// Switches on what records the topics of the rules that the config asks for, and what runs them.
+void add_recorders(const Checks& checks, const Node& config, Plan& plan,
+                   const EntryChecker& checker) {
+  std::vector<std::string> names;
+  for (const ChosenRule& rule : checks.rules) {
+    if (!rule.runs() || (rule.use == ChosenRule::Use::by_default && !checks.fail_on)) continue;
+    for (const looptap_need& need : std::span(rule.declared().needs, rule.declared().need_count)) {
+      if (need.recorder != nullptr && std::ranges::count(names, need.recorder) == 0)
+        names.emplace_back(need.recorder);
+    }
+  }
+  names.emplace_back(config::reporting_callback);
+  for (const std::string& name : names) {
+    if (mentions(config, name)) continue;
+    if (std::optional<Entry> entry =
+            checker.imply_callback(name, config.find("checks")->key_origin))
+      (entry->plugin->is_trace_source() ? plan.sources : plan.callbacks)
+          .push_back(std::move(*entry));
+  }
+}
+
 /// For `output_dir: null`. It warns, since the value may have been left blank by mistake.
 void leave_out_writers(Plan& plan) {
   std::string names;
@@ -193,10 +229,11 @@ void leave_out_writers(Plan& plan) {
 Plan check_config(Node config, Purpose purpose, Diagnostics& diagnostics) {
   Plan plan;
   read_top_level(config, plan, diagnostics);
-  if (purpose == Purpose::find_plugins) return plan;
+  if (const Node* checks = config.find("checks")) plan.resolved.set("checks", *checks);
+  if (purpose == Purpose::find_plugins || purpose == Purpose::judge) return plan;
   const bool on = as_bool(plan.resolved, "enabled");
-  EntryChecker checker(plan.plugin_paths, purpose, diagnostics);
-  config::translate_monitors(config, checker.installed_names(), diagnostics);
+  EntryChecker checker(Catalog(plan.plugin_paths), purpose, diagnostics);
+  config::translate_monitors(config, checker.catalog().names(), diagnostics);
   if (const Node* profiler = config.find("profiler")) {
     read_profiler(*profiler, on, plan, checker, diagnostics);
   }
@@ -205,6 +242,11 @@ Plan check_config(Node config, Purpose purpose, Diagnostics& diagnostics) {
   }
   if (const Node* callbacks = config.find("callbacks")) {
     read_callbacks(plan.resolved.set("callbacks", *callbacks), on, plan, checker);
+  }
+  if (Node* block = plan.resolved.find("checks")) {
+    const Checks checks = read_checks(*block, checker, diagnostics);
+    plan.has_gate = on && checks.has_gate;
+    if (on && plan.has_files) add_recorders(checks, config, plan, checker);
   }
   if (!plan.has_files) leave_out_writers(plan);
   read_stores(config.find("stores"), on, plan, checker);
@@ -227,15 +269,11 @@ bool Entry::is_guard() const {
 
 bool Plan::has_guard() const { return std::ranges::any_of(callbacks, &Entry::is_guard); }
 
-fs::path built_in_config() {
-  return library_folder().parent_path() / "share/looptap/configs/checkup.yaml";
-}
-
 Plan make_plan(const Node& root, const ConfigOptions& options, Purpose purpose) {
   Diagnostics diagnostics;
   const config::Document document(root, options.section, diagnostics);
   const auto variable = [&](const char* name) {
-    return purpose == Purpose::change ? "" : config::environment(name);
+    return purpose == Purpose::change || purpose == Purpose::judge ? "" : config::environment(name);
   };
   const std::string chosen =
       options.experiment.empty() ? variable("LOOPTAP_EXPERIMENT") : options.experiment;
@@ -257,7 +295,7 @@ Plan load_plan(const fs::path& file, const ConfigOptions& options, Purpose purpo
   Diagnostics diagnostics;
   Plan plan = make_plan(config::read_file(expand_home(file), diagnostics), options, purpose);
   std::error_code missing;
-  plan.is_built_in = fs::equivalent(expand_home(file), built_in_config(), missing);
+  plan.is_built_in = fs::equivalent(expand_home(file), base::shipped_config(), missing);
   return plan;
 }
 

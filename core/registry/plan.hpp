@@ -55,6 +55,7 @@ struct Plan {
   bool device_time = true;
   bool infers = true;
   bool enable_determinism = false;
+  bool has_gate = false;     // `checks.fail_on` is set
   bool is_built_in = false;  // its file is the config that `looptap run` uses if it is given none
 
   config::Node resolved;  // with defaults filled in; it loads as the same plan
@@ -65,10 +66,8 @@ struct Plan {
   }
   bool has_guard() const;
   /// Whether the program should rather train unobserved than be refused.
-  bool is_best_effort() const { return is_built_in && !has_guard(); }
+  bool is_best_effort() const { return is_built_in && !has_guard() && !has_gate; }
 };
-
-std::filesystem::path built_in_config();
 
 enum class Purpose : std::uint8_t {
   run,           // load only what will be used, and check it against this program
@@ -76,6 +75,7 @@ enum class Purpose : std::uint8_t {
   tool,          // like `run`, but the command is checking it for another program
   validate,      // like `tool`, and also every experiment and all that is switched off
   find_plugins,  // read no further than plugin_paths
+  judge,         // like `find_plugins`, for a stored run, and so without those two variables
 };
 
 /// Throws a ConfigError that lists all that is wrong.

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/dll/shared_library.hpp>
 #include <cstring>
 #include <fstream>
@@ -85,9 +86,8 @@ const looptap_descriptor* open(const fs::path& file) {
 }  // namespace
 
 std::string kind_words(Kind kind) {
-  if (kind == Kind::schedule) return "schedule";
-  if (kind == Kind::store) return "store";
-  return kind == Kind::trace_handler ? "trace handler" : "callback";
+  constexpr std::array words{"schedule", "trace handler", "callback", "store", "check", "rule"};
+  return words.at(static_cast<std::size_t>(kind) - LOOPTAP_SCHEDULE);
 }
 
 std::string kind_key(Kind kind) {
@@ -115,6 +115,8 @@ const Plugin& load_plugin(const fs::path& file) {
 
   Plugin plugin = read_declaration(open(file));
   plugin.file = file;
+  if (plugin.kind == Kind::rule)
+    throw std::runtime_error("it holds a bare rule; export that with LOOPTAP_CHECK_PLUGIN");
   if (plugin.name != plugin_name_of(file) && plugin.name != file.stem()) {
     throw std::runtime_error(fmt::format(
         "it holds the plugin '{0}', and plugins are found by file name; rename it to {0}.so",

@@ -17,6 +17,8 @@ enum class Kind : std::uint8_t {
   trace_handler = LOOPTAP_TRACE_HANDLER,
   callback = LOOPTAP_CALLBACK,
   store = LOOPTAP_STORE,
+  check = LOOPTAP_CHECK,
+  rule = LOOPTAP_RULE,
 };
 
 /// "trace handler"
@@ -40,12 +42,14 @@ struct Plugin {
   std::vector<std::string> schemes;
   std::vector<Command> commands;
   config::Node default_schedule;
-  looptap_descriptor descriptor{};  // fields that an older plugin lacks are zero
+  std::vector<Plugin> rules;  // of a check
+  std::string group;          // of a rule
+  looptap_descriptor descriptor{};
 
   bool is_trace_source() const;
   /// Whether it can have a `schedule` of its own.
   bool takes_schedule() const {
-    return kind != Kind::schedule && kind != Kind::store && !is_trace_source();
+    return (kind == Kind::trace_handler || kind == Kind::callback) && !is_trace_source();
   }
   bool writes_files() const { return (descriptor.flags & LOOPTAP_WRITES_FILES) != 0; }
   bool is_guard() const { return (descriptor.flags & LOOPTAP_GUARD) != 0; }

@@ -121,27 +121,6 @@ std::string read_flight_file(const std::filesystem::path& file) {
 
 }  // namespace
 
-std::string crash_in_words(const json& crash) {
-  const std::string signal = printable(crash.at("signal").get<std::string>());
-  const std::string cause = printable(crash.at("cause").get<std::string>());
-  const std::string exception = printable(crash.at("exception").get<std::string>());
-  const json& place = crash.at("place");
-  const std::string when = step_in_words(crash);
-  std::string where = code_in_words(place);
-  const bool is_on_loop = crash.at("is_on_loop");
-  if (!crash.at("is_fault").get<bool>()) {
-    if (!signal.empty()) {
-      return fmt::format("was ended by {} {}{}", signal == "SIGINT" ? "Ctrl-C" : signal, when,
-                         is_on_loop ? where : "");
-    }
-    return crash.at("is_exact").get<bool>() ? "was killed " + when + where
-                                            : "was killed, and was last seen " + when + where;
-  }
-  if (!is_on_loop) where = ", on " + thread_in_words(place) + where;
-  if (signal.empty()) return fmt::format("crashed {}{}: {}", when, where, exception);
-  return fmt::format("crashed {}{}: {}{}", when, where, signal, cause.empty() ? "" : ", " + cause);
-}
-
 json read_crash_file(const std::filesystem::path& run_folder, std::int64_t rank) {
   try {
     json crash = formats::ControlFiles::read(crash_file(run_folder, rank)).value_or(json());

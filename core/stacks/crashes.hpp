@@ -23,7 +23,4 @@ std::optional<Recovered> recover_crash(const std::filesystem::path& run_folder, 
 /// A rank's crash.json, which may be an earlier attempt's. Null if it has none that is sound.
 nlohmann::json read_crash_file(const std::filesystem::path& run_folder, std::int64_t rank);
 
-/// "crashed in step 23 (backward) with SIGSEGV, ...", without its subject.
-std::string crash_in_words(const nlohmann::json& crash);
-
 }  // namespace looptap::stacks

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "analysis/dumps/dump_diff.hpp"
+#include "analysis/judging/topics.hpp"
 #include "analysis/report/report.hpp"
 #include "analysis/traces/trace_merge.hpp"
 #include "config/document.hpp"
@@ -39,7 +40,12 @@ void report_on(const std::string& file, const std::string& bytes) {
   std::filesystem::create_directory("run");
   fuzzing::write_file("run/resolved_config.yaml", "");
   fuzzing::write_file("run/" + file, bytes);
-  analysis::Report("run", std::nullopt).html();
+  // Rules run in processes of their own, where a fault would not be seen. So it only reads topics.
+  const analysis::Report report(analysis::read_run("run"));
+  report.text();
+  report.html();
+  for (const char* topic : {"run", "steps", "spans", "traced_steps", "crash", "hang", "health"})
+    analysis::read_topic(report.run(), topic, [](const looptap_value&) { return true; });
 }
 
 void read_memory(const std::string& bytes) { report_on("memory.json", bytes); }

@@ -1,9 +1,9 @@
 #include "analysis/comparison/comparison.hpp"
 
 #include "analysis/comparison/config_differences.hpp"
-#include "analysis/findings/words.hpp"
 #include "analysis/report/html.hpp"
 #include "analysis/report/parts.hpp"
+#include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -54,8 +54,9 @@ Comparison::Comparison(const std::vector<std::string>& folders, const Limits& li
       compare_memory(run, limits.larger);
     }
     // What is wrong with a run may explain its figures. Its own report has the rest.
-    if (!run.findings.empty() && run.findings.front().severity != Severity::note) {
-      Finding own = run.findings.front();
+    if (!run.judgement.findings.empty() &&
+        run.judgement.findings.front().severity != Severity::note) {
+      Finding own = run.judgement.findings.front();
       own.advice.clear();
       add(run, std::move(own));
     }
@@ -100,10 +101,11 @@ void Comparison::fail(const Run& run, const char* kind, const std::string& text,
 
 void Comparison::check_measured(const Run& run, const Limits& limits) {
   if (!limits.slower && !limits.larger) return;
-  const auto is_ending = [](const Finding& each) {
-    return each.severity == Severity::error && each.kind != "nan" && each.kind != "diverged";
+  const auto is_ending = [&](const Finding& each) {
+    const auto rule = std::ranges::find(run.judgement.rules, each.kind, &RuleState::id);
+    return each.severity == Severity::error && rule->group == "run";
   };
-  if (std::ranges::any_of(run.findings, is_ending))
+  if (std::ranges::any_of(run.judgement.findings, is_ending))
     return fail(run, "not_measured", "it did not finish, so it cannot pass a limit");
   if (limits.slower && (!run.step || !run.step->uncertainty))
     fail(run, "not_measured", "it is too short for its step time to be held to a limit",
@@ -194,7 +196,7 @@ json Comparison::facts_of(const Run& run) const {
   json facts{{"name", run.name},
              {"folder", run.data.folder.string()},
              {"experiment", experiment_of(run.data)},
-             {"verdict", verdict_on(run.findings)},
+             {"verdict", run.judgement.verdict},
              {"steps", all_steps(run.data)},
              {"step_seconds", nullptr},
              {"step_change", nullptr},

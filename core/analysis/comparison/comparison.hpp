@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "analysis/comparison/step_time.hpp"
-#include "analysis/findings/findings.hpp"
+#include "analysis/judging/judgement.hpp"
 #include "analysis/report/redactor.hpp"
 
 namespace looptap::analysis {
@@ -30,7 +30,7 @@ class Comparison {
   struct Run {
     RunData data;
     Redactor redactor{data.folder, data.config};
-    std::vector<Finding> findings = find_in(data);
+    Judgement judgement = judge(data, registry::checks_for_run(data.folder, data.config));
     std::optional<StepTime> step{};
     std::string name{};
     double peak_bytes = 0;  // 0 if unknown

@@ -1,6 +1,6 @@
 #include "analysis/comparison/step_time.hpp"
 
-#include "analysis/findings/findings.hpp"
+#include "analysis/judging/judgement.hpp"
 
 namespace looptap::analysis {
 namespace {

@@ -1,7 +1,7 @@
 // A comparison in the terminal.
 #include "analysis/comparison/comparison.hpp"
-#include "analysis/findings/words.hpp"
 #include "analysis/report/parts.hpp"
+#include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
 namespace {

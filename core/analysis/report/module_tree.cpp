@@ -1,8 +1,8 @@
 #include "analysis/report/module_tree.hpp"
 
-#include "analysis/findings/words.hpp"
 #include "analysis/report/html.hpp"
 #include "analysis/report/parts.hpp"
+#include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
 

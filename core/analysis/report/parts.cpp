@@ -1,7 +1,9 @@
 #include "analysis/report/parts.hpp"
 
-#include "analysis/findings/words.hpp"
+#include <fmt/ranges.h>
+
 #include "support/text/memory_words.hpp"
+#include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
 
@@ -42,8 +44,42 @@ json findings_to_json(const std::vector<Finding>& findings) {
                  {"severity", name_of(finding.severity)},
                  {"text", finding.text},
                  {"advice", trim(finding.advice)}});
+    if (finding.is_about_machine()) all.back()["is_about_machine"] = true;
   }
   return all;
+}
+
+std::string verdict_in_words(const Judgement& judgement) {
+  if (judgement.verdict == "problems") return "";
+  if (judgement.verdict != "sound")
+    return "There is too little to go on, since not all the rules on training were checked.";
+  const bool has_warning =
+      !judgement.findings.empty() && judgement.findings.front().severity != Severity::note;
+  return std::string("Nothing stands out as wrong.") +
+         (has_warning ? " The machine was busy, though." : "");
+}
+
+std::vector<std::string> coverage_in_words(const Judgement& judgement) {
+  std::map<std::string, std::vector<std::string>> unseen_by_reason;
+  std::vector<std::string> ignored;
+  std::size_t checked = 0;
+  for (const RuleState& rule : judgement.rules) {
+    if (rule.state == "not_seen") unseen_by_reason[rule.why_not_seen].push_back(rule.id);
+    if (rule.state == "ignored") ignored.push_back(rule.id);
+    checked += rule.state == "passed" || rule.state == "found" ? 1 : 0;
+  }
+  std::vector lines{fmt::format("Checked {} rules; `looptap explain` lists them.",
+                                checked == judgement.rules.size()
+                                    ? fmt::format("all {}", checked)
+                                    : fmt::format("{} of {}", checked, judgement.rules.size()))};
+  if (!ignored.empty()) lines.push_back(fmt::format("Ignored: {}.", fmt::join(ignored, ", ")));
+  for (const auto& [reason, ids] : unseen_by_reason)
+    lines.push_back(fmt::format("Not seen: {}, since {}.", fmt::join(ids, ", "), reason));
+  if (judgement.lacks_checkup)
+    lines.emplace_back(
+        "To switch those plugins on, add `inherits: checkup` to the config, or select their rules "
+        "under `checks:`.");
+  return lines;
 }
 
 std::string shares_in_words(const RunData& run) {
@@ -85,7 +121,8 @@ std::string memory_in_words(const json& memory) {
 std::string findings_in_words(const json& findings) {
   std::string text;
   for (const json& finding : findings) {
-    text += fmt::format("- {}: {}\n", finding.value("severity", ""), finding.value("text", ""));
+    text += fmt::format("- {}: {} [{}]\n", finding.value("severity", ""), finding.value("text", ""),
+                        finding.value("kind", ""));
     if (finding.at("advice") != "") text += fmt::format("  {}\n", finding.value("advice", ""));
   }
   return text;

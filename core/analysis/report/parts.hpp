@@ -1,7 +1,7 @@
 // What the report, the comparison and the live view all say of a run.
 #pragma once
 
-#include "analysis/findings/findings.hpp"
+#include "analysis/judging/judgement.hpp"
 
 namespace looptap::analysis {
 
@@ -15,6 +15,10 @@ nlohmann::json memory_of(const RunData& run);
 Series step_series(const RunData& run);
 nlohmann::json findings_to_json(const std::vector<Finding>& findings);
 
+/// A sentence or two; "" if the findings speak for themselves.
+std::string verdict_in_words(const Judgement& judgement);
+/// Lines that say how many rules were checked, which were not, and how to change that.
+std::vector<std::string> coverage_in_words(const Judgement& judgement);
 /// "backward 52%, forward 40%", or "".
 std::string shares_in_words(const RunData& run);
 // These two give whole lines, or "".

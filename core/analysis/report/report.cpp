@@ -1,41 +1,91 @@
 #include "analysis/report/report.hpp"
 
-#include "analysis/findings/words.hpp"
+#include <fmt/ranges.h>
+
+#include <looptap/event.hpp>
+
+#include "analysis/report/changes.hpp"
 #include "analysis/report/parts.hpp"
+#include "support/text/json_values.hpp"
+#include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
+namespace {
 
 using nlohmann::json;
 
-Report::Report(const std::filesystem::path& folder,
+std::string losses_in_words(const RunData& run) {
+  constexpr std::size_t most = 6;
+  std::string text = run.losses.curves.empty() ? "No loss was recorded.\n" : "";
+  std::size_t count = 0;
+  for (const auto& [name, values] : run.losses.curves) {
+    if (++count > most) return text + "The page has the other losses.\n";
+    text += fmt::format("{} went from {:.4g} at step {} to {:.4g} at step {}.\n",
+                        name == "loss" ? "The loss" : "`" + printable(name) + "`",
+                        values.front().value, with_commas(values.front().step), values.back().value,
+                        with_commas(values.back().step));
+  }
+  return text;
+}
+
+json losses_of(const RunData& run) {
+  json losses = json::object();
+  for (const auto& [name, values] : run.losses.curves) {
+    losses[name] = {{"first", json_of(Arg("", values.front().value).value)},
+                    {"last", json_of(Arg("", values.back().value).value)}};
+  }
+  return losses;
+}
+
+std::map<std::string, double> device_seconds_by_module(const RunData& run) {
+  std::map<std::string, double> seconds;
+  for (const auto& [name, row] : run.traced.modules) {
+    if (row.device_ns > 0) seconds[module_of(name).path] += row.device_ns / 1e9;
+  }
+  return seconds;
+}
+
+}  // namespace
+
+Report::Report(const std::filesystem::path& folder, const registry::CheckChoices& choices,
                const std::optional<std::filesystem::path>& baseline)
-    : run_(read_run(folder)), redactor_(run_.folder, run_.config) {
-  if (baseline) findings_ = find_between(baseline_.emplace(read_run(*baseline)), run_);
-  std::ranges::move(find_in(run_), std::back_inserter(findings_));
-  std::ranges::stable_sort(findings_, {}, &Finding::severity);
+    : Report(read_run(folder)) {
+  const registry::Checks checks = registry::checks_for_run(run_.folder, run_.config, choices);
+  if (baseline) baseline_ = read_run(*baseline);
+  judgement_ =
+      judge(run_, checks, baseline_ ? find_between(*baseline_, run_) : std::vector<Finding>());
 }
 
 std::string Report::text() const {
-  const bool is_sound = std::string_view(verdict_on(findings_)) == "sound" &&
-                        std::ranges::count(findings_, "faster_step", &Finding::kind) == 0;
-  std::string text = (is_sound ? "Nothing stands out as wrong.\n" : "") +
-                     findings_in_words(findings_to_json(findings_));
+  const bool is_faster = std::ranges::count(judgement_.findings, "faster_step", &Finding::kind) > 0;
+  std::string text = is_faster ? "" : verdict_in_words(judgement_);
+  text += (text.empty() ? "" : "\n") + findings_in_words(findings_to_json(judgement_.findings));
+  text += losses_in_words(run_);
+  if (const double step = typical_step(run_); step > 0) {
+    text += "A step takes " + show_time(step) + ".\n";
+    if (const std::string shares = shares_in_words(run_); !shares.empty())
+      text += "The time goes to: " + shares + ".\n";
+    text += memory_in_words(memory_of(run_));
+  }
+  text += fmt::format("{}\n", fmt::join(coverage_in_words(judgement_), "\n"));
   redactor_.redact(text);
-  const double step = typical_step(run_);
-  if (step <= 0) return text;
-  text += "A step takes " + show_time(step) + ".\n";
-  if (const std::string shares = shares_in_words(run_); !shares.empty())
-    text += "The time goes to: " + shares + ".\n";
-  return text + memory_in_words(memory_of(run_));
+  return text;
 }
 
 json Report::facts() const {
-  json facts{{"findings", findings_to_json(findings_)},
-             {"verdict", verdict_on(findings_)},
+  json facts{{"findings", findings_to_json(judgement_.findings)},
+             {"verdict", judgement_.verdict},
+             {"checks", json::object()},
+             {"not_seen", json::object()},
+             {"losses", losses_of(run_)},
              {"experiment", experiment_of(run_)},
              {"steps", all_steps(run_)},
              {"shares", shares_of(run_)}};
-  redactor_.redact(facts.at("findings"));
+  for (const RuleState& rule : judgement_.rules) {
+    facts["checks"][rule.id] = rule.state;
+    if (rule.state == "not_seen") facts["not_seen"][rule.id] = rule.why_not_seen;
+  }
+  for (const char* key : {"findings", "not_seen"}) redactor_.redact(facts.at(key));
   if (const auto& device = run_.traced.device; device.period_ns > 0)
     facts["device"] = {{"busy", device.busy()},
                        {"steps", device.steps},

@@ -1,9 +1,9 @@
-// A run's report: its findings, and one HTML file that needs nothing else.
+// A run's report: as text, as JSON, and as one HTML file that needs nothing else.
 #pragma once
 
 #include <optional>
 
-#include "analysis/findings/findings.hpp"
+#include "analysis/judging/judgement.hpp"
 #include "analysis/report/redactor.hpp"
 
 namespace looptap::analysis {
@@ -11,20 +11,24 @@ namespace looptap::analysis {
 class Report {
  public:
   /// With a `baseline`, it also finds what has got slower or faster since that run.
-  explicit Report(const std::filesystem::path& folder,
+  explicit Report(const std::filesystem::path& folder, const registry::CheckChoices& choices = {},
                   const std::optional<std::filesystem::path>& baseline = std::nullopt);
+  /// Without any rule.
+  explicit Report(RunData run) : run_(std::move(run)), redactor_(run_.folder, run_.config) {}
 
   std::string text() const;
   /// What `looptap report --json` prints.
   nlohmann::json facts() const;
   std::string html() const;
   const RunData& run() const { return run_; }
+  /// Its texts are not redacted.
+  const Judgement& judgement() const { return judgement_; }
 
  private:
   RunData run_;
   Redactor redactor_;
   std::optional<RunData> baseline_;
-  std::vector<Finding> findings_;
+  Judgement judgement_;
 };
 
 }  // namespace looptap::analysis

@@ -1,9 +1,10 @@
 // The data of a report's page.
-#include "analysis/findings/words.hpp"
+#include "analysis/report/changes.hpp"
 #include "analysis/report/html.hpp"
 #include "analysis/report/module_tree.hpp"
 #include "analysis/report/parts.hpp"
 #include "analysis/report/report.hpp"
+#include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -55,22 +56,17 @@ json split_by_phase(const RunData& run) {
   return {{"names", part_names}, {"ranks", ranks}};
 }
 
-/// Each stack as its count and then its names, outermost first.
 json sampled_stacks(const Samples& samples) {
-  std::map<std::vector<std::string>, std::int64_t> counts;
-  for (const SampledStack& stack : samples.stacks) {
-    std::vector<std::string> names{stack.share};
-    for (const auto& [function, line] : stack.frames) {
-      const bool is_innermost = &function == &stack.frames.back().function;
-      names.push_back((function.empty() ? "(no symbol)" : function) +
-                      (is_innermost && !line.empty() ? " " + line : ""));
-    }
-    if (!stack.callee.empty()) names.push_back(stack.callee);
-    counts[names] += stack.count;
-  }
   json stacks = json::array();
-  for (const auto& [names, count] : counts) stacks.push_back({count, names});
+  for (const auto& [names, count] : samples) stacks.push_back({count, names});
   return stacks;
+}
+
+json rules_of(const Judgement& judgement) {
+  json rows = json::array();
+  for (const RuleState& rule : judgement.rules)
+    rows.push_back({rule.id, rule.group, rule.state, rule.why_not_seen});
+  return rows;
 }
 
 std::string shortened(const std::string& name) {
@@ -135,8 +131,10 @@ std::string Report::html() const {
   constexpr std::size_t longest_config = 200'000;
   const Traced& traced = run_.traced;
   json data{{"name", run_.folder.filename().string()},
-            {"findings", findings_to_json(findings_)},
-            {"verdict", verdict_on(findings_)},
+            {"findings", findings_to_json(judgement_.findings)},
+            {"verdict", verdict_in_words(judgement_)},
+            {"coverage", coverage_in_words(judgement_)},
+            {"rules", rules_of(judgement_)},
             {"losses", loss_names(run_)},
             {"moduleTree", module_tree(run_)},
             {"usualStep", traced.in_usual_step(traced.usual_ns)},

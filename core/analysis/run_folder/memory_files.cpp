@@ -1,6 +1,6 @@
 #include "analysis/run_folder/memory_files.hpp"
 
-#include "analysis/run_folder/snapshots.hpp"
+#include "analysis/run_folder/topic_files.hpp"
 #include "support/text/memory_words.hpp"
 
 namespace looptap::analysis {
@@ -15,7 +15,7 @@ void check_rows(const json& rows) {
   }
 }
 
-/// Throws unless all is there that the findings and the page will read.
+/// Throws unless all is there that the report will read.
 void check_memory(const json& whole) {
   for (const json& device : whole.at("devices")) {
     for (const json* part : {&device, &device.at("peak")}) {
@@ -28,11 +28,6 @@ void check_memory(const json& whole) {
     static_cast<void>(device.at("peak").at("phase").get<std::string>());
   }
   static_cast<void>(whole.at("devices").at(whole.at("main_device").get<std::string>()));
-  for (const json& growth : whole.at("growth")) {
-    growth_in_words(growth);
-    advice_on_growth(growth);
-  }
-  if (!whole.at("failure").is_null()) failure_in_words(whole.at("failure"));
   for (const char* key : {"free", "limit"})
     static_cast<void>(whole.at("process").at(key).get<double>());
   static_cast<void>(whole.at("process").at("limit_of").get<std::string>());

@@ -9,29 +9,15 @@
 
 #include "analysis/run_folder/endings.hpp"
 #include "analysis/run_folder/memory_files.hpp"
-#include "analysis/run_folder/snapshots.hpp"
+#include "analysis/run_folder/topic_files.hpp"
 #include "analysis/run_folder/trace_digest.hpp"
 #include "formats/control/control_files.hpp"
-#include "support/text/shallow_json.hpp"
 
 namespace looptap::analysis {
 namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-
-/// Skips lines that are cut short or malformed.
-template <class Use>
-void for_each_line(const fs::path& file, const Use& use) {
-  std::ifstream stream(file);
-  for (std::string line; std::getline(stream, line);) {
-    try {
-      use(parse_shallow_json(line));
-    } catch (const std::exception&) {
-      continue;
-    }
-  }
-}
 
 /// The Unix time at which the last attempt that did not resume began, or 0. Whatever is older in
 /// the folder belongs to another run.
@@ -65,6 +51,7 @@ void read_metrics(RunData& run, double began, const std::optional<formats::Fligh
   std::array<std::size_t, 2> counts{};
   std::map<std::string, std::int64_t> latest_steps;
   const auto add = [&](const std::string& name, std::int64_t step, double value) {
+    ++run.metric_count;
     run.losses.add(name, step, value);
     if (!run.metrics.contains(name) && ++counts.at(is_detailed_metric(name) ? 1 : 0) > most_metrics)
       return;
@@ -149,10 +136,7 @@ void read_stretches(RunData& run, const std::optional<formats::Flight>& flight) 
   for (const Stretch& stretch : run.stretches) run.seconds += stretch.shares;
 }
 
-void read_health_and_shapes(RunData& run, const RunStart& began) {
-  read_snapshots(run.folder, "health", began, [&](std::int64_t rank, const json& whole) {
-    run.health.emplace(rank, whole.get<plugins::Health>());
-  });
+void read_shapes(RunData& run, const RunStart& began) {
   read_snapshots(run.folder, "shapes", began, [&](std::int64_t /*rank*/, const json& whole) {
     using Shapes = std::vector<std::vector<std::int64_t>>;
     run.shapes = whole.at("modules").get<std::map<std::string, std::map<std::string, Shapes>>>();
@@ -164,6 +148,23 @@ void read_health_and_shapes(RunData& run, const RunStart& began) {
 bool is_detailed_metric(std::string_view name) {
   return name.starts_with("activations/") ||
          (name.starts_with("l2_norm/") && name != "l2_norm/grad/global");
+}
+
+std::int64_t all_steps(const RunData& run) {
+  std::int64_t steps = 0;
+  for (const Stretch& stretch : run.stretches) steps += stretch.steps;
+  return std::max(
+      steps, run.traced.active_steps / std::max<std::int64_t>(std::ssize(run.traced.steps), 1));
+}
+
+double typical_step(const RunData& run) {
+  const double traced = median_over(run.traced.of_first_rank(), &TracedStep::total);
+  if (traced > 0) return traced;
+  std::vector<double> means(run.stretches.size());
+  std::ranges::transform(run.stretches, means.begin(), [](const Stretch& each) {
+    return each.seconds / static_cast<double>(each.steps) * 1e9;
+  });
+  return median_of(std::move(means));
 }
 
 RunData read_run(const fs::path& folder) {
@@ -184,9 +185,9 @@ RunData read_run(const fs::path& folder) {
   std::map<std::int64_t, double> starts;
   if (flight && !flight->steps().empty() && flight->steps().front().first == 0)
     starts[0] = (static_cast<double>(flight->head().start_ns) / 1e9) - 0.002;
-  const auto began = [&](std::int64_t rank) {
+  const RunStart& began = run.start_of = [starts, folder = run.folder](std::int64_t rank) mutable {
     const auto [start, is_new] = starts.try_emplace(rank);
-    if (is_new) start->second = time_of_fresh_start(run.folder, rank);
+    if (is_new) start->second = time_of_fresh_start(folder, rank);
     return start->second;
   };
   run.traced = digest_traces(
@@ -200,20 +201,14 @@ RunData read_run(const fs::path& folder) {
   });
   read_metrics(run, began(0), flight);
   read_stretches(run, flight);
-  run.samples = read_samples(run.folder / "samples.json", began(0));
+  run.samples = read_samples(run.folder, began);
   run.memory = read_memory_files(run.folder, began);
-  read_health_and_shapes(run, began);
-  for (const auto& entry : fs::directory_iterator(run.folder)) {
-    if (!entry.path().filename().string().starts_with("nan.") ||
-        entry.path().extension() != ".jsonl")
-      continue;
-    for_each_line(entry, [&](const json& line) {
-      if (line.at("message").is_string() && line.at("step").is_number() &&
-          line.value("time", 0.0) >= began(0) && run.nan_reports.size() < most_nan_reports) {
-        run.nan_reports.push_back(line);
-      }
-    });
-  }
+  read_shapes(run, began);
+  read_topic_files(run.folder, "nan", began, [&](const json& line) {
+    if (line.value("message", json()).is_string() && line.value("step", json()).is_number())
+      run.nan_reports.push_back(line);
+    return run.nan_reports.size() < most_nan_reports;
+  });
   std::ranges::stable_sort(run.nan_reports, {},
                            [](const json& report) { return report.at("step").get<double>(); });
 

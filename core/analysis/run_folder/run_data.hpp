@@ -3,6 +3,7 @@
 
 #include <array>
 #include <filesystem>
+#include <functional>
 #include <looptap/plugin/traces/durations.hpp>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -10,11 +11,10 @@
 #include <set>
 #include <span>
 
+#include "analysis/run_folder/losses.hpp"
 #include "analysis/run_folder/operator_uses.hpp"
 #include "analysis/run_folder/samples.hpp"
 #include "analysis/run_folder/series.hpp"
-#include "debug/health/rules/evidence.hpp"
-#include "debug/health/rules/loss_curve.hpp"
 #include "formats/load.hpp"
 #include "infer/shares.hpp"
 #include "support/numbers/median.hpp"
@@ -137,12 +137,11 @@ struct RunData {
   std::vector<Stretch> stretches;
   infer::Shares<double> seconds;  // of the whole loop
   Samples samples;
-  std::map<std::int64_t, nlohmann::json> memory;  // each rank's memory.json
-  std::map<std::int64_t, plugins::Health> health;
+  std::map<std::int64_t, nlohmann::json> memory;     // each rank's memory.json
   nlohmann::json shapes = nlohmann::json::object();  // by module, as in shapes.json
   std::map<std::string, Series> metrics;             // over steps
   std::map<std::string, double> last_metrics;
-  plugins::Losses losses;
+  Losses losses;
   std::vector<nlohmann::json> nan_reports;
   std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
   // By rank. A crash may be that of an earlier attempt.
@@ -150,6 +149,9 @@ struct RunData {
   std::map<std::int64_t, nlohmann::json> hangs;
   std::vector<std::string> unreadable;  // why, for each file
   std::string config;
+  /// The Unix time at which a rank's run began. Older facts in the folder are another run's.
+  std::function<double(std::int64_t rank)> start_of;
+  std::int64_t metric_count = 0;
   /// The folder also holds data of a run that this one did not resume, which is left out.
   bool has_earlier_run = false;
 
@@ -165,6 +167,11 @@ bool is_detailed_metric(std::string_view name);
 /// Takes whatever of it can be read, so that it works on a run that crashed. Throws if it is not
 /// the folder of one run.
 RunData read_run(const std::filesystem::path& folder);
+
+/// How many steps the run made.
+std::int64_t all_steps(const RunData& run);
+/// In nanoseconds, from the traces where there are any.
+double typical_step(const RunData& run);
 
 /// The median of `measure` over the steps, without the warm-up steps.
 template <class Measure>

@@ -76,7 +76,7 @@ void build_once(const LibTorch& libtorch, const Compiler& compiler, Binding bind
 }  // namespace
 
 fs::path prebuilt(Binding binding) {
-  return registry::library_folder() / "looptap" / file_name_of(binding);
+  return base::library_folder() / "looptap" / file_name_of(binding);
 }
 
 fs::path cache_folder() {

@@ -62,7 +62,7 @@ Words compile_flags(const LibTorch& libtorch) {
           "-fvisibility=hidden",
           "-fvisibility-inlines-hidden",
           "-I",
-          registry::library_folder().parent_path() / "include",
+          base::library_folder().parent_path() / "include",
           "-iquote",
           sources / "core",
           "-I",
@@ -75,7 +75,7 @@ Words link_flags(const LibTorch& libtorch, Binding binding) {
   const fs::path folder = libtorch.library.parent_path();
   Words flags{core_library(), libtorch.library, "-L",       folder,
               "-lc10",        "-ldl",           "-pthread", "-Wl,--allow-shlib-undefined"};
-  for (const fs::path& place : {folder, registry::library_folder()})
+  for (const fs::path& place : {folder, base::library_folder()})
     flags.insert(flags.end(), {"-Xlinker", "-rpath", "-Xlinker", place});
   if (binding == Binding::preload) flags.emplace_back("-shared");
   // A CUDA build registers its devices in libtorch.so's dependencies.
@@ -149,9 +149,9 @@ void compile(const Compiler& compiler, const Words& flags, std::vector<fs::path>
 
 }  // namespace
 
-fs::path source_folder() { return registry::library_folder().parent_path() / "share/looptap/src"; }
+fs::path source_folder() { return base::library_folder().parent_path() / "share/looptap/src"; }
 
-fs::path core_library() { return registry::library_folder() / LOOPTAP_CORE_LIBRARY; }
+fs::path core_library() { return base::library_folder() / LOOPTAP_CORE_LIBRARY; }
 
 void build_binding(const LibTorch& libtorch, const Compiler& compiler, Binding binding,
                    const fs::path& file) {

@@ -9,8 +9,7 @@
  *  - A plugin function that returns int returns 0, or calls set_error and returns anything else.
  *    See LOOPTAP_DISK_FULL for the one failure that does not switch the plugin off.
  *  - No exception may leave a plugin function.
- *  - Structs that start with `size` only ever grow at their end. Skip kinds, types and flags that
- *    you do not know.
+ *  - Skip kinds, types and flags that you do not know.
  *  - A plugin is never unloaded, and may have several instances at once.
  *  - A host function that returns text returns NULL if it succeeds, and else why it failed. That
  *    text, and any that it gives out, is valid until the same thread's next call of the host.
@@ -21,6 +20,7 @@
  *                  run, and while the run closes, the one that closes it.
  *  [plugin thread] The background thread that the host gives each trace handler, trace source and
  *                  store. Calls on it come one at a time.
+ *  [rule thread]   The one that called a rule's `judge`, in a process that runs only that rule.
  */
 #ifndef LOOPTAP_ABI_H
 #define LOOPTAP_ABI_H
@@ -35,8 +35,8 @@ extern "C" {
 #define LOOPTAP_DEFAULT(value)
 #endif
 
-/* Rises whenever the host offers more. A host loads every plugin of its version or an older one. */
-#define LOOPTAP_ABI_VERSION 3
+/* Rises whenever this header changes. A host loads only the plugins of its own version. */
+#define LOOPTAP_ABI_VERSION 4
 
 /* A plugin returns this from a window function or an event function when it could not write for
  * lack of space. Unless it is a guard, it stays switched on. A trace handler then gets nothing more
@@ -51,7 +51,8 @@ enum {
   LOOPTAP_INT = 2,   /* integer */
   LOOPTAP_FLOAT = 3, /* number */
   LOOPTAP_TEXT = 4,  /* text */
-  LOOPTAP_LIST = 5   /* `count` items */
+  LOOPTAP_LIST = 5,  /* `count` items */
+  LOOPTAP_MAP = 6    /* `count` fields; only in facts and in a finding's evidence */
 };
 
 /* Values and args travel in arrays, so these two structs never change. */
@@ -63,6 +64,7 @@ typedef struct looptap_value {
     double number;
     const char* text;
     const struct looptap_value* items;
+    const struct looptap_arg* fields;
   };
 } looptap_value;
 
@@ -122,11 +124,10 @@ enum {
   LOOPTAP_RECORD_CLIPPED = 4,     /* cut at the window's edge: only a part of the span */
   LOOPTAP_RECORD_OVERLAPPING = 8, /* does not nest: it outlived its parent or changed thread */
   LOOPTAP_RECORD_OPERATOR = 16,   /* a LibTorch operator or a device's kernel */
-  /* The time that an accelerator took for the span whose name follows "device/". Since version 2.
-   */
+  /* The time that an accelerator took for the span whose name follows "device/". */
   LOOPTAP_RECORD_DEVICE = 32,
   /* An instant for a tensor's memory that is taken or freed. Only a handler that has the flag
-   * LOOPTAP_WANTS_ALLOCATIONS gets these. Since version 2. */
+   * LOOPTAP_WANTS_ALLOCATIONS gets these. */
   LOOPTAP_RECORD_ALLOCATION = 64
 };
 
@@ -228,11 +229,12 @@ typedef struct looptap_run_info {
   int64_t clock_offset_ns;
   int64_t clock_error_ns;
   /* If a launcher has restarted a job whose if_exists was overwrite, if_exists is now resume, and
-   * files older than this Unix time are from the run that it replaces. Else 0. Since version 2. */
+   * files older than this Unix time are from the run that it replaces. Else 0. */
   int64_t replaced_before_ns;
-  const char* language; /* that the loop is written in: "C++" or "Python". Since version 2. */
-  /* The config's own if_exists, which a restart does not change. Since version 3. */
+  const char* language; /* that the loop is written in: "C++" or "Python". */
+  /* The config's own if_exists, which a restart does not change. */
   uint32_t configured_if_exists;
+  const char* check_program; /* the path of looptap-check, which judges a run folder */
 } looptap_run_info;
 
 typedef struct looptap_host looptap_host;
@@ -289,6 +291,10 @@ struct looptap_host {
   void (*remove_file)(const looptap_host* host, const char* path);
   /* [any thread] Drops the whole run's messages below this level. */
   void (*set_log_level)(const looptap_host* host, uint32_t level);
+  /* [any thread] Adds a fact for rules: a line of TOPIC.jsonl in the run folder, with the step, the
+   * time and the rank. Another thread writes it. A topic has letters, digits and underscores. */
+  const char* (*record)(const looptap_host* host, const char* topic, const looptap_arg* values,
+                        size_t count);
 };
 
 /* ---- Extensions ---- */
@@ -331,15 +337,6 @@ typedef struct looptap_files {
                              const char** header);
 } looptap_files;
 
-/* What `looptap report` does. Every run has it. */
-#define LOOPTAP_REPORT "looptap.report/1"
-
-typedef struct looptap_report {
-  uint32_t size;
-  /* [any thread] Writes a run folder's HTML report, and sets `findings` to them as plain text. */
-  const char* (*write)(const char* run_folder, const char* html_path, const char** findings);
-} looptap_report;
-
 /* The load on the machine's NVIDIA GPUs. Every run has it, with or without a driver. */
 #define LOOPTAP_GPUS "looptap.gpus/1"
 
@@ -362,8 +359,7 @@ typedef struct looptap_gpus {
   const char* (*read)(looptap_gpu_fn fn, void* user);
 } looptap_gpus;
 
-/* Keeps secrets out of what a plugin writes, and prints safely. Every run has it, since version 3.
- */
+/* Keeps secrets out of what a plugin writes, and prints safely. Every run has it. */
 #define LOOPTAP_OUTPUT "looptap.output/1"
 
 enum {
@@ -442,8 +438,7 @@ typedef struct looptap_stacks {
                                 looptap_thread_state* state);
 } looptap_stacks;
 
-/* What survives a crash, and what can be seen of a loop that is stuck. Every run has it. Since
- * version 2. */
+/* What survives a crash, and what can be seen of a loop that is stuck. Every run has it. */
 #define LOOPTAP_FLIGHT "looptap.flight/1"
 
 typedef struct looptap_progress {
@@ -508,7 +503,7 @@ typedef struct looptap_trace_source {
   int64_t (*now_ns)(const looptap_host* host);
   /* [plugin thread] Copies records into the closing window. In on_window_close only. */
   void (*add_records)(const looptap_host* host, const looptap_records* records);
-  /* [loop thread] Whether a handler has LOOPTAP_WANTS_ALLOCATIONS. Since version 3. */
+  /* [loop thread] Whether a handler has LOOPTAP_WANTS_ALLOCATIONS. */
   int (*are_allocations_wanted)(const looptap_host* host);
 } looptap_trace_source;
 
@@ -577,7 +572,7 @@ typedef struct looptap_tensor_info {
   int64_t elements LOOPTAP_DEFAULT(0);
   const int64_t* shape LOOPTAP_DEFAULT(nullptr); /* valid as long as the handle */
   size_t dimensions LOOPTAP_DEFAULT(0);
-  uint32_t is_on_accelerator LOOPTAP_DEFAULT(0); /* since version 2 */
+  uint32_t is_on_accelerator LOOPTAP_DEFAULT(0);
 } looptap_tensor_info;
 
 /* The points at which a hook can be called, as bits. Each says what the event's `tensors` are. */
@@ -591,11 +586,10 @@ enum {
   LOOPTAP_ON_LOSS = 64,               /* what looptap::backward was given */
   LOOPTAP_ON_LOGGED_TENSOR = 128,     /* what looptap::log_histogram was given, under its name */
   /* No tensors: one of LibTorch's optimizers has updated a group of parameters. `path` names the
-   * optimizer, `type` is its class, and `call` the group's index. Since version 2. */
+   * optimizer, `type` is its class, and `call` the group's index. */
   LOOPTAP_ON_UPDATE = 256,
   /* The rest are flags, not hook points. */
   LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16, /* skips one whose first and last children are hooked */
-  /* Those below are there since version 2. */
   LOOPTAP_WITHOUT_GRADIENTS = 1 << 17, /* skips the calls that are made with gradients enabled */
   /* Scans what autograd records on the CPU, forward and backward, for find_origin. The hook's
    * LOOPTAP_ON_BACKWARD_END then comes on the thread that began the pass. */
@@ -637,7 +631,8 @@ struct looptap_origin {
   /* The mask whose infinities it was given; for a gradient, the origin of its forward result's
    * NaNs; for DATA and INPUT, a result of the same step that they may come from. Or NULL. */
   const looptap_origin* earlier;
-  /* What has come of them, and where: "the loss", "the buffer norm.running_var" and so on. */
+  /* The counts of NaNs and infinities in the tensor where they were noticed, and that tensor's
+   * name: "the loss", "the buffer norm.running_var" and so on. */
   looptap_non_finite reached;
   const char* tensor;
   /* A float16 gradient of a loss that was multiplied by a factor, as loss scaling does. */
@@ -656,7 +651,7 @@ enum {
   /* Once a step has ended: a small parameter or buffer that an operator has just written them to;
    * or else a result that nothing has masked and no backward pass has used. */
   LOOPTAP_OF_STEP = 4,
-  /* A parameter that held them when the program freed it. Since version 3. */
+  /* A parameter that held them when the program freed it. */
   LOOPTAP_OF_FREED = 5
 };
 
@@ -713,10 +708,12 @@ typedef struct looptap_tensors {
   const char* (*statistics)(const looptap_tensor* const* tensors,
                             const looptap_tensor* const* minus, size_t count,
                             looptap_statistics* out);
-  /* [any thread] Never waits for a device: it sets either `counts`, or `pending` for finish_counts.
-   */
-  const char* (*count_non_finite)(const looptap_tensor* tensor, looptap_non_finite* counts,
-                                  looptap_tensor** pending);
+  /* [any thread] Never waits for a device: for each tensor it sets either `counts`, or `pending`
+   * for finish_counts. One kernel serves all that are on an accelerator. For those, finish_counts
+   * gives LOOPTAP_UNCOUNTED in place of any number above 0, sees no infinity beside a NaN, and
+   * among several tensors takes each infinity for positive. */
+  const char* (*screen_non_finite)(const looptap_tensor* const* tensors, size_t count,
+                                   looptap_non_finite* counts, looptap_tensor** pending);
   /* [any thread] Waits once for each device. The caller still releases the handles. */
   const char* (*finish_counts)(const looptap_tensor* const* pending, size_t count,
                                looptap_non_finite* out);
@@ -729,12 +726,6 @@ typedef struct looptap_tensors {
   const char* (*sparse_entries)(const looptap_tensor* tensor, looptap_tensor** indices,
                                 looptap_tensor** values);
 
-  /* The rest are there since version 2. */
-  /* [any thread] Like count_non_finite for each tensor, but with one kernel for all that are on an
-   * accelerator. For those, finish_counts gives LOOPTAP_UNCOUNTED in place of any number above 0,
-   * sees no infinity beside a NaN, and among several tensors takes each infinity for positive. */
-  const char* (*screen_non_finite)(const looptap_tensor* const* tensors, size_t count,
-                                   looptap_non_finite* counts, looptap_tensor** pending);
   /* [any thread] Nonzero while this thread captures a CUDA graph. No value may be read then. */
   int (*is_capturing)(void);
   /* [loop thread] Like `parameters`, for the watched models' floating-point buffers. */
@@ -753,7 +744,7 @@ typedef struct looptap_tensors {
   const char* (*row_statistics)(const looptap_tensor* tensor, looptap_row_statistics* out);
 } looptap_tensors;
 
-/* Who holds the tensors' memory. A program has it if it has LOOPTAP_TENSORS. Since version 2. */
+/* Who holds the tensors' memory. A program has it if it has LOOPTAP_TENSORS. */
 #define LOOPTAP_MEMORY "looptap.memory/1"
 
 /* The live tensors of one kind that one stack has made on one device. */
@@ -821,7 +812,7 @@ typedef struct looptap_memory {
   void (*take_allocations)(int keeps_next, looptap_allocation_fn fn, void* user);
 } looptap_memory;
 
-/* LibTorch's own profiler, Kineto. A program has it if it has LOOPTAP_TENSORS. Since version 2. */
+/* LibTorch's own profiler, Kineto. A program has it if it has LOOPTAP_TENSORS. */
 #define LOOPTAP_OPERATORS "looptap.operators/1"
 
 /* One use of the profiler, of which a process can have only one running. */
@@ -895,10 +886,8 @@ typedef struct looptap_state {
   /* [loop thread] Remembers the state of the random number generators, for `for_replay`. */
   const char* (*mark_generators)(const looptap_host* host);
   /* [any thread] Checks every record of a file against its CRC. If it fails, `is_damaged` tells
-   * damage from a file that cannot be read. Since version 2. */
+   * damage from a file that cannot be read. */
   const char* (*verify)(const char* path, int* is_damaged);
-
-  /* The functions below are there since version 3. */
 
   /* [loop thread] Fails, and says why, if a run that resumed from this file would differ from an
    * unbroken one. With a NULL path, it fails if the program can be resumed from no file at all. */
@@ -914,9 +903,95 @@ typedef struct looptap_state {
                        const looptap_save_options* options);
 } looptap_state;
 
+/* ---- What rules receive, and give ---- */
+
+/* The gravest first. */
+enum {
+  LOOPTAP_SEVERITY_ERROR = 1,   /* the run or its result is lost */
+  LOOPTAP_SEVERITY_WARNING = 2, /* something is wrong */
+  LOOPTAP_SEVERITY_NOTE = 3     /* it can be true of a sound run too */
+};
+
+enum {
+  /* The machine is at fault, and not the program. It does not change the verdict. */
+  LOOPTAP_ABOUT_MACHINE = 1,
+  /* A running job does not log it, since it may yet turn out otherwise, or the job has said it. */
+  LOOPTAP_WAITS_FOR_END = 2
+};
+
+typedef struct looptap_finding {
+  uint32_t size;
+  uint32_t severity; /* 0 for the rule's */
+  uint32_t flags;
+  const char* text;
+  const char* advice;  /* may be empty */
+  const char* variety; /* may be empty; see looptap_effect */
+  double cost_seconds; /* orders the findings of one severity */
+  /* Goes into the report's JSON. The host itself reads "step", "module" and the list "modules". */
+  const looptap_arg* evidence;
+  size_t evidence_count;
+} looptap_finding;
+
+/* [rule thread] `fact` is mostly a MAP. Return nonzero to stop the reading. */
+typedef int (*looptap_fact_fn)(void* user, const looptap_value* fact);
+
+/* One rule's view of one run. */
+typedef struct looptap_judging looptap_judging;
+struct looptap_judging {
+  uint32_t size;
+  /* [rule thread] Calls `fn` for each fact of a topic, which may have none. */
+  const char* (*read)(const looptap_judging* judging, const char* topic, looptap_fact_fn fn,
+                      void* user);
+  /* [rule thread] Nonzero if the config ignores this rule for a module, or for one around it. */
+  int (*is_ignored)(const looptap_judging* judging, const char* module);
+  /* [rule thread] */
+  void (*report)(const looptap_judging* judging, const looptap_finding* finding);
+  /* [rule thread] Says that the facts do not suffice, and how to get them. Findings still count. */
+  void (*not_seen)(const looptap_judging* judging, const char* why);
+};
+
+/* Without this topic, the rule is not run, and counts as not seen. */
+typedef struct looptap_need {
+  const char* topic;
+  const char* recorder; /* the callback that records it, which selecting the rule switches on */
+} looptap_need;
+
+enum {
+  LOOPTAP_CAUSES = 1,        /* the cause's finding also tells of the effect's */
+  LOOPTAP_CAUSES_NEARBY = 2, /* the same, if their steps are close */
+  LOOPTAP_CAUSES_LATER = 3,  /* the same, if the effect's step is the later one */
+  LOOPTAP_SUPERSEDES = 4     /* the effect's finding is dropped, unless it is the graver one */
+};
+
+/* A finding that this rule's can explain, so that one cause gives one finding. */
+typedef struct looptap_effect {
+  const char* id; /* a rule's id; or "id/variety" for only some of its findings */
+  uint32_t relation;
+} looptap_effect;
+
+typedef struct looptap_rule {
+  uint32_t size;
+  uint32_t severity; /* of its findings, unless one says otherwise */
+  const char* group; /* empty for the check's name. The verdict rests on the group "training" */
+  const char* explanation;
+  const char* wrong; /* a loop that it finds fault with */
+  const char* right; /* that loop, mended */
+  const looptap_need* needs;
+  size_t need_count;
+  const looptap_effect* effects;
+  size_t effect_count;
+} looptap_rule;
+
 /* ---- What a plugin declares ---- */
 
-enum { LOOPTAP_SCHEDULE = 1, LOOPTAP_TRACE_HANDLER = 2, LOOPTAP_CALLBACK = 3, LOOPTAP_STORE = 4 };
+enum {
+  LOOPTAP_SCHEDULE = 1,
+  LOOPTAP_TRACE_HANDLER = 2,
+  LOOPTAP_CALLBACK = 3,
+  LOOPTAP_STORE = 4,
+  LOOPTAP_CHECK = 5, /* has only a name, a summary and `rules` */
+  LOOPTAP_RULE = 6   /* one of a check's `rules`, whose name is its id */
+};
 
 enum {
   LOOPTAP_OPTION_NULLABLE = 1, /* null, None or "" give a NULL value */
@@ -964,12 +1039,11 @@ enum {
   LOOPTAP_WRITES_FILES = 2,
   /* Of several ranks, only rank 0 runs it, unless the config gives it `ranks`. */
   LOOPTAP_FIRST_RANK_ONLY = 4,
-  /* A trace handler also gets the records with LOOPTAP_RECORD_ALLOCATION. Since version 2. */
+  /* A trace handler also gets the records with LOOPTAP_RECORD_ALLOCATION. */
   LOOPTAP_WANTS_ALLOCATIONS = 8,
-  /* A trace source gets the events of every step, and not only of its windows. Since version 2. */
+  /* A trace source gets the events of every step, and not only of its windows. */
   LOOPTAP_HEARS_EVERY_STEP = 16,
-  /* A callback's on_request runs on a thread of the host's, and so also while the loop is stuck.
-   * Since version 2. */
+  /* A callback's on_request runs on a thread of the host's, and so also while the loop is stuck. */
   LOOPTAP_ANSWERS_AT_ONCE = 32
 };
 
@@ -1022,6 +1096,13 @@ typedef struct looptap_descriptor {
   /* [plugin thread] if it has one, after the records so far; else [loop thread], between two steps.
    * Required with commands. A failure goes to the user who asked, and the plugin stays on. */
   int (*on_request)(void* instance, const looptap_request* request);
+
+  /* Required of a check. Ends in NULL. */
+  const struct looptap_descriptor* const* rules;
+  /* Required of a rule. */
+  const looptap_rule* rule;
+  /* [rule thread] Required of a rule, which is neither started nor closed. */
+  int (*judge)(void* instance, const looptap_judging* judging);
 } looptap_descriptor;
 
 /* [any thread] The one symbol that a plugin exports. It may be called many times. */

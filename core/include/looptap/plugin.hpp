@@ -11,8 +11,8 @@
 //   };
 //   LOOPTAP_PLUGIN(SlowSpans, "slow_spans")
 //
-// Include the rest of the SDK as you need it: plugin/files.hpp, traces.hpp, json.hpp, text.hpp,
-// threads.hpp and process.hpp.
+// Include the rest of the SDK as you need it: plugin/check.hpp, files.hpp, traces.hpp, json.hpp,
+// text.hpp, threads.hpp and process.hpp.
 #pragma once
 
 #include <looptap/plugin/export.hpp>  // IWYU pragma: export

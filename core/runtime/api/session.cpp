@@ -6,6 +6,8 @@
 #include <looptap/plugin/files/names.hpp>
 #include <utility>
 
+#include "base/failure_text.hpp"
+#include "config/document.hpp"
 #include "config/yaml_writer.hpp"
 #include "runtime/api/process_hooks.hpp"
 #include "runtime/control/control.hpp"
@@ -168,6 +170,9 @@ void Session::open_folder(const registry::Plan& plan) {
     throw ConfigError(fmt::format("{}: {}; choose another 'output_dir'",
                                   plan.resolved.find("output_dir")->origin.str(), error.what()));
   }
+  // `looptap run --fail-on` reads this list, and then judges each run in it.
+  if (const std::string list = config::environment("LOOPTAP_RUN_LIST"); !list.empty())
+    base::failure_of([&] { AppendFile(list, AppendFile::Content::bytes).append(folder.string() + '\0'); });
   run_log().keep_in(log_file);
   if (const Place& place = identity().place(); !place.news.empty())
     log(place.news_level, place.news);

@@ -1,12 +1,15 @@
 #include "runtime/host/host_functions.hpp"
 
 #include <filesystem>
+#include <looptap/plugin/json.hpp>
 
+#include "base/failure_text.hpp"
+#include "formats/topics.hpp"
 #include "registry/extensions.hpp"
 #include "registry/files_extension.hpp"
 #include "runtime/host/flight_extension.hpp"
 #include "runtime/host/stacks_extension.hpp"
-#include "runtime/host/tool_extensions.hpp"
+#include "runtime/host/gpus_extension.hpp"
 #include "runtime/windows/handler_worker.hpp"
 #include "secrets/redact.hpp"
 
@@ -74,6 +77,21 @@ void remove_file(HostPointer host, const char* path) {
       std::filesystem::remove(file, error);
       if (error) log->write(LOOPTAP_LOG_WARNING, "cannot remove " + file + ": " + error.message());
     });
+  });
+}
+
+const char* record_fact(HostPointer host, const char* topic, const looptap_arg* values,
+                        std::size_t count) {
+  return base::failure_of([&] {
+    formats::check_recorded_topic(topic);
+    std::string fields = ",\"rank\":" + std::to_string(services_of(host).info.rank);
+    for (const looptap_arg& value : std::span(values, count)) {
+      if (const std::string name = value.name; name == "step" || name == "time" || name == "rank")
+        throw std::invalid_argument("looptap adds '" + name + "' to a fact; choose another name");
+      append_json_string(fields += ',', value.name);
+      append_json_value(fields += ':', value.value);
+    }
+    services_of(host).metrics.record(topic, std::move(fields));
   });
 }
 
@@ -154,7 +172,6 @@ const void* extension(HostPointer host, const char* id) {
       }};
   static constexpr looptap_libtorch libtorch{sizeof(looptap_libtorch), visit_parameters};
   if (std::string_view(id) == LOOPTAP_FILES) return &registry::files_table();
-  if (std::string_view(id) == LOOPTAP_REPORT) return &report_table();
   if (std::string_view(id) == LOOPTAP_GPUS) return &gpus_table();
   if (std::string_view(id) == LOOPTAP_STACKS) return &stacks_table();
   if (std::string_view(id) == LOOPTAP_FLIGHT) return &flight_table();
@@ -206,6 +223,7 @@ PluginContext& connect(registry::Instance& instance, const HostServices& service
   table.request_stop = [](HostPointer host, const char* reason) {
     services_of(host).stop.make(table_of(host).instance->entry().title(), reason);
   };
+  table.record = record_fact;
   table.announce_file = announce_file;
   table.remove_file = remove_file;
   connect_recorder(table);

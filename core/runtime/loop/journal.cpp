@@ -23,10 +23,12 @@ constexpr std::size_t most_metric_names = 100'000;
 
 Journal::Journal(const std::filesystem::path& folder, const std::string& suffix,
                  const record::Clock& clock, base::Log& log)
-    : clock_(clock),
+    : folder_(folder),
+      suffix_(suffix),
+      clock_(clock),
       log_(log),
-      metrics_file_{{folder / ("metrics" + suffix + ".jsonl"), AppendFile::Content::lines}},
-      steps_file_{{folder / ("steps" + suffix + ".jsonl"), AppendFile::Content::lines}} {}
+      metrics_file_(folder / ("metrics" + suffix + ".jsonl")),
+      steps_file_(folder / ("steps" + suffix + ".jsonl")) {}
 
 void Journal::start(bool overwrites, std::optional<std::int64_t> thin_out_after) {
   bytes_until_thin_ = thin_out_after.value_or(INT64_MAX);
@@ -50,6 +52,16 @@ void Journal::add_metric(std::string_view name, double value, std::int64_t step)
   metrics_.push_back({&latest->first, value, step, record::now()});
   if (metrics_.size() == metrics_worth_a_flush && ticker_ && bytes_until_thin_ > 0)
     ticker_->hurry();
+}
+
+void Journal::add_fact(const std::string& topic, std::string fields, std::int64_t step) {
+  if (is_off_.load(std::memory_order_relaxed)) return;
+  const std::scoped_lock lock(mutex_);
+  if (facts_.size() >= most_waiting_metrics) {
+    ++dropped_;
+    return;
+  }
+  facts_.push_back({topic, std::move(fields), step, record::now()});
 }
 
 void Journal::add_steps(const Position& position, const Steps& steps) {
@@ -101,7 +113,7 @@ void Journal::flush() {
   std::vector<Metric> metrics;
   std::unique_lock lock(mutex_);
   const pid_t loop_thread = loop_thread_;
-  if (may_overwrite_ && stretch_.steps == 0 && (!is_off_ || metrics_.empty())) {
+  if (may_overwrite_ && stretch_.steps == 0 && (!is_off_ || (metrics_.empty() && facts_.empty()))) {
     lock.unlock();
     if (!is_off_) load_meter_.read(loop_thread);  // so that the first line leaves out the start
     return;
@@ -109,6 +121,7 @@ void Journal::flush() {
   metrics.reserve(
       std::min(metrics_.size(), metrics_worth_a_flush));  // spares the loop from growing it
   metrics.swap(metrics_);
+  const std::vector<Fact> facts = std::exchange(facts_, {});
   const Stretch stretch = std::exchange(stretch_, {});
   if (stretch.steps > 0) previous_stretch_ = stretch;
   lock.unlock();
@@ -119,6 +132,7 @@ void Journal::flush() {
                   std::remove_if(metrics.rbegin(), metrics.rend(), is_replaced).base());
   }
   if (std::exchange(may_overwrite_, false) && stretch.first_step == 0) {
+    has_overwritten_ = true;
     std::error_code missing;
     for (const File* old : {&metrics_file_, &steps_file_})
       std::filesystem::remove(old->file.path(), missing);
@@ -136,6 +150,7 @@ void Journal::flush() {
     lines += "}\n";
   }
   append(metrics_file_, lines);
+  write_facts(facts, times);
   // A reading covers all ticks since the last step, as a long step or an evaluation does.
   std::optional<formats::Load> load;
   if (stretch.steps > 0 || (loop_thread == 0 && !is_off_)) load = load_meter_.read(loop_thread);
@@ -143,6 +158,21 @@ void Journal::flush() {
   append(steps_file_, stretch.steps > 0 || stretch.shares.total() > 0
                           ? line_of(stretch, load, times.ns_per_tick * 1e-9)
                           : "");
+}
+
+void Journal::write_facts(const std::vector<Fact>& facts, const record::TickMap& times) {
+  std::map<std::string, std::string> lines;
+  for (const Fact& fact : facts) {
+    const std::int64_t ms = times.to_ns(fact.tick) / 1'000'000;
+    lines[fact.topic] += fmt::format(R"({{"step":{},"time":{}.{:03}{}}})", fact.step, ms / 1000,
+                                     ms % 1000, fact.fields) + "\n";
+  }
+  for (const auto& [topic, text] : lines) {
+    const std::filesystem::path path = folder_ / (topic + suffix_ + ".jsonl");
+    const bool is_new = topic_files_.try_emplace(topic, path).second;
+    if (std::error_code missing; is_new && has_overwritten_) std::filesystem::remove(path, missing);
+  }
+  for (auto& [topic, file] : topic_files_) append(file, lines[topic]);
 }
 
 std::string Journal::line_of(const Stretch& stretch, const std::optional<formats::Load>& load,
@@ -217,9 +247,12 @@ std::string Journal::close() {
   lock.unlock();
   flush();
   const std::scoped_lock files_lock(files_mutex_);
+  for (const auto& [topic, file] : topic_files_) {
+    if (!file.unwritten.empty()) return "some facts of '" + topic + "' were lost: " + failure_;
+  }
   if (has_lost_lines_ || !metrics_file_.unwritten.empty() || !steps_file_.unwritten.empty())
     return "some metrics or step times were lost: " + failure_;
-  return dropped > 0 ? fmt::format("{} metrics were too many to write", dropped) : "";
+  return dropped > 0 ? fmt::format("{} metrics or facts were too many to write", dropped) : "";
 }
 
 }  // namespace looptap::runtime

@@ -1,4 +1,5 @@
-// The record that every run keeps of all its steps: its metrics and its pace, as JSON Lines.
+// The record that every run keeps of all its steps: its metrics, its pace and its
+// callbacks' facts, as JSON Lines.
 #pragma once
 
 #include <array>
@@ -61,6 +62,8 @@ class Journal {
   void switch_off() { is_off_ = true; }
 
   void add_metric(std::string_view name, double value, std::int64_t step);
+  /// `fields` are the members of a JSON object, each after a comma.
+  void add_fact(const std::string& topic, std::string fields, std::int64_t step);
   /// `position` already counts them.
   void add_steps(const Position& position, const Steps& steps);
   /// Time that lies after the last step.
@@ -78,22 +81,34 @@ class Journal {
     std::int64_t step;
     record::Tick tick;
   };
+  struct Fact {
+    std::string topic;
+    std::string fields;
+    std::int64_t step;
+    record::Tick tick;
+  };
   struct File {
+    explicit File(std::filesystem::path path) : file(std::move(path), AppendFile::Content::lines) {}
+
     AppendFile file;
-    std::string unwritten{};  // kept while the disk is full
+    std::string unwritten;  // kept while the disk is full
   };
   void add_to_block(const Steps& steps);
   void flush_if_due();
+  void write_facts(const std::vector<Fact>& facts, const record::TickMap& times);
   void append(File& file, const std::string& lines);
   std::string line_of(const Stretch& stretch, const std::optional<formats::Load>& load,
                       double seconds_per_tick);
 
+  const std::filesystem::path folder_;
+  const std::string suffix_;
   const record::Clock& clock_;
   base::Log& log_;
   std::atomic<bool> is_off_{false};
 
   std::mutex mutex_;
   std::vector<Metric> metrics_;
+  std::vector<Fact> facts_;
   Stretch stretch_;
   Stretch previous_stretch_;
   std::int64_t block_steps_ = 0;
@@ -107,8 +122,10 @@ class Journal {
   std::mutex files_mutex_;
   File metrics_file_;
   File steps_file_;
+  std::map<std::string, File> topic_files_;
   LoadMeter load_meter_;
   bool may_overwrite_ = false;  // it is not known yet where the run starts
+  bool has_overwritten_ = false;
   bool has_written_steps_ = false;
   std::atomic<std::int64_t> bytes_until_thin_{INT64_MAX};
   int ticks_since_flush_ = 0;  // for the ticker's thread

@@ -22,6 +22,10 @@ class Metrics {
   /// A loss that was read from a backward pass. It is dropped once the program has logged its own.
   void log_inferred_loss(std::string_view name, double value, std::int64_t step,
                          bool tells_callbacks);
+  /// Adds a line to a topic.
+  void record(const std::string& topic, std::string fields) {
+    journal_.add_fact(topic, std::move(fields), step_.load(std::memory_order_relaxed));
+  }
 
  private:
   void send(std::string_view name, double value, std::int64_t step, bool tells_callbacks);

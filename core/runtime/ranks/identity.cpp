@@ -6,7 +6,9 @@
 #include <random>
 
 #include "base/local_time.hpp"
+#include "base/installation.hpp"
 #include "bridge/framework.hpp"
+#include "base/installation.hpp"
 #include "bridge/interpreter.hpp"
 #include "config/document.hpp"
 #include "runtime/ranks/launcher.hpp"
@@ -91,6 +93,9 @@ void Identity::fill(const registry::Plan& plan, std::int64_t start_ns) {
   info_.seed = plan.seed.value_or(0);
   info_.description = description_.c_str();
   info_.version = LOOPTAP_VERSION;
+  static const auto* const check_program =  // never freed: a run may close during exit()
+      new std::string(base::library_folder() / "looptap/looptap-check");
+  info_.check_program = check_program->c_str();
   info_.language = bridge::interpreter() != nullptr ? bridge::interpreter()->language : "C++";
   const bridge::LibTorch* libtorch = bridge::program_libtorch();
   info_.libtorch_version =

@@ -94,6 +94,28 @@ inline std::string thread_in_words(const nlohmann::json& place) {
                      printable(place.at("name").get<std::string>()));
 }
 
+/// "crashed in step 23 (backward) with SIGSEGV, ...", without its subject, from a crash.json.
+inline std::string crash_in_words(const nlohmann::json& crash) {
+  const std::string signal = printable(crash.at("signal").get<std::string>());
+  const std::string cause = printable(crash.at("cause").get<std::string>());
+  const std::string exception = printable(crash.at("exception").get<std::string>());
+  const nlohmann::json& place = crash.at("place");
+  const std::string when = step_in_words(crash);
+  std::string where = code_in_words(place);
+  const bool is_on_loop = crash.at("is_on_loop");
+  if (!crash.at("is_fault").get<bool>()) {
+    if (!signal.empty()) {
+      return fmt::format("was ended by {} {}{}", signal == "SIGINT" ? "Ctrl-C" : signal, when,
+                         is_on_loop ? where : "");
+    }
+    return crash.at("is_exact").get<bool>() ? "was killed " + when + where
+                                            : "was killed, and was last seen " + when + where;
+  }
+  if (!is_on_loop) where = ", on " + thread_in_words(place) + where;
+  if (signal.empty()) return fmt::format("crashed {}{}: {}", when, where, exception);
+  return fmt::format("crashed {}{}: {}{}", when, where, signal, cause.empty() ? "" : ", " + cause);
+}
+
 /// One paragraph for each of the `threads` of hang.json.
 inline std::string threads_in_words(const nlohmann::json& threads) {
   std::string text;

@@ -15,6 +15,8 @@ std::string lower(std::string_view text);
 inline bool is_letter_or_digit(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
+/// Whether it is letters, digits and underscores, and not empty.
+bool is_identifier(std::string_view name);
 
 /// The candidate that `word` is most likely a typo of, if any is close.
 std::optional<std::string> nearest(std::string_view word,

@@ -398,11 +398,10 @@ const looptap_tensors& tensor_table() {
           },
       .release = [](looptap_tensor* handle) { delete &from_handle(handle); },
       .statistics = tensor_statistics,
-      .count_non_finite = count_non_finite,
+      .screen_non_finite = screen_non_finite,
       .finish_counts = finish_counts,
       .read_values = read_values,
       .sparse_entries = sparse_entries,
-      .screen_non_finite = screen_non_finite,
       .is_capturing = [] { return device::is_capturing() ? 1 : 0; },
       .buffers = nullptr,
       .find_origin =

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <map>
 
-#include "debug/health/rules/evidence.hpp"
+#include "debug/health/health_file.hpp"
 #include "support/system/cgroup.hpp"
 #include "support/system/core_time.hpp"
 

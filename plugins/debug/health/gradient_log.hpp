@@ -6,7 +6,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "debug/health/rules/evidence.hpp"
+#include "debug/health/health_file.hpp"
 
 namespace looptap::plugins {
 

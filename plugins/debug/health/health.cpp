@@ -1,14 +1,10 @@
-// Gathers the evidence for the findings on training and on cores, and logs the serious ones.
-#include <fmt/format.h>
-#include <unistd.h>
-
+// Records the facts on gradients, skipped updates and cores, in health.json.
+#include <bit>
 #include <looptap/plugin/files.hpp>
 #include <looptap/plugin/threads.hpp>
-#include <set>
 
 #include "debug/health/core_meter.hpp"
 #include "debug/health/gradient_log.hpp"
-#include "debug/health/rules/rules.hpp"
 #include "support/debug/step_gradients.hpp"
 #include "support/system/thread_id.hpp"
 
@@ -16,15 +12,13 @@ namespace {
 
 using namespace looptap;
 using namespace looptap::plugins;
-using looptap::Event;
-using looptap::Parameters;
 
 struct HealthMonitor : GradientCallback {
   std::int64_t gradients_every = 200;
 
   static void describe(looptap::Spec<HealthMonitor>& spec) {
     spec.summary(
-        "Finds a loss that jumps or diverges, bad gradients, dead units and a lack of cores.");
+        "Records what the rules need to find bad gradients, dead units and a lack of cores.");
     spec.option("gradients_every", &HealthMonitor::gradients_every,
                 "The most updates between two samples of the gradients, each of which waits for an "
                 "accelerator; 0 to leave the gradients alone.")
@@ -34,21 +28,16 @@ struct HealthMonitor : GradientCallback {
   void start() override {
     gradients_.emplace(tensors(), gradients_every);
     if (gradients_every > 0) follow_gradients();
-    on("metric", [this](const Event& event) {
-      const std::scoped_lock lock(mutex_);
-      losses_.add(event.args().text("name").value_or(""),
-                  static_cast<std::int64_t>(event.args().number("step").value_or(0)),
-                  event.args().number("value").value_or(0));
-    });
     on("update_skipped", [this](const Event& event) { count_skip(event); });
     on("batch_start", [this](const Event& event) {
       step_ = event.position().batch;
-      if (++steps_ == 2) begin_checking();  // the first step loads libraries and starts threads
+      if (++steps_ == 2) begin_saving();  // the first step loads libraries and starts threads
     });
   }
 
   void close() override {
     ticker_.reset();
+    measure_cores();
     if (steps_ > 0) save(gather());
   }
 
@@ -86,52 +75,35 @@ struct HealthMonitor : GradientCallback {
     steps_at_skip_ = steps_;
   }
 
-  void begin_checking() {
-    meter_.emplace(looptap::this_thread_id());
+  void begin_saving() {
+    meter_.emplace(this_thread_id());
     ticker_.emplace("health", std::chrono::seconds(1), [this] {
+      // Often at first, so that the rules can name a mistake early.
+      constexpr std::uint64_t ticks_between_saves = 10;
+      const bool is_due = ++ticks_ < ticks_between_saves ? std::has_single_bit(ticks_)
+                                                         : ticks_ % ticks_between_saves == 0;
       try {
-        check_now();
+        measure_cores();
+        if (is_due) save(gather());
       } catch (const std::exception& error) {
-        if (said_.insert("failure").second) host().warning(error.what());
+        if (!std::exchange(has_failed_, true)) host().warning(error.what());
       }
     });
   }
 
   // ---- On the ticker's thread, and after it has ended ----
 
-  Health gather() {
+  void measure_cores() {
     if (const std::optional<CoreUse> use = meter_ ? meter_->read() : std::nullopt) cpu_ = *use;
+  }
+
+  Health gather() {
     const std::scoped_lock lock(mutex_);
     skipped_.steps = steps_;
     const std::int64_t steps_per_update = (skipped_.last_step - skipped_.first_step) /
                                           std::max<std::int64_t>(skipped_.in_a_row - 1, 1);
     skipped_.is_ongoing = skipped_.count > 0 && steps_ - steps_at_skip_ <= steps_per_update;
     return {gradients_ ? gradients_->parameters() : std::vector<ParameterHealth>(), cpu_, skipped_};
-  }
-
-  void check_now() {
-    constexpr int ticks_between_saves = 10;
-    // A layer may be meant to join in later, and a machine to be busy for a moment.
-    constexpr std::int64_t steps_to_judge_gradients = 100;
-    constexpr double seconds_to_judge_cores = 30;
-    const Health health = gather();
-    std::unique_lock lock(mutex_);
-    const Losses losses = losses_;
-    lock.unlock();
-    // Only the report knows whether the loop has rollouts, and so may judge more strictly.
-    std::vector<Finding> findings = diagnose(
-        losses, steps_ >= steps_to_judge_gradients ? health.parameters : ParameterList(), false);
-    if (const auto cores = cpu_contention(cpu_); cores && cpu_.seconds >= seconds_to_judge_cores)
-      findings.push_back(*cores);
-    // A scaler may still be finding its scale.
-    if (const auto skips = skipped_updates(health.skipped); skips && health.skipped.count >= 40)
-      findings.push_back(*skips);
-    std::erase_if(findings, [&](const Finding& each) {
-      return each.severity == Severity::note || !said_.insert(each.kind).second;
-    });
-    if (ticks_++ % ticks_between_saves == 0 || !findings.empty()) save(health);
-    if (host().run().rank != 0) return;
-    for (const Finding& finding : findings) host().warning(finding.text + ". " + finding.advice);
   }
 
   void save(const Health& health) const {
@@ -159,7 +131,6 @@ struct HealthMonitor : GradientCallback {
   std::atomic<std::int64_t> steps_{0};
 
   std::mutex mutex_;
-  Losses losses_;
   std::optional<GradientLog> gradients_;
   SkippedUpdates skipped_;
   std::map<std::int64_t, std::int64_t> first_skips_;  // the step of each optimizer's latest run
@@ -167,8 +138,8 @@ struct HealthMonitor : GradientCallback {
 
   std::optional<CoreMeter> meter_;
   CoreUse cpu_;
-  std::set<std::string> said_;
-  std::int64_t ticks_ = 0;
+  bool has_failed_ = false;
+  std::uint64_t ticks_ = 0;
   std::optional<looptap::Ticker> ticker_;
 };
 

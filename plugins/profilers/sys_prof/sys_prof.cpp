@@ -13,7 +13,6 @@
 namespace {
 
 using namespace looptap;
-using namespace looptap::plugins;
 using Clock = std::chrono::steady_clock;
 
 void add_gpu(void* counters, const looptap_gpu* gpu) noexcept {

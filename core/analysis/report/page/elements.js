@@ -42,9 +42,10 @@ function section(id, title, isThere, content) {
 }
 
 // In a comparison, the text begins with a run's name, whose case must stay.
-const finding = ({ severity, text, advice, run: name }) =>
+const finding = ({ severity, kind, text, advice, run: name }) =>
   element("div", { class: `finding is-${severity}` },
-    element("p", {}, element("b", {}, severity), " ", withCode(name ? text : text[0].toUpperCase() + text.slice(1))),
+    element("p", {}, element("b", {}, severity), " ", withCode(name ? text : text[0].toUpperCase() + text.slice(1)),
+      " ", element("span", { class: "note" }, `[${kind}]`)),
     advice ? element("p", { class: "note" }, withCode(advice)) : null);
 
 function table(headings, rows) {

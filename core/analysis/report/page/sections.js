@@ -29,14 +29,16 @@ main.append(
     run.changes ? `set against ${run.changes.baseline}` : null,
   ].filter(Boolean).join(" \u00b7 ")));
 
-const verdicts = { sound: "Nothing stands out as wrong.", unknown: "There is too little to go on." };
 const isLoss = ({ name }) => run.losses.includes(name);
 const marksFor = (name) => run.findings
-  .filter(({ kind, metric, step }) => step !== undefined && (metric ?? name) === name && !["no_gradient", "slow_step"].includes(kind))
+  .filter(({ kind, metric, step }) => typeof step === "number" && (metric ?? name) === name && !["no_gradient", "slow_step"].includes(kind))
   .flatMap(({ kind, step, steps }) => (Array.isArray(steps) ? steps.slice(0, 8) : [step]).map((at) => [at, kind.replaceAll("_", " ")]));
 
-section("findings", "Findings", true, () =>
-  [verdicts[run.verdict] ? element("p", {}, verdicts[run.verdict]) : null, ...run.findings.map(finding)]);
+section("findings", "Findings", true, () => [
+  run.verdict ? element("p", {}, run.verdict) : null,
+  ...run.findings.map(finding),
+  ...run.coverage.map((line) => note(withCode(line))),
+]);
 section("changes", "Self time in a step, before and after", run.changes?.rows.length, () =>
   sortableTable([["Name", String], ["Before", showTime], ["After", showTime], ["Slower by", showTime]], run.changes.rows, 3));
 section("shares", "Where the loop's time goes", run.shares, () => shareBar(run.shares));
@@ -64,5 +66,7 @@ spanTable("spans", "Spans", 2);
 section("metrics", "Other metrics, by step", !run.metrics.every(isLoss), () => curves(run.metrics.filter((each) => !isLoss(each))));
 section("counters", "Counters, by second", run.counters.length, () => curves(run.counters));
 section("nan", "NaN reports", run.nan.length, () => run.nan.map(({ message }) => element("p", {}, message)));
+section("rules", "Rules", run.rules.length, () =>
+  table(["Rule", "Group", "Result"], run.rules.map(([id, group, state, why]) => [id, group, withCode(why ? `not seen, since ${why}` : state)])));
 section("cost", "looptap's own cost", true, ownCost);
 section("config", "Config", run.config, () => element("pre", { class: "scroll" }, run.config));

@@ -74,6 +74,10 @@ class Exported {
     descriptor_.schemes = schemes_.data();
     if (!spec_.default_schedule_.empty())
       descriptor_.default_schedule = spec_.default_schedule_.c_str();
+    if constexpr (std::is_base_of_v<Rule, P>) {
+      descriptor_.name = spec_.rule_.id_;
+      descriptor_.rule = spec_.rule_.finish();
+    }
     descriptor_.flags = spec_.flags_;
     descriptor_.summary = spec_.summary_.c_str();
     descriptor_.options = options_.data();
@@ -107,6 +111,14 @@ class Exported {
             *is_final = 1;
             throw;
           }
+        });
+      };
+    } else if constexpr (std::is_base_of_v<Rule, P>) {
+      descriptor_.kind = LOOPTAP_RULE;
+      descriptor_.judge = [](void* self, const looptap_judging* judging) {
+        return call<Rule>(self, [&](auto& rule) {
+          rule.judging_ = judging;
+          rule.judge();
         });
       };
     } else if constexpr (std::is_base_of_v<Callback, P>) {

@@ -53,6 +53,12 @@ class Host {
   void log_metric(const std::string& name, double value) const {
     host_->log_metric(host_, name.c_str(), value);
   }
+  /// Adds a fact for rules to TOPIC.jsonl in the run folder, with the step, the time and the rank.
+  void record(const std::string& topic, std::initializer_list<Arg> values) const {
+    const std::vector<looptap_arg> raw(values.begin(), values.end());
+    if (const char* failure = host_->record(host_, topic.c_str(), raw.data(), raw.size()))
+      throw std::invalid_argument(failure);
+  }
   /// Makes the program's `run.should_stop()` true.
   void request_stop(const std::string& reason) const { host_->request_stop(host_, reason.c_str()); }
 

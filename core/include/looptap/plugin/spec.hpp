@@ -7,11 +7,14 @@
 #include <looptap/plugin/kinds.hpp>
 #include <looptap/plugin/option_types.hpp>
 #include <looptap/plugin/request.hpp>
+#include <looptap/plugin/rule_spec.hpp>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace looptap {
+
+class Rule;
 
 namespace detail {
 
@@ -124,6 +127,14 @@ class Spec {
     added.declared = {sizeof(looptap_command), added.name.c_str(), added.help.c_str()};
   }
 
+  /// Required of a rule. Users know it by its `id`, so never rename that.
+  RuleSpec& rule(const char* id, Severity severity) {
+    static_assert(std::is_base_of_v<Rule, P>, "the class must derive from looptap::Rule");
+    rule_.id_ = id;
+    rule_.rule_.severity = static_cast<std::uint32_t>(severity);
+    return rule_;
+  }
+
   /// The plugin is refused at start-up by a host without this extension.
   void needs(std::string extension) { extensions_.push_back(std::move(extension)); }
 
@@ -169,6 +180,7 @@ class Spec {
   std::vector<std::string> schemes_;
   std::string default_schedule_;
   std::uint32_t flags_ = 0;
+  RuleSpec rule_;
 };
 
 }  // namespace looptap

@@ -1,0 +1,33 @@
+// What the rules, taken together, say of a run.
+#pragma once
+
+#include "analysis/judging/finding.hpp"
+#include "analysis/run_folder/run_data.hpp"
+#include "registry/checks.hpp"
+
+namespace looptap::analysis {
+
+struct RuleState {
+  std::string id;
+  std::string group;
+  std::string_view state;  // "passed", "found", "ignored" or "not_seen"
+  std::string why_not_seen{};
+};
+
+struct Judgement {
+  std::vector<Finding> findings;  // the gravest first
+  std::vector<RuleState> rules;
+  /// "problems" with an error or a warning on the program. Else "sound" if the rules on training
+  /// were all seen and no rule failed, and "unknown" if not.
+  std::string_view verdict;
+  /// Whether a rule was not seen only since a plugin that the checkup has was off.
+  bool lacks_checkup = false;
+  /// Why the run fails the gate, a line for each reason. Empty if it passes, or there is no gate.
+  std::vector<std::string> gate_failures;
+};
+
+/// `given` are findings that come from no rule, as those of a comparison do.
+Judgement judge(const RunData& run, const registry::Checks& checks,
+                std::vector<Finding> given = {});
+
+}  // namespace looptap::analysis

@@ -1,0 +1,40 @@
+#include "checks/shared/loss_rule.hpp"
+
+namespace looptap::checks {
+
+bool LossRule::has_fixed_objective(const std::map<std::string, LossCurve>& curves) {
+  // Steps differ in length where each plays one episode, and its loss is a sum over that.
+  std::set<std::int64_t> lengths;
+  if (const auto by_rank = traced_steps(); !by_rank.empty()) {
+    for (const TracedStep& step : by_rank.begin()->second) lengths.insert(step.training_spans);
+  }
+  lengths.erase(0);
+  if (lengths.size() > 2 && 2 * *lengths.rbegin() > 3 * *lengths.begin()) return false;
+  // Each optimizer's loss is named so, as a GAN's two are.
+  const auto is_of_optimizer = [](const auto& each) { return each.first.starts_with("loss/"); };
+  return run().shares.share("inference") == 0 && std::ranges::none_of(curves, is_of_optimizer) &&
+         (curves.size() == 1 || curves.contains("loss"));
+}
+
+void LossRule::judge() {
+  std::map<std::string, LossCurve> curves;
+  read("losses", [&](const Fact& loss) {
+    curves[loss["name"].text()].add(loss["step"].integer(), loss["value"].number());
+  });
+  const bool is_fixed = has_fixed_objective(curves);
+  const auto order = [](const Fault& each) {
+    return std::pair(each.finding.severity, each.evidence.at("step").get<std::int64_t>());
+  };
+  std::optional<Fault> worst;
+  for (const auto& [name, curve] : curves) {
+    std::optional<Fault> found =
+        judge_curve(name == "loss" ? "the loss" : "`" + name + "`", curve, is_fixed);
+    if (!found || (worst && order(*worst) <= order(*found))) continue;
+    found->evidence["metric"] = name;
+    worst = std::move(found);
+  }
+  if (worst) report(worst->finding, worst->evidence);
+  if (run().steps < steps_to_judge) not_seen("the run is too short");
+}
+
+}  // namespace looptap::checks

@@ -1,0 +1,177 @@
+#pragma once
+
+#include "checks/shared/own_code.hpp"
+#include "checks/shared/run_rule.hpp"
+#include "support/text/module_names.hpp"
+#include "support/traces/span_words.hpp"
+
+namespace looptap::checks {
+
+struct Hotspot : RunRule {
+  static void describe(Spec<Hotspot>& spec) {
+    spec.summary("Where most of a step goes.");
+    spec.rule("hotspot", Severity::note)
+        .explanation(
+            "Every run gets this note. It names the kinds of module, the spans and the sampled "
+            "functions that take 20% of a step, or else the largest. With operators in the trace "
+            "it adds the heaviest, and its shapes and FLOP/s if they were recorded.")
+        .wrong(R"(
+auto output = model->forward(images);  // MaxPool2d takes a third of the step)")
+        .right(R"(
+auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)");
+  }
+
+  void judge() override {
+    constexpr double least_share = 0.05;
+    constexpr std::size_t most = 3;
+    summary_ = run();
+    if (summary_.steps == 0) return not_seen("the run is too short");
+    report_own_code();
+    const double step = summary_.usual_traced_step;
+    // On a busy accelerator the host only launches, and device_bound names the heavy module.
+    if (step > 0 && !summary_.is_device_bound()) {
+      const std::vector<Spot> spots = find_spots();
+      for (const Spot& spot : std::span(spots).first(std::min(spots.size(), most))) {
+        const double bar = *advice_on(spot.type) != '\0' ? large_share / 2 : large_share;
+        if (spot.seconds >= (has_reported_ ? bar : least_share) * step) report_spot(spot);
+      }
+    }
+    if (!has_reported_) report_largest_share();
+  }
+
+ private:
+  /// Spans that count together, as do the modules of one type.
+  struct Spot {
+    std::string type;  // empty unless they are modules
+    std::multimap<double, json, std::greater<>> spans{};
+    double seconds = 0;  // in a step
+  };
+
+  void report_share(const std::string& text, const char* advice, const json& evidence) {
+    const double run_seconds = summary_.typical_step * static_cast<double>(summary_.steps);
+    report({.text = text,
+            .advice = advice,
+            .cost_seconds = evidence.at("share").get<double>() * run_seconds},
+           evidence);
+    has_reported_ = true;
+  }
+
+  void report_own_code() {
+    constexpr std::int64_t fewest_samples = 10;
+    const std::vector<json> ranks = facts("samples");
+    if (ranks.empty() || ranks.front().at("seconds") <= 0) return;
+    const json& sampled = ranks.front();
+    const double per_sample =
+        sampled.at("seconds_per_sample").get<double>() / sampled.at("seconds").get<double>();
+    for (const auto& [name, samples, line, inner] : own_functions(sampled.at("stacks"))) {
+      // A loader's samples may look like the program's own, but the share of `other` is exact.
+      const double share =
+          std::min(static_cast<double>(samples) * per_sample, summary_.shares.share("other"));
+      if (share < large_share || samples < fewest_samples) continue;
+      std::string text =
+          fmt::format("{} takes {:.0f}% of the loop's time",
+                      name.empty() ? "the program's own code" : "`" + name + "`", 100 * share);
+      if (!inner.empty()) text += ", mostly in `" + inner + "`";
+      if (!line.empty()) text += "; the busiest line is " + line;
+      const char* how_to_see =
+          name.empty() ? "The binary is stripped. With its symbols this would name the function, "
+                         "and built with -g, the line."
+                       : "Built with -g, this would name the line, and functions that are inlined.";
+      report_share(text, line.empty() ? how_to_see : "",
+                   {{"function", name}, {"line", line}, {"share", share}});
+    }
+  }
+
+  std::vector<Spot> find_spots() const {
+    std::map<std::string, Spot> spots;
+    for (const json& span : facts("spans")) {
+      const std::string name = span.at("name");
+      const double seconds = span.at("self_seconds_in_step");
+      // The rest of a phase is a place only if its operators say more.
+      const bool is_vague = name.starts_with("event/") && name != "event/optimizer_step" &&
+                            span.at("operators").empty();
+      if (seconds <= 0 || is_vague || name.starts_with("device_wait ")) continue;
+      const std::string type = span.at("is_module") == true ? module_of(name).type : "";
+      Spot& spot =
+          spots.try_emplace(type.empty() ? name : "forward/" + type, Spot{type}).first->second;
+      spot.spans.emplace(seconds, span);
+      spot.seconds += seconds;
+    }
+    std::vector<Spot> all;
+    all.reserve(spots.size());
+    for (auto& [key, spot] : spots) all.push_back(std::move(spot));
+    std::ranges::stable_sort(all, std::greater(), &Spot::seconds);
+    return all;
+  }
+
+  const char* advice_on(const std::string& type) const {
+    if (type == "MaxPool2d" && !summary_.device_busy)
+      return "Pooling does little arithmetic. On a CPU it is several times as fast in another "
+             "layout: give the model `input.clone(torch::MemoryFormat::ChannelsLast)`, or in "
+             "Python `input.clone(memory_format=torch.channels_last)`.";
+    if (type == "Embedding")
+      return "With the option `sparse`, its gradient has only the rows that were used.";
+    return "";
+  }
+
+  void report_spot(const Spot& spot) {
+    const double share = std::min(spot.seconds / summary_.usual_traced_step, 1.0);
+    const auto& [most_seconds, span] = *spot.spans.begin();
+    const std::string heaviest = span.at("name");
+    std::set<std::string> paths;
+    for (const auto& [seconds, each] : spot.spans) paths.insert(module_of(each.at("name")).path);
+    std::string subject = span_in_words(heaviest) + " takes";
+    if (!spot.type.empty()) {
+      subject = paths.size() > 1 ? fmt::format("the {} {} modules take", paths.size(), spot.type)
+                                 : "`" + module_label(*paths.begin(), spot.type) + "` takes";
+    }
+    std::string text =
+        fmt::format("{} {:.0f}% of a step ({})", subject, 100 * share, show_seconds(spot.seconds));
+    json evidence{{"share", share}, {"span", heaviest}};
+    if (!spot.type.empty()) {
+      text +=
+          fmt::format(", led by {} with {}", span_in_words(heaviest), show_seconds(most_seconds));
+      evidence.update(
+          {{"type", spot.type}, {"module", module_of(heaviest).path}, {"modules", paths}});
+    }
+    if (!span.at("operators").empty()) add_heaviest_operator(span.at("operators"), text, evidence);
+    report_share(text, advice_on(spot.type), evidence);
+  }
+
+  static void add_heaviest_operator(const json& operators, std::string& text, json& evidence) {
+    const json& use = *std::max_element(
+        operators.begin(), operators.end(),
+        [](const json& a, const json& b) { return a.at("seconds") < b.at("seconds"); });
+    const std::string name = use.at("name");
+    const std::string shapes = use.at("shapes");
+    text += fmt::format(". There the heaviest operator is {}{}", name,
+                        shapes.empty() ? "" : " on " + shapes);
+    evidence.update({{"operator", name}, {"shapes", shapes}});
+    if (use.at("flops") <= 0 || use.at("seconds") <= 0) return;
+    const double rate = use.at("flops").get<double>() / use.at("seconds").get<double>();
+    text += fmt::format(", at {} GFLOP/s", rounded(rate / 1e9));
+    evidence["flops_per_second"] = rate;
+  }
+
+  /// For a run whose traces name nothing.
+  void report_largest_share() {
+    const Shares& shares = summary_.shares;
+    const std::string phase =
+        shares.total() > 0 ? std::ranges::max_element(shares.seconds, {},
+                                                      [](const auto& each) { return each.second; })
+                                 ->first
+                           : "other";
+    const double share = shares.total() > 0 ? shares.share(phase) : 1;
+    report_share(fmt::format("{:.0f}% of the time goes to {}", 100 * share,
+                             phase == "other" ? "code that no span covers" : "`" + phase + "`"),
+                 summary_.traced_steps == 0
+                     ? "No step was traced. With a trace, this would name modules."
+                     : "",
+                 {{"share", share}, {"phase", phase}});
+  }
+
+  RunSummary summary_{};
+  bool has_reported_ = false;
+};
+
+}  // namespace looptap::checks
