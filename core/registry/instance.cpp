@@ -4,9 +4,9 @@
 
 #include <utility>
 
+#include "base/output_extension.hpp"
 #include "config/scalars.hpp"
 #include "registry/files_extension.hpp"
-#include "secrets/redact.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -49,7 +49,7 @@ Instance::Instance(Entry entry) : entry_(std::move(entry)) {
   };
   host_.subscribe = [](const looptap_host*, const char*, looptap_event_fn, void*) { return 1; };
   host_.extension = [](const looptap_host*, const char* id) -> const void* {
-    if (std::string_view(id) == LOOPTAP_OUTPUT) return &secrets::output_table();
+    if (std::string_view(id) == LOOPTAP_OUTPUT) return &base::output_table();
     return std::string_view(id) == LOOPTAP_FILES ? &files_table() : nullptr;
   };
   do_nothing(host_.emit);

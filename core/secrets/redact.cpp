@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <looptap/plugin/json.hpp>
-#include <looptap/plugin/redaction.hpp>
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/standard_error.hpp"
 #include "secrets/context.hpp"
 #include "secrets/known.hpp"
 #include "secrets/names.hpp"
@@ -47,9 +45,6 @@ std::string replacement_for(std::string_view literal) {
 bool follows_escape(std::string_view text, std::size_t at) {
   return (at >= 2 && text[at - 2] == '\\') || (at >= 3 && text[at - 3] == '%');
 }
-
-// The core's own files are redacted as a plugin's are.
-[[gnu::constructor]] void connect_own_files() { detail::output = &output_table(); }
 
 }  // namespace
 
@@ -123,21 +118,6 @@ void redact_into(std::span<char> field, std::string_view text) noexcept {
 
 void learn_from(std::string_view text) {
   for (Search search(text); const auto secret = search.next();) withhold(*secret);
-}
-
-const looptap_output& output_table() {
-  static constexpr looptap_output table{
-      sizeof(looptap_output),
-      [](const char* text, std::size_t size, std::uint32_t form, looptap_text_fn take, void* user) {
-        const std::string result = form == LOOPTAP_JSON_TEXT
-                                       ? redact_json({text, size})
-                                       : redact({text, size}, form == LOOPTAP_SOURCE_CODE);
-        take(user, result.data(), result.size());
-      },
-      [](const char* name, const char* value) { return is_secret(hint_of(name), value) ? 1 : 0; },
-      [](const char* value) { withhold(value); },
-      [](const char* text, std::size_t size) { base::write_to_standard_error({text, size}); }};
-  return table;
 }
 
 }  // namespace looptap::secrets

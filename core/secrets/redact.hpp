@@ -6,8 +6,6 @@
 //  - the reader of traces, and the report.
 #pragma once
 
-#include <looptap/abi.h>
-
 #include <optional>
 #include <span>
 #include <string>
@@ -50,8 +48,5 @@ void learn_from_process() noexcept;
 void withhold_variables(const std::string& glob);
 /// The name of an environment variable that has just this value, or "".
 std::string variable_holding(std::string_view value);
-
-/// LOOPTAP_OUTPUT
-const looptap_output& output_table();
 
 }  // namespace looptap::secrets

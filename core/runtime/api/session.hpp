@@ -3,9 +3,9 @@
 
 #include "bridge/run_bridge.hpp"
 #include "runtime/api/markers.hpp"
-#include "runtime/control/folder_lock.hpp"
 #include "runtime/host/plugin_set.hpp"
 #include "runtime/loop/thread_clock.hpp"
+#include "runtime/ranks/folder_lock.hpp"
 #include "runtime/ranks/identity.hpp"
 
 namespace looptap::runtime {

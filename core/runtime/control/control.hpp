@@ -4,9 +4,9 @@
 #include <looptap/plugin/threads.hpp>
 #include <set>
 
-#include "runtime/control/folder_lock.hpp"
 #include "runtime/control/plugin_command.hpp"
 #include "runtime/host/plugin_set.hpp"
+#include "runtime/ranks/folder_lock.hpp"
 
 namespace looptap::runtime {
 

@@ -4,14 +4,14 @@
 #include <looptap/plugin/json.hpp>
 
 #include "base/failure_text.hpp"
+#include "base/output_extension.hpp"
 #include "formats/topics.hpp"
 #include "registry/extensions.hpp"
 #include "registry/files_extension.hpp"
 #include "runtime/host/flight_extension.hpp"
-#include "runtime/host/stacks_extension.hpp"
 #include "runtime/host/gpus_extension.hpp"
+#include "runtime/host/stacks_extension.hpp"
 #include "runtime/windows/handler_worker.hpp"
-#include "secrets/redact.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -175,7 +175,7 @@ const void* extension(HostPointer host, const char* id) {
   if (std::string_view(id) == LOOPTAP_GPUS) return &gpus_table();
   if (std::string_view(id) == LOOPTAP_STACKS) return &stacks_table();
   if (std::string_view(id) == LOOPTAP_FLIGHT) return &flight_table();
-  if (std::string_view(id) == LOOPTAP_OUTPUT) return &secrets::output_table();
+  if (std::string_view(id) == LOOPTAP_OUTPUT) return &base::output_table();
   if (registry::depends_on_program(id)) {
     if (!registry::extension_problem(id).empty()) return nullptr;
     if (std::string_view(id) == LOOPTAP_TENSORS) return tensors_table();

@@ -1,8 +1,8 @@
 // A run's stores.
 #pragma once
 
+#include "runtime/events/event_bus.hpp"
 #include "runtime/host/store_worker.hpp"
-#include "runtime/loop/event_bus.hpp"
 
 namespace looptap::runtime {
 

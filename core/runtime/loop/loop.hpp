@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/host/tensor_hooks.hpp"
+#include "runtime/events/tensor_hooks.hpp"
 #include "runtime/loop/exit_gate.hpp"
 #include "runtime/loop/metrics.hpp"
 #include "runtime/loop/stages.hpp"

@@ -1,7 +1,7 @@
 // Sends each logged metric to the journal, the traces and the callbacks.
 #pragma once
 
-#include "runtime/loop/event_bus.hpp"
+#include "runtime/events/event_bus.hpp"
 #include "runtime/loop/journal.hpp"
 
 namespace looptap::runtime {

@@ -5,7 +5,7 @@
 #include <looptap/run/scopes.hpp>
 #include <optional>
 
-#include "runtime/loop/event_bus.hpp"
+#include "runtime/events/event_bus.hpp"
 
 namespace looptap::runtime {
 

@@ -13,7 +13,7 @@
 #include "config/document.hpp"
 #include "config/scalars.hpp"
 #include "formats/control/control_files.hpp"
-#include "runtime/control/folder_lock.hpp"
+#include "runtime/ranks/folder_lock.hpp"
 #include "runtime/ranks/launcher.hpp"
 #include "support/files/numbered_files.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "runtime/loop/event_bus.hpp"
+#include "runtime/events/event_bus.hpp"
 #include "runtime/windows/device_track.hpp"
 
 namespace looptap::runtime {

@@ -1,4 +1,4 @@
-#include "runtime/control/folder_lock.hpp"
+#include "runtime/ranks/folder_lock.hpp"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/host/tensor_hooks.hpp"
+#include "runtime/events/tensor_hooks.hpp"
 
 #include <fmt/format.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bridge/framework.hpp"
-#include "runtime/loop/event_bus.hpp"
+#include "runtime/events/event_bus.hpp"
 
 namespace looptap::runtime {
 

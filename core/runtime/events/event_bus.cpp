@@ -1,4 +1,4 @@
-#include "runtime/loop/event_bus.hpp"
+#include "runtime/events/event_bus.hpp"
 
 #include <fmt/format.h>
 
