@@ -23,7 +23,7 @@ import torch
 from numpy.typing import NDArray
 from torch.autograd.graph import get_gradient_edge
 
-FORMAT = 2  # adds sparse arrays; a file without any says 1, so that older releases read it
+FORMAT = 2  # format 1 is the same, without sparse arrays
 MANIFEST = "__manifest__"
 SPARSE_LAYOUTS = (
     torch.sparse_coo,
@@ -157,8 +157,7 @@ class DumpContext:
                 members[f"{member}@indices"] = np.ascontiguousarray(np.concatenate(array.indices))
             join = np.concatenate if array.indices else np.stack
             members[member] = np.ascontiguousarray(join(array.rows))
-        version = FORMAT if any(array.indices for array in self._arrays.values()) else 1
-        manifest = json.dumps({"format": version, "root": self._root, "arrays": entries})
+        manifest = json.dumps({"format": FORMAT, "root": self._root, "arrays": entries})
         members[MANIFEST] = np.frombuffer(manifest.encode(), np.uint8)
         temporary = self._folder / f".looptap-{os.getpid()}.npz"
         np.savez(temporary, **members)

@@ -12,10 +12,9 @@ from looptap_dump import load
 RELEASE = Path(__file__).parent / "v0.2"
 
 
-@pytest.mark.parametrize("include", [RELEASE / "include", INCLUDE], ids=["its own", "today's"])
-def test_its_plugins(box, include):
+def test_its_plugins(box):
     for kind in ("files", "monitor"):
-        compiler = ["c++", "-std=c++17", "-shared", "-fPIC", "-I", include]
+        compiler = ["c++", "-std=c++17", "-shared", "-fPIC", "-I", INCLUDE]
         box.run(
             *compiler, f"-DBUILD_{kind.upper()}", RELEASE / "plugins.cpp", "-o", f"old_{kind}.so"
         )

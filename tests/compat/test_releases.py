@@ -11,16 +11,14 @@ from looptap_dump import load
 
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("v*"))
-HEADERS = {path.name: path / "include" for path in RELEASES} | {"today's": INCLUDE}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
-@pytest.mark.parametrize("headers", HEADERS)
-def test_each_kind_of_plugin(box, headers):
-    release, include = HERE / "v0.1", HEADERS[headers]
+def test_each_kind_of_plugin(box):
+    release = HERE / "v0.1"
     for kind in ("schedule", "handler", "callback", "hook", "store"):
         box.run(
-            *("c++", "-std=c++17", "-shared", "-fPIC", "-I", include, f"-DBUILD_{kind.upper()}"),
+            *("c++", "-std=c++17", "-shared", "-fPIC", "-I", INCLUDE, f"-DBUILD_{kind.upper()}"),
             *(release / "plugins.cpp", "-o", f"old_{kind}.so"),
         )
     handlers = [

@@ -50,13 +50,13 @@ def test_a_sparse_capture_loads_and_compares_as_its_dense_twin(box):
     expected[0, 7], expected[0, 2], expected[2, [2, 7]] = 2, 1, 1
     dump_in_python(box / "sparse", sparse=True)
     dump_in_python(box / "dense", sparse=False)
-    for folder, version in (("r/dumps", 2), ("sparse", 2), ("dense", 1)):
+    for folder in ("r/dumps", "sparse", "dense"):
         steps = looptap_dump.load(box / folder)
         np.testing.assert_array_equal(
             [steps[i]["Embedding.bwd.weight"] for i in range(3)], expected
         )
         manifest = json.loads(bytes(np.load(box / folder / "dumps_0.npz")["__manifest__"]))
-        assert manifest["format"] == version
+        assert manifest["format"] == 2
         assert "All 6 tensors" in box.run("looptap", "diff", "r", folder, "--strict").stdout
 
     for sparse in (True, False):

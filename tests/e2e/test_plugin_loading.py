@@ -62,6 +62,14 @@ def test_a_broken_plugin_is_refused_with_its_path_and_the_reason(box, reason):
     assert str(box / "mine/span_count.so") in error
 
 
+@pytest.mark.parametrize("version", [1, 2, 3, "LOOPTAP_ABI_VERSION - 1", "LOOPTAP_ABI_VERSION + 1"])
+def test_a_plugin_for_another_abi_is_refused_with_advice_to_rebuild_it(box, version):
+    build(box, changed("= LOOPTAP_ABI_VERSION", f"= {version}"))
+    error = refusal(box)
+    assert "rebuild the plugin with this looptap's headers" in error
+    assert ("upgrade looptap" in error) == (version == "LOOPTAP_ABI_VERSION + 1")
+
+
 def test_files_that_are_no_whole_shared_object(box):
     whole = (EXAMPLE_PLUGINS / "span_count.so").read_bytes()
     for content, reason in [(b"text", "not a shared object"), (whole[:5000], "cut short")]:

@@ -44,10 +44,7 @@ void DumpFile::add(const std::string& key, const looptap_tensor_info& info, Capt
 }
 
 std::string DumpFile::manifest() const {
-  // Format 2 adds sparse arrays. A file without any stays readable by older releases.
-  const bool has_sparse = std::ranges::any_of(
-      arrays_, [](const Array& array) { return array.sparse_dimensions.has_value(); });
-  std::string text = has_sparse ? "{\"format\":2" : "{\"format\":1";
+  std::string text = "{\"format\":2";
   const auto text_field = [&](const char* name, std::string_view value) {
     text.append(name);
     append_json_string(text, value);
