@@ -4,12 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
-#include "base/local_time.hpp"
 #include "base/standard_error.hpp"
 #include "secrets/redact.hpp"
+#include "support/system/wall_clock.hpp"
 #include "support/text/text.hpp"
 
 namespace looptap::base {
@@ -32,10 +31,9 @@ std::string own_line(std::uint32_t level, std::string_view message) {
 
 /// Later lines are indented, so that none can be mistaken for a new message.
 std::string stamped(std::uint32_t level, std::string_view message) {
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  std::string text =
-      fmt::format("[{}.{:03}] {}: ", base::local_time(now.count(), "%Y-%m-%d %H:%M:%S"),
-                  now.count() / 1'000'000 % 1000, level_name(level));
+  const std::int64_t now = unix_ns();
+  std::string text = fmt::format("[{}.{:03}] {}: ", local_time(now, "%Y-%m-%d %H:%M:%S"),
+                                 now / 1'000'000 % 1000, level_name(level));
   message = message.substr(0, message.find_last_not_of('\n') + 1);
   for (std::size_t end = 0; (end = message.find('\n')) != message.npos;
        message.remove_prefix(end + 1)) {

@@ -26,8 +26,7 @@ class PostedRequest {
   PostedRequest& operator=(const PostedRequest&) = delete;
   ~PostedRequest() { files_.withdraw(id); }
 
-  const std::string id = runtime::unique_name(
-      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
+  const std::string id = runtime::unique_name();
 
  private:
   const formats::ControlFiles& files_;

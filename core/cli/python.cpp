@@ -65,8 +65,7 @@ void observe_python(const registry::Plan& plan) {
   if (!has_extension()) return;
   put_first("PYTHONPATH", base::library_folder().parent_path() / "share/looptap/python/boot");
   setenv("LOOPTAP_PYTHON", std::to_string(getpid()).c_str(), 1);
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  setenv("LOOPTAP_LAUNCH", runtime::unique_name(now.count()).c_str(), 1);
+  setenv("LOOPTAP_LAUNCH", runtime::unique_name().c_str(), 1);
   // The script draws its first weights long before its run begins.
   plan.seed ? setenv("LOOPTAP_SEED", std::to_string(*plan.seed).c_str(), 1)
             : unsetenv("LOOPTAP_SEED");

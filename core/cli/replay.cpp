@@ -68,10 +68,8 @@ bool replay(const ConfigArgs& config, const std::vector<std::string>& traces,
   print_warnings(plan.warnings);
   if (plan.handlers.empty()) throw ConfigError(config.file + ": it switches on no trace handler");
   // Never the run's own folder by default, where a handler could replace the traces being read.
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  plan.output_dir = output_dir.empty()
-                        ? plan.output_dir / ("replay-" + runtime::unique_name(now.count()))
-                        : std::filesystem::path(output_dir);
+  plan.output_dir = output_dir.empty() ? plan.output_dir / ("replay-" + runtime::unique_name())
+                                       : std::filesystem::path(output_dir);
 
   std::optional<Replay> replay;
   std::exception_ptr refusal;

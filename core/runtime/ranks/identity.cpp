@@ -5,13 +5,12 @@
 #include <cstring>
 #include <random>
 
-#include "base/local_time.hpp"
 #include "base/installation.hpp"
 #include "bridge/framework.hpp"
-#include "base/installation.hpp"
 #include "bridge/interpreter.hpp"
 #include "config/document.hpp"
 #include "runtime/ranks/launcher.hpp"
+#include "support/system/wall_clock.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -42,7 +41,7 @@ std::string common_name(const registry::Plan& plan, const Cluster& cluster, cons
 }  // namespace
 
 std::string unique_name(std::int64_t time_ns) {
-  return fmt::format("{}-{:06x}", base::local_time(time_ns, "%Y%m%d-%H%M%S"),
+  return fmt::format("{}-{:06x}", local_time(time_ns, "%Y%m%d-%H%M%S"),
                      std::random_device()() & 0xFFFFFF);
 }
 

@@ -7,11 +7,12 @@
 #include "registry/plan.hpp"
 #include "runtime/ranks/clock_alignment.hpp"
 #include "runtime/ranks/trainers.hpp"
+#include "support/system/wall_clock.hpp"
 
 namespace looptap::runtime {
 
 /// Made from the local time and a random number.
-std::string unique_name(std::int64_t time_ns);
+std::string unique_name(std::int64_t time_ns = unix_ns());
 
 class Identity {
  public:

@@ -1,5 +1,4 @@
 // Records how a run was made.
-#include <fmt/chrono.h>
 #include <fnmatch.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -10,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/system/loaded_files.hpp"
+#include "support/system/wall_clock.hpp"
 #include "tracking/run_record/git_source.hpp"
 
 namespace {
@@ -19,13 +19,6 @@ using Json = nlohmann::ordered_json;
 using namespace looptap;
 using namespace looptap::plugins;
 using namespace looptap;
-
-std::string local_time(std::int64_t unix_ns) {
-  const std::time_t seconds = unix_ns / 1'000'000'000;
-  std::tm local{};
-  localtime_r(&seconds, &local);
-  return fmt::format("{:%Y-%m-%dT%H:%M:%S%z}", local);
-}
 
 /// With links resolved, since the real file names show the versions.
 std::vector<std::string> loaded_libraries() {
@@ -112,7 +105,7 @@ struct RunRecord : looptap::Callback {
         {"format", 1},
         {"run_name", run.name},
         {"description", run.description},
-        {"started", local_time(run.start_ns)},
+        {"started", local_time(run.start_ns, "%Y-%m-%dT%H:%M:%S%z")},
         {"seed", nullptr},
         {"command", command_line(output)},
         {"working_directory", fs::current_path().string()},

@@ -1,0 +1,76 @@
+#include "cli/trials.hpp"
+
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <set>
+
+#include "cli/shared.hpp"
+#include "config/withheld.hpp"
+#include "formats/control/control_files.hpp"
+#include "support/system/wall_clock.hpp"
+
+namespace looptap::cli {
+
+static std::string failure_in(int status) {
+  if (WIFSIGNALED(status))
+    return fmt::format("was ended by a signal ({})", strsignal(WTERMSIG(status)));
+  return WEXITSTATUS(status) != 0 ? fmt::format("exited with {}", WEXITSTATUS(status)) : "";
+}
+
+Trial::Trial(std::string trial_name, ConfigArgs trial_config)
+    : name(std::move(trial_name)), config(std::move(trial_config)) {
+  const registry::Plan plan = load_plan(config.file, config.options, registry::Purpose::tool);
+  run_name = plan.run_name;
+  output_dir = plan.output_dir;
+}
+
+std::optional<std::filesystem::path> name_trials(std::vector<Trial>& trials,
+                                                 const std::string& prefix) {
+  std::set<std::filesystem::path> folders;
+  for (const Trial& trial : trials) {
+    if (trial.run_name) folders.insert(trial.folder());
+  }
+  if (folders.size() == trials.size()) return std::nullopt;
+  const std::string stamp =
+      prefix + local_time(unix_ns(), "-%Y%m%d-%H%M%S-") + std::to_string(getpid());
+  std::filesystem::path first = trials.front().output_dir / trials.front().run_name.value_or(stamp);
+  for (Trial& trial : trials) {
+    trial.run_name = trial.run_name.value_or(stamp) + "/" + trial.name;
+    const std::string literal = config::escape_references(*trial.run_name);
+    trial.config.options.set.push_back("run_name=" + Json(literal).dump());
+  }
+  return first;
+}
+
+TrialResult run_trial(const Trial& trial, const std::vector<std::string>& command, bool children,
+                      bool keeps_output_clear) {
+  const std::int64_t began = unix_ns();
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0)
+    throw std::system_error(errno, std::generic_category(), "cannot start the program");
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);  // a scheduler may end only this process
+    if (keeps_output_clear) dup2(STDERR_FILENO, STDOUT_FILENO);
+    try {
+      run(trial.config, command, children);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "%s\n", error.what());
+      _exit(2);
+    }
+  }
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  const std::vector<nlohmann::json> statuses = formats::ControlFiles(trial.folder()).statuses();
+  return {failure_in(status),
+          !statuses.empty() && statuses.front().value("started_ns", std::int64_t{0}) >= began,
+          unix_ns() - began};
+}
+
+}  // namespace looptap::cli
