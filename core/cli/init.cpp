@@ -14,7 +14,7 @@ void init(const std::string& file) {
   copy.append(base::shipped_config());
   copy.publish(path);
   std::printf("Wrote %s. Run with it:\n\n  looptap run %s -- PROGRAM\n", file.c_str(),
-              shell_word(file.starts_with('-') ? "./" + file : file).c_str());
+              path_word(file).c_str());
 }
 
 }  // namespace looptap::cli

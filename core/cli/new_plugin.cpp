@@ -38,11 +38,6 @@ std::string fill_template(const std::string& file, const std::string& name) {
                      name);
 }
 
-/// A relative path must not be taken for an option.
-std::string path_word(const fs::path& path) {
-  return shell_word((path.string().starts_with('-') ? "./" : "") + path.string());
-}
-
 std::string enabling_yaml(const std::string& name, const std::string& kind) {
   if (kind == "schedule") return fmt::format("profiler:\n  prof_schedule:\n    {}: {{}}", name);
   if (kind == "check") return fmt::format("checks:\n  plugins: [{}]", name);

@@ -1,6 +1,7 @@
 #include "config/node.hpp"
 
 #include <algorithm>
+#include <boost/algorithm/string/split.hpp>
 #include <charconv>
 #include <utility>
 
@@ -104,14 +105,8 @@ Node wrap(std::string name, Node value) {
 }
 
 std::vector<std::string> split_path(std::string_view path) {
-  std::vector<std::string> parts(1);
-  for (const char c : path) {
-    if (c == '.') {
-      parts.emplace_back();
-    } else {
-      parts.back() += c;
-    }
-  }
+  std::vector<std::string> parts;
+  boost::split(parts, std::string(path), [](char c) { return c == '.'; });
   return parts;
 }
 

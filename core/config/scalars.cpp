@@ -10,8 +10,6 @@
 namespace looptap::config {
 namespace {
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 /// Drops a leading plus, and underscores between digits.
 std::string plain_number(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);

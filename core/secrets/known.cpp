@@ -1,7 +1,5 @@
 #include "secrets/known.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -9,6 +7,7 @@
 #include <string>
 
 #include "secrets/names.hpp"
+#include "support/text/text.hpp"
 
 namespace looptap::secrets {
 namespace {
@@ -33,15 +32,6 @@ void add_known(std::string_view value) {
   }
 }
 
-std::string as_in_url(std::string_view value) {
-  std::string text;
-  for (const char c : value) {
-    const bool is_plain = is_alphanumeric(c) || c == '-' || c == '_' || c == '.' || c == '~';
-    text += is_plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
-  }
-  return text;
-}
-
 /// False inside a longer word or number, and for a folder of a path.
 bool stands_alone(std::string_view text, std::size_t begin, std::size_t end) {
   const auto joins = [](char c) { return is_alphanumeric(c) || c == '/'; };
@@ -53,7 +43,7 @@ bool stands_alone(std::string_view text, std::size_t begin, std::size_t end) {
 void withhold(std::string_view value) {
   if (value.size() < shortest_known || is_ordinary(value)) return;
   add_known(value);
-  add_known(as_in_url(value));
+  add_known(url_encoded(value));
   std::string quoted;
   append_json_string(quoted, value);
   add_known(std::string_view(quoted).substr(1, quoted.size() - 2));

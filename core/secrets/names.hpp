@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "support/text/ascii.hpp"
+
 namespace looptap::secrets {
 
 /// How strongly a name says that its value is a secret. The weaker the hint, the more the value
@@ -24,14 +26,6 @@ bool is_secret(Hint hint, std::string_view value) noexcept;
 
 /// True for what is no secret under any name: a switch, a small number, a path or a placeholder.
 bool is_ordinary(std::string_view value) noexcept;
-
-// These do not depend on the locale.
-constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
-constexpr bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
-constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
-constexpr bool is_letter(char c) { return is_upper(c) || is_lower(c); }
-constexpr bool is_alphanumeric(char c) { return is_letter(c) || is_digit(c); }
-constexpr char to_lower(char c) { return is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c; }
 
 /// Whether `list`, whose words each have a space on both sides, has `word` in any letter case.
 bool is_among(std::string_view word, std::string_view list) noexcept;

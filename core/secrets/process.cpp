@@ -5,40 +5,25 @@
 
 #include <array>
 #include <atomic>
-#include <fstream>
 
 #include "secrets/known.hpp"
 #include "secrets/names.hpp"
 #include "secrets/redact.hpp"
+#include "support/system/own_process.hpp"
 
 namespace looptap::secrets {
 namespace {
-
-template <class Visit>
-void for_each_variable(const Visit& visit) {
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (const std::size_t sign = text.find('='); sign != text.npos)
-      visit(text.substr(0, sign), text.substr(sign + 1));
-  }
-}
 
 void learn_from_pair(std::string_view name, std::string_view value) {
   learn_from(value);
   if (is_secret(hint_of(name), value)) withhold(value);
 }
 
-void learn_from_command() {
-  std::ifstream file("/proc/self/cmdline", std::ios::binary);
-  std::string flag;
-  for (std::string word; std::getline(file, word, '\0');) {
-    const std::size_t sign = word.find('=');
-    if (sign < word.find_first_of(" /"))
-      learn_from_pair(word.substr(0, sign), word.substr(sign + 1));
-    learn_from_pair(word.starts_with('-') ? "" : flag, word);
-    learn_from(flag + " " + word);
-    flag = word.starts_with('-') && sign == word.npos ? word : "";
-  }
+void learn_from_argument(const std::string& flag, const std::string& word) {
+  const std::size_t sign = word.find('=');
+  if (sign < word.find_first_of(" /")) learn_from_pair(word.substr(0, sign), word.substr(sign + 1));
+  learn_from_pair(word.starts_with('-') ? "" : flag, word);
+  learn_from(flag + " " + word);
 }
 
 /// looptap's own threads leave the environment alone, since the program may be changing it.
@@ -58,7 +43,7 @@ void learn_from_process() noexcept {
     state = (state * 31) + reinterpret_cast<std::uintptr_t>(*entry);
   if (state == learnt) return;
   try {
-    if (learnt == 0) learn_from_command();
+    if (learnt == 0) for_each_argument(learn_from_argument);
     for_each_variable(learn_from_pair);
     learnt = state;
   } catch (const std::bad_alloc&) {
@@ -67,8 +52,8 @@ void learn_from_process() noexcept {
 }
 
 void withhold_variables(const std::string& glob) {
-  for_each_variable([&](std::string_view name, std::string_view value) {
-    if (fnmatch(glob.c_str(), std::string(name).c_str(), 0) == 0) withhold(value);
+  for_each_variable([&](const std::string& name, std::string_view value) {
+    if (fnmatch(glob.c_str(), name.c_str(), 0) == 0) withhold(value);
   });
 }
 

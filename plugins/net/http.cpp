@@ -90,16 +90,4 @@ HttpReply HttpClient::send(const HttpRequest& request) {
   return reply;
 }
 
-std::string url_encoded(std::string_view text, std::string_view keep) {
-  std::string encoded;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    const bool is_plain = (byte < 0x80 && std::isalnum(byte) != 0) ||
-                          std::string_view("-._~").find(c) != text.npos ||
-                          keep.find(c) != text.npos;
-    encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
-  }
-  return encoded;
-}
-
 }  // namespace looptap::plugins

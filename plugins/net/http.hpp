@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "support/text/text.hpp"  // IWYU pragma: export
+
 namespace looptap::plugins {
 
 struct HttpRequest {
@@ -41,8 +43,5 @@ class HttpClient {
   std::function<bool()> should_give_up_;
   std::unique_ptr<void, void (*)(void*)> handle_;
 };
-
-/// All but letters, digits, "-._~" and those in `keep` become %XX.
-std::string url_encoded(std::string_view text, std::string_view keep = {});
 
 }  // namespace looptap::plugins

@@ -3,6 +3,7 @@
 
 #include "support/sandbox.hpp"
 #include "support/system/cgroup.hpp"
+#include "support/system/core_time.hpp"
 #include "support/system/proc.hpp"
 
 namespace test {
@@ -74,6 +75,32 @@ TEST_CASE("a container's room is what all its processes leave, with the caches t
   const Cgroup::Room room = Cgroup(root.folder()).memory_room().value_or(Cgroup::Room{});
   CHECK(room.free == 1000);
   CHECK(room.limit == 8000);
+}
+
+TEST_CASE("a container's spare tasks are the fewest that any level leaves") {
+  const Sandbox root;
+  std::string top = "sys/fs/cgroup/";
+  SUBCASE("cgroup v2") { put(root, "proc/self/cgroup", "0::/job/task\n"); }
+  SUBCASE("cgroup v1") {
+    put(root, "proc/self/cgroup", "5:pids:/job/task\n");
+    top += "pids/";
+  }
+  put(root, top + "job/task/pids.max", "max\n");
+  CHECK(!looptap::Cgroup(root.folder()).spare_tasks());
+  put(root, top + "job/pids.max", "100\n");
+  put(root, top + "job/pids.current", "93\n");
+  CHECK(looptap::Cgroup(root.folder()).spare_tasks() == 7);
+}
+
+TEST_CASE("times on the cores are read right where the locale groups digits with spaces") {
+  const FrenchNumbers locale;
+  const Sandbox root;
+  put(root, "proc/self/task/7/schedstat", "123456 789 5\n");
+  const auto thread = looptap::CoreTime::of(7, root.folder());
+  CHECK((thread.running == 123'456 && thread.waiting == 789));
+  put(root, "proc/stat", "cpu  100 0 100 500 200 0 0 100 0 0\ncpu0 1\ncpu1 1\nintr 5\n");
+  const auto machine = looptap::MachineTime::read(root.folder());
+  CHECK((machine.total == 10 && machine.busy == 3 && machine.stolen == 1 && machine.cores == 2));
 }
 
 TEST_CASE("a container's limits") {

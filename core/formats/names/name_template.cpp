@@ -35,7 +35,7 @@ void check_known(const std::string& name, const Placeholders& allowed) {
 bool has_huge_number(std::string_view format) {
   int digits = 0;
   return std::ranges::any_of(format, [&](char c) {
-    digits = c >= '0' && c <= '9' ? digits + 1 : 0;
+    digits = is_digit(c) ? digits + 1 : 0;
     return digits > 3;
   });
 }

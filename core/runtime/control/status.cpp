@@ -5,9 +5,9 @@
 
 #include <array>
 #include <cmath>
-#include <fstream>
 
 #include "config/yaml_writer.hpp"
+#include "support/system/proc.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -26,13 +26,7 @@ std::string host_name() {
 
 /// getrusage would count the program that this one replaced in exec().
 std::int64_t peak_resident_bytes() {
-  std::ifstream file("/proc/self/status");
-  file.imbue(std::locale::classic());
-  std::int64_t kib = 0;
-  for (std::string word; file >> word;) {
-    if (word == "VmHWM:") file >> kib;
-  }
-  return kib * 1024;
+  return std::llround(read_field("/proc/self/status", "VmHWM:").value_or(0) * 1024);
 }
 
 }  // namespace

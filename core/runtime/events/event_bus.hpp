@@ -118,7 +118,6 @@ class EventBus {
   std::int64_t dropped_events() const { return dropped_; }
   /// Stops all delivery for ever: after closing, and in a forked child.
   void mute() { muted_ = true; }
-  bool is_muted() const { return muted_.load(std::memory_order_relaxed); }
   base::Log& log() const { return log_; }
 
  private:

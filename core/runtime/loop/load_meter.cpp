@@ -1,7 +1,5 @@
 #include "runtime/loop/load_meter.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <ctime>
 #include <filesystem>
@@ -19,38 +17,23 @@ LoadMeter::Reading LoadMeter::Reading::take() {
   }
   reading.own_seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
 
-  std::ifstream file("/proc/stat");
-  file.imbue(std::locale::classic());
-  std::string line;
-  file >> line;
-  const auto next = [&, per_second = static_cast<double>(sysconf(_SC_CLK_TCK))] {
-    double ticks = 0;
-    file >> ticks;
-    return ticks / per_second;
-  };
-  reading.busy_seconds = next() + next() + next();  // user, nice and system
-  next();                                           // idle
-  next();                                           // iowait
-  reading.busy_seconds += next() + next();          // irq and softirq
-  reading.busy_seconds += reading.stolen_seconds = next();
-  std::getline(file, line);
-  while (std::getline(file, line) && line.starts_with("cpu")) ++reading.cores;
+  reading.machine = MachineTime::read();
   return reading;
 }
 
 std::optional<formats::Load> LoadMeter::read(pid_t loop_thread) {
   std::optional<Reading> before = std::exchange(last_, Reading::take());
-  if (!before || !last_ || last_->cores == 0 || last_->threads[loop_thread].running == 0)
+  if (!before || !last_ || last_->machine.cores == 0 || last_->threads[loop_thread].running == 0)
     return std::nullopt;
   const double seconds = std::chrono::duration<double>(last_->at - before->at).count();
   const auto rate = [&](double time) { return std::max(time / seconds, 0.0); };
   formats::Load load;
-  load.cores = last_->cores;
+  load.cores = last_->machine.cores;
   load.others =
-      rate(last_->busy_seconds - before->busy_seconds - (last_->own_seconds - before->own_seconds));
+      rate(last_->machine.busy - before->machine.busy - (last_->own_seconds - before->own_seconds));
   // Nothing says whose time the hypervisor took, so it is shared out among all that ran.
-  const double stolen = rate(last_->stolen_seconds - before->stolen_seconds) /
-                        std::max(rate(last_->busy_seconds - before->busy_seconds), 1.0);
+  const double stolen = rate(last_->machine.stolen - before->machine.stolen) /
+                        std::max(rate(last_->machine.busy - before->machine.busy), 1.0);
   for (const auto& [thread, time] : last_->threads) {
     const double running = rate((time.running - before->threads[thread].running) / 1e9);
     const double waiting =

@@ -21,9 +21,7 @@ class LoadMeter {
     std::chrono::steady_clock::time_point at;
     std::map<pid_t, CoreTime> threads;
     double own_seconds = 0;
-    double busy_seconds = 0;    // of all cores, with the next
-    double stolen_seconds = 0;  // by the hypervisor
-    int cores = 0;
+    MachineTime machine;
 
     static Reading take();
   };

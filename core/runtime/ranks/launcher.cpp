@@ -119,7 +119,7 @@ std::optional<Ranks> from_mpi_or_slurm() {
 
 std::string as_folder_name(std::string text) {
   std::ranges::replace_if(
-      text, [](char c) { return !is_letter_or_digit(c) && c != '-' && c != '_'; }, '-');
+      text, [](char c) { return !is_alphanumeric(c) && c != '-' && c != '_'; }, '-');
   return text;
 }
 

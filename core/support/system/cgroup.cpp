@@ -72,7 +72,7 @@ Cgroup::Cgroup(const fs::path& root) {
   std::string group;
   while (std::getline(file, id, ':') && std::getline(file, controllers, ':') &&
          std::getline(file, group)) {
-    const bool wanted = controllers.empty() || controllers == "memory" ||
+    const bool wanted = controllers.empty() || controllers == "memory" || controllers == "pids" ||
                         ("," + controllers + ",").find(",cpu,") != std::string::npos;
     if (!wanted) continue;
     // A container may have its own group mounted at the top, so every level is tried.
@@ -89,6 +89,14 @@ std::optional<Cgroup::Quota> Cgroup::cpu_quota() const {
   const double throttled = (read_field(stat, "throttled_usec ").value_or(0) * 1e-6) +
                            (read_field(stat, "throttled_time ").value_or(0) * 1e-9);
   return Quota{limit->value, throttled};
+}
+
+std::optional<double> Cgroup::spare_tasks() const {
+  const std::optional<Limit> least = tightest(folders_, [](const fs::path& folder) {
+    const std::optional<double> limit = read_field(folder / "pids.max");  // "max" is no number
+    return limit ? *limit - read_field(folder / "pids.current").value_or(0) : limit;
+  });
+  return least ? std::optional(least->value) : std::nullopt;
 }
 
 void Cgroup::read_cpu(Counters& out) const {

@@ -27,6 +27,8 @@ class Cgroup {
     double throttled_seconds;  // since the group was made
   };
   std::optional<Quota> cpu_quota() const;
+  /// How many more threads and processes the group may start.
+  std::optional<double> spare_tasks() const;
 
  private:
   std::vector<std::filesystem::path> folders_;

@@ -1,9 +1,9 @@
+// The time that the kernel has counted on the cores, for one thread and for the machine.
 #pragma once
 
-#include <fmt/format.h>
 #include <sys/types.h>
 
-#include <fstream>
+#include <filesystem>
 
 namespace looptap {
 
@@ -12,12 +12,17 @@ struct CoreTime {
   double running = 0;
   double waiting = 0;
 
-  static CoreTime of(pid_t thread) {
-    CoreTime time;
-    std::ifstream(fmt::format("/proc/self/task/{}/schedstat", thread)) >> time.running >>
-        time.waiting;
-    return time;
-  }
+  static CoreTime of(pid_t thread, const std::filesystem::path& root = "/");
+};
+
+/// Seconds since the machine started, summed over its cores. All are 0 if the system does not say.
+struct MachineTime {
+  double total = 0;
+  double busy = 0;
+  double stolen = 0;  // the part of `busy` that a hypervisor took
+  int cores = 0;
+
+  static MachineTime read(const std::filesystem::path& root = "/");
 };
 
 }  // namespace looptap

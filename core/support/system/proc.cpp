@@ -1,11 +1,15 @@
 #include "support/system/proc.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <ctime>
 #include <fstream>
 #include <numeric>
 #include <sstream>
+
+#include "support/system/core_time.hpp"
 
 namespace looptap {
 namespace {
@@ -51,6 +55,28 @@ std::optional<double> read_field(const std::filesystem::path& file, std::string_
   return find_field(contents(file), key);
 }
 
+CoreTime CoreTime::of(pid_t thread, const std::filesystem::path& root) {
+  CoreTime time;
+  fields_of(contents(root / "proc/self/task" / std::to_string(thread) / "schedstat")) >>
+      time.running >> time.waiting;
+  return time;
+}
+
+MachineTime MachineTime::read(const std::filesystem::path& root) {
+  std::istringstream stat = fields_of(contents(root / "proc/stat"));
+  std::string line;
+  std::array<std::int64_t, 8> ticks{};  // user nice system idle iowait irq softirq steal
+  if (!(stat >> line) || !read_numbers(stat, ticks)) return {};
+  const auto seconds = [](std::int64_t count) {
+    return static_cast<double>(count) / static_cast<double>(sysconf(_SC_CLK_TCK));
+  };
+  const std::int64_t total = std::accumulate(ticks.begin(), ticks.end(), std::int64_t{0});
+  MachineTime time{seconds(total), seconds(total - ticks[3] - ticks[4]), seconds(ticks[7])};
+  std::getline(stat, line);
+  while (std::getline(stat, line) && line.starts_with("cpu")) ++time.cores;
+  return time;
+}
+
 void Proc::read_cpu(Counters& out) {
   const auto report = [&](const char* name, Use& before, Use now) {
     if (now.elapsed <= before.elapsed) return;  // the kernel counts in hundredths of a second
@@ -59,15 +85,8 @@ void Proc::read_cpu(Counters& out) {
     before = now;
   };
 
-  std::ifstream stat(root_ / "proc/stat");
-  stat.imbue(std::locale::classic());
-  std::string label;
-  std::array<std::int64_t, 8> times{};  // user nice system idle iowait irq softirq steal
-  if (stat >> label && read_numbers(stat, times)) {
-    const std::int64_t total = std::accumulate(times.begin(), times.end(), std::int64_t{0});
-    report("cpu", machine_,
-           {static_cast<double>(total - times[3] - times[4]), static_cast<double>(total)});
-  }
+  const MachineTime machine = MachineTime::read(root_);
+  report("cpu", machine_, {machine.busy, machine.total});
   report("process/cpu", process_,
          {seconds_on(CLOCK_PROCESS_CPUTIME_ID), seconds_on(CLOCK_MONOTONIC)});
 }

@@ -25,4 +25,9 @@ inline std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
+/// A path as one word of a shell command, where no program takes it for an option.
+inline std::string path_word(const std::string& path) {
+  return shell_word((path.starts_with('-') ? "./" : "") + path);
+}
+
 }  // namespace looptap

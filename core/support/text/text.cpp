@@ -1,5 +1,7 @@
 #include "support/text/text.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -37,15 +39,23 @@ std::string_view trim(std::string_view text) {
 
 std::string lower(std::string_view text) {
   std::string result(text);
-  for (char& c : result) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
+  for (char& c : result) c = to_lower(c);
   return result;
 }
 
 bool is_identifier(std::string_view name) {
   return !name.empty() &&
-         std::ranges::all_of(name, [](char c) { return is_letter_or_digit(c) || c == '_'; });
+         std::ranges::all_of(name, [](char c) { return is_alphanumeric(c) || c == '_'; });
+}
+
+std::string url_encoded(std::string_view text, std::string_view keep) {
+  std::string encoded;
+  for (const char c : text) {
+    const bool is_plain = is_alphanumeric(c) || std::string_view("-._~").find(c) != text.npos ||
+                          keep.find(c) != text.npos;
+    encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<unsigned char>(c));
+  }
+  return encoded;
 }
 
 std::optional<std::string> nearest(std::string_view word,

@@ -7,16 +7,16 @@
 #include <string_view>
 #include <vector>
 
+#include "support/text/ascii.hpp"
+
 namespace looptap {
 
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
-/// In ASCII, whatever the program's locale is.
-inline bool is_letter_or_digit(char c) {
-  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
 /// Whether it is letters, digits and underscores, and not empty.
 bool is_identifier(std::string_view name);
+/// Percent-encodes all but letters, digits, "-._~" and the characters in `keep`.
+std::string url_encoded(std::string_view text, std::string_view keep = {});
 
 /// The candidate that `word` is most likely a typo of, if any is close.
 std::optional<std::string> nearest(std::string_view word,

@@ -3,12 +3,12 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <looptap/plugin/files.hpp>
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <nlohmann/json.hpp>
 
 #include "support/system/loaded_files.hpp"
+#include "support/system/own_process.hpp"
 #include "support/system/wall_clock.hpp"
 #include "tracking/run_record/git_source.hpp"
 
@@ -34,14 +34,11 @@ std::vector<std::string> loaded_libraries() {
 /// The file's writer redacts each word. A short value is known only by the flag before it.
 std::vector<std::string> command_line(const looptap_output& output) {
   std::vector<std::string> words;
-  std::ifstream file("/proc/self/cmdline", std::ios::binary);
-  std::string flag;
-  for (std::string word; std::getline(file, word, '\0');) {
-    const bool is_flag = word.starts_with('-');
-    words.push_back(!is_flag && output.is_secret(flag.c_str(), word.c_str()) != 0 ? "[withheld]"
-                                                                                  : word);
-    flag = is_flag && word.find('=') == word.npos ? word : "";
-  }
+  for_each_argument([&](const std::string& flag, const std::string& word) {
+    const bool is_secret =
+        !word.starts_with('-') && output.is_secret(flag.c_str(), word.c_str()) != 0;
+    words.push_back(is_secret ? "[withheld]" : word);
+  });
   return words;
 }
 
@@ -52,10 +49,7 @@ struct Environment {
 
 Environment read_environment(const looptap_output& output, const std::vector<std::string>& globs) {
   Environment found;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const std::string name(text.substr(0, text.find('=')));
-    const std::string value(text.substr(std::min(name.size() + 1, text.size())));
+  for_each_variable([&](const std::string& name, const std::string& value) {
     const auto matches = [&](const std::string& glob) {
       return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
     };
@@ -65,7 +59,7 @@ Environment read_environment(const looptap_output& output, const std::vector<std
     } else {
       found.shown[name] = value;
     }
-  }
+  });
   return found;
 }
 
