@@ -25,6 +25,9 @@ inline constexpr Alias foundry_handler{"json_trace_handler", "json"};
 /// Accepted and ignored: they name a memory timeline that only Python's profiler can draw.
 inline constexpr std::array<std::string_view, 2> ignored_profiler_keys = {
     "torch_prof_memory_filename", "torch_prof_memory_remote_file_name"};
+/// The plugin and its option that list more variables to treat as secrets. The config is saved, and
+/// its errors are printed, before that plugin starts.
+inline constexpr std::pair withholding_option{"run_record", "withhold"};
 
 /// Composer 0.6 had the profiler's keys at the top level.
 bool may_stand_at_top_level(std::string_view profiler_key);

@@ -5,6 +5,7 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <map>
 
+#include "config/composer.hpp"
 #include "secrets/known.hpp"
 #include "secrets/names.hpp"
 #include "secrets/redact.hpp"
@@ -24,7 +25,7 @@ void learn_from_node(const Node& node, Hint hint) {
   secrets::learn_from(node.text);
   for (const Node& child : node.children) {
     learn_from_node(child, hint_of_child(node, hint, child));
-    if (node.key != "run_record" || child.key != "withhold") continue;
+    if (node.key != withholding_option.first || child.key != withholding_option.second) continue;
     secrets::withhold_variables(child.text);
     for (const Node& glob : child.children) secrets::withhold_variables(glob.text);
   }

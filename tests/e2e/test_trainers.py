@@ -91,6 +91,13 @@ def test_paths_without_the_run_name_are_set_apart_too(box):
     assert {"all.json", "all.trainer2.json"} <= set(box.files("store"))
 
 
+def test_each_trainer_gets_its_own_report_and_all_share_the_sheet(box):
+    callbacks = [{"report": {"filename": "page.html"}}, {"sheet": {"filename": "all.csv"}}]
+    shell(box, {"callbacks": callbacks}, "scripted_loop; scripted_loop", "if_exists=overwrite")
+    assert {path.name for path in box.folder.glob("*.html")} == {"page.html", "page.trainer2.html"}
+    assert [path.name for path in box.folder.glob("*.csv")] == ["all.csv"]
+
+
 def test_the_ranks_of_a_stage_share_its_folder(box):
     ranks = "for r in 1 0; do RANK=$r WORLD_SIZE=2 scripted_loop || exit; done"
     shell(box, profiler(), f"scripted_loop; {ranks}; {ranks}")

@@ -29,6 +29,15 @@ std::map<std::int64_t, std::filesystem::path> trainer_folders(const std::filesys
   return folders;
 }
 
+/// Whether `key` is a `filename` that has the run's name by default. Runs share any other.
+bool is_file_of_one_run(const registry::Plugin& plugin, const std::string& key) {
+  return key == "filename" &&
+         std::ranges::any_of(plugin.options, [&](const config::Option& option) {
+           return option.name == key && option.fallback &&
+                  option.fallback->text.find("{run_name") != key.npos;
+         });
+}
+
 /// One trainer's folder, as a trainer that is starting sees it.
 struct Candidate {
   std::int64_t number = 1;
@@ -197,14 +206,14 @@ void Place::take(const std::filesystem::path& folder, std::int64_t rank) {
 
 registry::Entry Place::set_apart(registry::Entry entry) const {
   if (suffix.empty()) return entry;
-  const bool is_report = std::string_view(entry.plugin->descriptor.name) == "report";
   for (config::Node& option : entry.values.children) {
     std::string& path = option.text;
     if (!option.is_scalar() || path.find("{run_name") != path.npos || path.find(name) != path.npos)
       continue;
     if (entry.plugin->writes_files() && (option.key == "folder" || option.key == "outdir")) {
       path = std::filesystem::path(path) / suffix;
-    } else if (option.key.ends_with("artifact_name") || (is_report && option.key == "filename")) {
+    } else if (option.key.ends_with("artifact_name") ||
+               is_file_of_one_run(*entry.plugin, option.key)) {
       path.insert(detail::extension_start(path), "." + suffix);
     }
   }
