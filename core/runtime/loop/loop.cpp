@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "support/system/thread_id.hpp"
+#include "support/system/cached_thread_id.hpp"
 
 namespace looptap::runtime {
 namespace {
@@ -189,8 +189,7 @@ Loop::Id Loop::open_step() {
   if (previous_edge_ == 0) previous_edge_ = step_begin_;
   metrics_.set_step(position_.batch);
   if (record::FlightLog* log = recorder_.flight_log()) {
-    thread_local const pid_t thread = this_thread_id();
-    log->set_loop_thread(thread);
+    log->set_loop_thread(cached_thread_id());
     log->set_step(position_.batch, step_begin_);
   }
   begin_implicit_fit();

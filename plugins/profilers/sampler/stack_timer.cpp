@@ -10,8 +10,8 @@
 #include <thread>
 #include <utility>
 
+#include "support/system/cached_thread_id.hpp"
 #include "support/system/signal_stack.hpp"
-#include "support/system/thread_id.hpp"
 
 namespace looptap::plugins {
 namespace {
@@ -41,12 +41,17 @@ StackTimer::~StackTimer() {
 void StackTimer::follow_this_thread() {
   constexpr std::size_t most_timers = 64;
   if (is_stopped_) return;
-  // At each call, since the program may have set a signal stack of its own.
+  // The program may set a small signal stack of its own at any time, so the stack is checked
+  // again and again. That takes a system call, which quick steps need not all pay for.
+  constexpr std::chrono::milliseconds check_interval{1};
+  const pid_t thread = cached_thread_id();
+  const auto now = std::chrono::steady_clock::now();
+  if (thread_ == thread && now - stack_checked_at_ < check_interval) return;
+  stack_checked_at_ = now;
   if (!give_thread_a_signal_stack()) {
     stop();
     throw std::runtime_error("cannot make a stack for the sampler's signal");
   }
-  const pid_t thread = this_thread_id();
   if (thread_.exchange(thread) == thread) return;
   const std::scoped_lock lock(timers_mutex_);
   if (is_stopped_ || std::ranges::count(timers_ | std::views::keys, thread) > 0) return;

@@ -55,6 +55,7 @@ class StackTimer {
   std::atomic<pid_t> thread_{0};
   std::atomic<bool> is_stopped_{false};
   std::atomic<bool> is_taking_{false};
+  std::chrono::steady_clock::time_point stack_checked_at_;  // for the loop's thread
   std::mutex timers_mutex_;
   /// A thread keeps its timer while others train, since its turns may be shorter than the period.
   std::deque<std::pair<pid_t, timer_t>> timers_;
