@@ -1,5 +1,6 @@
-// Reads .eh_frame, in which a library says how to find each function's caller. The compiler's own
-// unwinder takes locks, and trusts these tables blindly, so a signal handler cannot use it.
+// Reads .eh_frame, in which a library says how to find each function's caller. No library serves in
+// a signal handler: libgcc's unwinder, libunwind and libdw may take locks or allocate, and
+// libgcc's also faults on a damaged stack.
 #pragma once
 
 #include <cstddef>

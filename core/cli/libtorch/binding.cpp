@@ -43,7 +43,8 @@ std::string own_identity() {
   return text.str();
 }
 
-/// It has a folder for each compiler. The name needs no headers, which a node may lack.
+/// This LibTorch's cache folder, with a subfolder for each compiler. Naming it reads no headers,
+/// since a compute node may lack them.
 fs::path folder_for(const LibTorch& libtorch) {
   static const std::string own = digest_of(own_identity());
   return cache_folder() / fmt::format("libtorch-{}-looptap-{}", digest_of(libtorch.build), own);

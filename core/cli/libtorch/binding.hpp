@@ -10,13 +10,13 @@ namespace looptap::cli {
 /// What `looptap run` loads into a program, or the program that `looptap inspect` hands over to.
 enum class Binding : std::uint8_t { preload, inspect };
 
-/// Where a looptap that was built with a LibTorch has it. A package has none.
+/// The path of the binding that was compiled along with looptap. Packages ship without one.
 std::filesystem::path prebuilt(Binding binding);
 std::filesystem::path cache_folder();
 
-/// One that suits this LibTorch and needs no building, if there is any.
+/// The binding that suits this LibTorch, if it was shipped or is in the cache.
 std::optional<std::filesystem::path> find_binding(const LibTorch& libtorch, Binding binding);
-/// Builds it if need be. Throws a ConfigError with the cause and the fix.
+/// Builds the binding if need be. Throws a ConfigError with the cause and the fix.
 std::filesystem::path require_binding(const LibTorch& libtorch, Binding binding);
 
 }  // namespace looptap::cli

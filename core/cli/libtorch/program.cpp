@@ -1,3 +1,4 @@
+// ldd would tell the same, but `looptap run` must also work where no further process can start.
 #include "cli/libtorch/program.hpp"
 
 #include <unistd.h>

@@ -8,7 +8,7 @@
 namespace looptap {
 namespace {
 
-/// It keeps what the program itself may depend on.
+/// A plan that records nothing, but keeps the settings that the program itself may depend on.
 registry::Plan without_plugins(const registry::Plan& plan) {
   registry::Plan idle;
   idle.run_name = plan.run_name;

@@ -13,7 +13,8 @@ namespace looptap::runtime {
 void write_ending(const looptap_ending& ending, std::span<const std::uintptr_t> stack,
                   formats::flight::File& file) noexcept;
 
-/// Whether the file has an ending that a later one must not replace, nor a closing run forget.
+/// True if the file records a certain death, or a fault in this step. Later signals and a normal
+/// close must keep that record.
 bool has_standing_ending(formats::flight::File& file) noexcept;
 
 }  // namespace looptap::runtime

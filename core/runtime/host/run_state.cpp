@@ -36,7 +36,7 @@ const char* RunState::obstacle() const {
 void RunState::save(const char* path, const looptap_save_options* given, bool is_amendment) {
   looptap_save_options options = given != nullptr ? *given : looptap_save_options{};
   const Position& position = loop().position();
-  // A late NaN check on a device may have failed. That error comes first, so that bad weights are
+  // A late NaN check on the GPU may have failed. Raise that error first, so that bad weights are
   // not saved.
   if (options.for_replay == 0) bus_.raise_deferred();
   journal_.flush();  // or a crash could leave a gap in the journal before the resumed step

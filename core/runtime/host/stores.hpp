@@ -29,7 +29,7 @@ class Stores {
   HeldFiles& files_;
   PendingUploads& pending_;
   std::vector<std::shared_ptr<StoreWorker>> workers_;
-  std::vector<std::shared_ptr<HeldFile>> without_store_;  // theirs is no longer in the config
+  std::vector<std::shared_ptr<HeldFile>> without_store_;  // their store has left the config
   bool has_warned_ = false;
 };
 

@@ -11,7 +11,7 @@ namespace looptap::runtime {
 /// It belongs to the loop's thread.
 class ThreadClock final : public infer::ThreadClock {
  public:
-  /// One that is idle makes no system calls, and sees no waits.
+  /// An idle clock makes no system calls, and sees no waits.
   ThreadClock(const record::Clock& clock, bool is_idle);
 
   record::Tick ticks(std::chrono::duration<double, std::nano> time) const {

@@ -152,7 +152,7 @@ class Chooser {
   }
 
   bool is_free(const Candidate& folder) const {
-    // There, the plugins or the folder's lock refuse a job that has not trained yet.
+    // In the first folder, the plugins or the lock refuse a job that has not trained yet.
     const bool may_be_refused = folder.number == 1 && !plan_.is_built_in && !has_job_begun();
     if (folder.is_of_this_attempt) return false;
     if (folder.is_busy) return may_be_refused;

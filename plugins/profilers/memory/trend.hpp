@@ -56,7 +56,7 @@ inline std::optional<Rise> find_rise(std::span<const Level> levels, double least
     const auto stretch = levels.last(levels.size() / part);
     const auto earlier = levels.first(levels.size() - stretch.size());
     const std::optional<Trend> trend = steady_rise(stretch);
-    // What has been higher before is being filled and emptied in turn.
+    // If memory was this high before, it is a buffer that fills and empties, and not a leak.
     if (!trend || std::ranges::max(earlier, {}, &Level::bytes).bytes >= stretch.back().bytes)
       continue;
     const double grown = trend->bytes_per_step * (stretch.back().step - stretch.front().step);
