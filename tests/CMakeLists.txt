@@ -50,33 +50,25 @@ if(LOOPTAP_WITH_TORCH)
   target_compile_options(torch_tests PRIVATE -g0)
   add_test(NAME torch COMMAND torch_tests)
 
+  add_subdirectory(gpu) # has plain_programs, linked_programs and add_program
   file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp compat/v*/program.cpp)
-  add_executable(scenarios ${sources})
-  target_link_libraries(scenarios PRIVATE looptap::torch)
-  target_compile_options(scenarios PRIVATE -O0)
+  target_sources(linked_programs PRIVATE ${sources} support/lifetimes.cpp)
+  target_sources(plain_programs PRIVATE support/lifetimes.cpp support/mixed_training.cpp)
+  add_program(scenarios scenarios_main linked_programs no_stand_in)
+  add_program(linked_lifetimes lifetimes_main linked_programs no_stand_in)
+  add_program(lifetimes lifetimes_main plain_programs no_stand_in)
 
   # One training program, linked in three ways.
-  add_library(mixed_training OBJECT support/mixed_training.cpp)
-  target_link_libraries(mixed_training PUBLIC torch)
-  target_compile_options(mixed_training PRIVATE -O0)
   add_executable(unhooked_training support/unhooked_main.cpp)
-  target_link_libraries(unhooked_training PRIVATE mixed_training)
+  target_link_libraries(unhooked_training PRIVATE plain_programs no_stand_in)
   add_library(hooked_main OBJECT support/hooked_main.cpp)
   target_link_libraries(hooked_main PUBLIC looptap::torch)
+  target_compile_options(hooked_main PRIVATE -O0)
   foreach(program hooked_training mislinked_training)
     add_executable(${program})
-    target_link_libraries(${program} PRIVATE hooked_main mixed_training)
+    target_link_libraries(${program} PRIVATE hooked_main plain_programs no_stand_in)
   endforeach()
   target_link_options(mislinked_training PRIVATE LINKER:--exclude-libs,ALL)
-
-  add_executable(lifetimes support/lifetimes.cpp)
-  target_link_libraries(lifetimes PRIVATE torch)
-  add_executable(linked_lifetimes support/lifetimes.cpp)
-  target_link_libraries(linked_lifetimes PRIVATE looptap::torch)
-  target_compile_definitions(linked_lifetimes PRIVATE LINKED)
-  foreach(program lifetimes linked_lifetimes)
-    target_compile_options(${program} PRIVATE -O0)
-  endforeach()
 
   # Loops of many shapes: unmodified, with a run, and with marked steps.
   file(GLOB sources CONFIGURE_DEPENDS loops/*.cpp)
@@ -103,9 +95,7 @@ if(LOOPTAP_WITH_TORCH)
     endforeach()
   endif()
 
-  add_subdirectory(gpu)
-
-  add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 3 -m "not endurance" e2e compat
+  add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 3 --dist worksteal -m "not endurance" e2e compat
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(e2e PROPERTIES ENVIRONMENT LOOPTAP_BUILD_DIR=${PROJECT_BINARY_DIR})
 endif()

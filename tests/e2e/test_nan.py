@@ -114,13 +114,14 @@ def test_a_schedule_covers_the_data_code_before_its_step(box, program):
 
 
 @pytest.mark.parametrize("name", SOUND)
-@pytest.mark.parametrize("settings", [[], [OPERATORS, RAISE]], ids=["checkup", "strict"])
-def test_a_sound_loop_is_left_alone(box, name, settings):
-    run = Observed(box, "loops", name, 40, *settings)
-    assert "nan:" not in run.errors
-    assert "nan" not in run.findings
-    assert run.output == box.run("loops", name, 40).stdout
-    assert "nan" not in run.output
+def test_a_sound_loop_is_left_alone(box, name):
+    alone = box.run("loops", name, 40).stdout
+    assert "nan" not in alone
+    for settings in ([], [OPERATORS, RAISE]):
+        run = Observed(box, "loops", name, 40, *settings)
+        assert "nan:" not in run.errors
+        assert "nan" not in run.findings
+        assert run.output == alone
 
 
 def test_a_result_that_has_left_the_graph_is_not_taken_for_data(box):

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import time
 
@@ -41,14 +42,16 @@ def flip_a_bit(path, at):
     return bytes(data)
 
 
-@pytest.mark.parametrize("step", [3, 10, 14, 20, 29])
 @pytest.mark.parametrize("variables", [{}, {"unfreeze_at": 8}, {"schedules": "before"}])
-def test_shuffling_dropout_schedules_and_late_groups_resume_exactly(box, step, variables):
+def test_shuffling_dropout_schedules_and_late_groups_resume_exactly(box, variables):
     config = settings(**variables)
-    resumed = kill_and_resume(box, config, step)
-    assert resumed.stdout == unbroken(box, config)
-    assert "resumed from" in resumed.stderr
-    assert "warning" not in resumed.stderr
+    expected = unbroken(box, config)
+    for step in (3, 10, 14, 20, 29):
+        resumed = kill_and_resume(box, config, step)
+        assert resumed.stdout == expected, step
+        assert "resumed from" in resumed.stderr
+        assert "warning" not in resumed.stderr
+        shutil.rmtree(box / "r")
 
 
 def test_a_checkpoint_between_the_last_batch_and_the_end_of_the_epoch(box):

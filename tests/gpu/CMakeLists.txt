@@ -1,19 +1,32 @@
-# One training program, unmodified and linked. The GPU kit builds this folder too.
+# The small training programs, unmodified and linked. The GPU kit builds this folder too.
 option(LOOPTAP_STAND_IN "Train on the simulated accelerator, which hides a real one" ON)
 
-add_executable(device_train train.cpp)
-target_link_libraries(device_train PRIVATE torch)
-add_executable(linked_device_train train.cpp)
-target_link_libraries(linked_device_train PRIVATE looptap::torch)
-target_compile_definitions(linked_device_train PRIVATE WITH_LOOPTAP)
+# Each unit pays 14 seconds for LibTorch's headers, so tests/CMakeLists.txt adds its programs to
+# these two.
+add_library(plain_programs OBJECT train.cpp)
+target_link_libraries(plain_programs PUBLIC torch)
+add_library(linked_programs OBJECT train.cpp)
+target_link_libraries(linked_programs PUBLIC looptap::torch)
+target_compile_definitions(linked_programs PRIVATE WITH_LOOPTAP)
+foreach(unit plain_programs linked_programs)
+  target_compile_options(${unit} PRIVATE -O0 -g1)
+endforeach()
 
+add_library(no_stand_in STATIC no_stand_in.cpp)
+target_link_libraries(no_stand_in PRIVATE torch)
+set(device no_stand_in)
 if(LOOPTAP_STAND_IN)
   add_library(stand_in_device SHARED stand_in.cpp)
   target_link_libraries(stand_in_device PUBLIC torch)
   target_compile_options(stand_in_device PRIVATE -O1)
-  target_compile_definitions(stand_in_device INTERFACE WITH_STAND_IN)
+  set(device stand_in_device)
 endif()
-foreach(program device_train linked_device_train)
-  target_link_libraries(${program} PRIVATE $<TARGET_NAME_IF_EXISTS:stand_in_device>)
-  target_compile_options(${program} PRIVATE -O0 -g1)
-endforeach()
+
+# add_program(NAME FUNCTION LIBRARY...) makes a program whose main() calls FUNCTION.
+function(add_program name function)
+  add_executable(${name} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../support/entry.cpp)
+  target_compile_definitions(${name} PRIVATE PROGRAM=${function})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+add_program(device_train device_train_main plain_programs ${device})
+add_program(linked_device_train device_train_main linked_programs ${device})

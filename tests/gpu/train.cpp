@@ -1,5 +1,5 @@
 // An MLP on an accelerator, whose layer "2" has nearly all the work. WITH_LOOPTAP adds looptap's
-// lines, and WITH_STAND_IN the simulated device. It prints what it measured, as JSON.
+// lines. It prints what it measured, as JSON.
 #include <ATen/DeviceAccelerator.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -40,7 +40,7 @@ class Job {
     model_ = nn::Sequential(nn::Linear(8, width), nn::ReLU(), nn::Linear(width, width), nn::ReLU(),
                             nn::Linear(width, 1));
     inputs_ = torch::randn({option("batch"), 8});
-    simulate_speed();
+    stand_in::set_speed({.op_us = options_.at("op_us"), .gflops = options_.at("gflops")});
   }
 
   void run() {
@@ -71,7 +71,7 @@ class Job {
 #ifdef WITH_LOOPTAP
     const auto marked = run_.step();
 #endif
-    capture_if(step == option("capture"));
+    stand_in::set_capturing(step == option("capture"));
     optimizer.zero_grad();
     const torch::Tensor output = model_->forward(step == option("nan_input") ? x / 0 * 0 : x);
     if (step == option("nan_backward"))
@@ -92,7 +92,7 @@ class Job {
     if (step == option("nan_update")) model_->parameters().back().mutable_grad().fill_(NAN);
     optimizer.step();
     if (option("leak") > 0) kept_.push_back(torch::empty({option("leak"), 256}, device_));  // leaks
-    capture_if(false);
+    stand_in::set_capturing(false);
     if (option("wait") == 1) losses_.push_back(loss.item<double>());  // waits by item
     if (option("wait") == 2) loss.cpu();                              // waits by cpu
     if (option("wait") == 3) synchronize();
@@ -125,25 +125,13 @@ class Job {
       at::accelerator::synchronizeDevice(device_.index());  // waits by synchronize
   }
 
-#ifdef WITH_STAND_IN
-  void simulate_speed() const {
-    stand_in::set_speed({.op_us = options_.at("op_us"), .gflops = options_.at("gflops")});
-  }
-  static void capture_if(bool captures) { stand_in::set_capturing(captures); }
-  static stand_in::Counters counters() { return stand_in::counters(); }
-#else
-  static void simulate_speed() {}
-  static void capture_if(bool /*captures*/) {}
-  static stand_in::Counters counters() { return {}; }
-#endif
-
   void begin_measuring() {
-    before_ = counters();
+    before_ = stand_in::counters();
     start_ = Clock::now();
   }
 
   void print() const {
-    const stand_in::Counters after = counters();
+    const stand_in::Counters after = stand_in::counters();
     if (option("wait") == 0) synchronize();
     const Milliseconds wall = Clock::now() - start_;
     const auto steps = static_cast<double>(option("steps") - first_ - option("warmup"));
@@ -190,7 +178,7 @@ class Job {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
+int device_train_main(int argc, char** argv) try {
   if (argc < 2) throw std::runtime_error("usage: device_train DEVICE [NAME=NUMBER...]");
   Job(argv[1], {argv + 2, argv + argc}).run();
 } catch (const std::exception& error) {

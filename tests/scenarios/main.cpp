@@ -1,6 +1,6 @@
 #include "scenario.hpp"
 
-int main(int argc, char** argv) {
+int scenarios_main(int argc, char** argv) {
   try {
     const std::map<std::string, void (*)(looptap::Run&)> scenarios{
         {"epochs", scenario::epochs},

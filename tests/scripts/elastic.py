@@ -3,6 +3,7 @@
 import itertools
 import time
 
+import quick_torch  # noqa: F401
 import torch
 import torch.distributed as dist
 

@@ -11,6 +11,7 @@ import os
 import sys
 import time
 
+import quick_torch  # noqa: F401
 import torch
 import torch.nn.functional as F
 from torch import nn

@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import quick_torch  # noqa: F401
 import torch
 from torch import nn
 

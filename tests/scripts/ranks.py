@@ -3,6 +3,7 @@
 import os
 import sys
 
+import quick_torch  # noqa: F401
 import torch
 import torch.distributed as dist
 from loops import Net, loss_of

@@ -3,6 +3,7 @@
 import multiprocessing
 import sys
 
+import quick_torch  # noqa: F401
 import torch
 
 

@@ -8,16 +8,16 @@
 #include <map>
 #include <thread>
 
-#ifdef LINKED
+#ifdef WITH_LOOPTAP
 #include <looptap/torch.hpp>
 #endif
 
-namespace {
+namespace lifetimes {
 
 namespace nn = torch::nn;
 using torch::optim::Adam;
 
-#ifdef LINKED
+#ifdef WITH_LOOPTAP
 looptap::Run& the_run() {
   static auto run = looptap::Run::from_env();
   return run;
@@ -33,11 +33,11 @@ struct Net : nn::Module {
 
 void train(
     Net& net, Adam& optimizer, int steps, const std::function<void()>& in_last_step = [] {}) {
-#ifdef LINKED
+#ifdef WITH_LOOPTAP
   looptap::watch(the_run(), net);
 #endif
   for (int i = 1; i <= steps; ++i) {
-#ifdef LINKED
+#ifdef WITH_LOOPTAP
     const auto step = the_run().step();
 #endif
     optimizer.zero_grad();
@@ -109,9 +109,10 @@ void never_steps() {
   for (int i = 0; i < 3000; ++i) net.forward(torch::ones({2, 4})).sum().backward();
 }
 
-}  // namespace
+}  // namespace lifetimes
 
-int main(int argc, char** argv) {
+int lifetimes_main(int argc, char** argv) {
+  using namespace lifetimes;
   const std::map<std::string, void (*)()> cases{
       {"return", [] { train_and([] {}); }},
       {"exit", [] { train_and([] { std::exit(3); }); }},
@@ -127,7 +128,7 @@ int main(int argc, char** argv) {
       {"agent",
        [] {
          const auto agent = std::make_shared<Agent>();
-         train(*agent, agent->optimizer, 3);
+         lifetimes::train(*agent, agent->optimizer, 3);
        }},
       {"never_steps", never_steps}};
   try {

@@ -1,5 +1,5 @@
-// LibTorch's unpickler does not serve: it refuses much that torch.save writes, such as an
-// OrderedDict, and it trusts its input. A C++ program has no Python to ask.
+// LibTorch's unpickler does not serve: it cannot read much of what torch.save writes, such as a
+// state dict, and it trusts its input. A C++ program has no Python to ask.
 #include "formats/pickle/pickle.hpp"
 
 #include <fmt/format.h>
