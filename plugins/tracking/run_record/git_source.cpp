@@ -8,6 +8,7 @@
 #include <looptap/plugin/redaction.hpp>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "support/text/text.hpp"
 

@@ -51,7 +51,8 @@ char decimal_mark_of(const CsvTable& table, std::size_t names_column) {
   int comma_lead = 0;
   for (const CsvLine& line : table.lines) {
     for (std::size_t i = 0; i < line.fields.size(); ++i) {
-      const char mark = i == names_column ? '\0' : decimal_mark_in(trim(line.fields[i]));
+      const char mark =
+          i == names_column ? '\0' : decimal_mark_in(std::string(trim(line.fields[i])));
       comma_lead += (mark == ',' ? 1 : 0) - (mark == '.' ? 1 : 0);
     }
   }
@@ -95,7 +96,8 @@ CsvLine& line_of(CsvTable& table, std::size_t names_column, const std::string& r
   std::vector<CsvLine>& lines = table.lines;
   auto line = std::find_if(lines.begin() + 1, lines.end(), [&](const CsvLine& each) {
     return names_column < each.fields.size() &&
-           (holds(each.fields[names_column], run) || holds(trim(each.fields[names_column]), run));
+           (holds(each.fields[names_column], run) ||
+            holds(std::string(trim(each.fields[names_column])), run));
   });
   if (line != lines.end()) return *line;
   while (std::prev(line)->is_empty()) --line;  // spreadsheets leave empty rows at the end
