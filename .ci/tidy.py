@@ -47,6 +47,15 @@ def units_in(build: Path) -> list[Unit]:
     return units
 
 
+def each_source_once(units: list[Unit]) -> list[Unit]:
+    """A source that is built in several ways stays in the unit that defines the most macros."""
+    seen: set[Path] = set()
+    for unit in sorted(units, key=lambda unit: -sum(f.startswith("-D") for f in unit.flags)):
+        unit.sources = [source for source in unit.sources if source.resolve() not in seen]
+        seen |= {source.resolve() for source in unit.sources}
+    return [unit for unit in units if unit.sources]
+
+
 def findings_in(unit: Unit, joined: Path) -> str:
     joined = joined.with_suffix(unit.sources[0].suffix)
     note = "// NOLINT(bugprone-suspicious-include)"
@@ -67,7 +76,7 @@ def findings_in(unit: Unit, joined: Path) -> str:
 
 
 def main(build: Path, pattern: str) -> int:
-    units = units_in(build)
+    units = each_source_once(units_in(build))
     listed = output_of("git", "ls-files", "-co", "--exclude-standard", "*.c", "*.cpp").splitlines()
     unseen = {ROOT / name for name in listed} - {s.resolve() for u in units for s in u.sources}
     units = [unit for unit in units if any(re.search(pattern, str(s)) for s in unit.sources)]
