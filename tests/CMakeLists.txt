@@ -2,6 +2,8 @@ find_package(doctest REQUIRED)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 looptap_add_plugin(unruly tests/plugins support/unruly_handler.cpp)
+looptap_add_plugin(unruly_check tests/plugins support/unruly_check.cpp)
+looptap_add_plugin(thermometer tests/plugins support/thermometer_callback.cpp)
 looptap_add_plugin(event_log tests/plugins support/event_log_callback.cpp)
 looptap_add_plugin(flaky_store tests/plugins support/flaky_store.cpp)
 looptap_add_plugin(late_source tests/plugins support/late_source.cpp)

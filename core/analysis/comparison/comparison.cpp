@@ -1,6 +1,7 @@
 #include "analysis/comparison/comparison.hpp"
 
 #include "analysis/comparison/config_differences.hpp"
+#include "analysis/report/changes.hpp"
 #include "analysis/report/html.hpp"
 #include "analysis/report/parts.hpp"
 #include "support/traces/span_words.hpp"

@@ -11,4 +11,8 @@ template auto thousands_sep_impl(locale_ref) -> thousands_sep_result<char>;
 template auto decimal_point_impl(locale_ref) -> char;
 
 }  // namespace detail
+
+using namespace detail;  // where older versions have locale_ref
+template auto locale_ref::get<std::locale>() const -> std::locale;
+
 FMT_END_NAMESPACE
