@@ -181,6 +181,7 @@ class Job {
 int device_train_main(int argc, char** argv) try {
   if (argc < 2) throw std::runtime_error("usage: device_train DEVICE [NAME=NUMBER...]");
   Job(argv[1], {argv + 2, argv + argc}).run();
+  return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;
