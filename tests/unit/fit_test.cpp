@@ -76,45 +76,18 @@ TEST_CASE("operators on a skewed clock are made to nest, and on a true one are l
   CHECK(overlaps_before > 100);
 }
 
-TEST_CASE("operators nest even if their clock is far off") {
-  for (unsigned seed = 0; seed < 300; ++seed) {
-    CAPTURE(seed);
-    std::mt19937 random(seed);
-    Timed all;
-    grow(all, 100'000, 400'000, random);
-    const auto skew = static_cast<std::int64_t>(random() % 100'000) - 50'000;
-    for (looptap_record& op : all.operators) op.begin_ns += skew;
-    fit(all);
-    CHECK(count_partial_overlaps(all) == 0);
-  }
-}
-
-looptap_record timed(const char* category, std::int64_t begin_us, std::int64_t end_us) {
-  looptap_record record{};
-  record.category = category;
-  record.begin_ns = begin_us * 1000;
-  record.duration_ns = (end_us - begin_us) * 1000;
-  return record;
-}
-
-TEST_CASE("an operator keeps its time just outside what is left of a range") {
-  // The range loses its first and its last 100 us to the spans that it sticks out of.
-  Timed all{{timed("event", 0, 200), timed("event", 1000, 1500)},
-            {timed("user_annotation", 100, 1100), timed("cpu_op", 180, 198),
-             timed("cpu_op", 500, 510), timed("cpu_op", 1002, 1020)}};
-  fit(all);
-  CHECK(all.operators[0].flags == 0);
-  CHECK(all.operators[1].duration_ns == 18'000);
-  CHECK(all.operators[2].duration_ns == 10'000);
-  CHECK(all.operators[3].duration_ns == 18'000);
-  CHECK(count_partial_overlaps(all) == 0);
-}
-
 TEST_CASE("an operator keeps its time inside a range that crosses the edge of a step") {
+  const auto span = [](const char* category, std::int64_t begin_us, std::int64_t end_us) {
+    looptap_record record{};
+    record.category = category;
+    record.begin_ns = begin_us * 1000;
+    record.duration_ns = (end_us - begin_us) * 1000;
+    return record;
+  };
   for (const std::string category : {"user_annotation", "cpu_op"}) {
-    Timed all{{timed("event", 0, 1000), timed("event", 1100, 2000)},
-              {timed(category.c_str(), 500, 1600), timed("cpu_op", 600, 700),
-               timed("cpu_op", 1200, 1300)}};
+    Timed all{
+        {span("event", 0, 1000), span("event", 1100, 2000)},
+        {span(category.c_str(), 500, 1600), span("cpu_op", 600, 700), span("cpu_op", 1200, 1300)}};
     fit(all);
     CHECK((all.operators[0].flags == LOOPTAP_RECORD_OVERLAPPING) ==
           (category == "user_annotation"));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -72,39 +71,26 @@ class Timeline {
   std::vector<Edge> edges_;
 };
 
-/// An operator that may have others inside it.
-struct Parent {
-  const looptap_record* fitted;
-  std::int64_t original_begin;
-  std::int64_t original_end;
-
-  // A parent that has lost more than the clocks can differ by has lost whole operators with that
-  // time. An operator goes where its middle is, since inside the parent it would have no time left.
-  bool is_before(std::int64_t begin, std::int64_t middle) const {
-    const bool has_lost_end = original_end - end_of(*fitted) > beyond_doubt_ns;
-    return has_lost_end ? end_of(*fitted) <= middle : original_end <= begin;
-  }
-  bool is_after(std::int64_t middle) const {
-    return fitted->begin_ns - original_begin > beyond_doubt_ns && middle < fitted->begin_ns;
-  }
-};
-
 void fit_thread(std::span<looptap_record* const> operators, const Timeline& timeline,
                 const OnFitted& on_fitted) {
+  struct Parent {
+    std::int64_t original_end;
+    const looptap_record* fitted;
+  };
   std::vector<Parent> parents;
   std::vector<const looptap_record*> stack;
   for (looptap_record* op : operators) {
     std::int64_t begin = op->begin_ns;
     std::int64_t end = end_of(*op);
-    const std::int64_t middle = std::midpoint(begin, end);
-    while (!parents.empty() && parents.back().is_before(begin, middle)) {
+    while (!parents.empty() && parents.back().original_end <= begin) {
       begin = std::max(begin, end_of(*parents.back().fitted) + margin_ns);
       parents.pop_back();
     }
-    auto around = parents.rbegin();
-    for (; around != parents.rend() && around->is_after(middle); ++around)
-      end = std::min(end, around->fitted->begin_ns - margin_ns);
     end = std::max(begin, end);
+    // A parent may have lost the part in which this operator ran.
+    const auto around = std::ranges::find_if(
+        parents.rbegin(), parents.rend(),
+        [&](const Parent& each) { return each.fitted->begin_ns < end + beyond_doubt_ns; });
     if (around != parents.rend()) {
       const looptap_record& parent = *around->fitted;
       const std::int64_t inset = std::min(margin_ns, parent.duration_ns / 2);
@@ -119,7 +105,7 @@ void fit_thread(std::span<looptap_record* const> operators, const Timeline& time
       on_fitted(*op, {});
       continue;
     }
-    parents.push_back({op, op->begin_ns, end_of(*op)});
+    parents.push_back({std::min(end_of(*op), end + beyond_doubt_ns), op});
     op->begin_ns = begin;
     op->duration_ns = end - begin;
     on_fitted(*op, stack);
