@@ -100,7 +100,8 @@ TEST_CASE("times on the cores are read right where the locale groups digits with
   CHECK((thread.running == 123'456 && thread.waiting == 789));
   put(root, "proc/stat", "cpu  100 0 100 500 200 0 0 100 0 0\ncpu0 1\ncpu1 1\nintr 5\n");
   const auto machine = looptap::MachineTime::read(root.folder());
-  CHECK((machine.total == 10 && machine.busy == 3 && machine.stolen == 1 && machine.cores == 2));
+  CHECK((machine.total == 1000 && machine.busy == 300 && machine.stolen == 100 &&
+         machine.cores == 2));
 }
 
 TEST_CASE("a container's limits") {

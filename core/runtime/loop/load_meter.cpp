@@ -1,5 +1,7 @@
 #include "runtime/loop/load_meter.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <ctime>
 #include <filesystem>
@@ -29,11 +31,12 @@ std::optional<formats::Load> LoadMeter::read(pid_t loop_thread) {
   const auto rate = [&](double time) { return std::max(time / seconds, 0.0); };
   formats::Load load;
   load.cores = last_->machine.cores;
-  load.others =
-      rate(last_->machine.busy - before->machine.busy - (last_->own_seconds - before->own_seconds));
+  const auto ticks_per_second = static_cast<double>(sysconf(_SC_CLK_TCK));
+  const double busy = (last_->machine.busy - before->machine.busy) / ticks_per_second;
+  load.others = rate(busy - (last_->own_seconds - before->own_seconds));
   // Nothing says whose time the hypervisor took, so it is shared out among all that ran.
-  const double stolen = rate(last_->machine.stolen - before->machine.stolen) /
-                        std::max(rate(last_->machine.busy - before->machine.busy), 1.0);
+  const double stolen = rate((last_->machine.stolen - before->machine.stolen) / ticks_per_second) /
+                        std::max(rate(busy), 1.0);
   for (const auto& [thread, time] : last_->threads) {
     const double running = rate((time.running - before->threads[thread].running) / 1e9);
     const double waiting =

@@ -15,7 +15,8 @@ struct CoreTime {
   static CoreTime of(pid_t thread, const std::filesystem::path& root = "/");
 };
 
-/// Seconds since the machine started, summed over its cores. All are 0 if the system does not say.
+/// Clock ticks since the machine started, summed over its cores. All are 0 if the system does not
+/// say.
 struct MachineTime {
   double total = 0;
   double busy = 0;

@@ -1,7 +1,5 @@
 #include "support/system/proc.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <ctime>
@@ -67,11 +65,9 @@ MachineTime MachineTime::read(const std::filesystem::path& root) {
   std::string line;
   std::array<std::int64_t, 8> ticks{};  // user nice system idle iowait irq softirq steal
   if (!(stat >> line) || !read_numbers(stat, ticks)) return {};
-  const auto seconds = [](std::int64_t count) {
-    return static_cast<double>(count) / static_cast<double>(sysconf(_SC_CLK_TCK));
-  };
-  const std::int64_t total = std::accumulate(ticks.begin(), ticks.end(), std::int64_t{0});
-  MachineTime time{seconds(total), seconds(total - ticks[3] - ticks[4]), seconds(ticks[7])};
+  const double total = std::accumulate(ticks.begin(), ticks.end(), 0.0);
+  MachineTime time{total, total - static_cast<double>(ticks[3] + ticks[4]),
+                   static_cast<double>(ticks[7])};
   std::getline(stat, line);
   while (std::getline(stat, line) && line.starts_with("cpu")) ++time.cores;
   return time;
