@@ -1,8 +1,10 @@
-"""Writes the files that come from the option declarations: generate.py FOLDER."""
+"""Writes the files that come from the declarations of plugins and rules: generate.py FOLDER."""
 
+import difflib
 import json
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,12 @@ INTRODUCTION = """# Options
 
 Generated from the plugins' own declarations by `./dev lint --fix`. `looptap plugins NAME` prints
 the same for any plugin, yours too. [Configuration](configuration.md) says where each block goes.
+"""
+RULES_INTRODUCTION = """# Rules
+
+Generated from the rules' own declarations by `./dev lint --fix`. `looptap explain ID` prints
+the same for any rule, yours too. Each has a wrong loop (`-`) and a right one (`+`). Its options go
+under `checks.rules.ID`. [Reports and findings](findings.md) says how to select and ignore rules.
 """
 HOST_OPTIONS = ("enabled", "ranks", "queue_size", "when_full")
 
@@ -51,10 +59,38 @@ def options_page(plugins: list[dict[str, Any]]) -> str:
     return "\n".join(sections)
 
 
+def rules_page(rules: list[dict[str, Any]]) -> str:
+    rows = [
+        f"| [`{r['id']}`](#{r['id']}) | {r['group']} | {r['severity']} | {r['summary']} |"
+        for r in rules
+    ]
+    sections = [
+        RULES_INTRODUCTION,
+        "| Rule | Group | Severity | Says |\n|---|---|---|---|",
+        *rows,
+        "",
+    ]
+    for rule in rules:
+        recorders = [f"`{need['recorder']}`" for need in rule["needs"] if need["recorder"]]
+        source = f" Its facts come from {' and '.join(recorders)}." if recorders else ""
+        changes = difflib.ndiff(rule["wrong"].splitlines(), rule["right"].splitlines())
+        sections += [
+            f"## `{rule['id']}`\n",
+            textwrap.fill(rule["explanation"] + source, 120) + "\n",
+            "```diff",
+            *(line for line in changes if not line.startswith("?")),
+            "```\n",
+        ]
+        if rule["options"]:
+            sections.append(table(rule["options"]))
+    return "\n".join(sections)
+
+
 def main(folder: Path) -> None:
     files = {
         "schemas/config.schema.json": looptap("schema"),
         "docs/options.md": options_page(json.loads(looptap("plugins", "--json"))),
+        "docs/rules.md": rules_page(json.loads(looptap("explain", "--json"))),
     }
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)

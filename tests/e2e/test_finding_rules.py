@@ -54,7 +54,9 @@ IDLE = dict.fromkeys(
 )
 
 
-def findings_of(box, losses=None, parameters=(), cpu=(), shares=None, name="loss", steps=None):
+def findings_of(
+    box, losses=None, parameters=(), cpu=(), shares=None, name="loss", steps=None, flags=()
+):
     losses = losses or falling()
     text = [value if math.isfinite(value) else "NaN" for value in losses]
     lines = [
@@ -67,7 +69,7 @@ def findings_of(box, losses=None, parameters=(), cpu=(), shares=None, name="loss
     box.write("r/steps.jsonl", json.dumps(line))
     health = {"version": 1, "started": 1, "parameters": parameters, "cpu": IDLE | dict(cpu)}
     box.write("r/health.json", json.dumps(health))
-    report = json.loads(box.run("looptap", "report", "r", "--json").stdout)
+    report = json.loads(box.run("looptap", "report", "r", "--json", *flags).stdout)
     return [f for f in report["findings"] if f["kind"] in {*TRAINING_KINDS, "cpu_contention"}]
 
 
@@ -181,3 +183,31 @@ def test_gradients(box, case):
 def test_cores(box, cpu, cause):
     found = findings_of(box, cpu={"seconds": 10, "busy_threads": 1, "cores": 8} | cpu)
     assert [f["cause"] for f in found] == ([cause] if cause else [])
+
+
+def test_an_ignored_cause_hides_none_of_its_effects(box):
+    blown = [parameter("a.weight", peak_size=1e9, peak_step=365)]
+    losses = falling(360) + [2.0**i for i in range(40)]
+    found = findings_of(box, losses, blown, flags=["--ignore", "diverged,loss_spike"])
+    assert brief(found) == [("warning", "gradient_size", 365)]
+
+
+@pytest.mark.parametrize(
+    ("option", "evidence"),
+    [
+        (
+            "no_gradient.updates=5",
+            {"parameters": [parameter("a.weight", 0, **UNREACHED, updates=9)]},
+        ),
+        ("dead_units.share=0.5", {"parameters": [parameter("a.weight", dead_units=50)]}),
+        ("cpu_contention.share=0.1", {"cpu": {"seconds": 10, "loop_waiting_seconds": 1.5}}),
+    ],
+)
+def test_an_option_lowers_the_bar(box, option, evidence):
+    def warnings(*flags):
+        return [
+            f["kind"] for f in findings_of(box, **evidence, flags=flags) if f["severity"] != "note"
+        ]
+
+    assert warnings() == []
+    assert warnings("--set", f"checks.rules.{option}") == [option.split(".")[0]]

@@ -59,7 +59,7 @@ def test_the_gradients_can_be_left_alone_or_sampled_more_often(box):
 )
 @pytest.mark.endurance
 def test_a_serious_finding_is_logged_once_while_the_job_runs(box, name, words):
-    command = under_looptap("loops", f"faulty_{name}", "callbacks=[health]", steps=10**8)
+    command = under_looptap("loops", f"faulty_{name}", "callbacks=[health, report]", steps=10**8)
     with running(box, ["sh", "-c", 'exec "$@" > /dev/null', "sh", *command]):
         wait_for(lambda: words in said(box))
         saved = (box / "r/health.json").stat().st_mtime_ns

@@ -65,6 +65,7 @@ def test_a_delay_on_rank_1_is_what_the_report_names(box):
         box, "run_name=r", "variables.slow_rank=1", "variables.slow_ms=200", "variables.steps=30"
     )
     (straggler,) = (f for f in box.findings("runs/r") if f["kind"] == "straggler")
+    assert not box.findings("runs/r", "--select=straggler", "--set=checks.rules.straggler.share=1")
     assert (straggler["rank"], straggler["phase"]) == (1, "data")
     assert straggler["text"].startswith("the other ranks wait for rank 1")
 

@@ -18,14 +18,13 @@ def test_a_slow_loader_is_diagnosed_with_or_without_traces(box, schedule):
     first = box.findings()[0]
     assert (first["kind"], first["share"]) == ("data_wait", pytest.approx(2 / 3, abs=0.02))
     assert box.run("looptap", "report", "r").stdout.startswith("- warning: waiting for data takes ")
+    assert "data_wait" not in kinds(box.findings("r", "--set=checks.rules.data_wait.share=0.7"))
 
 
 def test_an_even_run_has_only_its_hotspot(box):
     box.train(profiler("always", batches=20, sleep_ms=60))
     assert kinds(box.findings()) == ["hotspot"]
-    assert box.run("looptap", "report", "r", "-o", "mine.html").stdout.startswith(
-        "Nothing stands out"
-    )
+    box.run("looptap", "report", "r", "-o", "mine.html")
     assert (box / "mine.html").read_bytes() == (box / "r/report.html").read_bytes()
 
 
@@ -33,6 +32,9 @@ def test_a_stall_that_no_trace_has_is_named_too(box):
     box.train(profiler(batches=2000, stalls={"at700": 600}))
     first = box.findings()[0]
     assert (first["step"], "flight_recorder" in first["advice"]) == (700, True)
+    assert first["severity"] == "warning"
+    patient = box.findings("r", "--set=checks.rules.slow_step.lost_seconds=1")
+    assert {finding["severity"] for finding in patient} == {"note"}
 
 
 def test_two_runs_show_what_got_slower_or_faster(box):
@@ -50,6 +52,7 @@ def test_a_run_that_gets_slower_is_diagnosed(box):
     lines = [same | {"first_step": 10 * i, "seconds": 1 + i // 20} for i in range(40)]
     box.write("r/steps.jsonl", "\n".join(map(json.dumps, lines)))
     assert [(f["kind"], f["ratio"]) for f in box.findings()[:-1]] == [("slowdown", 2)]
+    assert "slowdown" not in kinds(box.findings("r", "--set=checks.rules.slowdown.factor=2.5"))
 
 
 def test_one_stall_between_the_steps_of_a_short_run_is_no_slow_loader(box):

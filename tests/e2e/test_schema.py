@@ -19,6 +19,9 @@ GOOD = [path.read_text() for path in sorted((ROOT / "configs").glob("*.yaml"))] 
     "profiler: {schedule: {wait: 1e3}, json_trace_handler: {artifact_name: None}}",
     "profiler: {prof_trace_handlers: [json: {queue_size: 1.5 GiB, schedule: always}, summary]}",
     "profiler: {prof_schedule: {steps: {at: 7}}, torch_prof_enabled: null}",
+    "inherits: checkup",
+    "checks: {select: 'training, run', ignore: [gap, {no_gradient: {module: a}}], fail_on: error}",
+    "checks: {select: nan, ignore: {nan: {module: [a, b]}}, rules: {data_wait: {share: 0.5}}}",
     "callbacks: {memory_monitor: {}, activation_monitor: {interval: 5, only_log_wandb: false}}",
 ]
 BAD = [
@@ -45,6 +48,10 @@ BAD = [
     "profiler: {prof_trace_handlers: [json: {folder: null}]}",
     "profiler: {prof_trace_handlers: [json: {queue_size: lots}]}",
     "profiler: {prof_trace_handlers: [json: {schedule: {timed: {active: 0}}}]}",
+    "checks: {select: [nam]}",
+    "checks: {ignore: [{nan: head}]}",
+    "checks: {fail_on: note}",
+    "checks: {rules: {data_wait: {shar: 0.5}}}",
     "experiments: {a: {profiler: {enbled: false}}}",
 ]
 
@@ -58,11 +65,11 @@ def test_schema_and_validate_agree(box, text, valid):
 
 def test_the_schema_is_one_and_takes_a_resolved_config(box):
     jsonschema.Draft7Validator.check_schema(SCHEMA)
-    jsonschema.validate(box.resolve("profiler:"), SCHEMA)
+    jsonschema.validate(box.resolve("{profiler: {}, checks: {ignore: [gap]}}"), SCHEMA)
 
 
 def test_generated_files_match_the_declarations(box):
     box.run(sys.executable, ROOT / ".ci/generate.py", box.folder)
-    assert len(box.files(".")) == 2
+    assert len(box.files(".")) == 3
     for name in box.files("."):
         assert (box / name).read_text() == (ROOT / name).read_text(), "run ./dev lint --fix"

@@ -30,11 +30,11 @@ def test_every_built_in_builds_against_the_installed_tree_alone(box):
     commands = (box / "out/compile_commands.json").read_text()
     assert not re.search(re.escape(str(ROOT)) + r"/(?!\.dev/env)", commands)
 
-    (installed,) = {path.parent for path in (box / "prefix").rglob("cyclic.so")}
+    installed = {path.name: path for path in (box / "prefix/lib/looptap").glob("*/*.so")}
     rebuilt = {path.name: path for path in (box / "out").rglob("*.so")}
-    assert sorted(rebuilt) == sorted(path.name for path in installed.iterdir())
+    assert sorted(rebuilt) == sorted(installed)
     for name, path in rebuilt.items():
-        shutil.copy(path, installed / name)
+        shutil.copy(path, installed[name])
     check_unmodified(box, box / "prefix/bin/looptap", BUILD / "bin/unmodified", "cnn")
 
 

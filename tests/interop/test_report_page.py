@@ -29,7 +29,7 @@ def test_the_demos_report_has_every_part_and_sorts_and_zooms(box, open_page):
     box.run("fashion_mnist", DEMO, "run_name=r", "variables.epochs=1", LOOPTAP_EXPERIMENT="deep")
     page = open_page(box / "runs/r/report.html")
     parts = "findings shares tree losses steps memory timeline modules operators spans metrics"
-    parts += " counters cost config"
+    parts += " counters rules cost config"
     assert [part.get_attribute("id") for part in page.locator("section").all()] == parts.split()
 
     pooling = page.locator("#tree .module", has_text="MaxPool2d").first
