@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 if(SKBUILD AND CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   include(packaging/toolchain.cmake)
 endif()
-project(looptap VERSION 0.3.0 LANGUAGES C CXX
+project(looptap VERSION 0.4.0 LANGUAGES C CXX
         DESCRIPTION "Profiling for training loops in C++ on LibTorch")
 
 option(LOOPTAP_WITH_TORCH "Build the part that needs LibTorch now, and not at first use" ON)

@@ -20,10 +20,10 @@ debugging:
 
 callbacks:
   - black_box                 # says where a job crashed, or where it hangs
-  - health                    # finds a loss that jumps, missing gradients, and a lack of cores
+  - health                    # records the gradients and the use of cores, for the rules
   - shapes                    # for the report's tree of modules
   - speed_monitor:
       schedule: &now_and_then {cyclic: {wait: 99, warmup: 0, active: 1, repeat: 0, per: run}}
   - lr_monitor: {schedule: *now_and_then}
   # - runtime_estimator: {max_duration: 1000ba}   # then `looptap watch` shows the time left
-  - report                    # prints the findings at the end, and writes report.html
+  - report                    # logs findings as they come; at the end, prints them and writes report.html

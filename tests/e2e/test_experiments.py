@@ -57,7 +57,7 @@ def test_a_sweep_goes_on_past_a_failure_and_compares_all(box):
     result = sweep(box, "--json", status=1)
     facts = json.loads(result.stdout)
     assert [run["name"] for run in facts["runs"]] == ["slow", "broken", "fast"]
-    assert [run["verdict"] for run in facts["runs"]] == ["sound", "problems", "sound"]
+    assert [run["verdict"] for run in facts["runs"]] == ["unknown", "problems", "unknown"]
     assert "experiment broken exited with 1" in result.stderr
     assert facts["config"]["variables.sleep_ms"] == ["30", "20", "10"]
     assert facts["config"]["callbacks.speed_monitor"] == [None, None, "on"]

@@ -1,4 +1,4 @@
-"""The manual's configs load, its commands run, its C++ compiles and its links lead somewhere."""
+"""The manual's configs load, its commands print what it shows, its C++ compiles and its links work."""
 
 import contextlib
 import re
@@ -11,6 +11,31 @@ PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md"
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
+
+
+def commands_and_samples(page):
+    """Each block of commands, with the block of text that follows it, which is what they print."""
+    found = re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
+    for (language, commands), (next_language, text) in zip(
+        found, [*found[1:], ("", "")], strict=True
+    ):
+        if language == "sh":
+            yield commands, text if next_language == "text" else ""
+
+
+def stable_part(line):
+    """Without its figures, their units, and lists that are sorted by their figures."""
+    line = re.sub(
+        r"\d{8}-\d{6}-\w+|[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([um]?s|[KMG]?i?B)\b|%)?", "#", line
+    )
+    return " ".join(re.sub(r"(?<=: )[a-z_ ]+ #(, [a-z_ ]+ #)*", "#", line).split())
+
+
+def check_sample(sample, output):
+    lines = [stable_part(line) for line in output.splitlines()]
+    for shown in sample.splitlines():
+        pattern = ".*".join(map(re.escape, stable_part(shown).split("...")))
+        assert any(re.match(pattern, line) for line in lines), f"{shown}\nis not in:\n{output}"
 
 
 @pytest.mark.parametrize("page", [name for name in sorted(PAGES) if blocks(name, "yaml")])
@@ -33,9 +58,9 @@ def test_its_commands_run_and_its_configs_load(box, page):
             endless = ["looptap", "run", "job.yaml", "--", "unhooked_training", "forever"]
             stack.enter_context(box.start({}, endless))
             box.status("runs/long")
-        for commands in blocks(page, "sh"):
+        for commands, sample in commands_and_samples(page):
             script = re.sub(r"^\./dev (demo|test).*|\./dev exec ", "", commands, flags=re.M)
-            box.run(
+            result = box.run(
                 "bash",
                 "-ec",
                 script,
@@ -43,6 +68,9 @@ def test_its_commands_run_and_its_configs_load(box, page):
                 LOOPTAP_CONFIG="profile.yaml" * (page in ("README", "configuration")),
                 GLOO_SOCKET_IFNAME="lo",
                 PET_MASTER_PORT=free_port(),
+            )
+            check_sample(
+                sample, (result.stdout + result.stderr).replace(str(box.folder), "/home/me")
             )
     section = ["--section", "profiler"] if page == "composer" else []
     for config in blocks(page, "yaml"):
@@ -74,7 +102,7 @@ extern std::string shard;
 def test_the_cpp_compiles(box):
     source = GIVEN
     for number, code in enumerate(code for page in PAGES for code in blocks(page, "cpp")):
-        if "LOOPTAP_PLUGIN" not in code:
+        if not re.search("LOOPTAP_(CHECK_)?PLUGIN", code):
             around = (
                 "struct M%d : torch::nn::Module {%s};"
                 if "LOOPTAP_FORWARD" in code
@@ -96,7 +124,7 @@ def test_the_cpp_compiles(box):
 
 def test_the_plugins_work(box):
     for code in blocks("plugins", "cpp"):
-        name = re.search(r'LOOPTAP_PLUGIN\(\w+, "(\w+)"', code)[1]
+        name = re.search(r'_PLUGIN\((?:\w+, )?"(\w+)"', code)[1]
         box.run(
             "c++",
             "-std=c++17",
@@ -109,10 +137,12 @@ def test_the_plugins_work(box):
             f"{name}.so",
         )
     config = profiler(handlers=[{"slow_spans": {"over_ms": 0}}, "step_times"], steps=2) | {
-        "callbacks": ["output_norms"]
+        "callbacks": ["output_norms"],
+        "checks": {"plugins": ["ours"], "rules": {"high_loss": {"limit": 0}}},
     }
     result = box.train(config, "plugin_paths=.", program=["scenarios", "resumable"])
     assert "event/batch" in result.stderr
+    assert "- warning: the loss is too high [high_loss]" in result.stderr
     assert len((box / "r/step_times/ba2-rank0.txt").read_text().splitlines()) == 2
     assert (
         next(
