@@ -51,7 +51,7 @@ class Bundle:
             path = f"$ORIGIN/{os.path.relpath(self.folder, file.parent)}"
             # In a conda environment, plugins need the libstdc++ that their compiler came with.
             path += ":$ORIGIN/../lib" if file.parent.name == "bin" else ""
-            path += ":$ORIGIN/.." if uses_core else ""
+            path += ":$ORIGIN/.." if uses_core or file.name == "looptap-check" else ""
             patchelf("--force-rpath", "--set-rpath", path, file)
         # Conda writes its folder into libraries, as the place of their settings and modules.
         folder = bytes(TOOLCHAIN)

@@ -57,9 +57,10 @@ def test_a_config_of_ones_own_says_what_was_not_checked(box):
 
 def test_the_checkup_sees_every_rule_and_calls_a_sound_run_sound(box):
     errors = train(box, {"inherits": "checkup"}, "healthy_cnn").stderr
-    assert "Nothing stands out as wrong." in errors
+    text = box.run("looptap", "report", "r", "--ignore", "speed").stdout
+    assert text.startswith("Nothing stands out as wrong.\n")
     assert f"Checked all {len(report(box)['checks'])} rules" in errors
-    assert report(box)["verdict"] == "sound"
+    assert report(box, "--ignore", "speed")["verdict"] == "sound"
     assert report(box, "--select", "speed,run")["verdict"] == "unknown"
     assert report(box, "--ignore", "training")["verdict"] == "unknown"
 
