@@ -28,7 +28,8 @@ def stable_part(line):
     line = re.sub(
         r"\d{8}-\d{6}-\w+|[-+]?\d[\d,.]*(e[-+]?\d+)?( ?([um]?s|[KMG]?i?B)\b|%)?", "#", line
     )
-    return " ".join(re.sub(r"(?<=: )[a-z_ ]+ #(, [a-z_ ]+ #)*", "#", line).split())
+    line = re.sub("[\u2581-\u2588]+", "#", line)
+    return " ".join(re.sub(r"(?<=: |  )[a-z][a-z_ ]* #(, [a-z_ ]+ #)*", "#", line).split())
 
 
 def check_sample(sample, output):

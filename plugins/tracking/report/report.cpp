@@ -12,6 +12,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr std::chrono::seconds first_pause{3};
+
 struct Report : looptap::Callback {
   std::string filename = "{run_name}/report.html";
   bool live = true;
@@ -29,7 +31,11 @@ struct Report : looptap::Callback {
   void check() override { path_ = {host(), "filename", filename}; }
 
   void start() override {
-    if (live) ticker_.emplace("report", std::chrono::milliseconds(500), [this] { check_if_due(); });
+    if (!live) return;
+    // Until the first step, the folder may still hold a run that this one overwrites.
+    on("batch_end",
+       [this](const looptap::Event&) { has_stepped_.store(true, std::memory_order_relaxed); });
+    ticker_.emplace("report", std::chrono::milliseconds(500), [this] { check_if_due(); });
   }
 
   void close() override {
@@ -50,6 +56,7 @@ struct Report : looptap::Callback {
  private:
   void check_if_due() {
     const Clock::time_point began = Clock::now();
+    if (!has_stepped_) next_check_ = (started_ = began) + first_pause;
     if (began < next_check_) return;
     std::istringstream lines(
         child_.run({host().run().check_program, host().run().folder}).value_or(""));
@@ -63,8 +70,9 @@ struct Report : looptap::Callback {
   }
 
   looptap::RunPath path_;
-  const Clock::time_point started_ = Clock::now();
-  Clock::time_point next_check_ = started_ + std::chrono::seconds(3);
+  std::atomic<bool> has_stepped_{false};
+  Clock::time_point started_ = Clock::now();
+  Clock::time_point next_check_ = started_ + first_pause;
   std::set<std::string> said_;  // rules' ids
   looptap::plugins::HiddenChild child_;
   std::optional<looptap::Ticker> ticker_;
