@@ -46,12 +46,15 @@ file(GLOB sources CONFIGURE_DEPENDS analysis/judging/*.cpp analysis/report/*.cpp
 add_library(looptap_analysis STATIC ${sources})
 target_link_libraries(looptap_analysis PUBLIC looptap_registry looptap_stacks)
 target_include_directories(looptap_analysis PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_options(looptap_analysis PRIVATE ${LOOPTAP_COLD_FLAGS})
+# No step runs the analysis, but every run ends with it, and at -O0 it reads JSON five times as slowly.
+if(LOOPTAP_COLD_FLAGS)
+  target_compile_options(looptap_analysis PRIVATE -O1)
+endif()
 
 # The program that a job starts to judge its run folder. Unlike the command, every build has it.
 add_executable(looptap_check analysis/main.cpp)
 target_link_libraries(looptap_check PRIVATE looptap_analysis)
-target_compile_options(looptap_check PRIVATE -O0)
+target_compile_options(looptap_check PRIVATE -O1)
 target_link_options(looptap_check PRIVATE LINKER:--gc-sections)
 set_target_properties(looptap_check PROPERTIES OUTPUT_NAME looptap-check INSTALL_RPATH_USE_LINK_PATH ON
   RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/lib/looptap>)
