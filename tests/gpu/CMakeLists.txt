@@ -24,7 +24,7 @@ endif()
 
 # add_program(NAME FUNCTION LIBRARY...) makes a program whose main() calls FUNCTION.
 function(add_program name function)
-  add_executable(${name} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../support/entry.cpp)
+  add_executable(${name} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/entry.cpp)
   target_compile_definitions(${name} PRIVATE PROGRAM=${function})
   target_link_libraries(${name} PRIVATE ${ARGN})
 endfunction()
