@@ -38,6 +38,7 @@ target_compile_options(test_support PUBLIC -O0) # a third of the time to compile
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${sources}
+  ../plugins/profilers/sys_prof/counters.cpp
   ../plugins/profilers/torch_prof/fit.cpp ../plugins/debug/health/core_meter.cpp)
 target_link_libraries(unit_tests PRIVATE test_support looptap_formats looptap_plugins_common)
 add_test(NAME unit COMMAND unit_tests)

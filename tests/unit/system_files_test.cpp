@@ -1,10 +1,10 @@
 // Units and container limits, from files that the test writes. test_counters.py uses the real ones.
 #include <fstream>
 
+#include "profilers/sys_prof/counters.hpp"
 #include "support/sandbox.hpp"
 #include "support/system/cgroup.hpp"
 #include "support/system/core_time.hpp"
-#include "support/system/proc.hpp"
 
 namespace test {
 namespace {
@@ -46,8 +46,8 @@ Json by_name(const Counters& counters) {
 Json limits(const Sandbox& root) {
   const looptap::Cgroup cgroup(root.folder());
   Counters counters;
-  cgroup.read_cpu(counters);
-  cgroup.read_memory(counters);
+  read_cpu_limit(cgroup, counters);
+  read_memory_limit(cgroup, counters);
   return by_name(counters);
 }
 

@@ -99,27 +99,16 @@ std::optional<double> Cgroup::spare_tasks() const {
   return least ? std::optional(least->value) : std::nullopt;
 }
 
-void Cgroup::read_cpu(Counters& out) const {
-  const std::optional<Quota> quota = cpu_quota();
-  if (!quota) return;
-  out.push_back({"container/cpu",
-                 "cpu",
-                 {{"limit_cores", quota->cores}, {"throttled_seconds", quota->throttled_seconds}}});
-}
-
 std::optional<Cgroup::Room> Cgroup::memory_room() const {
   const std::optional<Limit> least = tightest(folders_, free_bytes_in);
   if (!least) return std::nullopt;
   return Room{least->value, bytes_in(least->folder).value_or(0)};
 }
 
-void Cgroup::read_memory(Counters& out) const {
+std::optional<Cgroup::MemoryUse> Cgroup::memory_use() const {
   const std::optional<Limit> limit = tightest(folders_, bytes_in);
-  if (!limit) return;
-  out.push_back(
-      {"container/memory",
-       "memory",
-       {{"limit_gb", limit->value / gib}, {"used_gb", used_bytes_in(limit->folder) / gib}}});
+  if (!limit) return std::nullopt;
+  return MemoryUse{used_bytes_in(limit->folder), limit->value};
 }
 
 }  // namespace looptap

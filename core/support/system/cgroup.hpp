@@ -3,8 +3,7 @@
 
 #include <filesystem>
 #include <optional>
-
-#include "support/system/counters.hpp"
+#include <vector>
 
 namespace looptap {
 
@@ -13,9 +12,13 @@ class Cgroup {
   /// `root` holds proc/ and sys/.
   explicit Cgroup(const std::filesystem::path& root = "/");
 
-  // Each reports the tightest limit of this group and those above it, or nothing if there is none.
-  void read_cpu(Counters& out) const;
-  void read_memory(Counters& out) const;
+  // Each looks at this group and those above it, and gives nothing if none of them has a limit.
+  struct MemoryUse {
+    double used;
+    double limit;
+  };
+  /// Under the lowest limit.
+  std::optional<MemoryUse> memory_use() const;
   struct Room {
     double free;  // with the caches that the kernel would drop
     double limit;

@@ -1,35 +1,25 @@
-// Counters from Linux's /proc. A file that is missing gives none.
+// Reads the numbers in Linux's /proc and /sys. A file that is missing reads as empty.
 #pragma once
 
+#include <array>
 #include <filesystem>
-
-#include "support/system/counters.hpp"
+#include <optional>
+#include <sstream>
 
 namespace looptap {
 
-class Proc {
- public:
-  /// `root` holds proc/ and sys/.
-  explicit Proc(std::filesystem::path root = "/") : root_(std::move(root)) {}
+std::string contents_of(const std::filesystem::path& file);
+/// A stream in the classic locale, which the kernel writes in, whatever the program's locale is.
+std::istringstream fields_of(const std::string& text);
 
-  /// CPU use since the previous call. The first call gives nothing.
-  void read_cpu(Counters& out);
-  void read_memory(Counters& out) const;
-  void read_disks(Counters& out) const;
-  void read_network(Counters& out) const;
+template <std::size_t count>
+bool read_numbers(std::istream& in, std::array<std::int64_t, count>& numbers) {
+  for (std::int64_t& number : numbers) in >> number;
+  return !in.fail();
+}
 
- private:
-  struct Use {
-    double busy = 0;
-    double elapsed = 0;
-  };
-
-  std::filesystem::path root_;
-  Use machine_;
-  Use process_;
-};
-
-/// The number after `key` on the first line of the file that starts with it.
+/// The number after `key` on the first line that starts with `key`.
+std::optional<double> find_field(const std::string& text, std::string_view key);
 std::optional<double> read_field(const std::filesystem::path& file, std::string_view key = "");
 
 }  // namespace looptap

@@ -6,8 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "support/system/cgroup.hpp"
-#include "support/system/proc.hpp"
+#include "profilers/sys_prof/counters.hpp"
 #include "support/system/thread_id.hpp"
 
 namespace {
@@ -86,11 +85,11 @@ struct SysProf : looptap::TraceSource {
     latest_.clear();
     if (cpu) {
       proc_.read_cpu(latest_);
-      cgroup_->read_cpu(latest_);
+      read_cpu_limit(*cgroup_, latest_);
     }
     if (memory) {
       proc_.read_memory(latest_);
-      cgroup_->read_memory(latest_);
+      read_memory_limit(*cgroup_, latest_);
     }
     if (disk) proc_.read_disks(latest_);
     if (net) proc_.read_network(latest_);
