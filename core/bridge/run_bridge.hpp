@@ -57,7 +57,8 @@ class RunBridge {
   virtual infer::TimeSplit& time_split() = 0;
   /// False from when the run begins to close. Any thread.
   virtual bool is_open() const = 0;
-  /// Unlike Run::position, it does not resume the run.
+  /// Unlike Run::position, this neither resumes the run nor shows that the program counts its steps
+  /// from the position.
   virtual const Position& position() const = 0;
   /// Whether a training step is open, and no evaluation inside it.
   virtual bool is_in_step() const = 0;

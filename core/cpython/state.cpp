@@ -9,6 +9,7 @@
 #include "cpython/runs.hpp"
 #include "cpython/values.hpp"
 #include "support/files/checkpoint_names.hpp"
+#include "bridge/run_bridge.hpp"
 
 namespace looptap::python {
 namespace {
@@ -76,7 +77,8 @@ class ScriptsState final : public bridge::State {
   }
   std::int64_t count_changes() override {
     const Locked locked;
-    return PyLong_AsLongLong(call_keeper("count_changes", "()").get());
+    const std::int64_t steps = current_run() ? bridge::of(*current_run()).position().batch : 0;
+    return PyLong_AsLongLong(call_keeper("count_changes", "(l)", steps).get());
   }
 
  private:
@@ -90,7 +92,8 @@ class ScriptsState final : public bridge::State {
   }
 };
 
-/// The first call may resume the run.
+/// Only for the script's own calls, since it shows that the script counts from the position. The
+/// first call may resume the run.
 Object position(PyObject* /*arguments*/) {
   binding_for_call();  // so that the script's models are known by then
   const std::shared_ptr<Run> run = current_run();

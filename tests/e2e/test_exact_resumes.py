@@ -44,7 +44,11 @@ def test_optimizers_and_schedulers_need_no_watching_and_may_move_or_end(box, way
 
 @pytest.mark.parametrize(
     ("way", "reason"),
-    [("counts_from_0", "run.position()"), ("unwatched_model", "looptap::watch(run, *model)")],
+    [
+        ("counts_from_0", "run.position()"),
+        ("saves_by_itself", "run.position()"),
+        ("unwatched_model", "looptap::watch(run, *model)"),
+    ],
 )
 def test_a_loop_that_cannot_resume_starts_over_or_is_refused(box, way, reason):
     first = attempt(box, 0, config(way), "variables.kill_in=17", status=KILLED)

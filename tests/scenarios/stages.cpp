@@ -40,9 +40,12 @@ class Stages {
     optimizers.reserve(1 << 20);
     train_until(30, optimizers[0], step_second);
   }
-  void counts_from_0() {
+  void counts_from_0(bool saves_by_itself) {
     optim::Adam optimizer(model_->parameters(), 0.01);
-    for (int i = 0; i < 30; ++i) step(optimizer, i, [] {});
+    for (int i = 0; i < 30; ++i) {
+      step(optimizer, i, [] {});
+      if (saves_by_itself && i == 2) looptap::save_checkpoint(run_, "own.pt");
+    }
   }
   void unwatched_model() {
     const nn::Linear other(1, 1);
@@ -82,7 +85,8 @@ void stages(looptap::Run& run) {
       {"two_stages", [&] { loop.two_stages(false); }},
       {"skipped_stage", [&] { loop.two_stages(true); }},
       {"moved", [&] { loop.moved(); }},
-      {"counts_from_0", [&] { loop.counts_from_0(); }},
+      {"counts_from_0", [&] { loop.counts_from_0(false); }},
+      {"saves_by_itself", [&] { loop.counts_from_0(true); }},
       {"unwatched_model", [&] { loop.unwatched_model(); }}};
   ways.at(run.config().variable<std::string>("way"))();
   loop.print();

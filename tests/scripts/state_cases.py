@@ -101,14 +101,30 @@ def test_what_checkpoints_lack_is_named_and_refused(way, advice):
         train(way=way)
 
 
-def fit(model, steps, optimizer=None):
+def fit(model, steps, optimizer=None, counts_from_0=False):
     optimizer = optimizer or torch.optim.Adam(model.parameters())
-    for _ in range(looptap.position().batch, steps):
+    for _ in range(0 if counts_from_0 else looptap.position().batch, steps):
         with looptap.step():
             optimizer.zero_grad()
             weight = next(model.parameters())
             model(torch.randn(2, weight.shape[1], dtype=weight.dtype)).square().mean().backward()
             optimizer.step()
+
+
+def test_a_script_that_counts_from_0_is_refused_however_often_it_has_saved():
+    with looptap.Run("saving.yaml"):
+        fit(nn.Linear(2, 1), 9, counts_from_0=True)
+    with pytest.raises(looptap.Error, match="does not count its steps"), looptap.Run("saving.yaml"):
+        fit(nn.Linear(2, 1), 9, counts_from_0=True)
+
+
+def test_a_resume_is_no_proof_that_the_script_reads_the_position():
+    with looptap.Run("saving.yaml"):
+        fit(nn.Linear(2, 1), 3)
+    with looptap.Run("saving.yaml") as run:
+        fit(nn.Linear(2, 1), 3, counts_from_0=True)
+    notes = torch.load(run.folder / "checkpoint_6.pt", weights_only=True)["notes"]
+    assert "does not count its steps" in notes["inexact"]
 
 
 def test_a_checkpoint_that_does_not_fit_changes_nothing():

@@ -17,7 +17,8 @@ void request_checkpoint(Run& run, bool is_best) {
 
 void save_checkpoint(Run& run, const std::filesystem::path& file) {
   bridge::of(run).between_steps([&run, file = std::filesystem::absolute(expand_home(file))] {
-    WatchList::for_program(run).state().save({file, run.position(), run.ranks().rank, {}});
+    const Position& position = bridge::of(run).position();
+    WatchList::for_program(run).state().save({file, position, run.ranks().rank, {}});
   });
 }
 

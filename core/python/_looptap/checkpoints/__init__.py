@@ -61,10 +61,10 @@ def _progress_of_the_rest(found: parts.Parts) -> Iterator[tuple[Any, int]]:
             yield batches, taken
 
 
-def _obstacles(found: parts.Parts) -> Iterator[str]:
+def _obstacles(found: parts.Parts, steps_done: int) -> Iterator[str]:
     state = _state()
     # A script may keep an iterator from a look at one batch. After one step, so has the loop.
-    can_tell_a_look = state.passes.iterators or native.position()["batch"] > state.resumed_at + 1
+    can_tell_a_look = state.passes.iterators or steps_done > state.resumed_at + 1
     for each, progress in _progress_of_the_rest(found):
         known, first = state.first_progress.get(id(each), (lambda: None, 0))
         is_known = known() is each
@@ -187,7 +187,7 @@ def save(
     whole = state.last_own_part | {"notes": notes}
     if rank == 0:
         whole |= _trained_part(found, notes)
-        for obstacle in _obstacles(found):
+        for obstacle in _obstacles(found, position["batch"]):
             notes.setdefault("inexact", obstacle)
         saved = (*whole["models"].values(), whole["tensors"])
         if count := sum(_has_diverged(each) for weights in saved for each in weights.values()):
@@ -265,9 +265,9 @@ def load_weights(file: bytes) -> None:
     _load(files.Reader(file), _find_parts(), is_resume=False)
 
 
-def count_changes() -> int:
+def count_changes(steps_done: int) -> int:
     state = _state()
-    if state.resuming and native.position()["batch"] > state.resumed_at:
+    if state.resuming and steps_done > state.resumed_at:
         state.resuming.close()
         state.resuming = None
     return sum(getattr(each(), "last_epoch", 0) for each in state.schedulers)
