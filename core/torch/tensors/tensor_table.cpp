@@ -198,8 +198,7 @@ const char* describe_tensor(const looptap_tensor* handle, looptap_tensor_info* i
     info->host_bytes = static_cast<std::size_t>(tensor.numel()) * c10::elementSize(on_host);
     info->shape = tensor.sizes().data();
     info->dimensions = tensor.sizes().size();
-    if (info->size > offsetof(looptap_tensor_info, is_on_accelerator))
-      info->is_on_accelerator = device::is_accelerator(tensor.device()) ? 1 : 0;
+    info->is_on_accelerator = device::is_accelerator(tensor.device()) ? 1 : 0;
   });
 }
 
