@@ -5,11 +5,11 @@
 #include <array>
 #include <looptap/plugin/files/atomic_file.hpp>
 
+#include "bridge/run_bridge.hpp"
 #include "cpython/following.hpp"
 #include "cpython/runs.hpp"
 #include "cpython/values.hpp"
 #include "support/files/checkpoint_names.hpp"
-#include "bridge/run_bridge.hpp"
 
 namespace looptap::python {
 namespace {

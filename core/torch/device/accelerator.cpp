@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include "torch/infer/inferred_loop.hpp"
+#include <atomic>
 
 namespace looptap::device {
 namespace {
@@ -49,12 +49,11 @@ bool is_capturing() {
   return index >= 0 && is_being_captured(at::accelerator::getCurrentStream(index));
 }
 
-StreamQueue::StreamQueue(c10::Device device)
-    : stream_(at::accelerator::getCurrentStream(device.index())) {}
+StreamQueue::StreamQueue(c10::Device device, bool (*is_loop_thread)())
+    : stream_(at::accelerator::getCurrentStream(device.index())), is_loop_thread_(is_loop_thread) {}
 
 StreamQueue::Event StreamQueue::record() {
-  const bool is_loops =
-      infer::InferredLoop::is_loop_thread() || torch::autograd::get_current_graph_task_id() != -1;
+  const bool is_loops = is_loop_thread_() || torch::autograd::get_current_graph_task_id() != -1;
   // Events of two streams have no order, so work on any other is not timed.
   if (!is_loops || at::accelerator::getCurrentStream(stream_.device_index()) != stream_ ||
       is_being_captured(stream_))

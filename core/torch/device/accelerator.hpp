@@ -20,7 +20,7 @@ bool is_capturing();
 /// The stream that is current on one device, as the loop's thread sees it.
 class StreamQueue final : public bridge::DeviceQueue {
  public:
-  explicit StreamQueue(c10::Device device);
+  StreamQueue(c10::Device device, bool (*is_loop_thread)());
 
   std::string name() const override { return stream_.device().str(); }
   Event record() override;
@@ -31,6 +31,7 @@ class StreamQueue final : public bridge::DeviceQueue {
 
  private:
   c10::Stream stream_;
+  bool (*is_loop_thread_)();
   std::deque<c10::Event> events_;
   std::vector<Event> free_;
 };

@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <shared_mutex>
 
-#include "torch/infer/inferred_loop.hpp"
-#include "torch/infer/interposers.hpp"
 #include "torch/interpose/link_check.hpp"
+#include "torch/interpose/observers.hpp"
 
 namespace looptap {
 
@@ -36,7 +35,7 @@ void drop_inferred(std::vector<Frame>& stack) {
 Attachment::Attachment(std::shared_ptr<const ModuleTree> tree, const ModuleFilter& filter,
                        bool sees_tensors)
     : tree_(std::move(tree)), sees_tensors_(sees_tensors) {
-  if (tree_->is_eager()) check_linking();
+  if (tree_->is_eager()) interpose::check_linking();
   chosen_.reserve(tree_->nodes().size());
   for (const ModuleNode& node : tree_->nodes()) chosen_.push_back(!filter || filter(node) ? 1 : 0);
 }
@@ -211,18 +210,16 @@ namespace detail {
 ObservedCall::ObservedCall(const void* module, bool is_built_in)
     : module_(module), outer_module_(hooks::running_module), is_built_in_(is_built_in) {
   if (is_built_in) {
-    is_followed_ = infer::see_module_call(*static_cast<const torch::nn::Module*>(module));
-  } else if (const auto loop = infer::InferredLoop::of_this_thread()) {
-    is_followed_ = loop->begin_marked_module(module);
+    interpose::before<&interpose::Observer::before_module>(module, nullptr, is_followed_);
+  } else {
+    interpose::before<&interpose::Observer::before_marked_module>(module, is_followed_);
   }
   find_observers();
 }
 
 ObservedCall::ObservedCall(const void* module, bool (*is_training)(const void*))
-    : module_(module),
-      outer_module_(hooks::running_module),
-      is_built_in_(true),
-      is_followed_(infer::see_module_call(module, is_training)) {
+    : module_(module), outer_module_(hooks::running_module), is_built_in_(true) {
+  interpose::before<&interpose::Observer::before_module>(module, is_training, is_followed_);
   find_observers();
 }
 
@@ -242,15 +239,12 @@ ObservedCall::~ObservedCall() {
   if (hooks::running_module == module_) hooks::running_module = outer_module_;
   end_marked_call();
   while (entered_ > 0) observers_[--entered_].attachment->fail();
-  const auto loop =
-      is_followed_ ? infer::InferredLoop::of_this_thread() : infer::InferredLoop::Held();
-  if (loop) is_built_in_ ? loop->end_module() : loop->own_modules().end();
+  if (is_followed_) interpose::after<&interpose::Observer::after_module>(!is_built_in_);
 }
 
 void ObservedCall::end_marked_call() const {
-  const auto loop =
-      is_followed_ ? infer::InferredLoop::of_this_thread() : infer::InferredLoop::Held();
-  if (loop && !is_built_in_) loop->own_modules().end_marked(module_);
+  if (is_followed_ && !is_built_in_)
+    interpose::after<&interpose::Observer::after_marked_forward>(module_);
 }
 
 void ObservedCall::enter(const Tensors& inputs) {

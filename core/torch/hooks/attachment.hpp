@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "torch/hooks/module_tree.hpp"
+#include "torch/hooks/tree/module_tree.hpp"
 
 namespace looptap::hooks {
 

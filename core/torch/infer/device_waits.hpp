@@ -1,18 +1,38 @@
 // Names the time in which the loop's thread waits for an accelerator.
 #pragma once
 
+#include <ATen/record_function.h>
+
 #include "bridge/run_bridge.hpp"
-#include "torch/infer/forward_frames.hpp"
+#include "torch/device/waits.hpp"
+#include "torch/hooks/forward_frames.hpp"
 
 namespace looptap::infer {
 
 /// It belongs to the loop's thread.
 class DeviceWaits {
  public:
-  explicit DeviceWaits(Run& run) : run_(run), split_(bridge::of(run).time_split()) {}
+  DeviceWaits(Run& run, bool (*is_loop_thread)())
+      : run_(run), split_(bridge::of(run).time_split()), is_loop_thread_(is_loop_thread) {}
 
+  /// The losses of a backward pass show that the loop trains on an accelerator.
+  void see_pass(at::TensorList losses) {
+    if (has_device_ || losses.empty() || !losses.front().defined()) return;
+    const c10::Device in_use = losses.front().device();
+    if (!device::is_accelerator(in_use)) return;
+    has_device_ = true;
+    device::note_in_use(in_use);
+    if (bridge::of(run_).settings().device_time)
+      bridge::of(run_).time_device(std::make_unique<device::StreamQueue>(in_use, is_loop_thread_));
+  }
+  /// If so, an operator's arguments are needed, since they tell whether it waits.
+  bool has_device() const { return has_device_; }
   bool is_waiting() const { return is_waiting_; }
 
+  void begin_operator(const at::RecordFunction& call) {
+    if (has_device_ && call.needsInputs() && device::waits_for_device(call.name(), call.inputs()))
+      begin();
+  }
   void begin() {
     is_waiting_ = true;
     split_.enter_aside(Share::device_wait);
@@ -29,6 +49,7 @@ class DeviceWaits {
 
   /// The lines of the first steps' waits are looked up before they are needed.
   void end_step() {
+    if (!has_device_) return;
     steps_to_learn_ > 0 ? finder_.wait_for_names() : finder_.look_up();
     steps_to_learn_ = std::max(steps_to_learn_ - 1, 0);
   }
@@ -36,9 +57,11 @@ class DeviceWaits {
  private:
   Run& run_;
   TimeSplit& split_;
-  ForwardFinder finder_;
+  bool (*is_loop_thread_)();
+  hooks::ForwardFinder finder_;
   Span span_;
   int steps_to_learn_ = 2;
+  bool has_device_ = false;
   bool is_waiting_ = false;
 };
 

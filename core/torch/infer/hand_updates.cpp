@@ -2,14 +2,9 @@
 
 #include <algorithm>
 
+#include "torch/tensors/plain.hpp"
+
 namespace looptap::infer {
-namespace {
-
-const c10::StorageImpl* storage_of(const at::TensorBase& tensor) {
-  return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
-}
-
-}  // namespace
 
 void HandUpdates::see_backward(const std::vector<at::Tensor>& leaves, bool has_gradients) {
   is_computing_weight_ = false;

@@ -6,7 +6,7 @@
 
 #include "base/thread_cpu_time.hpp"
 #include "bridge/run_bridge.hpp"
-#include "torch/infer/graph.hpp"
+#include "torch/tensors/graph.hpp"
 
 namespace looptap::infer {
 namespace {
@@ -49,7 +49,7 @@ OwnModules::Module OwnModules::find(const void* module) const {
 
 // ---- Which forwards are running ----
 
-void OwnModules::push_call(const ForwardFrame& frame, std::uint64_t stack) {
+void OwnModules::push_call(const hooks::ForwardFrame& frame, std::uint64_t stack) {
   constexpr std::size_t most_calls = 1024;
   const Module outer = calls_.empty() ? Module() : calls_.back().module;
   auto& sites = calls_.empty() ? outermost_sites_ : calls_.back().inner_sites;
@@ -63,7 +63,7 @@ void OwnModules::push_call(const ForwardFrame& frame, std::uint64_t stack) {
     call.module = {outer.model, only_child(*outer.node, frame.type)};
 }
 
-void OwnModules::match_calls(const ForwardFrames& stack, const Module& used) {
+void OwnModules::match_calls(const hooks::ForwardFrames& stack, const Module& used) {
   std::size_t same = 0;
   while (same < std::min(calls_.size(), stack.frames.size()) &&
          calls_[same].frame.site == stack.frames[same].site &&
@@ -84,7 +84,8 @@ void OwnModules::match_calls(const ForwardFrames& stack, const Module& used) {
     }
   }
   calls_.resize(same);
-  for (const ForwardFrame& frame : std::span(stack.frames).subspan(same)) push_call(frame, place);
+  for (const hooks::ForwardFrame& frame : std::span(stack.frames).subspan(same))
+    push_call(frame, place);
 }
 
 /// Each call's instance is the nearest module of its class above the one that is used.
@@ -162,7 +163,7 @@ void OwnModules::enter_down_to(const Module& module, bool trusts_stack) {
 
 void OwnModules::follow(const void* module) {
   const TimeSplit::Scope ours = bridge::of(run_).time_split().aside(Share::looptap);
-  const ForwardFrames& stack = finder_.find();
+  const hooks::ForwardFrames& stack = finder_.find();
   const Module used = find(module);
   match_calls(stack, used);
   if (used) identify_calls(used);
@@ -239,8 +240,6 @@ void OwnModules::end_calls() {
   calls_.clear();
   outermost_sites_.clear();
 }
-
-void OwnModules::begin_step() { end_calls(); }
 
 void OwnModules::end_step() {
   end_calls();

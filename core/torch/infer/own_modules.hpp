@@ -7,8 +7,8 @@
 
 #include <looptap/run/run.hpp>
 
+#include "torch/hooks/forward_frames.hpp"
 #include "torch/hooks/module_spans.hpp"
-#include "torch/infer/forward_frames.hpp"
 
 namespace looptap::infer {
 
@@ -36,7 +36,6 @@ class OwnModules {
 
   /// No forward can be running now.
   void end_calls();
-  void begin_step();
   void end_step();
   /// Returns what the user should know, or "".
   std::string close();
@@ -53,7 +52,7 @@ class OwnModules {
   };
   /// A forward that is on the stack.
   struct Call {
-    ForwardFrame frame;
+    hooks::ForwardFrame frame;
     std::uint64_t key = 0;  // the same for the same call in every step
     std::uint64_t first_stack = 0;
     Module module{};
@@ -73,8 +72,8 @@ class OwnModules {
 
   void follow(const void* module);
   Module find(const void* module) const;
-  void match_calls(const ForwardFrames& stack, const Module& used);
-  void push_call(const ForwardFrame& frame, std::uint64_t stack);
+  void match_calls(const hooks::ForwardFrames& stack, const Module& used);
+  void push_call(const hooks::ForwardFrame& frame, std::uint64_t stack);
   void identify_calls(const Module& used);
   const Call* call_of(const Module& module) const;
   bool has_ended(const Entered& entered, const Module& current, bool is_module) const;
@@ -86,7 +85,7 @@ class OwnModules {
 
   const Run& run_;
   std::vector<std::shared_ptr<hooks::ModuleSpans>> models_;
-  ForwardFinder finder_;
+  hooks::ForwardFinder finder_;
   bool is_learning_ = false;  // stacks are taken in a model's first step, to name them in time
   std::vector<Call> calls_;
   c10::SmallVector<std::uint64_t, 8> outermost_sites_;

@@ -1,71 +1,131 @@
 #include "torch/infer/phases.hpp"
 
-#include "torch/watch/watch_list.hpp"
+#include "torch/optimizers/libtorch_optimizer.hpp"
 
 namespace looptap::infer {
 
-InferredLoop::OpenPhase::OpenPhase(InferredLoop& loop, Phase phase, Share share) : loop_(loop) {
-  loop.own_modules_.end_calls();
-  if (loop.bridge_.is_in_step() && !loop.bridge_.is_in(phase)) {
+OpenPhase::OpenPhase(InferredLoop& loop, Phase phase, Share share) : loop_(loop) {
+  loop.own_modules.end_calls();
+  if (loop.session.is_in_step() && !loop.session.is_in(phase)) {
     try {
-      scope_.emplace(loop.run_.phase(phase));
+      scope_.emplace(loop.run.phase(phase));
     } catch (...) {
-      loop.bridge_.abort_inferred_step();
+      loop.session.abort_inferred_step();
       throw;
     }
-  } else if (loop.split_.is_in_program() || share == Share::backward) {
-    loop.split_.enter(share);
-    share_.emplace(loop.split_);
+  } else if (loop.split.is_in_program() || share == Share::backward) {
+    loop.split.enter(share);
+    share_.emplace(loop.split);
   }
 }
 
-InferredLoop::OpenPhase::~OpenPhase() {
+OpenPhase::~OpenPhase() {
   if (!scope_) return;
   bridge::abort_scope(std::move(*scope_));
-  loop_.bridge_.abort_inferred_step();
+  loop_.session.abort_inferred_step();
 }
 
-void InferredLoop::OpenPhase::end() {
+void OpenPhase::end() {
   if (scope_) scope_->end();
   scope_.reset();
   share_.reset();
 }
 
-InferredLoop::Update::Update(InferredLoop& loop, const OptimizerView& optimizer)
-    : loop_(loop), stepped_(loop.program_.see_step(optimizer)) {
-  see_step();
-  if (loop.hand_updates_.has_update()) loop.finish_hand_update();
-  loop.ensure_step();
-  inside_.emplace(loop);
+// ---- Backward passes ----
+
+static void in_share(InferredLoop& loop, Share share, interpose::Call body) {
+  const Inside inside(loop);
+  if (!loop.split.is_in_program() && share != Share::backward) return body();
+  loop.split.enter(share);
+  const TimeSplit::Scope scope(loop.split);
+  body();
 }
 
-void InferredLoop::Update::see_step() {
-  loop_.hand_updates_.see_step(
-      [&](const at::Tensor& leaf) { return loop_.program_.is_in(stepped_.group, leaf); });
+static void see_pass(InferredLoop& loop, const interpose::BackwardPass& pass) {
+  loop.steps.finish_hand_update();
+  loop.steps.ensure_open();
+  const TimeSplit::Scope ours = loop.split.aside(Share::looptap);
+  loop.shares.see_pass();
+  loop.waits.see_pass(pass.losses);
+  loop.steps.see_pass(pass.losses, pass.inputs);
 }
 
-void InferredLoop::Update::enter_phase() {
+static void follow_grad(InferredLoop& loop, const interpose::BackwardPass& pass,
+                        interpose::Call real) {
+  if (loop.split.is_in_evaluation()) return in_share(loop, Share::eval, real);
+  // Gradients that are differentiated in turn, as in a gradient penalty, are part of the loss.
+  if (pass.is_differentiated) return in_share(loop, Share::forward, real);
+  see_pass(loop, pass);
+  loop.own_modules.end_calls();
+  // No events, since callbacks expect the parameters' own gradients after a backward phase.
+  LOOPTAP_SPAN(loop.run, "event/backward");
+  in_share(loop, Share::backward, real);
+}
+
+void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
+  const auto loop = pass.is_differentiated ? InferredLoop::of_this_thread()
+                                           : InferredLoop::of_training_call(TrainingCall::backward);
+  if (!loop || !loop->is_in_program()) return real();
+  if (!pass.stores_gradients) return follow_grad(*loop, pass, real);
+  // In a marked phase, looptap::backward has shown the hooks the loss.
+  const bool is_marked = loop->session.is_in(Phase::backward);
+  see_pass(*loop, pass);
+  const Inside inside(*loop);
+  OpenPhase phase(*loop, Phase::backward, Share::backward);
+  if (!is_marked) {
+    for (const at::Tensor& loss : pass.losses) loop->watched.show(LOOPTAP_ON_LOSS, "", loss);
+  }
+  real();
+  phase.end();
+}
+
+// ---- Updates ----
+
+void Update::enter_phase() {
   if (!phase_) phase_.emplace(loop_, Phase::optimizer, Share::optimizer);
 }
 
-void InferredLoop::Update::run_closure(c10::function_ref<void()> closure) {
-  // LBFGS evaluates the loss several times, and returns the first.
-  loop_.is_repeating_closure_ = closure_calls_++ > 0;
+void Update::run_closure(interpose::Call closure) {
+  loop_.steps.is_repeating_closure = closure_calls_++ > 0;
   const Inside outside(loop_, 0);
   if (!phase_) return closure();
-  loop_.split_.enter_program();
-  const TimeSplit::Scope scope(loop_.split_);
+  loop_.split.enter_program();
+  const TimeSplit::Scope scope(loop_.split);
   closure();
 }
 
-void InferredLoop::Update::finish(const OptimizerView& optimizer, bool is_skipped) {
+void Update::finish(const OptimizerView& optimizer, bool is_skipped) {
   if (phase_) phase_->end();
   inside_.reset();
-  const TimeSplit::Scope ours = loop_.split_.aside(Share::looptap);
-  loop_.count_skip(stepped_, is_skipped);
-  if (!is_skipped) loop_.watched_.show_update(optimizer, stepped_.number);
-  see_step();
-  loop_.count_update(stepped_);
+  loop_.steps.finish_update(optimizer, stepped_, is_skipped);
+}
+
+void follow_step(torch::optim::Optimizer& optimizer, interpose::Closure& closure,
+                 interpose::Call real) {
+  const auto loop = InferredLoop::of_training_call(TrainingCall::update);
+  if (!loop) return real();
+  const LibTorchOptimizer view(optimizer);
+  Update update(*loop, view);
+  if (closure) {
+    closure = [&update, program = std::move(closure)] {
+      at::Tensor loss;
+      update.run_closure([&] { loss = program(); });
+      return loss;
+    };
+  }
+  update.enter_phase();
+  real();
+  update.finish(view);
+}
+
+void follow_zero_grad(const void* optimizer, interpose::Call real) {
+  const auto loop = InferredLoop::of_this_thread();
+  if (!loop || !loop->is_in_program()) return real();
+  loop->steps.see_zero_grad(optimizer);
+  const Inside inside(*loop);
+  if (!loop->split.is_in_program()) return real();
+  const TimeSplit::Scope scope = loop->split.aside(Share::optimizer);
+  real();
 }
 
 }  // namespace looptap::infer

@@ -1,13 +1,20 @@
-// The parts of a step whose beginning and end may be seen in two different calls.
+// The phases of a step that LibTorch's calls show: the backward pass and the update.
 #pragma once
 
 #include "torch/infer/inferred_loop.hpp"
+#include "torch/interpose/observers.hpp"
 
 namespace looptap::infer {
 
+// The functions of interpose::Observer.
+void follow_pass(const interpose::BackwardPass& pass, interpose::Call real);
+void follow_step(torch::optim::Optimizer& optimizer, interpose::Closure& closure,
+                 interpose::Call real);
+void follow_zero_grad(const void* optimizer, interpose::Call real);
+
 /// A phase of the run, or only its share if the program has marked the phase itself. If it is
 /// destroyed before end(), its step has failed.
-class InferredLoop::OpenPhase {
+class OpenPhase {
  public:
   OpenPhase(InferredLoop& loop, Phase phase, Share share);
   OpenPhase(const OpenPhase&) = delete;
@@ -22,23 +29,21 @@ class InferredLoop::OpenPhase {
   std::optional<TimeSplit::Scope> share_;
 };
 
-/// One step of an optimizer.
-class InferredLoop::Update {
+/// One step of an optimizer. In a script, its beginning and its end are seen in two calls.
+class Update {
  public:
-  Update(InferredLoop& loop, const OptimizerView& optimizer);
+  Update(InferredLoop& loop, const OptimizerView& optimizer)
+      : loop_(loop), stepped_(loop.steps.begin_update(optimizer)), inside_(std::in_place, loop) {}
   Update(const Update&) = delete;
   Update& operator=(const Update&) = delete;
-  ~Update() { loop_.is_repeating_closure_ = false; }
+  ~Update() { loop_.steps.is_repeating_closure = false; }
 
   /// A second call does nothing.
   void enter_phase();
-  void run_closure(c10::function_ref<void()> closure);
-  /// Hooks hear of no update that `is_skipped`, but it ends a step like any other.
+  void run_closure(interpose::Call closure);
   void finish(const OptimizerView& optimizer, bool is_skipped = false);
 
  private:
-  void see_step();
-
   InferredLoop& loop_;
   Program::Stepped stepped_;
   int closure_calls_ = 0;

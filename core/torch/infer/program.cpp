@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "torch/infer/graph.hpp"
+#include "torch/tensors/graph.hpp"
 #include "torch/tensors/plain.hpp"
 
 namespace looptap::infer {

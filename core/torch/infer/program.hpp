@@ -4,9 +4,9 @@
 #include <map>
 
 #include "infer/rounds.hpp"
-#include "torch/hooks/module_tree.hpp"
+#include "torch/hooks/tree/module_tree.hpp"
+#include "torch/optimizers/optimizer_view.hpp"
 #include "torch/tensors/tensor_mutex.hpp"
-#include "torch/watch/optimizer_view.hpp"
 
 namespace torch::autograd {
 struct Node;

@@ -6,10 +6,10 @@
 #include <bit>
 #include <looptap/torch/observe.hpp>
 
-#include "link_check.hpp"
-#include "signature.hpp"
+#include "torch/interpose/link_check.hpp"
+#include "torch/interpose/signature.hpp"
 
-namespace looptap::hooks {
+namespace looptap::interpose {
 namespace {
 
 /// Not a template of the module's class, so that modules with one signature share its code.
@@ -30,14 +30,14 @@ Result intercept(Result (*real)(Class*, Params...), Class* self,
 }
 
 }  // namespace
-}  // namespace looptap::hooks
+}  // namespace looptap::interpose
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define INTERPOSE(Class, method, count)                                                        \
-  auto Class::method(LOOPTAP_PARAMS_##count(&Class::method))                                   \
-      -> looptap::hooks::ResultOf<&Class::method> {                                            \
-    return looptap::hooks::intercept(looptap::hooks::original<&Class::method, Class>(#method), \
-                                     this, LOOPTAP_ARGS_##count);                              \
+#define INTERPOSE(Class, method, count)                                                            \
+  auto Class::method(LOOPTAP_PARAMS_##count(&Class::method))                                       \
+      -> looptap::interpose::ResultOf<&Class::method> {                                            \
+    return looptap::interpose::intercept(                                                          \
+        looptap::interpose::original<&Class::method, Class>(#method), this, LOOPTAP_ARGS_##count); \
   }
 #define HOOK(Name, method, count) INTERPOSE(Name##Impl, method, count)
 // These share a class template, whose forward is the one that is exported.
@@ -45,8 +45,8 @@ Result intercept(Result (*real)(Class*, Params...), Class* self,
   template <>                                                                                     \
   [[gnu::visibility("default")]] Tensor Name##Impl<dimensions, Name##dimensions##dImpl>::forward( \
       const Tensor& input) {                                                                      \
-    return looptap::hooks::intercept(                                                             \
-        looptap::hooks::original<&Name##Impl::forward, Name##Impl>("forward"), this, input);      \
+    return looptap::interpose::intercept(                                                         \
+        looptap::interpose::original<&Name##Impl::forward, Name##Impl>("forward"), this, input);  \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -189,7 +189,7 @@ HOOK_PADDING(ZeroPad, 3)
 
 }  // namespace torch::nn
 
-bool looptap::hooks::forwards_are_bound() {
+bool looptap::interpose::forwards_are_bound() {
   using torch::nn::LinearImpl;
   const void* chosen = std::bit_cast<std::array<void*, 2>>(&LinearImpl::forward).front();
   return chosen != find_in_libtorch(typeid(LinearImpl), "forward");

@@ -1,11 +1,11 @@
-#include "link_check.hpp"
+#include "torch/interpose/link_check.hpp"
 
 #include <ATen/record_function.h>
 #include <torch/nn/modules/instancenorm.h>
 
 #include <looptap/run/error.hpp>
 
-namespace looptap::hooks {
+namespace looptap::interpose {
 namespace {
 
 constexpr const char* linking_advice =
@@ -30,4 +30,4 @@ void check_linking() {
   if (!is_sound) throw Error(linking_advice);
 }
 
-}  // namespace looptap::hooks
+}  // namespace looptap::interpose

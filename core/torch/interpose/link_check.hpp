@@ -1,6 +1,6 @@
 #pragma once
 
-namespace looptap::hooks {
+namespace looptap::interpose {
 
 /// Throws Error unless calls of built-in modules, LibTorch's own among them, reach our functions.
 void check_linking();
@@ -10,4 +10,4 @@ extern constinit thread_local int norm_interposer_calls;
 /// Whether the dynamic linker has chosen our LinearImpl::forward.
 bool forwards_are_bound();
 
-}  // namespace looptap::hooks
+}  // namespace looptap::interpose

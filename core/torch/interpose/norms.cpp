@@ -7,11 +7,11 @@
 
 #include <looptap/torch/observe.hpp>
 
-#include "link_check.hpp"
-#include "signature.hpp"
-#include "torch/origins/tracing.hpp"
+#include "torch/interpose/link_check.hpp"
+#include "torch/interpose/observers.hpp"
+#include "torch/interpose/signature.hpp"
 
-namespace looptap::hooks {
+namespace looptap::interpose {
 
 constinit thread_local int norm_interposer_calls = 0;
 
@@ -67,24 +67,23 @@ HOOK_CHECK(InstanceNorm1d, 18)
 HOOK_CHECK(InstanceNorm2d, 18)
 HOOK_CHECK(InstanceNorm3d, 18)
 
-}  // namespace looptap::hooks
+}  // namespace looptap::interpose
 
 at::Tensor at::_ops::batch_norm::call(LOOPTAP_PARAMS_9(&batch_norm::call)) {
-  using namespace looptap::hooks;
+  using namespace looptap::interpose;
   return run_norm(a0, false, [&] {
     at::Tensor output =
         original<&batch_norm::call, batch_norm>("call")(a0, a1, a2, a3, a4, a5, a6, a7, a8);
     // It updates its running statistics without telling autograd.
     for (const auto* statistic : {&a3, &a4}) {
-      if (a5 && looptap::origins::is_wanted() && *statistic && (*statistic)->defined())
-        looptap::origins::see_write(**statistic);
+      if (a5 && *statistic && (*statistic)->defined()) after<&Observer::after_write>(**statistic);
     }
     return output;
   });
 }
 
 at::Tensor at::_ops::instance_norm::call(LOOPTAP_PARAMS_9(&instance_norm::call)) {
-  using namespace looptap::hooks;
+  using namespace looptap::interpose;
   return run_norm(a0, true, [&] {
     return original<&instance_norm::call, instance_norm>("call")(LOOPTAP_ARGS_9);
   });

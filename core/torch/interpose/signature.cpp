@@ -1,4 +1,4 @@
-#include "signature.hpp"
+#include "torch/interpose/signature.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -6,7 +6,7 @@
 #include <looptap/run/error.hpp>
 #include <string>
 
-namespace looptap::hooks {
+namespace looptap::interpose {
 namespace {
 
 const link_map* link_map_of(void* library) {
@@ -72,4 +72,4 @@ void* find_in_libtorch(const std::type_info& owner, std::string_view method) {
   return find_in_libtorch(start);
 }
 
-}  // namespace looptap::hooks
+}  // namespace looptap::interpose

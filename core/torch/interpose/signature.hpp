@@ -7,7 +7,7 @@
 #include <typeinfo>
 #include <vector>
 
-namespace looptap::hooks {
+namespace looptap::interpose {
 
 template <class Pointer>
 struct Signature;
@@ -35,6 +35,8 @@ using ParamOf = std::tuple_element_t<index, typename Signature<decltype(function
 void* find_in_libtorch(const std::string& start);
 /// The same for a method that has no overloads.
 void* find_in_libtorch(const std::type_info& owner, std::string_view method);
+/// False in a program that knows nothing of looptap.
+inline constinit bool is_linked = true;
 /// Whether the program's own executable or libraries import a symbol whose name begins so.
 bool program_calls(std::string_view start);
 
@@ -51,26 +53,26 @@ auto original(std::string_view method) {
   return found;
 }
 
-}  // namespace looptap::hooks
+}  // namespace looptap::interpose
 
 // Defines `name` under a symbol of LibTorch's, and real_`name`(), which gives LibTorch's own. A
 // member function is a free one with `this` in front.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define LOOPTAP_INTERPOSE(symbol, Result, name, ...)                                   \
-  [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol);                 \
-  [[maybe_unused]] static const bool name##_is_listed =                                \
-      ::looptap::hooks::list_as_interposed(symbol);                                    \
-  static auto real_##name() {                                                          \
-    static const auto real =                                                           \
-        reinterpret_cast<decltype(&name)>(::looptap::hooks::find_in_libtorch(symbol)); \
-    return real;                                                                       \
-  }                                                                                    \
+#define LOOPTAP_INTERPOSE(symbol, Result, name, ...)                                       \
+  [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol);                     \
+  [[maybe_unused]] static const bool name##_is_listed =                                    \
+      ::looptap::interpose::list_as_interposed(symbol);                                    \
+  static auto real_##name() {                                                              \
+    static const auto real =                                                               \
+        reinterpret_cast<decltype(&name)>(::looptap::interpose::find_in_libtorch(symbol)); \
+    return real;                                                                           \
+  }                                                                                        \
   Result name(__VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses)
 
 // LOOPTAP_PARAMS_2(f) declares two parameters of f's types, and LOOPTAP_ARGS_2 passes them on.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define LOOPTAP_PARAM(f, i) ::looptap::hooks::ParamOf<f, i> a##i
+#define LOOPTAP_PARAM(f, i) ::looptap::interpose::ParamOf<f, i> a##i
 #define LOOPTAP_ARG(i) ::std::forward<decltype(a##i)>(a##i)
 #define LOOPTAP_PARAMS_1(f) LOOPTAP_PARAM(f, 0)
 #define LOOPTAP_PARAMS_2(f) LOOPTAP_PARAMS_1(f), LOOPTAP_PARAM(f, 1)

@@ -8,7 +8,7 @@
 #include "torch/interpose/signature.hpp"
 #include "torch/memory/ledger.hpp"
 #include "torch/memory/memory.hpp"
-#include "torch/origins/state.hpp"
+#include "torch/tensors/plain.hpp"
 
 namespace looptap::memory {
 
@@ -26,7 +26,7 @@ Owner this_owner(c10::Device device) {
 /// The ledger's own memory can run out too, which must not reach the program.
 template <class Change>
 static void in_ledger(const Change& change) noexcept {
-  origins::without_failing([&] {
+  without_failing([&] {
     Ledger& all = ledger();
     const std::scoped_lock lock(all.mutex);
     if (is_followed()) change(all);
@@ -35,7 +35,7 @@ static void in_ledger(const Change& change) noexcept {
 
 static Owner owner_or_none(c10::Device device) noexcept {
   Owner owner{.device = device};
-  origins::without_failing([&] { owner = this_owner(device); });
+  without_failing([&] { owner = this_owner(device); });
   return owner;
 }
 

@@ -25,7 +25,8 @@ void count_in(Holder& holder, std::int64_t bytes) {
 Ledger& ledger() {
   static Ledger* const instance = [] {
     // Another thread may hold the lock at a fork, and the child has no such thread.
-    pthread_atfork(nullptr, nullptr, [] { has_follower = false; });
+    pthread_atfork(nullptr, nullptr,
+                   [] { interpose::set_observer(interpose::Layer::memory, nullptr); });
     return new Ledger;  // never freed: tensors are freed after static destructors
   }();
   return *instance;

@@ -2,26 +2,23 @@
 
 #include <ATen/SequenceNumber.h>
 #include <c10/core/CPUAllocator.h>
+#include <torch/csrc/autograd/function.h>
 #include <torch/version.h>
 #include <unistd.h>
 
 #include <looptap/plugin/text.hpp>
 
+#include "support/system/thread_id.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/memory/ledger.hpp"
 #include "torch/tensors/plain.hpp"
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
-
-#include "support/system/thread_id.hpp"
 #define LOOPTAP_HAS_DEVICE_CAPACITY
 #endif
 
 namespace looptap::memory {
-
-constinit std::atomic<bool> has_follower{false};
-
 namespace {
 
 using infer::Share;
@@ -80,7 +77,7 @@ std::string label_of(const void* module) {
   return found != follower().labels.end() ? found->second : "";
 }
 
-void note_labels(const std::vector<origins::NamedModel>& models) {
+void note_labels(const std::vector<hooks::NamedModel>& models) {
   constexpr std::size_t most_labels = 100'000;
   const std::scoped_lock lock(follower().labels_mutex);
   if (follower().labels.size() > most_labels) follower().labels.clear();
@@ -103,6 +100,24 @@ std::int64_t capacity_of([[maybe_unused]] c10::Device device) {
 #endif
 }
 
+/// Notices a graph that grows from step to step.
+void see_result(const at::Tensor& /*result*/, const torch::autograd::Node& node,
+                std::uint32_t /*output*/) {
+  std::uint64_t depth = 0;
+  for (const torch::autograd::Edge& edge : node.next_edges()) {
+    if (edge.function && edge.function->sequence_nr() < first_new_node)
+      depth = std::max(depth, edge.function->topological_nr());
+  }
+  if (depth == 0) return;
+  const Owner owner{.site = stacks::here(), .role = Owner::Role::graph, .has_gradients = true};
+  const std::scoped_lock lock(ledger().mutex);
+  Holder& holder = ledger().holder_of(owner);
+  // A graph that is only used again stays as deep as it was; one that was dropped begins anew.
+  if (depth != holder.graph_depth)
+    holder.tensors = depth > holder.graph_depth ? holder.tensors + 1 : 0;
+  holder.graph_depth = depth;
+}
+
 const char* follow(looptap_failure_fn on_failure, void* user) {
   if (is_followed()) return "another plugin is following the memory already";
   const std::scoped_lock lock(follower().failure_mutex, ledger().mutex);
@@ -110,14 +125,15 @@ const char* follow(looptap_failure_fn on_failure, void* user) {
   follower().user = user;
   follower().steps = 0;
   first_new_node = 0;
-  has_follower = true;
+  static constexpr interpose::Observer observer{.after_result = see_result};
+  interpose::set_observer(interpose::Layer::memory, &observer);
   return nullptr;
 }
 
 void unfollow() {
   if (!is_followed()) return;  // a forked child
   const std::scoped_lock lock(follower().failure_mutex, follower().labels_mutex, ledger().mutex);
-  has_follower = false;
+  interpose::set_observer(interpose::Layer::memory, nullptr);
   follower().on_failure = nullptr;
   follower().labels.clear();
   follower().lent.clear();
@@ -241,13 +257,13 @@ void end_step() {
   }
 }
 
-void watch(const std::vector<origins::NamedModel>& models, const WeakTensors& parameters,
+void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& parameters,
            const WeakTensors& buffers) {
   forget_returned_memory();
   const bool is_script =
       std::ranges::any_of(models, [](const auto& model) { return model.tree->is_interpreted(); });
   std::unordered_map<const void*, const void*> owners;
-  for (const origins::NamedModel& model : models) {
+  for (const hooks::NamedModel& model : models) {
     for (const hooks::ModuleNode& node : model.tree->nodes()) {
       for (const WeakTensor& each : node.parameters) owners[each.address()] = node.address;
     }
@@ -270,22 +286,6 @@ void watch(const std::vector<origins::NamedModel>& models, const WeakTensors& pa
     }
   }
   note_labels(models);
-}
-
-void see_node(const torch::autograd::Node& node) {
-  std::uint64_t depth = 0;
-  for (const torch::autograd::Edge& edge : node.next_edges()) {
-    if (edge.function && edge.function->sequence_nr() < first_new_node)
-      depth = std::max(depth, edge.function->topological_nr());
-  }
-  if (depth == 0) return;
-  const Owner owner{.site = stacks::here(), .role = Owner::Role::graph, .has_gradients = true};
-  const std::scoped_lock lock(ledger().mutex);
-  Holder& holder = ledger().holder_of(owner);
-  // A graph that is only used again stays as deep as it was; one that was dropped begins anew.
-  if (depth != holder.graph_depth)
-    holder.tensors = depth > holder.graph_depth ? holder.tensors + 1 : 0;
-  holder.graph_depth = depth;
 }
 
 }  // namespace looptap::memory

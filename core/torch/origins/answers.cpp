@@ -78,11 +78,7 @@ struct Answer {
   looptap_origin abi{};
 };
 
-}  // namespace
-
-void find(std::uint32_t of, const at::Tensor& tensor,
-          c10::function_ref<void(const looptap_origin&)> use) {
-  if (!is_wanted()) return;
+void answer_for(std::uint32_t of, const at::Tensor& tensor, looptap_origin_fn use, void* user) {
   const Busy busy;
   const std::scoped_lock lock(state().mutex);
   Arrival arrival;
@@ -110,7 +106,16 @@ void find(std::uint32_t of, const at::Tensor& tensor,
   answer.abi.reached = arrival.counts;
   answer.abi.tensor = arrival.tensor.c_str();
   answer.abi.is_scaled = origin.is_half && latest_pass().is_scaled ? 1 : 0;
-  use(answer.abi);
+  use(user, &answer.abi);
+}
+
+}  // namespace
+
+const char* find_origin(std::uint32_t of, const looptap_tensor* tensor, looptap_origin_fn use,
+                        void* user) {
+  if (!is_wanted()) return nullptr;
+  return guarded(
+      [&] { answer_for(of, tensor != nullptr ? from_handle(tensor) : at::Tensor(), use, user); });
 }
 
 }  // namespace looptap::origins

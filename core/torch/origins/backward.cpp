@@ -4,10 +4,9 @@
 
 #include <cmath>
 
-#include "torch/infer/graph.hpp"
 #include "torch/origins/harmless.hpp"
 #include "torch/origins/state.hpp"
-#include "torch/origins/tracing.hpp"
+#include "torch/tensors/graph.hpp"
 #include "torch/tensors/screening.hpp"
 
 namespace looptap::origins {
@@ -25,8 +24,7 @@ struct Gradient {
 
 Gradient describe(Node& node, const torch::autograd::Edge& edge, const at::Tensor& values) {
   Gradient gradient{id_of(node), node.name(), {id_of(*edge.function), 0}};
-  if (const at::Tensor* leaf = infer::leaf_of(edge.function.get()))
-    gradient.leaf.emplace("", *leaf);
+  if (const at::Tensor* leaf = leaf_of(edge.function.get())) gradient.leaf.emplace("", *leaf);
   gradient.is_half = values.scalar_type() == at::kHalf;
   gradient.has_hooks = !node.tensor_pre_hooks().empty();
   return gradient;
@@ -147,12 +145,13 @@ void see_gradients(const std::vector<torch::autograd::Edge>& edges, at::TensorLi
   }
 }
 
-void follow_pass(at::TensorList losses, c10::function_ref<void()> pass) {
-  if (!wanted()) return pass();
+void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
+  // Gradients that are differentiated in turn are traced as the results that they are.
+  if (pass.is_differentiated || !wanted()) return real();
   begin_pass();
   {
-    const auto ends = c10::make_scope_exit([&] { end_pass(losses); });
-    pass();
+    const auto ends = c10::make_scope_exit([&] { end_pass(pass.roots); });
+    real();
   }
   tell_hooks_of_pass();
 }

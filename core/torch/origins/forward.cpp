@@ -7,10 +7,9 @@
 #include <cmath>
 
 #include "torch/hooks/attachment.hpp"
-#include "torch/infer/graph.hpp"
 #include "torch/origins/harmless.hpp"
 #include "torch/origins/state.hpp"
-#include "torch/origins/tracing.hpp"
+#include "torch/tensors/graph.hpp"
 #include "torch/tensors/screening.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
@@ -159,7 +158,7 @@ bool is_sure_to_be_sound(const at::Tensor& result, const Node& node) {
 Place place_of(const Node& node) {
   Place place = this_place(id_of(node));
   for (const torch::autograd::Edge& edge : node.next_edges()) {
-    if (const at::Tensor* leaf = infer::leaf_of(edge.function.get()))
+    if (const at::Tensor* leaf = leaf_of(edge.function.get()))
       place.parameter = leaf->unsafeGetTensorImpl();
   }
   return place;
@@ -248,8 +247,8 @@ void note_in_storage(const at::Tensor& tensor, const Counts& counts, const Origi
       {counts, origin, std::make_shared<WeakStorage>(tensor.storage().getWeakStorageImpl())});
 }
 
-void see_input(const at::Tensor& input) {
-  if (wanted() && input.defined() && is_plain(input)) recent_inputs().add(input);
+void see_input(const at::Tensor& input, bool is_base) {
+  if (!is_base && wanted() && input.defined() && is_plain(input)) recent_inputs().add(input);
 }
 
 void see_result(const at::Tensor& result, const Node& node, std::uint32_t output) {

@@ -1,4 +1,4 @@
-// Tells the operators that need no scan.
+// Lists the operators that cannot make a NaN from finite inputs. Their results are not scanned.
 #pragma once
 
 #include <torch/csrc/autograd/function.h>

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "torch/origins/state.hpp"
-#include "torch/origins/tracing.hpp"
 #include "torch/tensors/plain.hpp"
 
 namespace looptap::origins {

@@ -8,7 +8,7 @@
 
 #include "stacks/frames.hpp"
 #include "support/text/module_names.hpp"
-#include "torch/infer/forward_frames.hpp"
+#include "torch/hooks/forward_frames.hpp"
 
 namespace looptap::origins {
 namespace {
@@ -53,7 +53,7 @@ class ModuleFinder {
       : places_(places), models_(models) {}
 
   std::string label_of(const Place& place) {
-    const std::vector<infer::ForwardFrame>& frames = frames_of(place);
+    const std::vector<hooks::ForwardFrame>& frames = frames_of(place);
     Module module = find(place.module);
     if (!frames.empty() && (module.node == nullptr ||
                             (module.node->is_own && module.node->class_name != frames.back().type)))
@@ -77,11 +77,11 @@ class ModuleFinder {
     return {};
   }
 
-  const std::vector<infer::ForwardFrame>& frames_of(const Place& place) {
+  const std::vector<hooks::ForwardFrame>& frames_of(const Place& place) {
     const auto [entry, is_new] = frames_.try_emplace(place.site);
     if (is_new && place.site != nullptr) {
       stacks::name_addresses_aside(place.site->addresses);
-      entry->second = infer::forward_frames(place.site->addresses).frames;
+      entry->second = hooks::forward_frames(place.site->addresses).frames;
     }
     return entry->second;
   }
@@ -89,7 +89,7 @@ class ModuleFinder {
   /// The operators of the call that is at `depth` in this place's stack.
   std::vector<Place> call_around(const Place& place, std::size_t depth) {
     constexpr NodeId reach = 4096;
-    const infer::ForwardFrame call = frames_of(place)[depth];
+    const hooks::ForwardFrame call = frames_of(place)[depth];
     const auto is_outside = [&](const Place& other) {
       const auto& frames = frames_of(other);
       return frames.size() <= depth || frames[depth].site != call.site ||
@@ -138,7 +138,7 @@ class ModuleFinder {
 
   const Places& places_;
   const std::vector<NamedModel>& models_;
-  std::map<const stacks::Site*, std::vector<infer::ForwardFrame>> frames_;
+  std::map<const stacks::Site*, std::vector<hooks::ForwardFrame>> frames_;
 };
 
 }  // namespace

@@ -3,10 +3,12 @@
 
 #include <cstdlib>
 
-#include "torch/hooks/module_tree.hpp"
+#include "torch/hooks/tree/module_tree.hpp"
 #include "torch/origins/origin.hpp"
 
 namespace looptap::origins {
+
+using hooks::NamedModel;
 
 class Places {
  public:
@@ -26,11 +28,6 @@ class Places {
   std::unique_ptr<Place[], void (*)(void*)> ring_{
       // NOLINT(*-c-arrays)
       static_cast<Place*>(std::calloc(size, sizeof(Place))), std::free};
-};
-
-struct NamedModel {
-  std::string name;
-  std::shared_ptr<const hooks::ModuleTree> tree;
 };
 
 /// Each is empty where the binary does not tell.

@@ -11,12 +11,18 @@
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::origins {
-
-constinit std::atomic<int> tracing_hooks{0};
-
 namespace {
 
 constinit std::array<std::atomic<const bridge::TensorHook*>, 4> hook_slots{};
+
+constexpr interpose::Observer observer{.after_listing_callbacks = observe_operator,
+                                       .before_input = see_input,
+                                       .after_result = see_result,
+                                       .after_gradients = see_gradients,
+                                       .after_write = see_write,
+                                       .before_replacement = see_replacement,
+                                       .before_release = see_release,
+                                       .around_pass = follow_pass};
 
 /// The storages that a thread has last found sound. Many results are views of the one before.
 class SoundStorages {
@@ -54,7 +60,10 @@ bool stands_out(const Origin& origin, bool is_old) {
 State& make_state() {
   static State* const instance = [] {
     // Another thread may hold the lock at a fork, and the child has no such thread.
-    pthread_atfork(nullptr, nullptr, [] { tracing_hooks = 0; });
+    pthread_atfork(nullptr, nullptr, [] {
+      interpose::set_observer(interpose::Layer::values, nullptr);
+      for (auto& slot : hook_slots) slot = nullptr;
+    });
     return new State;  // never freed: a run may close during exit()
   }();
   return *(made_state = instance);
@@ -70,7 +79,7 @@ void add_hook(std::shared_ptr<bridge::TensorHook> hook) {
   if (slot == hook_slots.end())
     throw Error(c10::str("at most ", hook_slots.size(), " hooks can trace NaNs at once"));
   *slot = kept->emplace_back(std::move(hook)).get();
-  ++tracing_hooks;
+  interpose::set_observer(interpose::Layer::values, &observer);
 }
 
 void remove_hook(const bridge::TensorHook& hook) noexcept {
@@ -80,7 +89,8 @@ void remove_hook(const bridge::TensorHook& hook) noexcept {
   for (auto& slot : hook_slots) {
     if (slot == &hook) slot = nullptr;
   }
-  if (--tracing_hooks > 0) return;
+  if (std::ranges::any_of(hook_slots, [](auto& it) { return it.load() != nullptr; })) return;
+  interpose::set_observer(interpose::Layer::values, nullptr);
   watch({}, {}, {});
   for (Provenance* each : {&all.results, &all.gradients, &all.storages}) each->clear();
   all.recent.clear();

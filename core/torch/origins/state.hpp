@@ -9,6 +9,7 @@
 
 #include "base/per_thread.hpp"
 #include "bridge/framework.hpp"
+#include "torch/interpose/observers.hpp"
 #include "torch/origins/places.hpp"
 #include "torch/origins/provenance.hpp"
 #include "torch/tensors/plain.hpp"
@@ -30,9 +31,6 @@ inline bool is_of_script(std::string_view node) {
 
 inline NodeId id_of(const Node& node) { return (node.thread_id() << 48) + node.sequence_nr() + 1; }
 
-inline const c10::StorageImpl* storage_of(const at::TensorBase& tensor) {
-  return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
-}
 inline Provenance::Key key_of(const void* address) {
   return {reinterpret_cast<std::uintptr_t>(address), 0};
 }
@@ -114,15 +112,6 @@ class Busy {
   bool was_busy_;
 };
 
-/// A tensor of an unusual kind may refuse to be looked at. That must not reach the program.
-template <class Body>
-void without_failing(const Body& body) noexcept {
-  try {
-    body();
-  } catch (const std::exception&) {  // NOLINT(*-empty-catch): it then has no origin
-  }
-}
-
 /// What the hooks ask for just now.
 struct Wanted {
   const bridge::TensorHook* hook = nullptr;  ///< the first, or null if nothing is to be traced
@@ -140,6 +129,19 @@ void tell_hooks_of_pass();
 
 /// The calling thread's stack and module.
 Place this_place(NodeId node = 0);
+
+/// Whether any hook has asked for tracing. The functions below then observe LibTorch's calls.
+inline bool is_wanted() { return interpose::is_observed(interpose::Layer::values); }
+void observe_operator(std::optional<at::StepCallbacks>& callbacks);
+void see_input(const at::Tensor& input, bool is_base);
+void see_result(const at::Tensor& result, const Node& node, std::uint32_t output);
+void see_gradients(const std::vector<torch::autograd::Edge>& edges, at::TensorList gradients);
+void see_write(const at::TensorBase& tensor);
+void see_replacement(const at::TensorBase& tensor, const at::TensorBase& data);
+/// The tensor may be a watched one whose last update has not been scanned.
+void see_release(const c10::TensorImpl& tensor) noexcept;
+/// Throws what a guard throws at the end of the pass.
+void follow_pass(const interpose::BackwardPass& pass, interpose::Call real);
 
 // For these, the caller holds the lock.
 

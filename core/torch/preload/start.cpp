@@ -7,9 +7,11 @@
 #include "base/failure_text.hpp"
 #include "base/standard_error.hpp"
 #include "bridge/interpreter.hpp"
+#include "bridge/run_bridge.hpp"
 #include "bridge/unobserved.hpp"
-#include "torch/infer/inferred_loop.hpp"
-#include "torch/infer/interposers.hpp"
+#include "torch/infer/program.hpp"
+#include "torch/interpose/observers.hpp"
+#include "torch/interpose/signature.hpp"
 
 namespace looptap::preload {
 namespace {
@@ -56,7 +58,7 @@ void remind_if_no_step_comes() {
 void start_run() {
   static std::once_flag once;
   std::call_once(once, [] {
-    infer::before_training = nullptr;
+    interpose::before_training = nullptr;
     if (!or_exit([] { run = new Run(*config); })) return;
     if (const auto& settings = bridge::of(*run).settings(); !settings.is_idle && !settings.infers) {
       bridge::print_error(
@@ -70,7 +72,7 @@ void start_run() {
 void read_config() { config = new Config(Config::from_env()); }
 
 bool begin() noexcept {
-  infer::InferredLoop::is_linked = false;
+  interpose::is_linked = false;
   infer::Program::observe();
   if (bridge::interpreter() != nullptr) return true;  // its side makes the run
   for (const char* variable : {"LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS"})
@@ -78,7 +80,7 @@ bool begin() noexcept {
   if (!or_exit(read_config)) return true;
   if (std::getenv("LOOPTAP_CHILDREN") != nullptr) {
     // Of a launcher's processes, only those that train get a run.
-    bridge::must_start_early(*config) ? start_run() : infer::before_training.store(start_run);
+    bridge::must_start_early(*config) ? start_run() : interpose::before_training.store(start_run);
     return true;
   }
   for (const char* name :

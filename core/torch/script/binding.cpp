@@ -4,11 +4,11 @@
 #include <looptap/torch/watch.hpp>
 
 #include "bridge/script.hpp"
-#include "torch/infer/interposers.hpp"
+#include "torch/infer/observer.hpp"
 #include "torch/infer/phases.hpp"
+#include "torch/run/watched_run.hpp"
 #include "torch/script/rebinding.hpp"
 #include "torch/tensors/script_tensors.hpp"
-#include "torch/watch/watch_list.hpp"
 
 namespace looptap::script {
 namespace {
@@ -16,6 +16,8 @@ namespace {
 using bridge::ScriptCall;
 using bridge::ScriptTensor;
 using infer::InferredLoop;
+using interpose::around;
+using interpose::Observer;
 
 class ScriptsOptimizer final : public OptimizerView {
  public:
@@ -59,7 +61,7 @@ class ScriptsUpdate final : public bridge::ScriptUpdate {
  private:
   std::shared_ptr<InferredLoop> loop_;
   InferredLoop::Held held_;
-  InferredLoop::Update update_;
+  infer::Update update_;
 };
 
 class Binding final : public bridge::ScriptBinding {
@@ -75,7 +77,9 @@ class Binding final : public bridge::ScriptBinding {
 
   void as_own_time(ScriptCall work) override {
     const auto loop = InferredLoop::of_this_thread();
-    loop ? loop->as_own_time(work) : work();
+    if (!loop) return work();
+    const infer::TimeSplit::Scope ours = loop->split.aside(infer::Share::looptap);
+    work();
   }
 
   void forget_all() override { infer::Program::observe().reset(); }
@@ -86,13 +90,13 @@ class Binding final : public bridge::ScriptBinding {
     infer::Program::observe().see_optimizer(ScriptsOptimizer(optimizer), true);
   }
   void watch(Run& run, const bridge::ScriptModel& model, const std::string& name) override {
-    WatchList::for_program(run).add(run, std::make_shared<const hooks::ModuleTree>(model), name);
+    WatchedRun::for_program(run).watch(std::make_shared<const hooks::ModuleTree>(model), name);
   }
   void watch(Run& run, ScriptTensor tensor, const std::string& name) override {
     if (is_plain(borrowed(tensor))) looptap::watch(run, borrowed(tensor), name);
   }
 
-  void release_parameters(Run& run) override { WatchList::of(run).release_parameters(); }
+  void release_parameters(Run& run) override { WatchedRun::of(run).list().release_parameters(); }
   void without_weak_references(std::span<const ScriptTensor> tensors, ScriptCall body) override {
     // The script owns each tensor meanwhile, so the count never falls to 0.
     std::vector<c10::TensorImpl*> hidden;
@@ -117,11 +121,8 @@ class Binding final : public bridge::ScriptBinding {
     call.add_outputs(tensors);
     observed.leave(plain_tensors(tensors));
   }
-  void fetch_batch(ScriptCall fetch) override {
-    const auto loop = InferredLoop::of_this_thread();
-    loop && loop->is_in_program() ? loop->fetch_batch(fetch) : fetch();
-  }
-  void wait_for_device(ScriptCall wait) override { infer::follow_wait(wait); }
+  void fetch_batch(ScriptCall fetch) override { infer::follow_fetch(fetch); }
+  void wait_for_device(ScriptCall wait) override { around<&Observer::around_wait>(wait); }
 
   void see_scaled_loss(ScriptTensor scaled, ScriptTensor loss) override {
     scaled_.reset();
@@ -133,17 +134,19 @@ class Binding final : public bridge::ScriptBinding {
         scaled_ && roots.size() == 1 && pass.roots.front() == scaled_->first.address();
     const at::Tensor loss = is_scaled ? std::move(scaled_->second) : at::Tensor();
     if (is_scaled) scaled_.reset();
-    if (pass.stores_gradients) return infer::follow_backward(roots, is_scaled ? loss : roots, run);
-    infer::follow_grad(roots, borrowed(pass.inputs), pass.creates_graph, run);
+    using interpose::BackwardPass;
+    around<&Observer::around_pass>(
+        run, pass.stores_gradients
+                 ? BackwardPass{roots, is_scaled ? loss : roots}
+                 : BackwardPass{roots, roots, borrowed(pass.inputs), false, pass.creates_graph});
   }
   void zero_grad(const void* optimizer, ScriptCall zero) override {
-    const auto loop = InferredLoop::of_this_thread();
-    loop && loop->is_in_program() ? loop->zero_grad(optimizer, zero) : zero();
+    around<&Observer::around_zero_grad>(zero, optimizer);
   }
   std::unique_ptr<bridge::ScriptUpdate> begin_update(
       const bridge::ScriptOptimizer& optimizer) override {
     scaled_.reset();
-    const auto loop = infer::calling_loop(infer::TrainingCall::update);
+    const auto loop = InferredLoop::of_training_call(infer::TrainingCall::update);
     if (!loop) return nullptr;
     return std::make_unique<ScriptsUpdate>(*loop, ScriptsOptimizer(optimizer));
   }

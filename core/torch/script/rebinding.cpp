@@ -90,7 +90,7 @@ void rebind_libtorch() {
   dladdr(reinterpret_cast<void*>(&is_libtorchs), &self);
   void* const library = dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   Definitions ours;
-  for (const char* symbol : hooks::interposed_symbols()) ours[symbol] = dlsym(library, symbol);
+  for (const char* symbol : interpose::interposed_symbols()) ours[symbol] = dlsym(library, symbol);
   for (const LoadedFile& file : loaded_files()) {
     if (is_libtorchs(file)) LoadedLibrary(file).rebind(ours);
   }

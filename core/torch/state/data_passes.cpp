@@ -67,7 +67,7 @@ void DataPasses::plan(Restoration& restoration, const c10::IValue& saved, const 
     file_had_none_ = passes.empty();
     begun_since_.clear();
     // Without epochs, nothing says where in its pass the loader was.
-    must_skip_batches_ = was_fed_by_loader && hooks::program_calls("_ZN7looptap3Run5epochE");
+    must_skip_batches_ = was_fed_by_loader && interpose::program_calls("_ZN7looptap3Run5epochE");
   });
 }
 

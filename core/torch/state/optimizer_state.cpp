@@ -1,6 +1,6 @@
 #include "torch/state/optimizer_state.hpp"
 
-#include "torch/state/optimizer_fields.hpp"
+#include "torch/optimizers/kinds.hpp"
 
 namespace looptap::state {
 namespace {
@@ -12,6 +12,43 @@ struct Members : Optimizer {
   static auto& groups(Optimizer& optimizer) { return optimizer.*(&Members::param_groups_); }
   static auto& states(Optimizer& optimizer) { return optimizer.*(&Members::state_); }
 };
+
+/// Calls `use` with the OptimizerKind of the optimizer's class, or of its base.
+template <class Use>
+void with_kind(const torch::optim::Optimizer& optimizer, const Use& use) {
+  const bool is_known = visit_kinds([&]<class Kind>(const Kind& kind) {
+    const bool matches = dynamic_cast<const typename Kind::Class*>(&optimizer) != nullptr;
+    if (matches) use(kind);
+    return matches;
+  });
+  if (is_known) return;
+  throw Error(
+      "a checkpoint cannot hold a " + c10::demangle(typeid(optimizer).name()) +
+      ", which is none of LibTorch's optimizers; give its state to looptap::watch_state instead");
+}
+
+/// Calls `visit(name, field)` for each field of an optimizer's options or state, under Python's
+/// name. No two of the classes mean different things by one name.
+template <class Owner, class Visit>
+void visit_fields(Owner& owner, const Visit& visit) {
+#define LOOPTAP_FIELD(name) \
+  if constexpr (requires { owner.name(); }) visit(#name, owner.name());
+  // clang-format off
+  LOOPTAP_FIELD(lr) LOOPTAP_FIELD(momentum) LOOPTAP_FIELD(dampening) LOOPTAP_FIELD(weight_decay)
+  LOOPTAP_FIELD(nesterov) LOOPTAP_FIELD(betas) LOOPTAP_FIELD(eps) LOOPTAP_FIELD(amsgrad)
+  LOOPTAP_FIELD(alpha) LOOPTAP_FIELD(centered) LOOPTAP_FIELD(lr_decay)
+  LOOPTAP_FIELD(initial_accumulator_value) LOOPTAP_FIELD(max_iter) LOOPTAP_FIELD(max_eval)
+  LOOPTAP_FIELD(tolerance_grad) LOOPTAP_FIELD(tolerance_change) LOOPTAP_FIELD(history_size)
+  LOOPTAP_FIELD(line_search_fn)
+
+  LOOPTAP_FIELD(step) LOOPTAP_FIELD(momentum_buffer) LOOPTAP_FIELD(exp_avg) LOOPTAP_FIELD(exp_avg_sq)
+  LOOPTAP_FIELD(max_exp_avg_sq) LOOPTAP_FIELD(square_avg) LOOPTAP_FIELD(grad_avg) LOOPTAP_FIELD(sum)
+  LOOPTAP_FIELD(func_evals) LOOPTAP_FIELD(n_iter) LOOPTAP_FIELD(t) LOOPTAP_FIELD(prev_loss)
+  LOOPTAP_FIELD(d) LOOPTAP_FIELD(H_diag) LOOPTAP_FIELD(prev_flat_grad) LOOPTAP_FIELD(old_dirs)
+  LOOPTAP_FIELD(old_stps) LOOPTAP_FIELD(ro) LOOPTAP_FIELD(al)
+  // clang-format on
+#undef LOOPTAP_FIELD
+}
 
 template <class T>
 c10::IValue field_to_value(const T& field) {

@@ -2,12 +2,10 @@
 
 #include <set>
 
-#include "torch/state/optimizer_fields.hpp"
+#include "torch/optimizers/kinds.hpp"
 
 namespace looptap::state {
 namespace {
-
-using infer::OptimizerLife;
 
 /// The schedulers that are not watched, by their classes. Nothing else tells them apart.
 Dict schedulers_of(const OptimizerLife& life, SavedOptimizers& saved) {

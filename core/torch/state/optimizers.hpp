@@ -2,15 +2,10 @@
 // watches.
 #pragma once
 
-#include "torch/infer/optimizer_life.hpp"
 #include "torch/state/optimizer_state.hpp"
+#include "torch/watch/watch_list.hpp"
 
 namespace looptap::state {
-
-struct WatchedOptimizer {
-  std::string name;
-  std::shared_ptr<infer::OptimizerLife> life;
-};
 
 struct SavedOptimizers {
   Dict section = make_dict();

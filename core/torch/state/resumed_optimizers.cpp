@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "torch/state/optimizer_fields.hpp"
+#include "torch/optimizers/kinds.hpp"
 
 namespace looptap::state {
 

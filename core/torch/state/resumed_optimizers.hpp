@@ -29,7 +29,7 @@ class ResumedOptimizers : public std::enable_shared_from_this<ResumedOptimizers>
   void pass_on(Dict& section) const;
 
  private:
-  using Life = infer::OptimizerLife;
+  using Life = OptimizerLife;
   struct Entry {
     std::string name;
     c10::IValue saved;

@@ -6,11 +6,11 @@
 #include "config/module_patterns.hpp"
 #include "support/files/checkpoint_names.hpp"
 #include "support/text/module_names.hpp"
-#include "torch/infer/interposers.hpp"
+#include "torch/interpose/observers.hpp"
+#include "torch/interpose/signature.hpp"
 #include "torch/state/sparse.hpp"
 #include "torch/tensors/generators.hpp"
 #include "torch/tensors/tensor_table.hpp"
-#include "torch/watch/watch_list.hpp"
 
 namespace looptap::state {
 namespace {
@@ -57,9 +57,8 @@ bool has_diverged(const at::Tensor& weights) {
 std::int64_t count_diverged(const WatchList& watched) {
   std::int64_t count =
       std::ranges::count_if(watched.tensors(), has_diverged, &IndexedTensor::tensor);
-  for (const origins::NamedModel& model : watched.all_models())
-    count +=
-        std::ranges::count_if(state_tensors(*model.tree), has_diverged, &IndexedTensor::tensor);
+  for (const hooks::NamedModel& model : watched.all_models())
+    count += std::ranges::count_if(model.tree->state_dict(), has_diverged, &IndexedTensor::tensor);
   return count;
 }
 
@@ -103,12 +102,6 @@ bool holds_more_than_numbers(const c10::IValue& extras) {
 
 }  // namespace
 
-Tensors state_tensors(const hooks::ModuleTree& model) {
-  hooks::ModelState state = model.state();
-  state.parameters.insert(state.parameters.end(), state.buffers.begin(), state.buffers.end());
-  return state.parameters;
-}
-
 c10::IValue state_dict_in(c10::IValue saved) {
   for (const char* key : {"model", "state_dict", "model_state_dict"}) {
     if (const c10::IValue inner = entry_of(saved, key); inner.isGenericDict()) saved = inner;
@@ -142,8 +135,8 @@ void RunState::rename() {
 }
 
 void RunState::begin_step(const Position& position) {
-  infer::OptimizerLife::running_step = this;
-  passes_.begin_step(position, infer::batches_sampled.load(std::memory_order_relaxed));
+  OptimizerLife::running_step = this;
+  passes_.begin_step(position, interpose::batches_sampled.load(std::memory_order_relaxed));
   if (!resumed_) return;
   resumed_->check();
   if (has_stepped_since_resume_) resumed_->settle();
@@ -151,13 +144,13 @@ void RunState::begin_step(const Position& position) {
 }
 
 void RunState::end_step() {
-  infer::OptimizerLife::running_step = nullptr;
+  OptimizerLife::running_step = nullptr;
   has_stepped_since_resume_ = true;
   schedulers_.end_step();
   if (!last_own_part_.empty()) last_own_part_ = make_dict();
 }
 
-bool RunState::is_unmodified() { return !infer::InferredLoop::is_linked; }
+bool RunState::is_unmodified() { return !interpose::is_linked; }
 
 void RunState::check() {
   if (watched_.all_models().empty() && watched_.tensors().empty()) {
@@ -168,7 +161,7 @@ void RunState::check() {
 
 void RunState::add_trained(Dict& whole, Dict& notes) const {
   add_section(whole, "models", "model", section_of(watched_.all_models(), [](const auto& model) {
-                return dict_of(state_tensors(*model.tree));
+                return dict_of(model.tree->state_dict());
               }));
   SavedOptimizers optimizers = save_optimizers(watched_.optimizers(), names(), this);
   if (resumed_) resumed_->pass_on(optimizers.section);
@@ -214,7 +207,7 @@ void RunState::save(const bridge::Saving& saving) {
 void RunState::plan_weights(Restoration& restoration, const c10::IValue& saved, bool whole) const {
   plan_section(restoration, entry_of(saved, "models"), "model", watched_.all_models(), whole,
                [&](const auto& model, const c10::IValue& weights) {
-                 restoration.plan_tensors(weights, state_tensors(*model.tree), model.name);
+                 restoration.plan_tensors(weights, model.tree->state_dict(), model.name);
                });
   if (whole || !watched_.tensors().empty())
     restoration.plan_tensors(entry_of(saved, "tensors"), watched_.tensors(), "");
@@ -222,14 +215,14 @@ void RunState::plan_weights(Restoration& restoration, const c10::IValue& saved, 
 
 void RunState::load_weights(const std::filesystem::path& file) {
   const c10::IValue saved = read_pt(file, Values::deferred);
-  const std::vector<origins::NamedModel> models = watched_.all_models();
+  const std::vector<hooks::NamedModel> models = watched_.all_models();
   Restoration restoration;
   if (entry_of(saved, "models").isGenericDict()) {
     plan_weights(restoration, saved, false);
   } else if (models.empty()) {
     restoration.refuse("the file is a state dict, and the program has no model");
   } else {
-    restoration.plan_tensors(state_dict_in(saved), state_tensors(*models.front().tree), "");
+    restoration.plan_tensors(state_dict_in(saved), models.front().tree->state_dict(), "");
   }
   restoration.apply(file);
 }
@@ -265,7 +258,7 @@ bridge::Resumed RunState::restore(const std::filesystem::path& file, std::int64_
     resumed_ = optimizers;
     // Release 0.2 left out the optimizers that were not watched, and did not write this key.
     if (whole && entry_of(shared, "is_fed_by_loader").isNone() &&
-        entry_of(shared, "optimizer").isNone() && !infer::OptimizerLife::all().empty())
+        entry_of(shared, "optimizer").isNone() && !OptimizerLife::all().empty())
       resumed.note = file.string() + " holds no optimizer, so the optimizer's state starts anew";
     has_stepped_since_resume_ = false;
     for (const std::string& device : set_generator_states(generators))

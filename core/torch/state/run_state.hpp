@@ -2,14 +2,9 @@
 #pragma once
 
 #include "bridge/state.hpp"
-#include "torch/hooks/module_tree.hpp"
 #include "torch/state/data_passes.hpp"
 #include "torch/state/resumed_optimizers.hpp"
 #include "torch/state/schedulers.hpp"
-
-namespace looptap {
-class WatchList;
-}
 
 namespace looptap::state {
 
@@ -47,7 +42,7 @@ class RunState final : public bridge::State {
   /// With `whole`, it is an error for the file to hold a thing that the run does not watch.
   bridge::Resumed restore(const std::filesystem::path& file, std::int64_t rank, bool whole);
   void load_weights(const std::filesystem::path& file) override;
-  std::int64_t count_changes() override { return infer::OptimizerLife::changes; }
+  std::int64_t count_changes() override { return OptimizerLife::changes; }
 
  private:
   /// The part that rank 0 saves for all. It adds to `notes` why a resume would differ.
@@ -66,7 +61,6 @@ class RunState final : public bridge::State {
   Dict last_own_part_ = make_dict();  // for an amendment
 };
 
-Tensors state_tensors(const hooks::ModuleTree& model);
 /// The state dict in a file that may have it under a usual key, such as "model".
 c10::IValue state_dict_in(c10::IValue saved);
 

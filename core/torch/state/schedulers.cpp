@@ -3,13 +3,11 @@
 #include <torch/optim/schedulers/lr_scheduler.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 
-#include "torch/hooks/module_tree.hpp"
+#include "torch/hooks/tree/module_tree.hpp"
 #include "torch/interpose/signature.hpp"
 
 namespace looptap::state {
 
-using infer::OptimizerLife;
-using infer::SchedulerCopy;
 using torch::optim::LRScheduler;
 using Plateau = torch::optim::ReduceLROnPlateauScheduler;
 
@@ -163,11 +161,11 @@ void Schedulers::plan(Restoration& restoration, const c10::IValue& saved) {
 
 void torch::optim::LRScheduler::step() {
   looptap::state::follow_step(
-      *this, [&] { looptap::hooks::original<&LRScheduler::step, LRScheduler>("step")(this); });
+      *this, [&] { looptap::interpose::original<&LRScheduler::step, LRScheduler>("step")(this); });
 }
 
 void torch::optim::ReduceLROnPlateauScheduler::step(float metric) {
   using Self = ReduceLROnPlateauScheduler;
   looptap::state::follow_step(
-      *this, [&] { looptap::hooks::original<&Self::step, Self>("step")(this, metric); });
+      *this, [&] { looptap::interpose::original<&Self::step, Self>("step")(this, metric); });
 }

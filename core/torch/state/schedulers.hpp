@@ -4,7 +4,7 @@
 
 #include <looptap/torch/watch.hpp>
 
-#include "torch/infer/optimizer_life.hpp"
+#include "torch/optimizers/optimizer_life.hpp"
 #include "torch/state/restoration.hpp"
 
 namespace looptap::state {
@@ -26,8 +26,8 @@ class Schedulers {
  private:
   struct Entry {
     std::string name;
-    std::shared_ptr<infer::SchedulerCopy> copy;
-    std::shared_ptr<infer::OptimizerLife> optimizer;
+    std::shared_ptr<SchedulerCopy> copy;
+    std::shared_ptr<OptimizerLife> optimizer;
   };
   void add(Entry entry);
 

@@ -1,4 +1,4 @@
-// Keeps looptap away from the tensors and modes that only Python has.
+// Lets looptap look at the program's tensors without disturbing the program.
 #pragma once
 
 #include <ATen/core/TensorBase.h>
@@ -17,6 +17,20 @@ inline bool is_plain(const at::TensorBase& tensor) {
                                 c10::DispatchKey::FuncTorchBatched,
                                 c10::DispatchKey::FuncTorchGradWrapper, c10::DispatchKey::Batched});
   return (tensor.key_set().raw_repr() & wrappers.raw_repr()) == 0;
+}
+
+inline const c10::StorageImpl* storage_of(const at::TensorBase& tensor) {
+  return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+}
+
+/// A tensor of an unusual kind may refuse to be looked at, and memory may run out. Neither failure
+/// must reach the program.
+template <class Body>
+void without_failing(const Body& body) noexcept {
+  try {
+    body();
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): looptap then only knows less
+  }
 }
 
 /// While it lives, operators record no gradients, are not scanned for NaNs, and are hidden from the

@@ -6,7 +6,6 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/view_as_real.h>
-#include <torch/csrc/autograd/function.h>
 
 #include <array>
 #include <cmath>
@@ -14,11 +13,8 @@
 #include <span>
 #include <sstream>
 
-#include "base/failure_text.hpp"
 #include "base/non_finite.hpp"
 #include "torch/device/accelerator.hpp"
-#include "torch/origins/tracing.hpp"
-#include "torch/tensors/plain.hpp"
 #include "torch/tensors/reductions.hpp"
 #include "torch/tensors/screening.hpp"
 
@@ -70,19 +66,6 @@ ScalarType host_type(ScalarType type) {
 
 looptap_tensor* give_out(at::Tensor tensor) {
   return reinterpret_cast<looptap_tensor*>(new at::Tensor(std::move(tensor)));
-}
-
-template <class Body>
-const char* guarded(const Body& body) noexcept {
-  try {
-    const OwnOperators own;
-    body();
-    return nullptr;
-  } catch (const c10::Error& error) {
-    return base::keep_text(error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    return base::keep_text(error.what());
-  }
 }
 
 at::Tensor dense(const at::Tensor& tensor) {
@@ -403,13 +386,7 @@ const looptap_tensors& tensor_table() {
       .sparse_entries = sparse_entries,
       .is_capturing = [] { return device::is_capturing() ? 1 : 0; },
       .buffers = nullptr,
-      .find_origin =
-          [](std::uint32_t of, const looptap_tensor* tensor, looptap_origin_fn use, void* user) {
-            return guarded([&] {
-              origins::find(of, tensor != nullptr ? from_handle(tensor) : at::Tensor(),
-                            [&](const looptap_origin& origin) { use(user, &origin); });
-            });
-          },
+      .find_origin = nullptr,
       .greatest_magnitudes = tensor_magnitudes,
       .row_statistics =
           [](const looptap_tensor* handle, looptap_row_statistics* out) {

@@ -9,9 +9,9 @@
 #include <looptap/torch/hooks.hpp>
 #include <looptap/torch/trainer.hpp>
 
+#include "torch/run/watched_run.hpp"
 #include "torch/trainer/loss_log.hpp"
 #include "torch/trainer/progress_bar.hpp"
-#include "torch/watch/watch_list.hpp"
 
 namespace looptap {
 namespace {
@@ -131,7 +131,7 @@ void Trainer::train_epoch(const Batches& data, const FitOptions& options, Progre
     evaluate(*options.eval);
   };
   Epoch epoch = run_.epoch(data.count);
-  state::DataPasses& passes = WatchList::of(run_).state().passes();
+  state::DataPasses& passes = WatchedRun::of(run_).state().passes();
   if (data.is_from_loader && (at.batch_in_epoch == 0 || passes.is_resuming(pass_name, at))) {
     passes.begin(pass_name, at, [&](std::int64_t taken) {
       if (taken > 0) data.fetch(at.epoch, taken - 1);

@@ -1,16 +1,13 @@
 #include "torch/watch/watch_list.hpp"
 
-#include <torch/optim/optimizer.h>
-
+#include <list>
 #include <unordered_set>
 
+#include "bridge/run_bridge.hpp"
 #include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
-#include "torch/infer/inferred_loop.hpp"
-#include "torch/memory/memory.hpp"
-#include "torch/origins/tracing.hpp"
-#include "torch/tensors/tensor_table.hpp"
-#include "torch/watch/libtorch_optimizer.hpp"
+#include "torch/device/accelerator.hpp"
+#include "torch/optimizers/libtorch_optimizer.hpp"
 
 namespace looptap {
 namespace {
@@ -41,77 +38,20 @@ std::shared_ptr<hooks::ModuleSpans> spans_for(Run& run,
   }
 }
 
-std::string name_silent_modules(const WatchList::WatchedModel& model) {
-  constexpr std::size_t most = 12;
-  std::size_t silent = 0;
-  bool saw_any = false;
-  std::string names;
-  for (const hooks::ModuleNode& node : model.tree->nodes()) {
-    saw_any = saw_any || node.has_fired;
-    // Tensor hooks cannot see an own class without that line, which an unmodified program lacks.
-    const bool is_expected = node.has_forward && (!node.is_own || infer::InferredLoop::is_linked);
-    if (node.has_fired || node.was_inferred || !is_expected || ++silent > most) continue;
-    names += (silent == 1 ? "" : ", ") + module_label(join_path(model.name, node.path), node.type);
-  }
-  if (silent == 0 || !saw_any) return "";
-  if (silent > most) names += " and " + std::to_string(silent - most) + " more";
-  if (model.tree->is_interpreted())
-    return "these modules were not called, or only inside compiled code: " + names;
-  return (model.spans ? "these modules have no spans: " : "the hooks never saw these modules: ") +
-         names +
-         (infer::InferredLoop::is_linked
-              ? ". Either they did not run, or their forward needs a LOOPTAP_FORWARD line"
-              : "");
-}
-
 }  // namespace
 
-WatchList& WatchList::of(Run& run) {
-  auto& list = static_cast<WatchList&>(bridge::of(run).watched());
-  list.run_ = &run;
-  return list;
+void WatchList::set_inferred(bool is_inferred) {
+  is_inferred_ = is_inferred;
+  for (WatchedModel& model : std::exchange(models_, {})) detach(model);
+  resting_.clear();
+  resting_numbers_.clear();
+  tensors_.clear();
+  is_listed_ = false;
 }
 
-WatchList& WatchList::for_program(Run& run) {
-  WatchList& list = of(run);
-  if (!std::exchange(list.is_inferred_, false)) return list;
-  std::vector<WatchedModel> adopted = std::exchange(list.models_, {});
-  list.list_timed_models();
-  for (WatchedModel& model : adopted) detach(model);
-  list.resting_.clear();
-  list.resting_numbers_.clear();
-  list.tensors_.clear();
-  list.is_listed_ = false;
-  return list;
-}
-
-void WatchList::infer_loop() {
-  is_inferred_ = true;
-  loop_ = infer::InferredLoop::attach(*run_, *this);
-}
-
-void WatchList::watch_inferred() {
-  if (!is_inferred_ || !infer::Program::observe().has_new()) return;
-  const infer::Program::Trained trained = infer::Program::observe().take_new();
-  for (const auto& model : trained.models) {
-    if (model->is_gone() || std::ranges::count(models_, model, &WatchedModel::tree) > 0) continue;
-    const bool is_known = resting_numbers_.contains(model->root());
-    try {
-      add(*run_, model, "");
-      if (!is_known) ++models_adopted_;
-    } catch (const Error& error) {
-      warn(error.what());  // the program has not asked for this, and so must not fail by it
-    }
-  }
-  for (const auto& [name, tensor] : living(trained.loose_parameters)) add(tensor, name);
-  set_resting_aside();
-  list_timed_models();
-}
-
-void WatchList::set_resting_aside() {
-  if (models_.size() <= infer::Program::few) return;
+void WatchList::set_aside(c10::function_ref<bool(const WeakTensors&)> are_resting) {
   std::erase_if(models_, [&](WatchedModel& model) {
-    if (!model.number || !infer::Program::observe().is_resting(model.parameters)) return false;
+    if (!model.number || !are_resting(model.parameters)) return false;
     detach(model);
     resting_.resize(std::max(resting_.size(), *model.number + 1));
     resting_[*model.number] = model.tree;
@@ -134,8 +74,8 @@ std::size_t WatchList::free_number(
   return number;
 }
 
-std::vector<origins::NamedModel> WatchList::all_models() const {
-  std::vector<origins::NamedModel> all = named_models();
+std::vector<hooks::NamedModel> WatchList::all_models() const {
+  std::vector<hooks::NamedModel> all = named_models();
   for (std::size_t number = 0; number < resting_.size(); ++number) {
     if (resting_[number]) all.push_back({numbered("model", number), resting_[number]});
   }
@@ -145,30 +85,12 @@ std::vector<origins::NamedModel> WatchList::all_models() const {
   return all;
 }
 
-void WatchList::list_timed_models() {
-  std::vector<std::shared_ptr<hooks::ModuleSpans>> timed;
-  for (const WatchedModel& model : models_) {
-    if (model.spans) timed.push_back(model.spans);
-  }
-  if (loop_) loop_->own_modules().set_models(std::move(timed));
-}
-
-void WatchList::warn(const std::string& message) const {
-  if (run_ != nullptr) bridge::of(*run_).log(LogLevel::warning, message);
-}
-
-WatchList::~WatchList() {
-  for (WatchedModel& model : models_) detach(model);
-  detach(outside_);
-  for (const auto& hook : tracing_hooks_) origins::remove_hook(*hook);
-}
-
-void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
+bool WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
                     const std::string& name) {
   const auto is_part_of = [&](const WatchedModel& other) {
     return other.tree->root() != tree->root() && other.tree->find(tree->root()) != nullptr;
   };
-  if (std::ranges::any_of(models_, is_part_of)) return;
+  if (std::ranges::any_of(models_, is_part_of)) return false;
   // A part that was watched before its whole would be seen twice, and a dead model for nothing.
   const auto replaces = [&](const WatchedModel& other) {
     return (!name.empty() && other.name == name) || tree->find(other.tree->root()) != nullptr ||
@@ -178,11 +100,12 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   std::erase_if(state.buffers, [](const auto& each) { return !each.tensor.is_floating_point(); });
   WatchedModel added{name, tree, weak(state.parameters), weak(state.buffers)};
   // A script saves its own, and swap_tensors refuses a tensor that has another owner.
-  if (!is_inferred_ && !tree->is_interpreted()) added.kept = state::state_tensors(*tree);
+  if (!is_inferred_ && !tree->is_interpreted()) added.kept = tree->state_dict();
   const auto same = std::ranges::find_if(models_, [&](const WatchedModel& other) {
     return other.tree->root() == tree->root() && other.tree->find(tree->root()) != nullptr;
   });
-  if (const auto rested = resting_numbers_.extract(tree->root())) {
+  const auto rested = resting_numbers_.extract(tree->root());
+  if (rested) {
     resting_[rested.mapped()] = nullptr;
     added.number = rested.mapped();
   } else if (name.empty()) {
@@ -199,15 +122,13 @@ void WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   // The spans last, so that they leave out the time of the other hooks.
   for (const auto& each : hooks_) hook(placed, each);
   if (placed.spans) placed.spans->attach();
-  if (loop_ && (tree->is_eager() || tree->is_interpreted()))
-    infer::Program::observe().see_trained_model(tree);
-  if (!is_inferred_) list_timed_models();
-  state_.rename();
+  if (is_inferred_ && !rested) ++models_adopted_;
+  return true;
 }
 
 void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name) {
-  state::WatchedOptimizer added{name, infer::OptimizerLife::of(optimizer)};
-  added.life->see(optimizer, infer::OptimizerLife::Use::access);
+  WatchedOptimizer added{name, OptimizerLife::of(optimizer)};
+  added.life->see(optimizer, OptimizerLife::Use::access);
   WeakTensors parameters;
   std::unordered_set<const void*> updated;
   for (const torch::optim::OptimizerParamGroup& group : std::as_const(optimizer).param_groups()) {
@@ -217,7 +138,7 @@ void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name)
     }
   }
   // Without a name, a new optimizer of the same parameters is taken for the old one's successor.
-  const auto replaces = [&, life = added.life](const state::WatchedOptimizer& other) {
+  const auto replaces = [&, life = added.life](const WatchedOptimizer& other) {
     const auto is_updated = [&](const WeakTensor& it) { return updated.contains(it.address()); };
     return other.life == life ||
            (name.empty() ? std::ranges::any_of(optimized_.at(other.name), is_updated)
@@ -237,18 +158,18 @@ void WatchList::add(const at::Tensor& tensor, const std::string& name) {
   replace_or_add(tensors_, {name, tensor}, [&](const auto& other) { return other.name() == name; });
   if (!is_inferred_ && bridge::interpreter() == nullptr) kept_tensors_[name] = tensor;
   is_listed_ = false;
-  state_.rename();
 }
 
 void WatchList::remove(const torch::optim::Optimizer& optimizer) noexcept {
-  std::erase_if(optimizers_, [&, life = infer::OptimizerLife::of(optimizer)](const auto& each) {
+  std::erase_if(optimizers_, [&, life = OptimizerLife::of(optimizer)](const auto& each) {
     if (each.life == life) optimized_.erase(each.name);
     return each.life == life;
   });
   is_listed_ = false;
 }
 
-void WatchList::list_parameters() {
+void WatchList::list_parameters(bool forced) {
+  if (is_listed_ && !forced) return;
   parameters_ = {};
   buffers_ = {};
   for (const WatchedModel& model : models_) {
@@ -258,24 +179,23 @@ void WatchList::list_parameters() {
   parameters_.add("", tensors_);
   for (const auto& [name, life] : optimizers_) parameters_.add(name, optimized_.at(name));
   is_listed_ = true;
-  if (!tracing_hooks_.empty()) origins::watch(named_models(), parameters_.all(), buffers_.all());
-  if (memory::is_followed()) memory::watch(named_models(), parameters_.all(), buffers_.all());
+  on_listed_(parameters_.all(), buffers_.all());
 }
 
-std::vector<origins::NamedModel> WatchList::named_models() const {
-  std::vector<origins::NamedModel> models;
+std::vector<hooks::NamedModel> WatchList::named_models() const {
+  std::vector<hooks::NamedModel> models;
   models.reserve(models_.size());
   for (const WatchedModel& model : models_) models.push_back({model.name, model.tree});
   return models;
 }
 
 std::span<const looptap_parameter> WatchList::parameters() {
-  if (!is_listed_) list_parameters();
+  list_parameters();
   return parameters_.handles();
 }
 
 std::span<const looptap_parameter> WatchList::buffers() {
-  if (!is_listed_) list_parameters();
+  list_parameters();
   return buffers_.handles();
 }
 
@@ -299,46 +219,70 @@ void WatchList::detach(WatchedModel& model) noexcept {
 void WatchList::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
   for (WatchedModel& model : models_) this->hook(model, hook);
   this->hook(outside_, hook);
-  if ((hook->moments & LOOPTAP_TRACE_ORIGINS) != 0) {
-    origins::add_hook(hook);
-    tracing_hooks_.push_back(hook);
-    is_listed_ = false;
-  }
-  updates_.add_hook(hook);
+  is_listed_ = false;  // so that whatever serves the new hook is told of the parameters
   hooks_.push_back(std::move(hook));
-}
-
-std::string WatchList::pattern_problem(const std::vector<std::string>& patterns) const {
-  std::vector<config::ModuleName> modules;
-  for (const WatchedModel& model : models_) {
-    for (const hooks::ModuleNode& node : model.tree->nodes()) {
-      modules.push_back({join_path(model.name, node.path), node.type});
-    }
-  }
-  return config::pattern_problem(patterns, modules);
 }
 
 void WatchList::show(std::uint32_t moment, const char* name, const at::Tensor& tensor) const {
   for (const auto& hook : hooks_) hooks::send(*hook, moment, {}, name, &tensor);
 }
 
-void WatchList::show_update(const OptimizerView& optimizer, std::int64_t number) {
-  if (!updates_.is_wanted()) return;
-  if (!is_listed_) list_parameters();
-  updates_.show(optimizer, "optimizer" + std::to_string(number), &parameters_);
+bool WatchList::wants_updates() const {
+  return std::ranges::any_of(hooks_, [](auto& hook) { return hook->wants(LOOPTAP_ON_UPDATE); }) &&
+         !device::is_capturing();
 }
 
-void WatchList::end_training_step() {
-  if (loop_ || !updates_.is_wanted()) return;
+void WatchList::show_groups(const OptimizerView& optimizer, const std::string& name,
+                            bool with_parameters) {
+  std::size_t index = 0;
+  for (std::size_t group = 0; group < optimizer.groups(); ++group) {
+    updated_.clear();
+    std::list<std::string> made_up_names;
+    for (const at::Tensor& each : optimizer.parameters(group)) {
+      const std::size_t place = index++;
+      if (!with_parameters || !each.defined() || !each.requires_grad() || !is_plain(each)) continue;
+      const char* known = parameters_.name_of(each);
+      if (known == nullptr) known = made_up_names.emplace_back(c10::str(name, ".", place)).c_str();
+      const at::Tensor& gradient = each.grad();
+      updated_.push_back(
+          {known, to_handle(each), gradient.defined() ? to_handle(gradient) : nullptr});
+    }
+    const looptap_tensor_event event{sizeof(looptap_tensor_event),
+                                     LOOPTAP_ON_UPDATE,
+                                     name.c_str(),
+                                     optimizer.type().c_str(),
+                                     nullptr,
+                                     static_cast<std::int64_t>(group),
+                                     nullptr,
+                                     0,
+                                     nullptr,
+                                     0,
+                                     updated_.data(),
+                                     updated_.size(),
+                                     optimizer.learning_rate(group)};
+    for (const auto& hook : hooks_) {
+      if (hook->wants(LOOPTAP_ON_UPDATE)) hook->deliver(event);
+    }
+  }
+}
+
+void WatchList::show_update(const OptimizerView& optimizer, std::int64_t number) {
+  if (!wants_updates()) return;
+  list_parameters();
+  show_groups(optimizer, "optimizer" + std::to_string(number), true);
+}
+
+void WatchList::show_optimizers() {
+  if (!wants_updates()) return;
   for (const auto& [name, life] : optimizers_) {
     const std::scoped_lock lock(life->mutex);
     if (const auto* optimizer = life->find())
-      updates_.show(LibTorchOptimizer(*optimizer), name, nullptr);
+      show_groups(LibTorchOptimizer(*optimizer), name, false);
     life->forget_address();
   }
 }
 
-void WatchList::forget_destroyed() {
+bool WatchList::forget_destroyed() {
   for (WatchedModel& model : models_) {
     if (model.tree->is_gone()) detach(model);
   }
@@ -346,20 +290,10 @@ void WatchList::forget_destroyed() {
       std::erase_if(models_, [](const WatchedModel& model) { return model.tree->is_gone(); }) +
       std::erase_if(tensors_, std::mem_fn(&WeakTensor::is_gone));
   is_listed_ = is_listed_ && forgotten == 0;
-  if (forgotten > 0) list_timed_models();
+  return forgotten > 0;
 }
 
 void WatchList::begin_step() {
-  if (loop_) loop_->begin_step();
-  if (is_inferred_) forget_destroyed();
-  if (run_ != nullptr) state_.begin_step(bridge::of(*run_).position());
-  if (!tracing_hooks_.empty() && run_ != nullptr) {
-    if (!is_listed_) list_parameters();
-    origins::begin_step(bridge::of(*run_).position().batch);
-  }
-  if (memory::is_followed() && run_ != nullptr &&
-      (memory::begin_step(bridge::of(*run_).position().batch) || !is_listed_))
-    list_parameters();
   for (const auto& events : outside_.events) events->begin_step();
   for (const WatchedModel& model : models_) {
     for (const auto& events : model.events) events->begin_step();
@@ -367,31 +301,15 @@ void WatchList::begin_step() {
 }
 
 void WatchList::end_step() {
-  if (loop_) loop_->end_step();
-  if (!tracing_hooks_.empty()) origins::end_step(false);
-  if (memory::is_followed()) memory::end_step();
-  state_.end_step();
   for (const WatchedModel& model : models_) {
     if (model.spans) model.spans->drop_inferred_calls();
   }
 }
 
-std::string WatchList::end_loop(bool has_finished) {
-  std::string note = loop_ ? loop_->close(has_finished) : "";
-  if (!tracing_hooks_.empty()) origins::end_step(true);
-  return note;
-}
-
-std::string WatchList::close() {
-  std::string note;
-  for (WatchedModel& model : models_) {
-    const std::string report = name_silent_modules(model);
-    note += (note.empty() || report.empty() ? "" : "\n") + report;
-    detach(model);
-  }
+void WatchList::close() noexcept {
+  for (WatchedModel& model : models_) detach(model);
   detach(outside_);
   hooks_.clear();
-  return note;
 }
 
 }  // namespace looptap

@@ -11,8 +11,7 @@
 
 #include "kineto.hpp"
 #include "mlp.hpp"
-#include "torch/memory/memory.hpp"
-#include "torch/origins/tracing.hpp"
+#include "torch/interpose/observers.hpp"
 
 namespace bench {
 namespace {
@@ -75,11 +74,12 @@ void unobserved(const std::function<void()>& work) {
   sigset_t samples{};
   sigaddset(&samples, SIGURG);
   pthread_sigmask(SIG_BLOCK, &samples, nullptr);
-  const int tracing = looptap::origins::tracing_hooks.exchange(0);
-  const bool follows_memory = looptap::memory::has_follower.exchange(false);
+  using looptap::interpose::Layer;
+  const auto* values = set_observer(Layer::values, nullptr);
+  const auto* memory = set_observer(Layer::memory, nullptr);
   work();
-  looptap::memory::has_follower = follows_memory;
-  looptap::origins::tracing_hooks = tracing;
+  set_observer(Layer::memory, memory);
+  set_observer(Layer::values, values);
   pthread_sigmask(SIG_UNBLOCK, &samples, nullptr);
 }
 

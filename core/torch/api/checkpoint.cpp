@@ -2,13 +2,13 @@
 #include <looptap/torch/checkpoint.hpp>
 
 #include "support/files/checkpoint_names.hpp"
-#include "torch/watch/watch_list.hpp"
+#include "torch/run/watched_run.hpp"
 
 namespace looptap {
 
 void watch_state(Run& run, const std::string& name, std::function<c10::IValue()> save,
                  std::function<void(const c10::IValue&)> restore) {
-  WatchList::for_program(run).state().add({name, std::move(save), std::move(restore)});
+  WatchedRun::for_program(run).state().add({name, std::move(save), std::move(restore)});
 }
 
 void request_checkpoint(Run& run, bool is_best) {
@@ -18,13 +18,13 @@ void request_checkpoint(Run& run, bool is_best) {
 void save_checkpoint(Run& run, const std::filesystem::path& file) {
   bridge::of(run).between_steps([&run, file = std::filesystem::absolute(expand_home(file))] {
     const Position& position = bridge::of(run).position();
-    WatchList::for_program(run).state().save({file, position, run.ranks().rank, {}});
+    WatchedRun::for_program(run).state().save({file, position, run.ranks().rank, {}});
   });
 }
 
 c10::IValue restore_checkpoint(Run& run, const std::filesystem::path& file) {
   bridge::of(run).restore([&] {
-    return WatchList::for_program(run).state().restore(expand_home(file), run.ranks().rank, false);
+    return WatchedRun::for_program(run).state().restore(expand_home(file), run.ranks().rank, false);
   });
   return state::read_pt(expand_home(file), state::Values::mapped);
 }
@@ -47,7 +47,7 @@ void load_state_dict(Model model, const std::filesystem::path& file) {
   const c10::IValue saved =
       state::state_dict_in(state::read_pt(expand_home(file), state::Values::deferred));
   state::Restoration restoration;
-  restoration.plan_tensors(saved, state::state_tensors(hooks::ModuleTree(model, false)), "");
+  restoration.plan_tensors(saved, hooks::ModuleTree(model, false).state_dict(), "");
   restoration.apply(file);
 }
 

@@ -1,16 +1,16 @@
 // An optimizer's moves and its destructor are inlined into the program, so they cannot be
 // interposed. But the destructor ends the default options through a virtual call, so those are
 // replaced with a subclass that notices. A move shows only when the program next calls it.
-#include "torch/infer/optimizer_life.hpp"
+#include "torch/optimizers/optimizer_life.hpp"
 
 #include <pthread.h>
 
 #include <bit>
 
 #include "stacks/call_frame_info.hpp"
-#include "torch/state/optimizer_fields.hpp"
+#include "torch/optimizers/kinds.hpp"
 
-namespace looptap::infer {
+namespace looptap {
 
 struct LifeToken {
   explicit LifeToken(std::shared_ptr<OptimizerLife> tracked) : life(std::move(tracked)) {}
@@ -78,7 +78,7 @@ void OptimizerLife::begin(Optimizer& optimizer, at::TensorList parameters) {
   if (dynamic_cast<LifeToken*>(defaults.get()) != nullptr) return;
   const auto life = std::make_shared<OptimizerLife>();
   for (const at::Tensor& each : parameters) life->first_group.emplace_back("", each);
-  state::visit_kinds([&]<class Kind>(const Kind& kind) {
+  visit_kinds([&]<class Kind>(const Kind& kind) {
     using Options = typename Kind::Options;
     const optim::OptimizerOptions* options = defaults.get();
     if (options == nullptr || typeid(*options) != typeid(Options)) return false;
@@ -124,12 +124,11 @@ void OptimizerLife::see(Optimizer& optimizer, Use use) {
   address_ = &optimizer;
   marks_ = {*reinterpret_cast<const void* const*>(&optimizer), defaults_of(optimizer)};
   // The step of a class of the program's own cannot be seen, so zero_grad() stands for it.
-  const bool is_own = use == Use::zero_grad && !state::is_libtorchs(optimizer);
+  const bool is_own = use == Use::zero_grad && !is_libtorchs(optimizer);
   if (use == Use::step || is_own) {
     has_stepped = true;
     stepped_in = running_step;
-    has_own_state =
-        is_own && !state::can_save(optimizer) && !std::as_const(optimizer).state().empty();
+    has_own_state = is_own && !can_save(optimizer) && !std::as_const(optimizer).state().empty();
   }
   // It is taken out meanwhile, since it calls the optimizer too. It puts itself back if need be.
   if (const auto hook = std::exchange(before_use, nullptr))
@@ -155,4 +154,4 @@ OptimizerLife::Optimizer* OptimizerLife::find() const {
   return is_at(0, marks_[0]) && is_at(defaults_offset, marks_[1]) ? address_ : nullptr;
 }
 
-}  // namespace looptap::infer
+}  // namespace looptap

@@ -9,7 +9,7 @@
 
 #include "stacks/call_frame_info.hpp"
 
-namespace looptap::infer {
+namespace looptap::hooks {
 
 struct ForwardFrame {
   std::string type;    ///< as in ModuleInfo
@@ -48,4 +48,4 @@ class ForwardFinder {
   std::future<void> lookup_;
 };
 
-}  // namespace looptap::infer
+}  // namespace looptap::hooks

@@ -1,4 +1,4 @@
-#include "torch/infer/forward_frames.hpp"
+#include "torch/hooks/forward_frames.hpp"
 
 #include <c10/util/hash.h>
 
@@ -8,9 +8,9 @@
 
 #include "stacks/capture.hpp"
 #include "stacks/frames.hpp"
-#include "torch/hooks/module_tree.hpp"
+#include "torch/hooks/tree/module_tree.hpp"
 
-namespace looptap::infer {
+namespace looptap::hooks {
 
 const ForwardFrames& ForwardFinder::find() {
   constexpr std::size_t most_stacks = 20'000;
@@ -54,7 +54,7 @@ ForwardFrames forward_frames(std::span<const stacks::Address> addresses) {
       found.line = frame.line > 0 ? frame.source_line() : frame.function;
       const std::size_t method = frame.function.rfind("::");
       if (method != std::string::npos && frame.function.compare(method, 9, "::forward") == 0)
-        found.frames.push_back({hooks::short_type(frame.function.substr(0, method)), site});
+        found.frames.push_back({short_type(frame.function.substr(0, method)), site});
       // Not by address, since an inlined method has many that all stand for one call of it.
       site = frame.line > 0 ? c10::get_hash(site, frame.function, frame.line)
                             : c10::get_hash(site, address);
@@ -82,4 +82,4 @@ void ForwardFinder::wait_for_names() {
   if (lookup_.valid()) lookup_.wait_for(std::chrono::seconds(10));
 }
 
-}  // namespace looptap::infer
+}  // namespace looptap::hooks

@@ -4,7 +4,7 @@
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
-namespace looptap::infer {
+namespace looptap {
 
 /// The leaf whose gradient this node stores, or null if it is another kind of node.
 inline const at::Tensor* leaf_of(const torch::autograd::Node* node) {
@@ -31,4 +31,4 @@ inline std::vector<at::Tensor> leaves_under(at::TensorList roots) {
   return leaves;
 }
 
-}  // namespace looptap::infer
+}  // namespace looptap

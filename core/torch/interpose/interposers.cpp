@@ -1,23 +1,14 @@
-// Takes the place of the LibTorch functions that show the shape of a loop, and calls the real ones.
-#include "torch/infer/interposers.hpp"
-
-#include <ATen/record_function.h>
+// Takes the place of the LibTorch functions that show the shape of a loop. Each calls the real
+// function, and tells the observers.
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/nn/module.h>
-#include <torch/optim/optimizer.h>
 
-#include "torch/infer/optimizer_life.hpp"
+#include "torch/interpose/observers.hpp"
 #include "torch/interpose/signature.hpp"
-#include "torch/memory/memory.hpp"
-#include "torch/origins/tracing.hpp"
-#include "torch/watch/libtorch_optimizer.hpp"
+#include "torch/optimizers/libtorch_optimizer.hpp"
 
-namespace looptap::infer {
-
-constinit std::atomic<void (*)()> before_training{nullptr};
-constinit std::atomic<std::int64_t> batches_sampled{0};
-
+namespace looptap::interpose {
 namespace {
 
 using torch::optim::Optimizer;
@@ -40,103 +31,42 @@ template <class Real>
 auto read_parameters(const torch::nn::Module* module, bool recurse, Real real) {
   // One call leads to many, LibTorch's and ours.
   const bool is_outermost = !std::exchange(is_reading_module, true);
-  const std::unique_ptr<bool, void (*)(bool*)> restore(is_outermost ? &is_reading_module : nullptr,
-                                                       [](bool* flag) { *flag = false; });
-  if (Program* program = is_outermost && recurse ? Program::observed() : nullptr)
-    program->see_model(*const_cast<torch::nn::Module*>(module));
+  const auto restore = c10::make_scope_exit([&] { is_reading_module = !is_outermost; });
+  if (is_outermost && recurse)
+    before<&Observer::before_reading_model>(*const_cast<torch::nn::Module*>(module));
   return real(module, recurse);
 }
 
-std::unique_ptr<at::ObserverContext> begin_operator(const at::RecordFunction& call) {
-  if (const auto loop = InferredLoop::of_this_thread())
-    loop->begin_operator(call.name(), loop->has_device() && call.needsInputs()
-                                          ? call.inputs()
-                                          : c10::ArrayRef<const c10::IValue>());
-  return nullptr;
-}
-
-void end_operator(const at::RecordFunction& /*call*/, at::ObserverContext* /*context*/) {
-  if (const auto loop = InferredLoop::of_this_thread()) loop->end_operator();
-}
-
-/// `see_parameters` tells the program of those that the module has of its own.
-template <class SeeParameters>
-bool begin_module_call(const void* module, bridge::IsTraining is_training,
-                       const SeeParameters& see_parameters) {
-  auto loop = InferredLoop::of_this_thread();
-  const bool may_train = InferredLoop::is_unclaimed() ||
-                         (LoopThread::has_this_thread_updated() && !InferredLoop::is_loop_thread());
-  Program* program = loop || may_train ? Program::observed() : nullptr;
-  if (program == nullptr) return false;
-  // With gradients, the parameters show in the graph.
-  if (!at::GradMode::is_enabled() && program->has_several_groups()) see_parameters(*program);
-  if (!loop && at::GradMode::is_enabled() && is_training(module) && program->model_of(module))
-    loop = InferredLoop::of_training_thread(TrainingCall::forward);
-  if (loop) loop->begin_module(module, is_training);
-  return bool(loop);
+void follow_pass(const BackwardPass& pass, Call real) {
+  if (!pass.is_differentiated) note_training();
+  around<&Observer::around_pass>(real, pass);
 }
 
 }  // namespace
 
-InferredLoop::Held calling_loop(TrainingCall call) {
-  note_training();
-  // What a graph captures does not run yet, and a pass inside a backward pass is part of that one.
-  if (device::is_capturing() || torch::autograd::get_current_graph_task_id() != -1) return {};
-  auto loop = InferredLoop::of_training_thread(call);
-  return loop && loop->is_in_program() ? std::move(loop) : InferredLoop::Held();
-}
-
-bool see_module_call(const torch::nn::Module& module) {
-  const auto is_training = [](const void* it) {
-    return static_cast<const torch::nn::Module*>(it)->is_training();
-  };
-  return begin_module_call(&module, is_training, [&](Program& program) {
-    for (const at::Tensor& each : module.parameters(false)) program.see_use(each);
-  });
-}
-
-bool see_module_call(const void* module, bridge::IsTraining is_training) {
-  return begin_module_call(module, is_training, [&](Program& program) {
-    const ModelPointer model = program.model_of(module);
-    for (const auto& [name, each] : model ? living(model->find(module)->parameters) : Tensors())
-      program.see_use(each);
-  });
-}
-
 // ---- Operators ----
 
-// Every operator asks this whether anyone observes it. Adding our callback here, and only for the
+// Every operator asks this whether anyone observes it. Adding a callback here, and only for the
 // outermost ones, costs far less than registering it, which would slow every operator down.
 LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
                   std::optional<at::StepCallbacks>, step_callbacks, at::RecordScope scope) {
   std::optional<at::StepCallbacks> callbacks = real_step_callbacks()(scope);
-  if (origins::is_wanted() && scope == at::RecordScope::FUNCTION)
-    origins::observe_operator(callbacks);
-  const auto loop = InferredLoop::of_this_thread();
-  if (loop && scope == at::RecordScope::FUNCTION && loop->wants_operators()) {
-    if (!callbacks) callbacks.emplace(at::RecordFunction::currentThreadId(), scope);
-    callbacks->needs_inputs_ = callbacks->needs_inputs_ || loop->has_device();
-    // Last, so that LibTorch's profiler has finished with the operator if ours ends a step.
-    callbacks->callbacks_.push_back({begin_operator, end_operator});
-  }
+  if (scope == at::RecordScope::FUNCTION) after<&Observer::after_listing_callbacks>(callbacks);
   return callbacks;
 }
 
 // An operator that records gradients calls this for each input, before it computes.
 LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl13gradient_edgeERKN2at6TensorE", torch::autograd::Edge,
                   gradient_edge, const at::Tensor& input) {
-  const auto loop = InferredLoop::of_this_thread();
-  if (loop && loop->may_begin_forward() && input.requires_grad() && input.is_leaf())
-    loop->begin_forward();
+  before<&Observer::before_input>(input, is_finding_edge);
   // For a view that is out of date, this makes a node, and so comes here again for its base.
   const bool is_outermost = !std::exchange(is_finding_edge, true);
   const auto restore = c10::make_scope_exit([&] { is_finding_edge = !is_outermost; });
-  if (is_outermost && origins::is_wanted()) origins::see_input(input);
   return real_gradient_edge()(input);
 }
 
 LOOPTAP_INTERPOSE("_ZN2at15sequence_number17get_and_incrementEv", std::uint64_t, number_node) {
-  if (const auto loop = InferredLoop::of_this_thread()) loop->begin_node();
+  before<&Observer::before_node>();
   return real_number_node()();
 }
 
@@ -145,27 +75,18 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_
   const torch::autograd::Node* node = edge.function.get();
   const std::uint32_t output = edge.input_nr;
   real_set_gradient_edge()(result, std::move(edge));
-  if (node == nullptr) return;
-  if (origins::is_wanted()) origins::see_result(result, *node, output);
-  if (memory::is_followed()) memory::see_node(*node);
-  if (const auto loop = InferredLoop::of_this_thread()) loop->end_node(result, *node);
-  if (InferredLoop::is_unclaimed()) Program::observe().see_use(*node);
+  if (node != nullptr) after<&Observer::after_result>(result, *node, output);
 }
 
 // ---- Waits that are no operator ----
 
-void follow_wait(c10::function_ref<void()> real) {
-  const auto loop = InferredLoop::of_this_thread();
-  loop && loop->is_in_program() ? loop->wait_for_device(real) : real();
-}
-
 LOOPTAP_INTERPOSE("_ZN5torch4cuda11synchronizeEl", void, synchronize_cuda, std::int64_t index) {
-  follow_wait([&] { real_synchronize_cuda()(index); });
+  around<&Observer::around_wait>([&] { real_synchronize_cuda()(index); });
 }
 
 LOOPTAP_INTERPOSE("_ZN2at11accelerator17synchronizeDeviceEa", void, synchronize_device,
                   c10::DeviceIndex index) {
-  follow_wait([&] { real_synchronize_device()(index); });
+  around<&Observer::around_wait>([&] { real_synchronize_device()(index); });
 }
 
 // ---- Loaders ----
@@ -178,8 +99,7 @@ using Indices = std::optional<std::vector<std::size_t>>;
                     void* self, std::size_t batch_size) {                                    \
     Indices indices = real_next_##Name()(self, batch_size);                                  \
     ++batches_sampled;                                                                       \
-    if (const auto loop = InferredLoop::of_this_thread())                                    \
-      loop->begin_batch(indices ? indices->size() : 0);                                      \
+    after<&Observer::after_sampling>(indices ? indices->size() : 0);                         \
     return indices;                                                                          \
   }
 // NOLINTEND(bugprone-macro-parentheses)
@@ -191,31 +111,11 @@ INTERPOSE_SAMPLER(DistributedSequentialSampler, 28)
 
 LOOPTAP_INTERPOSE("_ZN2at4_ops5stack4callEN3c108ArrayRefINS_6TensorEEEl", at::Tensor, stack,
                   at::TensorList tensors, std::int64_t dimension) {
-  if (const auto loop = InferredLoop::of_this_thread()) loop->see_stack(tensors.size());
+  before<&Observer::before_stack>(tensors.size());
   return real_stack()(tensors, dimension);
 }
 
 // ---- Backward passes ----
-
-static void run_pass(at::TensorList losses, c10::function_ref<void()> pass) {
-  origins::is_wanted() ? origins::follow_pass(losses, pass) : pass();
-}
-
-void follow_backward(at::TensorList roots, at::TensorList losses, c10::function_ref<void()> real) {
-  const auto traced = [&] { run_pass(roots, real); };
-  const auto loop = calling_loop(TrainingCall::backward);
-  loop ? loop->backward(losses, traced) : traced();
-}
-
-void follow_grad(at::TensorList outputs, at::TensorList inputs, bool creates_graph,
-                 c10::function_ref<void()> real) {
-  // Gradients that are differentiated in turn are traced as the results that they are.
-  const auto traced = [&] { creates_graph ? real() : run_pass(outputs, real); };
-  const auto loop =
-      creates_graph ? InferredLoop::of_this_thread() : calling_loop(TrainingCall::backward);
-  if (!loop || !loop->is_in_program()) return traced();
-  loop->differentiate(outputs, inputs, creates_graph, traced);
-}
 
 // The engine calls this with what each node has computed, and it gives them their final types.
 LOOPTAP_INTERPOSE(
@@ -224,23 +124,22 @@ LOOPTAP_INTERPOSE(
     void, validate_gradients, const torch::autograd::edge_list& edges, TensorVector& gradients,
     const std::function<std::string(const std::string&)>& format_error) {
   real_validate_gradients()(edges, gradients, format_error);
-  if (origins::is_wanted()) origins::see_gradients(edges, gradients);
+  after<&Observer::after_gradients>(edges, gradients);
 }
 
 LOOPTAP_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_IbEb", void,
                   tensor_backward, const at::Tensor* self, at::TensorList inputs,
                   const std::optional<at::Tensor>& gradient, std::optional<bool> keep_graph,
                   bool create_graph) {
-  follow_backward(*self, *self, [&] {
-    real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph);
-  });
+  follow_pass({*self},
+              [&] { real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph); });
 }
 
 LOOPTAP_INTERPOSE(
     "_ZN5torch8autograd8backwardERKSt6vectorIN2at6TensorESaIS3_EES7_St8optionalIbEbS7_", void,
     autograd_backward, const TensorVector& losses, const TensorVector& gradients,
     std::optional<bool> keep_graph, bool create_graph, const TensorVector& inputs) {
-  follow_backward(losses, losses, [&] {
+  follow_pass({losses}, [&] {
     real_autograd_backward()(losses, gradients, keep_graph, create_graph, inputs);
   });
 }
@@ -250,7 +149,7 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7
                   const TensorVector& inputs, const TensorVector& gradients,
                   std::optional<bool> keep_graph, bool create_graph, bool allow_unused) {
   TensorVector result;
-  follow_grad(outputs, inputs, create_graph, [&] {
+  follow_pass({outputs, outputs, inputs, false, create_graph}, [&] {
     result =
         real_autograd_grad()(outputs, inputs, gradients, keep_graph, create_graph, allow_unused);
   });
@@ -259,8 +158,7 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7
 
 // ---- Updates ----
 
-static void follow_step(Optimizer& optimizer, Optimizer::LossClosure& closure,
-                        c10::function_ref<void()> real) {
+static void follow_step(Optimizer& optimizer, Closure& closure, Call real) {
   const std::shared_ptr<OptimizerLife> life = OptimizerLife::of(optimizer);
   life->see(optimizer, OptimizerLife::Use::access);
   const auto step = [&] {
@@ -268,8 +166,8 @@ static void follow_step(Optimizer& optimizer, Optimizer::LossClosure& closure,
     life->see(optimizer, OptimizerLife::Use::step);
     real();
   };
-  const auto loop = calling_loop(TrainingCall::update);
-  loop ? loop->step(optimizer, closure, step) : step();
+  note_training();
+  around<&Observer::around_step>(step, optimizer, closure);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -292,38 +190,33 @@ INTERPOSE_STEP(LBFGS, 5)
 LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer9zero_gradEb", void, zero_grad, Optimizer* self,
                   bool set_to_none) {
   OptimizerLife::of(*self)->see(*self, OptimizerLife::Use::zero_grad);
-  const auto real = [&] { real_zero_grad()(self, set_to_none); };
-  const auto loop = InferredLoop::of_this_thread();
-  loop && loop->is_in_program() ? loop->zero_grad(defaults_of(*self), real) : real();
+  around<&Observer::around_zero_grad>([&] { real_zero_grad()(self, set_to_none); },
+                                      defaults_of(*self));
 }
 
 // Every operator that works in place calls this, also on a parameter's data() or detach().
 LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", void, bump_version,
                   const at::Tensor& tensor) {
   real_bump_version()(tensor);
-  if (origins::is_wanted()) origins::see_write(tensor);
-  if (const auto loop = InferredLoop::of_this_thread()) loop->see_write(tensor);
+  after<&Observer::after_write>(tensor);
 }
 
 LOOPTAP_INTERPOSE("_ZNK2at10TensorBase8set_dataERKS0_", void, set_data, const at::TensorBase* self,
                   const at::TensorBase& data) {
-  const auto loop = InferredLoop::of_this_thread();
-  if (loop) loop->see_write(*self);  // while it has the storage that it is known by
-  if (origins::is_wanted()) origins::see_replacement(*self, data);
+  before<&Observer::before_replacement>(*self, data);
   real_set_data()(self, data);
-  if (loop) loop->finish_if_updated();
+  after<&Observer::after_replacement>();
 }
 
 LOOPTAP_INTERPOSE("_ZN3c1010TensorImpl17set_requires_gradEb", void, set_requires_grad,
                   c10::TensorImpl* self, bool requires_grad) {
   real_set_requires_grad()(self, requires_grad);
-  const auto loop = InferredLoop::of_this_thread();
-  if (loop && requires_grad) loop->see_new_leaf(*self);
+  if (requires_grad) after<&Observer::after_new_leaf>(*self);
 }
 
 LOOPTAP_INTERPOSE("_ZNK3c1010TensorImpl4gradEv", const at::Tensor&, gradient,
                   const c10::TensorImpl* self) {
-  if (const auto loop = InferredLoop::of_this_thread()) loop->see_gradient_read(*self);
+  before<&Observer::before_gradient_read>(*self);
   return real_gradient()(self);
 }
 
@@ -332,12 +225,11 @@ LOOPTAP_INTERPOSE("_ZNK3c1010TensorImpl4gradEv", const at::Tensor&, gradient,
 LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer15add_param_groupERKNS0_19OptimizerParamGroupE", void,
                   add_group, Optimizer* self, const torch::optim::OptimizerParamGroup& group) {
   note_training();
-  Program* program = Program::observed();
   const bool is_new = std::as_const(*self).param_groups().empty();
   if (is_new) OptimizerLife::begin(*self, group.params());
   real_add_group()(self, group);
   see_access(*self);
-  if (program != nullptr) program->see_optimizer(LibTorchOptimizer(*self), is_new);
+  after<&Observer::after_new_group>(LibTorchOptimizer(*self), is_new);
 }
 
 // These two give the program all that it can change in an optimizer.
@@ -352,10 +244,9 @@ LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer5stateEv", void*, optimizer_state, O
   return real_optimizer_state()(self);
 }
 
-// LibTorch calls this as the last owner drops a tensor that has weak references.
 LOOPTAP_INTERPOSE("_ZN3c1010TensorImpl17release_resourcesEv", void, release_tensor,
                   c10::TensorImpl* self) {
-  if (origins::is_wanted()) origins::see_release(*self);
+  before<&Observer::before_release>(*self);
   real_release_tensor()(self);
 }
 
@@ -370,4 +261,4 @@ LOOPTAP_INTERPOSE("_ZNK5torch2nn6Module16named_parametersB5cxx11Eb", NamedParame
   return read_parameters(self, recurse, real_named_parameters());
 }
 
-}  // namespace looptap::infer
+}  // namespace looptap::interpose

@@ -1,7 +1,7 @@
 // Every module holds a weak_ptr to itself, for shared_from_this. In one that no shared_ptr owns,
 // such as a local variable, it is empty. We point it at an expired control block of our own, which
 // acts the same. That block is freed when the module is destroyed, and its allocator tells us.
-#include "torch/hooks/module_life.hpp"
+#include "torch/hooks/tree/module_life.hpp"
 
 #include <torch/nn/module.h>
 

@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "bridge/script.hpp"
-#include "torch/hooks/module_life.hpp"
+#include "torch/hooks/tree/module_life.hpp"
 #include "torch/tensors/weak_tensor.hpp"
 
 namespace looptap::hooks {
@@ -61,7 +61,11 @@ class ModuleTree {
   explicit ModuleTree(const bridge::ScriptModel& model);
 
   /// By the address of a torch::nn module, or of a TorchScript or Python module's object.
-  const ModuleNode* find(const void* module) const;
+  const ModuleNode* find(const void* module) const {
+    const auto found = by_address_.find(module);
+    return found != by_address_.end() && !found->second.life.is_gone() ? found->second.node
+                                                                       : nullptr;
+  }
   /// The module that has this TensorImpl for a parameter of its own, or null.
   const ModuleNode* owner_of(const void* parameter) const {
     const auto found = owners_.find(parameter);
@@ -80,6 +84,8 @@ class ModuleTree {
   /// As it is now; or for a model that is gone, those of its tensors that still exist. The tree
   /// keeps no tensor of a torch::nn model alive.
   ModelState state() const { return read_state_(); }
+  /// The parameters and then the buffers, as in a state dict.
+  Tensors state_dict() const;
 
  private:
   struct Entry {
@@ -100,6 +106,11 @@ class ModuleTree {
   std::unordered_map<const void*, Entry> by_address_;
   std::unordered_map<const void*, const ModuleNode*> owners_;
   std::function<ModelState()> read_state_;
+};
+
+struct NamedModel {
+  std::string name;
+  std::shared_ptr<const ModuleTree> tree;
 };
 
 }  // namespace looptap::hooks

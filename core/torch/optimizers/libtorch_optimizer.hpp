@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "base/per_thread.hpp"
-#include "torch/infer/optimizer_life.hpp"
-#include "torch/watch/optimizer_view.hpp"
+#include "torch/optimizers/optimizer_life.hpp"
+#include "torch/optimizers/optimizer_view.hpp"
 
 namespace looptap {
 
@@ -14,9 +14,9 @@ class LibTorchOptimizer final : public OptimizerView {
  public:
   explicit LibTorchOptimizer(const torch::optim::Optimizer& optimizer) : optimizer_(optimizer) {}
 
-  const void* identity() const override { return infer::defaults_of(optimizer_); }
+  const void* identity() const override { return defaults_of(optimizer_); }
   std::function<bool()> death() const override {
-    auto life = infer::OptimizerLife::of(optimizer_);
+    auto life = OptimizerLife::of(optimizer_);
     if (!life->is_tracked()) return {};
     return [life = std::move(life)] { return life->is_destroyed(); };
   }

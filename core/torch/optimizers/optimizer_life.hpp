@@ -14,7 +14,7 @@ namespace torch::optim {
 class Optimizer;
 }
 
-namespace looptap::infer {
+namespace looptap {
 
 /// A learning-rate scheduler, as it was after its last step.
 struct SchedulerCopy {
@@ -84,4 +84,4 @@ class OptimizerLife {
 /// An address that stands for the optimizer, and that a move takes along.
 const void* defaults_of(const torch::optim::Optimizer& optimizer);
 
-}  // namespace looptap::infer
+}  // namespace looptap

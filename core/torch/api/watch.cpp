@@ -7,9 +7,10 @@
 
 #include "torch/memory/memory.hpp"
 #include "torch/operators/table.hpp"
+#include "torch/origins/tracing.hpp"
+#include "torch/run/watched_run.hpp"
 #include "torch/state/restoration.hpp"
 #include "torch/tensors/tensor_table.hpp"
-#include "torch/watch/watch_list.hpp"
 
 namespace looptap {
 
@@ -19,15 +20,17 @@ static c10::IValue note_in(const char* checkpoint, const char* name) {
 }
 
 bool detail::declare_libtorch() noexcept {
+  static looptap_tensors tensors = tensor_table();
+  tensors.find_origin = origins::find_origin;
   static const bridge::LibTorch libtorch{
       .extension_id = LOOPTAP_LIBTORCH,
-      .tensors = &tensor_table(),
+      .tensors = &tensors,
       .memory = &memory::table(),
       .operators = &operators::table(),
       .make_watched = []() -> std::unique_ptr<bridge::Watched> {
-        return std::make_unique<WatchList>();
+        return std::make_unique<WatchedRun>();
       },
-      .infer_loop = [](Run& run) { WatchList::of(run).infer_loop(); },
+      .infer_loop = [](Run& run) { WatchedRun::of(run).infer_loop(); },
       .enable_determinism = []() -> std::shared_ptr<void> {
         return std::make_shared<DeterminismGuard>();
       },
@@ -49,55 +52,54 @@ bool detail::declare_libtorch() noexcept {
 }
 
 void watch(Run& run, Model model, const std::string& name) {
-  WatchList::for_program(run).add(
-      run, std::make_shared<const hooks::ModuleTree>(model, !bridge::of(run).settings().is_idle),
-      name);
+  WatchedRun::for_program(run).watch(
+      std::make_shared<const hooks::ModuleTree>(model, !bridge::of(run).settings().is_idle), name);
 }
 
 void watch(Run& run, torch::optim::Optimizer& optimizer, const std::string& name) {
-  WatchList::for_program(run).add(optimizer, name);
+  WatchedRun::for_program(run).list().add(optimizer, name);
 }
 
 void watch(Run& run, const at::Tensor& tensor, const std::string& name) {
-  WatchList::for_program(run).add(tensor, name);
+  WatchedRun::for_program(run).watch(tensor, name);
 }
 
 void unwatch(Run& run, const torch::optim::Optimizer& optimizer) noexcept {
-  WatchList::of(run).remove(optimizer);
+  WatchedRun::of(run).list().remove(optimizer);
 }
 
 void watch(Run& run, torch::optim::LRScheduler& scheduler, const std::string& name) {
-  WatchList::for_program(run).state().schedulers().add(scheduler, name);
+  WatchedRun::for_program(run).state().schedulers().add(scheduler, name);
 }
 
 void watch(Run& run, torch::optim::ReduceLROnPlateauScheduler& scheduler, const std::string& name) {
-  WatchList::for_program(run).state().schedulers().add(scheduler, name);
+  WatchedRun::for_program(run).state().schedulers().add(scheduler, name);
 }
 
 void unwatch(Run& run, const torch::optim::LRScheduler& scheduler) noexcept {
-  WatchList::of(run).state().schedulers().remove(&scheduler);
+  WatchedRun::of(run).state().schedulers().remove(&scheduler);
 }
 
 void unwatch(Run& run, const torch::optim::ReduceLROnPlateauScheduler& scheduler) noexcept {
-  WatchList::of(run).state().schedulers().remove(&scheduler);
+  WatchedRun::of(run).state().schedulers().remove(&scheduler);
 }
 
 detail::DataPass& detail::begin_pass(Run& run, const std::string& name,
                                      const std::function<void(std::int64_t)>& start) {
   const Position& position = run.position();  // this may resume the run
-  return WatchList::of(run).state().passes().begin(name, position, start);
+  return WatchedRun::of(run).state().passes().begin(name, position, start);
 }
 
 void backward(Run& run, const at::Tensor& loss, const at::Tensor& gradient,
               std::optional<bool> retain_graph, bool create_graph) {
   Scope scope = run.phase(Phase::backward);
-  WatchList::of(run).show(LOOPTAP_ON_LOSS, "", loss);
+  WatchedRun::of(run).list().show(LOOPTAP_ON_LOSS, "", loss);
   loss.backward(gradient, retain_graph, create_graph);
   scope.end();
 }
 
 void log_histogram(Run& run, const std::string& name, const at::Tensor& values) {
-  WatchList::of(run).show(LOOPTAP_ON_LOGGED_TENSOR, name.c_str(), values);
+  WatchedRun::of(run).list().show(LOOPTAP_ON_LOGGED_TENSOR, name.c_str(), values);
 }
 
 }  // namespace looptap

@@ -1,4 +1,4 @@
-#include "torch/hooks/script_taps.hpp"
+#include "torch/hooks/tree/script_taps.hpp"
 
 #include <torch/csrc/jit/ir/ir.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>

@@ -1,4 +1,4 @@
-#include "torch/hooks/module_tree.hpp"
+#include "torch/hooks/tree/module_tree.hpp"
 
 #include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
@@ -6,7 +6,7 @@
 
 #include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
-#include "torch/hooks/script_taps.hpp"
+#include "torch/hooks/tree/script_taps.hpp"
 #include "torch/tensors/script_tensors.hpp"
 
 namespace looptap::hooks {
@@ -151,6 +151,12 @@ const ModuleNode& ModuleTree::add(const bridge::ScriptModel& model, std::size_t 
   return node;
 }
 
+Tensors ModuleTree::state_dict() const {
+  ModelState all = state();
+  all.parameters.insert(all.parameters.end(), all.buffers.begin(), all.buffers.end());
+  return all.parameters;
+}
+
 bool ModuleTree::is_gone() const {
   return std::ranges::all_of(by_address_,
                              [](const auto& each) { return each.second.life.is_gone(); });
@@ -162,13 +168,6 @@ std::vector<std::pair<const void*, const ModuleNode*>> ModuleTree::by_address() 
     if (!entry.life.is_gone()) all.emplace_back(address, entry.node);
   }
   return all;
-}
-
-const ModuleNode* ModuleTree::find(const void* module) const {
-  const auto found = by_address_.find(module);
-  if (found == by_address_.end()) return nullptr;
-  const Entry& entry = found->second;
-  return entry.life.is_gone() ? nullptr : entry.node;
 }
 
 }  // namespace looptap::hooks

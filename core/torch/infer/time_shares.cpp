@@ -1,0 +1,48 @@
+#include "torch/infer/time_shares.hpp"
+
+namespace looptap::infer {
+
+TimeShares::ModuleUse TimeShares::judge_module(const void* module, bridge::IsTraining is_training,
+                                               bool has_seen_pass) {
+  const bool records_gradients = c10::GradMode::is_enabled();
+  const bool is_in_training_mode = is_training(module);
+  const bool needs_model = !is_in_training_mode || (!has_seen_pass && records_gradients);
+  const ModelPointer model = needs_model ? Program::observe().model_of(module) : nullptr;
+  // One module in evaluation mode may only be frozen, so the whole model has to be.
+  const bool is_in_eval_mode =
+      model && model->find(model->root()) != nullptr && !is_training(model->root());
+  if (!records_gradients) {
+    const bool is_eval = is_in_eval_mode || (split_.is_in_evaluation() && !model);
+    return {is_eval ? Share::eval : Share::inference};
+  }
+  if (is_in_eval_mode && has_trained_in_training_mode_ && !split_.is_in_forward())
+    return {Share::eval};
+  // A loss module has no mode of its own to tell that it is part of an evaluation.
+  if (split_.is_in_evaluation() && !Program::observe().model_of(module)) return {Share::eval};
+  has_trained_in_training_mode_ = has_trained_in_training_mode_ || is_in_training_mode;
+  return {Share::forward, model != nullptr || has_seen_pass};
+}
+
+void TimeShares::begin_operator(const char* name) {
+  has_read_parameter_ = false;
+  has_entered_share_ = split_.is_in_program();
+  if (!has_entered_share_) return;
+  auto& [known, kind] =
+      operator_kinds_[std::hash<const char*>()(name) / 16 % operator_kinds_.size()];
+  if (std::exchange(known, name) != name) kind = kind_of_operator(name);
+  split_.begin_operator(kind, c10::GradMode::is_enabled());
+}
+
+void TimeShares::begin_batch(std::size_t samples) {
+  if (!split_.is_in_program()) return;
+  batch_size_ = samples;
+  split_.begin_batch();
+}
+
+void TimeShares::see_stack(std::size_t tensors) {
+  if (tensors != batch_size_ || !split_.is_in_program()) return;
+  batch_size_ = 0;
+  split_.end_batch();
+}
+
+}  // namespace looptap::infer

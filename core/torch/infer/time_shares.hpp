@@ -1,0 +1,55 @@
+// Tells TimeSplit which share of the time the program's modules, operators and loaders belong to.
+#pragma once
+
+#include "infer/time_split.hpp"
+#include "torch/infer/program.hpp"
+
+namespace looptap::infer {
+
+/// It belongs to the loop's thread, and hears only of the calls that the program itself makes.
+class TimeShares {
+ public:
+  explicit TimeShares(TimeSplit& split) : split_(split) {}
+
+  struct ModuleUse {
+    Share share;
+    bool begins_step = false;  ///< it is the forward pass of a model that is being trained
+  };
+  ModuleUse judge_module(const void* module, bridge::IsTraining is_training, bool has_seen_pass);
+  void begin_module(Share share) {
+    has_entered_share_ = split_.is_in_program();
+    if (has_entered_share_) split_.enter(share);
+  }
+  void end_module() {
+    if (has_entered_share_) split_.leave();
+  }
+
+  void begin_operator(const char* name);
+  void see_parameter_read(bool is_in_operator) {
+    has_read_parameter_ = true;
+    if (!is_in_operator && split_.is_in_program()) split_.begin_function();
+  }
+  /// Returns whether the operator has read a parameter, and so was part of a forward pass.
+  bool end_operator() {
+    if (has_entered_share_) split_.end_operator(has_read_parameter_);
+    return has_read_parameter_;
+  }
+
+  /// A loader has chosen its samples. Stacking as many tensors ends the batch.
+  void begin_batch(std::size_t samples);
+  void see_stack(std::size_t tensors);
+  /// A backward pass shows that what seemed an evaluation was training.
+  void see_pass() {
+    if (split_.is_in_evaluation()) has_trained_in_training_mode_ = false;
+  }
+
+ private:
+  TimeSplit& split_;
+  bool has_read_parameter_ = false;  // in this operator
+  bool has_entered_share_ = false;
+  bool has_trained_in_training_mode_ = false;
+  std::size_t batch_size_ = 0;  // that a loader is fetching
+  std::array<std::pair<const char*, Operator>, 64> operator_kinds_{};
+};
+
+}  // namespace looptap::infer

@@ -1,0 +1,176 @@
+#include "torch/run/watched_run.hpp"
+
+#include "config/module_patterns.hpp"
+#include "support/text/module_names.hpp"
+#include "torch/infer/inferred_loop.hpp"
+#include "torch/interpose/signature.hpp"
+#include "torch/memory/memory.hpp"
+#include "torch/origins/tracing.hpp"
+
+namespace looptap {
+
+static std::string name_silent_modules(const WatchList::WatchedModel& model) {
+  constexpr std::size_t most = 12;
+  std::size_t silent = 0;
+  bool saw_any = false;
+  std::string names;
+  for (const hooks::ModuleNode& node : model.tree->nodes()) {
+    saw_any = saw_any || node.has_fired;
+    // Tensor hooks cannot see an own class without that line, which an unmodified program lacks.
+    const bool is_expected = node.has_forward && (!node.is_own || interpose::is_linked);
+    if (node.has_fired || node.was_inferred || !is_expected || ++silent > most) continue;
+    names += (silent == 1 ? "" : ", ") + module_label(join_path(model.name, node.path), node.type);
+  }
+  if (silent == 0 || !saw_any) return "";
+  if (silent > most) names += " and " + std::to_string(silent - most) + " more";
+  if (model.tree->is_interpreted())
+    return "these modules were not called, or only inside compiled code: " + names;
+  return (model.spans ? "these modules have no spans: " : "the hooks never saw these modules: ") +
+         names +
+         (interpose::is_linked
+              ? ". Either they did not run, or their forward needs a LOOPTAP_FORWARD line"
+              : "");
+}
+
+WatchedRun::WatchedRun()
+    : list_([this](const WeakTensors& parameters, const WeakTensors& buffers) {
+        if (!tracing_hooks_.empty()) origins::watch(list_.named_models(), parameters, buffers);
+        if (memory::is_followed()) memory::watch(list_.named_models(), parameters, buffers);
+      }),
+      state_(list_, [this](const std::string& message) { warn(message); }) {}
+
+WatchedRun::~WatchedRun() {
+  for (const auto& hook : tracing_hooks_) origins::remove_hook(*hook);
+}
+
+WatchedRun& WatchedRun::of(Run& run) {
+  auto& watched = static_cast<WatchedRun&>(bridge::of(run).watched());
+  watched.run_ = &run;
+  return watched;
+}
+
+WatchedRun& WatchedRun::for_program(Run& run) {
+  WatchedRun& watched = of(run);
+  if (!watched.list_.is_inferred()) return watched;
+  watched.list_.set_inferred(false);
+  watched.list_timed_models();
+  return watched;
+}
+
+void WatchedRun::warn(const std::string& message) const {
+  if (run_ != nullptr) bridge::of(*run_).log(LogLevel::warning, message);
+}
+
+// ---- What is watched ----
+
+void WatchedRun::infer_loop() {
+  list_.set_inferred(true);
+  loop_ = infer::InferredLoop::attach(*run_, list_);
+}
+
+void WatchedRun::watch(const std::shared_ptr<const hooks::ModuleTree>& model,
+                       const std::string& name) {
+  if (!list_.add(*run_, model, name)) return;
+  if (loop_ && (model->is_eager() || model->is_interpreted()))
+    infer::Program::observe().see_trained_model(model);
+  if (!list_.is_inferred()) list_timed_models();
+  state_.rename();
+}
+
+void WatchedRun::watch(const at::Tensor& tensor, const std::string& name) {
+  list_.add(tensor, name);
+  state_.rename();
+}
+
+void WatchedRun::watch_inferred() {
+  if (!list_.is_inferred() || !infer::Program::observe().has_new()) return;
+  infer::Program& program = infer::Program::observe();
+  const infer::Program::Trained trained = program.take_new();
+  for (const auto& model : trained.models) {
+    if (model->is_gone() ||
+        std::ranges::count(list_.models(), model, &WatchList::WatchedModel::tree) > 0)
+      continue;
+    try {
+      watch(model, "");
+    } catch (const Error& error) {
+      warn(error.what());  // the program has not asked for this, and so must not fail by it
+    }
+  }
+  for (const auto& [name, tensor] : living(trained.loose_parameters)) watch(tensor, name);
+  if (list_.models().size() > infer::Program::few)
+    list_.set_aside([&](const WeakTensors& parameters) { return program.is_resting(parameters); });
+  list_timed_models();
+}
+
+void WatchedRun::list_timed_models() {
+  std::vector<std::shared_ptr<hooks::ModuleSpans>> timed;
+  for (const WatchList::WatchedModel& model : list_.models()) {
+    if (model.spans) timed.push_back(model.spans);
+  }
+  if (loop_) loop_->own_modules.set_models(std::move(timed));
+}
+
+void WatchedRun::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
+  if ((hook->moments & LOOPTAP_TRACE_ORIGINS) != 0) {
+    origins::add_hook(hook);
+    tracing_hooks_.push_back(hook);
+  }
+  list_.add_hook(std::move(hook));
+}
+
+std::string WatchedRun::pattern_problem(const std::vector<std::string>& patterns) const {
+  std::vector<config::ModuleName> modules;
+  for (const WatchList::WatchedModel& model : list_.models()) {
+    for (const hooks::ModuleNode& node : model.tree->nodes()) {
+      modules.push_back({join_path(model.name, node.path), node.type});
+    }
+  }
+  return config::pattern_problem(patterns, modules);
+}
+
+// ---- Steps ----
+
+void WatchedRun::begin_step() {
+  if (loop_) loop_->begin_step();
+  if (list_.is_inferred() && list_.forget_destroyed()) list_timed_models();
+  if (run_ != nullptr) {
+    const Position& position = bridge::of(*run_).position();
+    state_.begin_step(position);
+    if (!tracing_hooks_.empty()) {
+      list_.list_parameters();
+      origins::begin_step(position.batch);
+    }
+    if (memory::is_followed()) list_.list_parameters(memory::begin_step(position.batch));
+  }
+  list_.begin_step();
+}
+
+void WatchedRun::end_training_step() {
+  if (!loop_) list_.show_optimizers();
+}
+
+void WatchedRun::end_step() {
+  if (loop_) loop_->end_step();
+  if (!tracing_hooks_.empty()) origins::end_step(false);
+  if (memory::is_followed()) memory::end_step();
+  state_.end_step();
+  list_.end_step();
+}
+
+std::string WatchedRun::end_loop(bool has_finished) {
+  std::string note = loop_ ? loop_->close(has_finished) : "";
+  if (!tracing_hooks_.empty()) origins::end_step(true);
+  return note;
+}
+
+std::string WatchedRun::close() {
+  std::string note;
+  for (const WatchList::WatchedModel& model : list_.models()) {
+    const std::string report = name_silent_modules(model);
+    note += (note.empty() || report.empty() ? "" : "\n") + report;
+  }
+  list_.close();
+  return note;
+}
+
+}  // namespace looptap
