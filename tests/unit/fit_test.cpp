@@ -76,18 +76,19 @@ TEST_CASE("operators on a skewed clock are made to nest, and on a true one are l
   CHECK(overlaps_before > 100);
 }
 
+looptap_record span_of(const char* category, std::int64_t begin_us, std::int64_t end_us) {
+  looptap_record record{};
+  record.category = category;
+  record.begin_ns = begin_us * 1000;
+  record.duration_ns = (end_us - begin_us) * 1000;
+  return record;
+}
+
 TEST_CASE("an operator keeps its time inside a range that crosses the edge of a step") {
-  const auto span = [](const char* category, std::int64_t begin_us, std::int64_t end_us) {
-    looptap_record record{};
-    record.category = category;
-    record.begin_ns = begin_us * 1000;
-    record.duration_ns = (end_us - begin_us) * 1000;
-    return record;
-  };
   for (const std::string category : {"user_annotation", "cpu_op"}) {
-    Timed all{
-        {span("event", 0, 1000), span("event", 1100, 2000)},
-        {span(category.c_str(), 500, 1600), span("cpu_op", 600, 700), span("cpu_op", 1200, 1300)}};
+    Timed all{{span_of("event", 0, 1000), span_of("event", 1100, 2000)},
+              {span_of(category.c_str(), 500, 1600), span_of("cpu_op", 600, 700),
+               span_of("cpu_op", 1200, 1300)}};
     fit(all);
     CHECK((all.operators[0].flags == LOOPTAP_RECORD_OVERLAPPING) ==
           (category == "user_annotation"));
@@ -95,6 +96,18 @@ TEST_CASE("an operator keeps its time inside a range that crosses the edge of a 
     CHECK(all.operators[1].duration_ns == 100'000);
     CHECK(all.operators[2].duration_ns == 100'000);
   }
+}
+
+TEST_CASE("an operator keeps its time just outside the part that is left of its range") {
+  // The range loses both its ends, and keeps the time from 200 to 1000.
+  Timed all{{span_of("module", 50, 200), span_of("module", 1000, 1150)},
+            {span_of("user_annotation", 150, 1050), span_of("cpu_op", 180, 198),
+             span_of("cpu_op", 1002, 1020)}};
+  fit(all);
+  CHECK(all.operators[0].flags == 0);
+  CHECK(all.operators[1].duration_ns == 18'000);
+  CHECK(all.operators[2].duration_ns == 18'000);
+  CHECK(count_partial_overlaps(all) == 0);
 }
 
 }  // namespace

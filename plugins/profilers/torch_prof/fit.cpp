@@ -82,15 +82,21 @@ void fit_thread(std::span<looptap_record* const> operators, const Timeline& time
   for (looptap_record* op : operators) {
     std::int64_t begin = op->begin_ns;
     std::int64_t end = end_of(*op);
-    while (!parents.empty() && parents.back().original_end <= begin) {
+    // A parent may have lost the part in which this operator ran. An operator outside the rest is
+    // moved into it only if the clocks' difference can explain all of the distance.
+    const auto has_ended = [&](const Parent& each) {
+      return each.original_end <= begin ||
+             end_of(*each.fitted) <= std::min(begin, end - beyond_doubt_ns);
+    };
+    const auto has_begun = [&](const Parent& each) {
+      return each.fitted->begin_ns < std::max(end, begin + beyond_doubt_ns);
+    };
+    while (!parents.empty() && has_ended(parents.back())) {
       begin = std::max(begin, end_of(*parents.back().fitted) + margin_ns);
       parents.pop_back();
     }
     end = std::max(begin, end);
-    // A parent may have lost the part in which this operator ran.
-    const auto around = std::ranges::find_if(
-        parents.rbegin(), parents.rend(),
-        [&](const Parent& each) { return each.fitted->begin_ns < end + beyond_doubt_ns; });
+    const auto around = std::find_if(parents.rbegin(), parents.rend(), has_begun);
     if (around != parents.rend()) {
       const looptap_record& parent = *around->fitted;
       const std::int64_t inset = std::min(margin_ns, parent.duration_ns / 2);
