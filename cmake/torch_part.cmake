@@ -3,14 +3,16 @@
 
 set(LOOPTAP_OLDEST_LIBTORCH 2.7)
 
-# Adds the lines of core/torch/units.txt that are for one of `users`, as in "all|library".
-function(looptap_add_torch_units target root users)
+# Adds the lines of core/torch/units.txt that are for `user`, as in "all".
+function(looptap_add_torch_units target root user)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   target_include_directories(${target} PRIVATE ${root}/core)
   # LibTorch's profiler headers have members that only a debug build of it has.
   target_compile_definitions(${target} PRIVATE NDEBUG)
+  # Autograd's headers then include the few operators that they use, and not all.
+  target_compile_definitions(${target} PRIVATE AT_PER_OPERATOR_HEADERS)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${root}/core/torch/units.txt)
-  file(STRINGS ${root}/core/torch/units.txt units REGEX "^(${users}) ")
+  file(STRINGS ${root}/core/torch/units.txt units REGEX "^${user} ")
   file(STRINGS ${root}/core/torch/units.txt cold REGEX "^cold ")
   foreach(unit IN LISTS units)
     string(REPLACE " " ";" folders ${unit})
@@ -33,6 +35,6 @@ endfunction()
 function(looptap_add_torch_library root)
   add_library(looptap_torch STATIC ${ARGN})
   add_library(looptap::torch ALIAS looptap_torch)
-  looptap_add_torch_units(looptap_torch ${root} "all|library")
+  looptap_add_torch_units(looptap_torch ${root} all)
   target_link_libraries(looptap_torch PUBLIC looptap::core torch PRIVATE ${CMAKE_DL_LIBS})
 endfunction()

@@ -11,8 +11,7 @@ _Result = TypeVar("_Result")
 class Error(RuntimeError): ...
 class ConfigError(Error): ...
 
-class Span:
-    def __enter__(self) -> None: ...
+class _Block:
     def __exit__(
         self,
         kind: type[BaseException] | None,
@@ -20,19 +19,15 @@ class Span:
         traceback: TracebackType | None,
         /,
     ) -> None: ...
+
+class Span(_Block):
+    def __enter__(self) -> None: ...
     def __call__(
         self, function: Callable[_Arguments, _Result], /
     ) -> Callable[_Arguments, _Result]: ...
 
-class Scope:
+class Scope(_Block):
     def __enter__(self) -> Scope: ...
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-        /,
-    ) -> None: ...
     def count(self, samples: int, tokens: int = 0) -> None: ...
 
 # module.cpp

@@ -195,10 +195,10 @@ void Attachment::tap(const std::string& name, const at::Tensor& tensor) {
   }
 }
 
-std::vector<const ModuleNode*> Attachment::never_fired() const {
-  std::vector<const ModuleNode*> silent;
+std::vector<std::string> Attachment::never_fired() const {
+  std::vector<std::string> silent;
   for (const ModuleNode& node : tree_->nodes()) {
-    if (is_chosen(node) && node.has_forward && !node.has_fired) silent.push_back(&node);
+    if (is_chosen(node) && node.has_forward && !node.has_fired) silent.push_back(node.path);
   }
   return silent;
 }

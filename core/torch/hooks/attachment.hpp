@@ -78,7 +78,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
 
   const ModuleTree& tree() const { return *tree_; }
   bool is_chosen(const ModuleNode& node) const { return chosen_[node.index] != 0; }
-  std::vector<const ModuleNode*> never_fired() const;
+  std::vector<std::string> never_fired() const;
 
  protected:
   virtual bool is_listening() const { return true; }

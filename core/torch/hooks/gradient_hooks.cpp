@@ -5,8 +5,7 @@
 
 #include <algorithm>
 
-#include "torch/hooks/observing_hook.hpp"
-#include "torch/hooks/own_nodes.hpp"
+#include "torch/hooks/autograd.hpp"
 
 namespace looptap::hooks {
 namespace {

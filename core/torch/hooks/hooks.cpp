@@ -1,6 +1,5 @@
 #include <looptap/torch/hooks.hpp>
 
-#include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/hooks/attachment.hpp"
 
@@ -41,10 +40,7 @@ void HookHandle::remove() noexcept {
 }
 
 std::vector<std::string> HookHandle::never_fired() const {
-  std::vector<std::string> paths;
-  if (!attachment_) return paths;
-  for (const hooks::ModuleNode* node : attachment_->never_fired()) paths.push_back(node->path);
-  return paths;
+  return attachment_ ? attachment_->never_fired() : std::vector<std::string>();
 }
 
 at::Tensor tap(const std::string& name, at::Tensor tensor) {

@@ -3,9 +3,8 @@
 #include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/device/accelerator.hpp"
-#include "torch/hooks/end_of_pass.hpp"
+#include "torch/hooks/autograd.hpp"
 #include "torch/hooks/gradient_hooks.hpp"
-#include "torch/hooks/observing_hook.hpp"
 #include "torch/tensors/plain.hpp"
 #include "torch/tensors/tensor_table.hpp"
 

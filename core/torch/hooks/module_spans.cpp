@@ -2,7 +2,6 @@
 
 #include <ranges>
 
-#include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 
 namespace looptap::hooks {

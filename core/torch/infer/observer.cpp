@@ -2,7 +2,6 @@
 
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/function.h>
-#include <torch/nn/module.h>
 
 #include "torch/infer/phases.hpp"
 
@@ -122,14 +121,9 @@ void see_gradient_read(const c10::TensorImpl& tensor) {
 
 // ---- Modules ----
 
-bool is_in_training_mode(const void* module) {
-  return static_cast<const torch::nn::Module*>(module)->is_training();
-}
-
 void see_own_parameters(Program& program, const void* module, bool is_scripts) {
   if (!is_scripts) {
-    for (const at::Tensor& each : static_cast<const torch::nn::Module*>(module)->parameters(false))
-      program.see_use(each);
+    for (const at::Tensor& each : interpose::own_parameters(module)) program.see_use(each);
   } else if (const ModelPointer model = program.model_of(module)) {
     for (const auto& [name, each] : living(model->find(module)->parameters)) program.see_use(each);
   }
@@ -141,7 +135,7 @@ void begin_module(const void* module, bridge::IsTraining of_script, bool& is_fol
                          (LoopThread::has_this_thread_updated() && !InferredLoop::is_loop_thread());
   if (!loop && !may_train) return;
   Program& program = Program::observe();
-  const bridge::IsTraining is_training = of_script != nullptr ? of_script : is_in_training_mode;
+  const bridge::IsTraining is_training = of_script != nullptr ? of_script : interpose::is_training;
   // With gradients, the parameters show in the graph.
   if (!at::GradMode::is_enabled() && program.has_several_groups())
     see_own_parameters(program, module, of_script != nullptr);

@@ -1,7 +1,6 @@
 #include "torch/infer/program.hpp"
 
 #include <pthread.h>
-#include <torch/nn/module.h>
 
 #include <algorithm>
 #include <set>
@@ -74,12 +73,7 @@ void Program::see_model(torch::nn::Module& module) {
   if (candidates_.size() >= most_candidates) candidates_.clear();
   // A loop may ask at each step for those of a model that it never optimises.
   const auto known = candidates_.find(&module);
-  // An LSTM asks too, while it is still only its base class.
-  if (known != candidates_.end() && known->second->find(&module) != nullptr &&
-      known->second->nodes().front().class_name ==
-          hooks::short_type(c10::demangle(typeid(module).name())) &&
-      known->second->nodes().front().children == std::ssize(module.children()))
-    return;
+  if (known != candidates_.end() && known->second->still_describes(module)) return;
   ModelPointer model = std::make_shared<const hooks::ModuleTree>(module);
   candidates_[&module] = std::move(model);
 }

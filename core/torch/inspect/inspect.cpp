@@ -8,7 +8,6 @@
 #include <set>
 
 #include "bridge/framework.hpp"
-#include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/hooks/module_timer.hpp"
 #include "torch/tensors/generators.hpp"

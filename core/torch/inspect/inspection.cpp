@@ -5,17 +5,10 @@
 #include <looptap/torch/inspect.hpp>
 
 #include "base/classic_locale.hpp"
-#include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 
 namespace looptap {
 namespace {
-
-std::string joined(const std::vector<std::string>& items, const char* separator) {
-  std::string text;
-  for (const std::string& item : items) text += (text.empty() ? "" : separator) + item;
-  return text;
-}
 
 template <class... Values>
 std::string printed(const char* format, Values... values) {
@@ -65,9 +58,9 @@ std::string Inspection::describe() const {
                                         module.backward_seconds * to_ms,
                                         100 * module.total_seconds / total_seconds);
     text +=
-        printed(" %11ld  %-8s", module.parameters, joined(module.parameter_dtypes, ",").c_str());
+        printed(" %11ld  %-8s", module.parameters, c10::Join(",", module.parameter_dtypes).c_str());
     if (!module.outputs.empty()) {
-      text += "  " + joined(module.inputs, " | ") + " -> " + joined(module.outputs, " | ");
+      text += "  " + c10::Join(" | ", module.inputs) + " -> " + c10::Join(" | ", module.outputs);
     }
     text.erase(text.find_last_not_of(' ') + 1).append("\n");
   }

@@ -44,6 +44,14 @@ void follow_pass(const BackwardPass& pass, Call real) {
 
 }  // namespace
 
+bool is_training(const void* module) {
+  return static_cast<const torch::nn::Module*>(module)->is_training();
+}
+
+TensorVector own_parameters(const void* module) {
+  return static_cast<const torch::nn::Module*>(module)->parameters(false);
+}
+
 // ---- Operators ----
 
 // Every operator asks this whether anyone observes it. Adding a callback here, and only for the

@@ -102,6 +102,10 @@ inline constinit std::atomic<void (*)()> before_training{nullptr};
 /// The batches that LibTorch's loaders have asked their samplers for.
 inline constinit std::atomic<std::int64_t> batches_sampled{0};
 
+// About a torch::nn module. These spare an observer its header, which takes seconds to compile.
+bool is_training(const void* module);
+std::vector<at::Tensor> own_parameters(const void* module);
+
 // ---- For the interposers. `event` points to a member of Observer. ----
 
 template <auto event>

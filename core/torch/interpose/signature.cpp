@@ -4,7 +4,6 @@
 #include <link.h>
 
 #include <looptap/run/error.hpp>
-#include <string>
 
 namespace looptap::interpose {
 namespace {

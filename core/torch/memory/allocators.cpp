@@ -12,15 +12,20 @@
 
 namespace looptap::memory {
 
-Owner this_owner(c10::Device device) {
-  infer::Share share = infer::InferredLoop::share_of_this_thread();
-  if (share == infer::Share::other && torch::autograd::get_current_graph_task_id() != -1)
-    share = infer::Share::backward;
-  return {.site = stacks::here(),
-          .module = hooks::running_module,
-          .device = device,
-          .share = share,
-          .has_gradients = at::GradMode::is_enabled()};
+/// The calling thread's stack, module and phase.
+static Owner this_owner(c10::Device device) noexcept {
+  Owner owner{.device = device};
+  without_failing([&] {
+    infer::Share share = infer::InferredLoop::share_of_this_thread();
+    if (share == infer::Share::other && torch::autograd::get_current_graph_task_id() != -1)
+      share = infer::Share::backward;
+    owner = {.site = stacks::here(),
+             .module = hooks::running_module,
+             .device = device,
+             .share = share,
+             .has_gradients = at::GradMode::is_enabled()};
+  });
+  return owner;
 }
 
 /// The ledger's own memory can run out too, which must not reach the program.
@@ -33,15 +38,9 @@ static void in_ledger(const Change& change) noexcept {
   });
 }
 
-static Owner owner_or_none(c10::Device device) noexcept {
-  Owner owner{.device = device};
-  without_failing([&] { owner = this_owner(device); });
-  return owner;
-}
-
 LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t bytes) {
   if (!is_followed() || bytes == 0) return real_allocate_on_cpu()(bytes);
-  const Owner owner = owner_or_none(c10::kCPU);
+  const Owner owner = this_owner(c10::kCPU);
   void* address = nullptr;
   try {
     address = real_allocate_on_cpu()(bytes);
@@ -65,7 +64,7 @@ LOOPTAP_INTERPOSE("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", void,
                   c10::Device device) {
   real_report_usage()(address, bytes, allocated, reserved, device);
   if (!is_followed() || device.is_cpu() || bytes == 0) return;
-  const Owner owner = bytes > 0 ? owner_or_none(device) : Owner();
+  const Owner owner = bytes > 0 ? this_owner(device) : Owner();
   in_ledger([&](Ledger& all) {
     DeviceTotals& totals = all.totals_of(device);
     if (bytes < 0) all.remove(address);
@@ -81,7 +80,7 @@ LOOPTAP_INTERPOSE("_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE", void, r
                   std::int64_t bytes, std::size_t allocated, std::size_t reserved,
                   c10::Device device) {
   real_report_out_of_memory()(bytes, allocated, reserved, device);
-  if (is_followed() && !device.is_cpu()) report_failure(owner_or_none(device), bytes);
+  if (is_followed() && !device.is_cpu()) report_failure(this_owner(device), bytes);
 }
 
 }  // namespace looptap::memory

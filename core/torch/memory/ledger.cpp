@@ -80,13 +80,12 @@ void Ledger::add(const void* address, std::int64_t bytes, const Owner& owner) {
   add(address, bytes, owner);
 }
 
-bool Ledger::remove(const void* address) {
+void Ledger::remove(const void* address) {
   const auto found = blocks_.find(address);
-  if (found == blocks_.end()) return false;
+  if (found == blocks_.end()) return;
   const Block block = found->second;
   blocks_.erase(found);
   change(*block.holder, address, -block.bytes);
-  return true;
 }
 
 void Ledger::remove_if_parameter(const void* address) {

@@ -71,8 +71,7 @@ struct Ledger {
   Holder& holder_of(const Owner& owner);
   DeviceTotals& totals_of(c10::Device device);
   void add(const void* address, std::int64_t bytes, const Owner& owner);
-  /// Returns false if the block is not known.
-  bool remove(const void* address);
+  void remove(const void* address);
   /// For a block that was freed unseen, and whose address another tensor may have by now.
   void remove_if_parameter(const void* address);
   /// Gives a block to a parameter's holder. One that is older than the ledger is added.
@@ -107,8 +106,6 @@ struct Ledger {
 
 /// There is one for the process.
 Ledger& ledger();
-/// The calling thread's stack, module and phase.
-Owner this_owner(c10::Device device);
 std::int64_t monotonic_ns();
 void report_failure(const Owner& owner, std::int64_t bytes) noexcept;
 

@@ -6,8 +6,6 @@
 #include <torch/version.h>
 #include <unistd.h>
 
-#include <looptap/plugin/text.hpp>
-
 #include "support/system/thread_id.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/memory/ledger.hpp"
@@ -82,8 +80,10 @@ void note_labels(const std::vector<hooks::NamedModel>& models) {
   const std::scoped_lock lock(follower().labels_mutex);
   if (follower().labels.size() > most_labels) follower().labels.clear();
   for (const auto& [name, tree] : models) {
-    for (const auto& [address, node] : tree->by_address())
-      follower().labels[address] = module_label(join_path(name, node->path), node->type);
+    for (const hooks::ModuleNode& node : tree->nodes()) {
+      if (tree->find(node.address) != nullptr)
+        follower().labels[node.address] = module_label(join_path(name, node.path), node.type);
+    }
   }
 }
 

@@ -1,6 +1,4 @@
 // Notices that the program turns to LibTorch's profiler, so that looptap can leave it first.
-#include <torch/csrc/autograd/profiler_kineto.h>
-
 #include "bridge/interpreter.hpp"
 #include "torch/interpose/signature.hpp"
 #include "torch/operators/kineto.hpp"

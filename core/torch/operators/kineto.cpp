@@ -3,8 +3,8 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 #include <dlfcn.h>
-#include <torch/csrc/autograd/profiler_kineto.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -71,8 +71,8 @@ std::shared_ptr<c10::DebugInfoBase> global_state() {
 
 impl::ProfilerConfig make_config(KinetoOptions options) {
   // It counts flops only from recorded shapes. Its own with_stack does nothing in C++.
-  impl::ProfilerConfig config(impl::ProfilerState::KINETO, options.shapes || options.flops,
-                              options.memory, false, options.flops);
+  impl::ProfilerConfig config(impl::ProfilerState::KINETO, (options.shapes | options.flops) != 0,
+                              options.memory != 0, false, options.flops != 0);
   ask_for_all_threads(config.experimental_config);
   return config;
 }
@@ -124,7 +124,7 @@ class KinetoSession::Running {
         covers_all_threads() ? at::addGlobalCallback(counter) : at::addThreadLocalCallback(counter);
     // The allocator reports only to a thread-local profiler, so the global one is installed as this
     // thread's too.
-    if (options.memory && !c10::memoryProfilingEnabled()) {
+    if (options.memory != 0 && !c10::memoryProfilingEnabled()) {
       allocations_.emplace(c10::DebugInfoKind::PROFILER_STATE,
                            global_state<impl::ProfilerStateBase>());
     }
@@ -132,7 +132,7 @@ class KinetoSession::Running {
 
   /// On the thread that started it. Returns null if the profiler could not be stopped. Later calls
   /// return the same result.
-  std::shared_ptr<profiler::ProfilerResult> stop() noexcept {
+  std::shared_ptr<KinetoResult> stop() noexcept {
     if (counter_ != 0) at::removeCallback(std::exchange(counter_, 0));
     allocations_.reset();
     disable();
@@ -170,22 +170,12 @@ class KinetoSession::Running {
   at::CallbackHandle counter_ = 0;
   std::optional<c10::DebugInfoGuard> allocations_;
   std::once_flag stopped_;
-  std::shared_ptr<profiler::ProfilerResult> result_;
+  std::shared_ptr<KinetoResult> result_;
 };
 
-std::size_t KinetoResult::event_count() const { return result_->events().size(); }
-
-void KinetoResult::save(const std::filesystem::path& file) const {
+void save(KinetoResult& result, const char* file) {
   const auto lock = lock_gpu_tables();
-  result_->save(file.string());
-}
-
-std::unordered_map<std::int64_t, std::int64_t> KinetoResult::flops() const {
-  std::unordered_map<std::int64_t, std::int64_t> counts;
-  for (const profiler::KinetoEvent& event : result_->events()) {
-    if (event.flops() > 0) counts.emplace(event.correlationId(), event.flops());
-  }
-  return counts;
+  result.save(file);
 }
 
 KinetoSession::KinetoSession(KinetoOptions options) : options_(options) {
@@ -283,21 +273,22 @@ bool KinetoSession::has_dropped_gpu() {
   return ask != nullptr && ask();
 }
 
-KinetoResult KinetoSession::stop() {
+std::shared_ptr<KinetoResult> KinetoSession::stop() {
   const OwnCalls own;
   end();
   if (has_given_way_) throw InUse(taken_by_program);
-  std::shared_ptr<profiler::ProfilerResult> result = running_ ? running_->stop() : nullptr;
+  std::shared_ptr<KinetoResult> result = running_ ? running_->stop() : nullptr;
   if (!result) throw std::runtime_error("something else stopped LibTorch's profiler");
-  return KinetoResult(std::move(result));
+  return result;
 }
 
 void KinetoSession::initialise(KinetoOptions options) {
   // Kineto prints a line at every start and stop, unless this is set when it first runs.
   constexpr const char* log_level = "KINETO_LOG_LEVEL";
   const bool is_ours = std::getenv(log_level) == nullptr && setenv(log_level, "6", 0) == 0;
-  const auto restore = [&](void*) { unsetenv(log_level); };
-  const std::unique_ptr<void, decltype(restore)> guard(is_ours ? &options : nullptr, restore);
+  const auto restore = c10::make_scope_exit([&] {
+    if (is_ours) unsetenv(log_level);
+  });
   try {
     KinetoSession(options).stop();
   } catch (const InUse&) {  // NOLINT(bugprone-empty-catch): whoever uses it has set it up

@@ -1,42 +1,18 @@
 // A safe wrapper around LibTorch's profiler.
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
-#include <memory>
-#include <thread>
-#include <unordered_map>
+#include <looptap/abi.h>
+#include <torch/csrc/autograd/profiler_kineto.h>
 
-namespace torch::autograd::profiler {
-struct ProfilerResult;
-}
-namespace torch::profiler::impl {
-struct ProfilerStateBase;
-}
+#include <thread>
 
 namespace looptap::operators {
 
-struct KinetoOptions {
-  bool shapes = false;
-  bool memory = false;
-  bool flops = false;
-  std::int64_t max_operators = 0;
-};
+using KinetoOptions = looptap_profile_options;
+using KinetoResult = torch::autograd::profiler::ProfilerResult;
 
-class KinetoResult {
- public:
-  explicit KinetoResult(std::shared_ptr<torch::autograd::profiler::ProfilerResult> result)
-      : result_(std::move(result)) {}
-
-  std::size_t event_count() const;
-  /// LibTorch allows only one call.
-  void save(const std::filesystem::path& file) const;
-  /// By each operator's "External id". LibTorch leaves these out of its file.
-  std::unordered_map<std::int64_t, std::int64_t> flops() const;
-
- private:
-  std::shared_ptr<torch::autograd::profiler::ProfilerResult> result_;
-};
+/// LibTorch allows only one call for each result.
+void save(KinetoResult& result, const char* file);
 
 /// One use of the profiler, on one thread. It always stops it: exiting while it runs is a segfault.
 /// The program's own profiler takes its place at any time, and then start() and stop() throw.
@@ -56,7 +32,7 @@ class KinetoSession {
   bool is_full() const;
   /// Whether Kineto has given up on the GPU. Older releases never say so.
   static bool has_dropped_gpu();
-  KinetoResult stop();
+  std::shared_ptr<KinetoResult> stop();
 
   /// Does LibTorch's one-time set-up now, and quietly, unless a profiler is in use.
   static void initialise(KinetoOptions options);

@@ -1,6 +1,5 @@
 #include "torch/operators/table.hpp"
 
-#include <optional>
 #include <stdexcept>
 
 #include "base/failure_text.hpp"
@@ -8,17 +7,13 @@
 
 struct looptap_profile {
   std::unique_ptr<looptap::operators::KinetoSession> session;  // until it is stopped
-  std::optional<looptap::operators::KinetoResult> result{};
+  std::shared_ptr<looptap::operators::KinetoResult> result{};
 };
 
 namespace looptap::operators {
 namespace {
 
 using base::failure_of;
-
-KinetoOptions options_from(const looptap_profile_options* given) {
-  return {given->shapes != 0, given->memory != 0, given->flops != 0, given->max_operators};
-}
 
 KinetoSession& session_of(const looptap_profile* profile) {
   if (!profile->session) throw std::logic_error("the profile has been stopped");
@@ -34,8 +29,10 @@ std::uint32_t state_of(const looptap_profile* profile) {
 }
 
 const char* stop_profile(looptap_profile* profile, std::size_t* event_count) {
-  const char* failure = failure_of(
-      [&] { *event_count = profile->result.emplace(session_of(profile).stop()).event_count(); });
+  const char* failure = failure_of([&] {
+    profile->result = session_of(profile).stop();
+    *event_count = profile->result->events().size();
+  });
   profile->session.reset();
   return failure;
 }
@@ -44,8 +41,13 @@ const char* save_profile(looptap_profile* profile, const char* path, looptap_flo
                          void* user) {
   return failure_of([&] {
     if (!profile->result) throw std::logic_error("the profile has not been stopped");
-    profile->result->save(path);
-    for (const auto& [id, flops] : profile->result->flops()) use(user, id, flops);
+    save(*profile->result, path);
+    // LibTorch leaves the flops out of its file. There, the correlation is the "External id".
+    for (const auto& event : profile->result->events()) {
+      if (event.flops() > 0)
+        use(user, static_cast<std::int64_t>(event.correlationId()),
+            static_cast<std::int64_t>(event.flops()));
+    }
   });
 }
 
@@ -56,12 +58,12 @@ const looptap_operators& table() {
       .size = sizeof(looptap_operators),
       .initialise =
           [](const looptap_profile_options* options) {
-            return failure_of([&] { KinetoSession::initialise(options_from(options)); });
+            return failure_of([&] { KinetoSession::initialise(*options); });
           },
       .prepare =
           [](const looptap_profile_options* options, looptap_profile** profile) {
             return failure_of([&] {
-              auto session = std::make_unique<KinetoSession>(options_from(options));
+              auto session = std::make_unique<KinetoSession>(*options);
               *profile = new looptap_profile{std::move(session)};
             });
           },

@@ -7,7 +7,7 @@
 #include "torch/origins/harmless.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/tensors/graph.hpp"
-#include "torch/tensors/screening.hpp"
+#include "torch/tensors/reductions.hpp"
 
 namespace looptap::origins {
 namespace {

@@ -10,7 +10,7 @@
 #include "torch/origins/harmless.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/tensors/graph.hpp"
-#include "torch/tensors/screening.hpp"
+#include "torch/tensors/reductions.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::origins {

@@ -2,7 +2,6 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <looptap/plugin/text.hpp>
 #include <ranges>
 #include <set>
 

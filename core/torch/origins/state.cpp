@@ -7,7 +7,7 @@
 #include "torch/device/accelerator.hpp"
 #include "torch/hooks/module_events.hpp"
 #include "torch/origins/tracing.hpp"
-#include "torch/tensors/screening.hpp"
+#include "torch/tensors/reductions.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::origins {
@@ -130,10 +130,7 @@ Wanted::Scan Wanted::scan_of(const at::TensorBase& tensor) const {
   device::note_in_use(tensor.device());
   if (device::is_capturing()) return Scan::never;
   if ((flags & LOOPTAP_TRACE_OPERATORS) != 0) return Scan::now;
-  const bool can_screen = tensor.is_floating_point() && tensor.element_size() > 1 &&
-                          tensor.layout() == at::kStrided && !tensor.is_nested() &&
-                          tensor.numel() > 0;
-  return can_screen ? Scan::later : Scan::never;
+  return can_screen(tensor) && tensor.numel() > 0 ? Scan::later : Scan::never;
 }
 
 Counts Wanted::count(const at::Tensor& tensor) const {

@@ -9,13 +9,10 @@ namespace {
 
 /// The schedulers that are not watched, by their classes. Nothing else tells them apart.
 Dict schedulers_of(const OptimizerLife& life, SavedOptimizers& saved) {
-  Dict all = make_dict();
-  for (const auto& [type, fields] : life.schedulers_to_restore) all.insert(type, fields);
+  Dict all = dict_of(life.schedulers_to_restore);
   for (const auto& scheduler : life.schedulers) {
     if (scheduler->is_watched) continue;
-    Dict fields = make_dict();
-    for (const auto& [name, value] : scheduler->fields) fields.insert(name, value);
-    if (all.insert(scheduler->type, fields).second) continue;
+    if (all.insert(scheduler->type, dict_of(scheduler->fields)).second) continue;
     saved.obstacle = "an optimizer has several schedulers of the class " + scheduler->type +
                      ". Before the loop, add for each: looptap::watch(run, scheduler);";
   }

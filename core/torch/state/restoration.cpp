@@ -5,7 +5,6 @@
 #include <looptap/run/error.hpp>
 #include <unordered_set>
 
-#include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/state/sparse.hpp"
 
@@ -15,12 +14,6 @@ namespace looptap::state {
 /// backward pass if it saw the weight change.
 static void copy_weights(const at::Tensor& target, const at::Tensor& source) {
   copy_in_any_layout(is_sparse(target) ? target : target.variable_data(), source);
-}
-
-Dict dict_of(const Tensors& tensors) {
-  Dict dict = make_dict();
-  for (const auto& [name, tensor] : tensors) dict.insert(name, tensor);
-  return dict;
 }
 
 Tensors tensors_of(const c10::IValue& dict) {

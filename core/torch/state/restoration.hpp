@@ -10,8 +10,13 @@ namespace looptap::state {
 /// Tells the user that a resumed run differs, or would differ, from an unbroken one.
 using Warn = std::function<void(const std::string&)>;
 
-/// By name, as in a state dict.
-Dict dict_of(const Tensors& tensors);
+/// From pairs of a name and a value, such as the tensors of a state dict.
+template <class Named>
+Dict dict_of(const Named& values) {
+  Dict dict = make_dict();
+  for (const auto& [name, value] : values) dict.insert(name, value);
+  return dict;
+}
 Tensors tensors_of(const c10::IValue& dict);
 /// The entry of a dict, or None if there is no such entry or it is no dict.
 c10::IValue entry_of(const c10::IValue& dict, const c10::IValue& key);

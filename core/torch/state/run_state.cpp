@@ -3,7 +3,6 @@
 #include <ATen/ops/view_as_real.h>
 #include <torch/optim/optimizer.h>
 
-#include "config/module_patterns.hpp"
 #include "support/files/checkpoint_names.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/interpose/observers.hpp"

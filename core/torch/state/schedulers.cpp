@@ -97,19 +97,11 @@ void follow_step(Scheduler& scheduler, c10::function_ref<void()> real) {
 
 }  // namespace
 
-void Schedulers::add(LRScheduler& scheduler, const std::string& name) {
+template <class Scheduler>
+void Schedulers::add(Scheduler& scheduler, const std::string& given_name) {
   const auto optimizer = optimizer_of(scheduler);
   const std::scoped_lock lock(optimizer->mutex);
-  add({name, copy_of(scheduler, *optimizer), optimizer});
-}
-
-void Schedulers::add(Plateau& scheduler, const std::string& name) {
-  const auto optimizer = optimizer_of(scheduler);
-  const std::scoped_lock lock(optimizer->mutex);
-  add({name, copy_of(scheduler, *optimizer), optimizer});
-}
-
-void Schedulers::add(Entry entry) {
+  Entry entry{given_name, copy_of(scheduler, *optimizer), optimizer};
   const auto is_taken = [&](const std::string& name) {
     return std::ranges::count(entries_, name, &Entry::name) > 0;
   };
@@ -124,6 +116,9 @@ void Schedulers::add(Entry entry) {
   entries_.push_back(std::move(entry));
 }
 
+template void Schedulers::add(LRScheduler&, const std::string&);
+template void Schedulers::add(Plateau&, const std::string&);
+
 void Schedulers::remove(const void* scheduler) noexcept {
   std::erase_if(entries_, [&](const Entry& each) {
     const std::scoped_lock lock(each.optimizer->mutex);
@@ -136,9 +131,8 @@ Dict Schedulers::save() const {
   Dict all = unclaimed_.isGenericDict() ? unclaimed_.toGenericDict().copy() : make_dict();
   for (const auto& [name, copy, optimizer] : entries_) {
     const std::scoped_lock lock(optimizer->mutex);
-    Dict fields = make_dict();
-    for (const auto& [field, value] : copy->fields) fields.insert(field, value);
-    all.insert_or_assign(name, copy->to_restore.isNone() ? fields : copy->to_restore);
+    all.insert_or_assign(name,
+                         copy->to_restore.isNone() ? dict_of(copy->fields) : copy->to_restore);
   }
   return all;
 }

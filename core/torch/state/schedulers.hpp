@@ -13,8 +13,9 @@ class Schedulers {
  public:
   explicit Schedulers(Warn warn) : warn_(std::move(warn)) {}
 
-  void add(torch::optim::LRScheduler& scheduler, const std::string& name);
-  void add(torch::optim::ReduceLROnPlateauScheduler& scheduler, const std::string& name);
+  /// For an LRScheduler or a ReduceLROnPlateauScheduler.
+  template <class Scheduler>
+  void add(Scheduler& scheduler, const std::string& given_name);
   void remove(const void* scheduler) noexcept;
 
   Dict save() const;
@@ -29,7 +30,6 @@ class Schedulers {
     std::shared_ptr<SchedulerCopy> copy;
     std::shared_ptr<OptimizerLife> optimizer;
   };
-  void add(Entry entry);
 
   Warn warn_;
   std::vector<Entry> entries_;

@@ -21,10 +21,6 @@ constexpr std::array<std::pair<at::Layout, std::string_view>, 5> layout_names{{
 
 }  // namespace
 
-bool is_sparse(const at::Tensor& tensor) {
-  return tensor.is_sparse() || at::sparse_csr::is_sparse_compressed(tensor);
-}
-
 SparseParts parts_of(const at::Tensor& sparse) {
   SparseParts parts;
   for (const auto& [layout, name] : layout_names) {

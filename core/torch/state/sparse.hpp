@@ -3,6 +3,8 @@
 
 #include <ATen/core/ivalue.h>
 
+#include "torch/tensors/plain.hpp"
+
 namespace looptap::state {
 
 /// The arguments of Python's _rebuild_sparse_tensor.
@@ -12,7 +14,6 @@ struct SparseParts {
   std::vector<c10::IValue> data;
 };
 
-bool is_sparse(const at::Tensor& tensor);
 SparseParts parts_of(const at::Tensor& sparse);
 /// Throws if an index lies outside the size.
 at::Tensor sparse_from(const SparseParts& parts);

@@ -19,6 +19,13 @@ inline bool is_plain(const at::TensorBase& tensor) {
   return (tensor.key_set().raw_repr() & wrappers.raw_repr()) == 0;
 }
 
+/// In any of the sparse layouts.
+inline bool is_sparse(const at::TensorBase& tensor) {
+  const at::Layout layout = tensor.layout();
+  return layout == at::kSparse || layout == at::kSparseCsr || layout == at::kSparseCsc ||
+         layout == at::kSparseBsr || layout == at::kSparseBsc;
+}
+
 inline const c10::StorageImpl* storage_of(const at::TensorBase& tensor) {
   return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
 }

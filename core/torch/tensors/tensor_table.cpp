@@ -16,7 +16,6 @@
 #include "base/non_finite.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/tensors/reductions.hpp"
-#include "torch/tensors/screening.hpp"
 
 namespace looptap {
 namespace {
@@ -73,12 +72,6 @@ at::Tensor dense(const at::Tensor& tensor) {
   return tensor.layout() == at::kStrided ? tensor : tensor.to_dense();
 }
 
-bool has_sparse_layout(const at::Tensor& tensor) {
-  constexpr std::array layouts{at::kSparse, at::kSparseCsr, at::kSparseCsc, at::kSparseBsr,
-                               at::kSparseBsc};
-  return std::ranges::count(layouts, tensor.layout()) > 0;
-}
-
 /// A sparse tensor of any layout, as sorted coordinates and their values.
 at::Tensor coalesced(const at::Tensor& tensor) {
   return (tensor.is_sparse() ? tensor.detach() : tensor.detach().to_sparse()).coalesce();
@@ -86,7 +79,7 @@ at::Tensor coalesced(const at::Tensor& tensor) {
 
 /// What it stores, as a strided tensor.
 at::Tensor stored_values(const at::Tensor& tensor) {
-  if (has_sparse_layout(tensor)) return coalesced(tensor).values();
+  if (is_sparse(tensor)) return coalesced(tensor).values();
   return tensor.is_nested() ? tensor.values() : dense(tensor);
 }
 
@@ -154,22 +147,6 @@ looptap_statistics combined(std::span<const BlockStatistics> blocks) {
   return whole;
 }
 
-/// Calls `use` with each row's index and its copy on the CPU, after one transfer for each device.
-template <class Use>
-void fetch_rows(const std::vector<at::Tensor>& rows, const Use& use) {
-  std::unordered_map<at::Device, std::vector<std::size_t>> by_device;
-  for (std::size_t i = 0; i < rows.size(); ++i) by_device[rows[i].device()].push_back(i);
-  for (const auto& [device, indices] : by_device) {
-    std::vector<at::Tensor> together;
-    together.reserve(indices.size());
-    for (const std::size_t i : indices) together.push_back(rows[i]);
-    const at::Tensor table = at::stack(together).cpu();
-    for (std::size_t row = 0; row < indices.size(); ++row) {
-      use(indices[row], table[static_cast<std::int64_t>(row)]);
-    }
-  }
-}
-
 const char* describe_tensor(const looptap_tensor* handle, looptap_tensor_info* info) {
   return guarded([&] {
     const at::Tensor& tensor = from_handle(handle);
@@ -210,7 +187,7 @@ const char* sparse_entries(const looptap_tensor* handle, looptap_tensor** indice
                            looptap_tensor** values) {
   *indices = nullptr;
   *values = nullptr;
-  if (!has_sparse_layout(from_handle(handle))) return nullptr;
+  if (!is_sparse(from_handle(handle))) return nullptr;
   return guarded([&] {
     const at::Tensor entries = coalesced(from_handle(handle));
     *indices = give_out(entries.indices().t());
@@ -223,7 +200,7 @@ const char* print_tensor(const looptap_tensor* handle, const char** text) {
     const at::Tensor& tensor = from_handle(handle);
     std::ostringstream stream;
     stream.imbue(std::locale::classic());
-    stream << (has_sparse_layout(tensor) ? coalesced(tensor) : dense(tensor.detach()));
+    stream << (is_sparse(tensor) ? coalesced(tensor) : dense(tensor.detach()));
     *text = base::keep_text(stream.str());
   });
 }
@@ -249,10 +226,9 @@ const char* tensor_statistics(const looptap_tensor* const* handles,
       }
       first_rows.push_back(rows.size());
     }
-    fetch_rows(rows, [&](std::size_t i, const at::Tensor& row) {
-      const double* value = row.const_data_ptr<double>();
-      measured[i] = {measured[i].count, value[0], value[1], value[2]};
-    });
+    const std::vector<double> values = fetch_all(rows);
+    for (std::size_t i = 0; i < measured.size(); ++i)
+      measured[i] = {measured[i].count, values[3 * i], values[(3 * i) + 1], values[(3 * i) + 2]};
     for (std::size_t i = 0; i < count; ++i) {
       out[i] =
           combined(std::span(measured).subspan(first_rows[i], first_rows[i + 1] - first_rows[i]));
@@ -267,12 +243,12 @@ const char* tensor_magnitudes(const looptap_tensor* const* handles, std::size_t 
     std::vector<at::Tensor> parts;
     for (const looptap_tensor* handle : std::span(handles, count)) {
       const at::Tensor& tensor = from_handle(handle);
-      parts.push_back(has_sparse_layout(tensor)
+      parts.push_back(is_sparse(tensor)
                           ? greatest_magnitudes(stored_values(tensor), INT64_MAX)
                                 .expand({along < tensor.dim() ? tensor.size(along) : 1})
                           : greatest_magnitudes(dense(tensor), along));
     }
-    copy_in_turn(parts, out);
+    std::ranges::copy(fetch_all(parts), out);
   });
 }
 
@@ -312,8 +288,7 @@ const char* screen_non_finite(const looptap_tensor* const* handles, std::size_t 
     const at::Tensor& tensor = from_handle(handles[i]);
     counts[i] = {};
     pending[i] = nullptr;
-    if (device::is_accelerator(tensor.device()) && tensor.is_floating_point() &&
-        tensor.element_size() > 1 && tensor.layout() == at::kStrided && !tensor.is_nested()) {
+    if (device::is_accelerator(tensor.device()) && can_screen(tensor)) {
       if (tensor.numel() > 0) on_device.push_back(i);
     } else if (const char* failure = count_non_finite(handles[i], &counts[i], &pending[i])) {
       return failure;
@@ -342,10 +317,10 @@ const char* finish_counts(const looptap_tensor* const* pending, std::size_t coun
       rows.at(kind).push_back(from_handle(pending[i]));
       results.at(kind).push_back(&out[i]);
     }
-    fetch_rows(rows[0], [&](std::size_t i, const at::Tensor& row) {
-      const std::int64_t* value = row.const_data_ptr<std::int64_t>();
-      *results[0][i] = {value[0], value[1], value[2]};
-    });
+    const std::vector<double> exact = fetch_all(rows[0]);
+    const auto count_at = [&](std::size_t i) { return static_cast<std::int64_t>(exact[i]); };
+    for (std::size_t i = 0; i < rows[0].size(); ++i)
+      *results[0][i] = {count_at(3 * i), count_at((3 * i) + 1), count_at((3 * i) + 2)};
     const std::vector<looptap_non_finite> screened = read_screened(rows[1]);
     for (std::size_t i = 0; i < screened.size(); ++i) *results[1][i] = screened[i];
   });

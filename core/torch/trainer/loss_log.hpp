@@ -11,13 +11,13 @@ namespace looptap {
 /// Logs each step's loss, without waiting for an accelerator.
 class Trainer::LossLog {
  public:
-  explicit LossLog(Run& run) : run_(run) {}
+  LossLog(Run& run, Marks marks) : run_(run), marks_(marks) {}
 
   /// Call it during a step. Returns the latest loss that is known.
   double add(const at::Tensor& loss) {
     // The first is read at once, so that the run knows in time not to infer the loss too.
     if (!latest_ || !device::is_accelerator(loss.device())) {
-      run_.log("loss", latest_.emplace(loss.item<double>()));
+      (run_.*marks_.log)("loss", latest_.emplace(loss.item<double>()));
     } else {
       waiting_.emplace_back(late_.read(loss), run_.position().batch);
       log(false);
@@ -39,6 +39,7 @@ class Trainer::LossLog {
 
  private:
   Run& run_;
+  Marks marks_;
   device::LateValues late_;
   std::deque<std::pair<infer::LossValue::Later, std::int64_t>> waiting_;
   std::optional<double> latest_;

@@ -83,8 +83,10 @@ bool reached(const std::optional<std::int64_t>& limit, std::int64_t count) {
 }  // namespace
 
 Trainer::Trainer(Run& run, torch::nn::Module& module, Forward forward,
-                 torch::optim::Optimizer& optimizer, Criterion loss, TrainerOptions options)
+                 torch::optim::Optimizer& optimizer, Criterion loss, TrainerOptions options,
+                 Marks marks)
     : run_(run),
+      marks_(marks),
       module_(module),
       forward_(std::move(forward)),
       optimizer_(optimizer),
@@ -108,7 +110,7 @@ void Trainer::fit(const Batches& data, const FitOptions& options) {
     throw Error("eval_every_steps needs data in `eval`, and cannot be negative");
   }
   ProgressBar bar(options_.progress_bar && run_.ranks().rank == 0);
-  LossLog losses(run_);
+  LossLog losses(run_, marks_);
   if (!module_.is_training()) module_.train();
   const Position& at = run_.position();
   run_.emit("max_duration",
@@ -130,7 +132,7 @@ void Trainer::train_epoch(const Batches& data, const FitOptions& options, Progre
     bar.clear();
     evaluate(*options.eval);
   };
-  Epoch epoch = run_.epoch(data.count);
+  Epoch epoch = (run_.*marks_.epoch)(data.count);
   state::DataPasses& passes = WatchedRun::of(run_).state().passes();
   if (data.is_from_loader && (at.batch_in_epoch == 0 || passes.is_resuming(pass_name, at))) {
     passes.begin(pass_name, at, [&](std::int64_t taken) {
@@ -147,7 +149,7 @@ void Trainer::train_epoch(const Batches& data, const FitOptions& options, Progre
     if (!batch) break;
     if (data.is_from_loader) passes.current(pass_name).taken = at.batch_in_epoch + 1;
 
-    Step step = run_.step();
+    Step step = (run_.*marks_.step)();
     step.count(batch->input.size(0));
     bar.update(at, losses.add(train_batch(*batch)));
     const std::int64_t every = options.eval_every_steps;
@@ -210,7 +212,7 @@ std::map<std::string, double> Trainer::evaluate(const Batches& data) {
       means[name] += size * criterion(state_.output, state_.batch.target).item<double>();
     }
   });
-  for (auto& [name, mean] : means) run_.log("eval/" + name, mean /= samples);
+  for (auto& [name, mean] : means) (run_.*marks_.log)("eval/" + name, mean /= samples);
   return means;
 }
 
@@ -228,7 +230,7 @@ void Trainer::infer(Phase phase, const Batches& data, const std::function<void()
       std::optional<Batch> batch = fetch(data, 0, index);
       if (!batch && index == 0) throw Error("the data has no batches");
       if (!batch) break;
-      Step step = run_.step();
+      Step step = (run_.*marks_.step)();
       state_ = {std::move(*batch), {}, {}};
       run_forward();
       use_output();

@@ -1,7 +1,6 @@
 // A list of the program's tensors, in the form that plugins get.
 #pragma once
 
-#include <looptap/plugin/text.hpp>
 #include <span>
 #include <unordered_map>
 

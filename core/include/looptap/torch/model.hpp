@@ -30,10 +30,6 @@ class Model {
   torch::jit::Module* script_ = nullptr;
 };
 
-/// A TorchScript module as it was before it was hooked, with its current weights. Save this one,
-/// since the hooked one loads only in a program that links looptap.
-torch::jit::Module without_hooks(const torch::jit::Module& module);
-
 struct ModuleInfo {
   /// As in `named_modules()`: empty for the model itself.
   std::string path;

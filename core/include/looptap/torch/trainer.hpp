@@ -47,12 +47,12 @@ class Trainer {
   // NOLINTNEXTLINE(performance-unnecessary-value-param): a const holder has a const module
   Trainer(Run& run, Holder model, torch::optim::Optimizer& optimizer, Criterion loss,
           TrainerOptions options = {})
-      : Trainer(
-            run, *model,
-            [model](const at::Tensor& input) mutable -> at::Tensor {
-              return model->forward(input);
-            },
-            optimizer, std::move(loss), std::move(options)) {}
+      : Trainer(run, *model,
+                [model](const at::Tensor& input) mutable -> at::Tensor {
+                  return model->forward(input);
+                },
+                optimizer, std::move(loss), std::move(options),
+                {&Run::epoch, &Run::step, &Run::log}) {}
 
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
@@ -71,8 +71,15 @@ class Trainer {
 
  private:
   using Forward = std::function<at::Tensor(const at::Tensor&)>;
+  /// looptap infers less for a program whose file refers to these. So only a program that makes a
+  /// Trainer refers to them, and looptap's own library does not.
+  struct Marks {
+    decltype(&Run::epoch) epoch;
+    decltype(&Run::step) step;
+    decltype(&Run::log) log;
+  };
   Trainer(Run& run, torch::nn::Module& module, Forward forward, torch::optim::Optimizer& optimizer,
-          Criterion loss, TrainerOptions options);
+          Criterion loss, TrainerOptions options, Marks marks);
 
   class LossLog;
   class ProgressBar;
@@ -85,6 +92,7 @@ class Trainer {
   void run_forward();
 
   Run& run_;
+  Marks marks_;
   torch::nn::Module& module_;
   Forward forward_;
   torch::optim::Optimizer& optimizer_;

@@ -4,7 +4,6 @@
 #include <torch/nn/module.h>
 #include <torch/nn/modules/container/sequential.h>
 
-#include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/hooks/tree/script_taps.hpp"
 #include "torch/tensors/script_tensors.hpp"
@@ -157,17 +156,16 @@ Tensors ModuleTree::state_dict() const {
   return all.parameters;
 }
 
+bool ModuleTree::still_describes(const torch::nn::Module& model) const {
+  // An LSTM asks for its parameters while it is still only its base class.
+  return find(&model) != nullptr &&
+         nodes_.front().class_name == short_type(c10::demangle(typeid(model).name())) &&
+         nodes_.front().children == std::ssize(model.children());
+}
+
 bool ModuleTree::is_gone() const {
   return std::ranges::all_of(by_address_,
                              [](const auto& each) { return each.second.life.is_gone(); });
-}
-
-std::vector<std::pair<const void*, const ModuleNode*>> ModuleTree::by_address() const {
-  std::vector<std::pair<const void*, const ModuleNode*>> all;
-  for (const auto& [address, entry] : by_address_) {
-    if (!entry.life.is_gone()) all.emplace_back(address, entry.node);
-  }
-  return all;
 }
 
 }  // namespace looptap::hooks

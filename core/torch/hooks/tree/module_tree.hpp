@@ -71,12 +71,12 @@ class ModuleTree {
     const auto found = owners_.find(parameter);
     return found != owners_.end() ? found->second : nullptr;
   }
-  /// What find() would give, for each address.
-  std::vector<std::pair<const void*, const ModuleNode*>> by_address() const;
   const void* root() const { return root_; }
   const std::deque<ModuleNode>& nodes() const { return nodes_; }
   bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }
   bool is_interpreted() const { return is_interpreted_; }
+  /// Whether its root is alive, and has the class and the number of children that it had.
+  bool still_describes(const torch::nn::Module& model) const;
   /// Whether none of its modules is left. The parts of a model outlive a move of it.
   bool is_gone() const;
   /// Whether a shared_ptr owned the model, and the last one has gone.

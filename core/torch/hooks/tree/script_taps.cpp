@@ -8,7 +8,6 @@
 #include <looptap/torch/observe.hpp>
 #include <mutex>
 
-#include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
 
 namespace looptap {
@@ -171,7 +170,5 @@ void hooks::add_script_taps(jit::Module& module) {
   module = module.clone(/*inplace=*/true);
   for (const jit::Module& part : module.modules()) tap_methods(*part.type());
 }
-
-jit::Module without_hooks(const jit::Module& module) { return module.clone(/*inplace=*/true); }
 
 }  // namespace looptap

@@ -1,9 +1,41 @@
+// What the hooks on a backward pass need of autograd.
 #pragma once
 
 #include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 namespace looptap::hooks {
+
+/// An autograd hook that changes nothing, so that a compiled backward pass can leave it out. By
+/// default, the compiler refuses a graph with a hook that it does not know.
+template <class Hook>
+struct ObservingHook : Hook {
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*args*/) const override {}
+};
+
+/// From an autograd hook: calls `action(true)` when the running backward pass ends, or
+/// `action(false)` if it throws. Only the first may throw in turn.
+template <class Action>
+void at_end_of_pass(Action action) {
+  // A pass that throws skips its callbacks, but it does destroy them.
+  struct Once {
+    explicit Once(Action given) : action(std::move(given)) {}
+    Once(const Once&) = delete;
+    Once& operator=(const Once&) = delete;
+    ~Once() {
+      if (!has_run) action(false);
+    }
+    Action action;
+    bool has_run = false;
+  };
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      [once = std::make_shared<Once>(std::move(action))] {
+        once->has_run = true;
+        once->action(true);
+      });
+}
 
 /// The autograd nodes that one call made, and that its outputs depend on.
 class OwnNodes {
