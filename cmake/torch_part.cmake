@@ -3,14 +3,17 @@
 
 set(LOOPTAP_OLDEST_LIBTORCH 2.7)
 
-# Adds the lines of core/torch/units.txt that are for one of `users`, as in "all|library".
-function(looptap_add_torch_units target root users)
+# Adds the lines of core/torch/units.txt that are for `user`, as in "all".
+function(looptap_add_torch_units target root user)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   target_include_directories(${target} PRIVATE ${root}/core)
   # LibTorch's profiler headers have members that only a debug build of it has.
   target_compile_definitions(${target} PRIVATE NDEBUG)
+  # Autograd's headers then include the few operators that they use, and not all.
+  target_compile_definitions(${target} PRIVATE AT_PER_OPERATOR_HEADERS)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${root}/core/torch/units.txt)
-  file(STRINGS ${root}/core/torch/units.txt units REGEX "^(${users}) ")
+  file(STRINGS ${root}/core/torch/units.txt units REGEX "^${user} ")
+  file(STRINGS ${root}/core/torch/units.txt cold REGEX "^cold ")
   foreach(unit IN LISTS units)
     string(REPLACE " " ";" folders ${unit})
     list(POP_FRONT folders)
@@ -21,12 +24,17 @@ function(looptap_add_torch_units target root users)
       target_sources(${target} PRIVATE ${sources})
       set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
     endforeach()
+    if("${cold} " MATCHES " ${first} ")
+      # On the file that CMake writes, since it leaves a source with flags of its own out of the unit.
+      set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx
+        PROPERTY COMPILE_OPTIONS ${LOOPTAP_COLD_FLAGS})
+    endif()
   endforeach()
 endfunction()
 
 function(looptap_add_torch_library root)
   add_library(looptap_torch STATIC ${ARGN})
   add_library(looptap::torch ALIAS looptap_torch)
-  looptap_add_torch_units(looptap_torch ${root} "all|library")
+  looptap_add_torch_units(looptap_torch ${root} all)
   target_link_libraries(looptap_torch PUBLIC looptap::core torch PRIVATE ${CMAKE_DL_LIBS})
 endfunction()

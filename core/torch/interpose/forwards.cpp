@@ -6,10 +6,10 @@
 #include <bit>
 #include <looptap/torch/observe.hpp>
 
-#include "link_check.hpp"
-#include "signature.hpp"
+#include "torch/interpose/link_check.hpp"
+#include "torch/interpose/signature.hpp"
 
-namespace looptap::hooks {
+namespace looptap::interpose {
 namespace {
 
 /// Not a template of the module's class, so that modules with one signature share its code.
@@ -30,54 +30,45 @@ Result intercept(Result (*real)(Class*, Params...), Class* self,
 }
 
 }  // namespace
-}  // namespace looptap::hooks
+}  // namespace looptap::interpose
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define INTERPOSE(Class, method, count)                                                        \
-  auto Class::method(LOOPTAP_PARAMS_##count(&Class::method))                                   \
-      -> looptap::hooks::ResultOf<&Class::method> {                                            \
-    return looptap::hooks::intercept(looptap::hooks::original<&Class::method, Class>(#method), \
-                                     this, LOOPTAP_ARGS_##count);                              \
+#define INTERPOSE(Class, method, count)                                                            \
+  auto Class::method(LOOPTAP_PARAMS_##count(&Class::method))                                       \
+      -> looptap::interpose::ResultOf<&Class::method> {                                            \
+    return looptap::interpose::intercept(                                                          \
+        looptap::interpose::original<&Class::method, Class>(#method), this, LOOPTAP_ARGS_##count); \
   }
 #define HOOK(Name, method, count) INTERPOSE(Name##Impl, method, count)
+#define HOOK_1D_TO_3D(Name, method, count) \
+  HOOK(Name##1d, method, count) HOOK(Name##2d, method, count) HOOK(Name##3d, method, count)
 // These share a class template, whose forward is the one that is exported.
 #define HOOK_PADDING(Name, dimensions)                                                            \
   template <>                                                                                     \
   [[gnu::visibility("default")]] Tensor Name##Impl<dimensions, Name##dimensions##dImpl>::forward( \
       const Tensor& input) {                                                                      \
-    return looptap::hooks::intercept(                                                             \
-        looptap::hooks::original<&Name##Impl::forward, Name##Impl>("forward"), this, input);      \
+    return looptap::interpose::intercept(                                                         \
+        looptap::interpose::original<&Name##Impl::forward, Name##Impl>("forward"), this, input);  \
   }
+#define HOOK_PADDINGS(Name) HOOK_PADDING(Name, 1) HOOK_PADDING(Name, 2) HOOK_PADDING(Name, 3)
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace torch::nn {
 
 // The last argument is the number of parameters.
-HOOK(AdaptiveAvgPool1d, forward, 1)
-HOOK(AdaptiveAvgPool2d, forward, 1)
-HOOK(AdaptiveAvgPool3d, forward, 1)
+HOOK_1D_TO_3D(AdaptiveAvgPool, forward, 1)
 HOOK(AdaptiveLogSoftmaxWithLoss, forward, 2)
-HOOK(AdaptiveMaxPool1d, forward, 1)
-HOOK(AdaptiveMaxPool1d, forward_with_indices, 1)
-HOOK(AdaptiveMaxPool2d, forward, 1)
-HOOK(AdaptiveMaxPool2d, forward_with_indices, 1)
-HOOK(AdaptiveMaxPool3d, forward, 1)
-HOOK(AdaptiveMaxPool3d, forward_with_indices, 1)
+HOOK_1D_TO_3D(AdaptiveMaxPool, forward, 1)
+HOOK_1D_TO_3D(AdaptiveMaxPool, forward_with_indices, 1)
 HOOK(AlphaDropout, forward, 1)
-HOOK(AvgPool1d, forward, 1)
-HOOK(AvgPool2d, forward, 1)
-HOOK(AvgPool3d, forward, 1)
+HOOK_1D_TO_3D(AvgPool, forward, 1)
 HOOK(BCELoss, forward, 2)
 HOOK(BCEWithLogitsLoss, forward, 2)
 HOOK(Bilinear, forward, 2)
 HOOK(CELU, forward, 1)
 HOOK(CTCLoss, forward, 4)
-HOOK(Conv1d, forward, 1)
-HOOK(Conv2d, forward, 1)
-HOOK(Conv3d, forward, 1)
-HOOK(ConvTranspose1d, forward, 2)
-HOOK(ConvTranspose2d, forward, 2)
-HOOK(ConvTranspose3d, forward, 2)
+HOOK_1D_TO_3D(Conv, forward, 1)
+HOOK_1D_TO_3D(ConvTranspose, forward, 2)
 HOOK(CosineEmbeddingLoss, forward, 3)
 HOOK(CosineSimilarity, forward, 2)
 HOOK(CrossEntropyLoss, forward, 2)
@@ -109,9 +100,7 @@ HOOK(HuberLoss, forward, 2)
 HOOK(Identity, forward, 1)
 HOOK(KLDivLoss, forward, 2)
 HOOK(L1Loss, forward, 2)
-HOOK(LPPool1d, forward, 1)
-HOOK(LPPool2d, forward, 1)
-HOOK(LPPool3d, forward, 1)
+HOOK_1D_TO_3D(LPPool, forward, 1)
 HOOK(LSTM, forward, 2)
 HOOK(LSTM, forward_with_packed_input, 2)
 HOOK(LSTMCell, forward, 2)
@@ -123,15 +112,9 @@ HOOK(LogSigmoid, forward, 1)
 HOOK(LogSoftmax, forward, 1)
 HOOK(MSELoss, forward, 2)
 HOOK(MarginRankingLoss, forward, 3)
-HOOK(MaxPool1d, forward, 1)
-HOOK(MaxPool1d, forward_with_indices, 1)
-HOOK(MaxPool2d, forward, 1)
-HOOK(MaxPool2d, forward_with_indices, 1)
-HOOK(MaxPool3d, forward, 1)
-HOOK(MaxPool3d, forward_with_indices, 1)
-HOOK(MaxUnpool1d, forward, 3)
-HOOK(MaxUnpool2d, forward, 3)
-HOOK(MaxUnpool3d, forward, 3)
+HOOK_1D_TO_3D(MaxPool, forward, 1)
+HOOK_1D_TO_3D(MaxPool, forward_with_indices, 1)
+HOOK_1D_TO_3D(MaxUnpool, forward, 3)
 HOOK(Mish, forward, 1)
 HOOK(MultiLabelMarginLoss, forward, 2)
 HOOK(MultiLabelSoftMarginLoss, forward, 2)
@@ -174,22 +157,14 @@ HOOK(Unflatten, forward, 1)
 HOOK(Unfold, forward, 1)
 HOOK(Upsample, forward, 1)
 
-HOOK_PADDING(ConstantPad, 1)
-HOOK_PADDING(ConstantPad, 2)
-HOOK_PADDING(ConstantPad, 3)
-HOOK_PADDING(ReflectionPad, 1)
-HOOK_PADDING(ReflectionPad, 2)
-HOOK_PADDING(ReflectionPad, 3)
-HOOK_PADDING(ReplicationPad, 1)
-HOOK_PADDING(ReplicationPad, 2)
-HOOK_PADDING(ReplicationPad, 3)
-HOOK_PADDING(ZeroPad, 1)
-HOOK_PADDING(ZeroPad, 2)
-HOOK_PADDING(ZeroPad, 3)
+HOOK_PADDINGS(ConstantPad)
+HOOK_PADDINGS(ReflectionPad)
+HOOK_PADDINGS(ReplicationPad)
+HOOK_PADDINGS(ZeroPad)
 
 }  // namespace torch::nn
 
-bool looptap::hooks::forwards_are_bound() {
+bool looptap::interpose::forwards_are_bound() {
   using torch::nn::LinearImpl;
   const void* chosen = std::bit_cast<std::array<void*, 2>>(&LinearImpl::forward).front();
   return chosen != find_in_libtorch(typeid(LinearImpl), "forward");

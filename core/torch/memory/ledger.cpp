@@ -25,7 +25,8 @@ void count_in(Holder& holder, std::int64_t bytes) {
 Ledger& ledger() {
   static Ledger* const instance = [] {
     // Another thread may hold the lock at a fork, and the child has no such thread.
-    pthread_atfork(nullptr, nullptr, [] { has_follower = false; });
+    pthread_atfork(nullptr, nullptr,
+                   [] { interpose::set_observer(interpose::Layer::memory, nullptr); });
     return new Ledger;  // never freed: tensors are freed after static destructors
   }();
   return *instance;
@@ -79,13 +80,12 @@ void Ledger::add(const void* address, std::int64_t bytes, const Owner& owner) {
   add(address, bytes, owner);
 }
 
-bool Ledger::remove(const void* address) {
+void Ledger::remove(const void* address) {
   const auto found = blocks_.find(address);
-  if (found == blocks_.end()) return false;
+  if (found == blocks_.end()) return;
   const Block block = found->second;
   blocks_.erase(found);
   change(*block.holder, address, -block.bytes);
-  return true;
 }
 
 void Ledger::remove_if_parameter(const void* address) {

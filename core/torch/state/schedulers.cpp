@@ -3,13 +3,11 @@
 #include <torch/optim/schedulers/lr_scheduler.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 
-#include "torch/hooks/module_tree.hpp"
+#include "torch/hooks/tree/module_tree.hpp"
 #include "torch/interpose/signature.hpp"
 
 namespace looptap::state {
 
-using infer::OptimizerLife;
-using infer::SchedulerCopy;
 using torch::optim::LRScheduler;
 using Plateau = torch::optim::ReduceLROnPlateauScheduler;
 
@@ -99,19 +97,11 @@ void follow_step(Scheduler& scheduler, c10::function_ref<void()> real) {
 
 }  // namespace
 
-void Schedulers::add(LRScheduler& scheduler, const std::string& name) {
+template <class Scheduler>
+void Schedulers::add(Scheduler& scheduler, const std::string& given_name) {
   const auto optimizer = optimizer_of(scheduler);
   const std::scoped_lock lock(optimizer->mutex);
-  add({name, copy_of(scheduler, *optimizer), optimizer});
-}
-
-void Schedulers::add(Plateau& scheduler, const std::string& name) {
-  const auto optimizer = optimizer_of(scheduler);
-  const std::scoped_lock lock(optimizer->mutex);
-  add({name, copy_of(scheduler, *optimizer), optimizer});
-}
-
-void Schedulers::add(Entry entry) {
+  Entry entry{given_name, copy_of(scheduler, *optimizer), optimizer};
   const auto is_taken = [&](const std::string& name) {
     return std::ranges::count(entries_, name, &Entry::name) > 0;
   };
@@ -126,6 +116,9 @@ void Schedulers::add(Entry entry) {
   entries_.push_back(std::move(entry));
 }
 
+template void Schedulers::add(LRScheduler&, const std::string&);
+template void Schedulers::add(Plateau&, const std::string&);
+
 void Schedulers::remove(const void* scheduler) noexcept {
   std::erase_if(entries_, [&](const Entry& each) {
     const std::scoped_lock lock(each.optimizer->mutex);
@@ -138,9 +131,8 @@ Dict Schedulers::save() const {
   Dict all = unclaimed_.isGenericDict() ? unclaimed_.toGenericDict().copy() : make_dict();
   for (const auto& [name, copy, optimizer] : entries_) {
     const std::scoped_lock lock(optimizer->mutex);
-    Dict fields = make_dict();
-    for (const auto& [field, value] : copy->fields) fields.insert(field, value);
-    all.insert_or_assign(name, copy->to_restore.isNone() ? fields : copy->to_restore);
+    all.insert_or_assign(name,
+                         copy->to_restore.isNone() ? dict_of(copy->fields) : copy->to_restore);
   }
   return all;
 }
@@ -163,11 +155,11 @@ void Schedulers::plan(Restoration& restoration, const c10::IValue& saved) {
 
 void torch::optim::LRScheduler::step() {
   looptap::state::follow_step(
-      *this, [&] { looptap::hooks::original<&LRScheduler::step, LRScheduler>("step")(this); });
+      *this, [&] { looptap::interpose::original<&LRScheduler::step, LRScheduler>("step")(this); });
 }
 
 void torch::optim::ReduceLROnPlateauScheduler::step(float metric) {
   using Self = ReduceLROnPlateauScheduler;
   looptap::state::follow_step(
-      *this, [&] { looptap::hooks::original<&Self::step, Self>("step")(this, metric); });
+      *this, [&] { looptap::interpose::original<&Self::step, Self>("step")(this, metric); });
 }

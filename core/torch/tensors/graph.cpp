@@ -1,20 +1,17 @@
-// Reads autograd's graph.
-#pragma once
+#include "torch/tensors/graph.hpp"
 
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
-namespace looptap::infer {
+namespace looptap {
 
-/// The leaf whose gradient this node stores, or null if it is another kind of node.
-inline const at::Tensor* leaf_of(const torch::autograd::Node* node) {
+const at::Tensor* leaf_of(const torch::autograd::Node* node) {
   if (node == nullptr || node->sequence_nr() != UINT64_MAX) return nullptr;
   const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
   return accumulator != nullptr ? &accumulator->variable : nullptr;
 }
 
-/// The leaves that a backward pass from these tensors reaches.
-inline std::vector<at::Tensor> leaves_under(at::TensorList roots) {
+std::vector<at::Tensor> leaves_under(at::TensorList roots) {
   std::vector<at::Tensor> leaves;
   std::vector<const torch::autograd::Node*> pending;
   ska::flat_hash_set<const torch::autograd::Node*> seen;
@@ -31,4 +28,4 @@ inline std::vector<at::Tensor> leaves_under(at::TensorList roots) {
   return leaves;
 }
 
-}  // namespace looptap::infer
+}  // namespace looptap

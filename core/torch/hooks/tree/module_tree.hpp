@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "bridge/script.hpp"
-#include "torch/hooks/module_life.hpp"
+#include "torch/hooks/tree/module_life.hpp"
 #include "torch/tensors/weak_tensor.hpp"
 
 namespace looptap::hooks {
@@ -61,18 +61,22 @@ class ModuleTree {
   explicit ModuleTree(const bridge::ScriptModel& model);
 
   /// By the address of a torch::nn module, or of a TorchScript or Python module's object.
-  const ModuleNode* find(const void* module) const;
+  const ModuleNode* find(const void* module) const {
+    const auto found = by_address_.find(module);
+    return found != by_address_.end() && !found->second.life.is_gone() ? found->second.node
+                                                                       : nullptr;
+  }
   /// The module that has this TensorImpl for a parameter of its own, or null.
   const ModuleNode* owner_of(const void* parameter) const {
     const auto found = owners_.find(parameter);
     return found != owners_.end() ? found->second : nullptr;
   }
-  /// What find() would give, for each address.
-  std::vector<std::pair<const void*, const ModuleNode*>> by_address() const;
   const void* root() const { return root_; }
   const std::deque<ModuleNode>& nodes() const { return nodes_; }
   bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }
   bool is_interpreted() const { return is_interpreted_; }
+  /// Whether its root is alive, and has the class and the number of children that it had.
+  bool still_describes(const torch::nn::Module& model) const;
   /// Whether none of its modules is left. The parts of a model outlive a move of it.
   bool is_gone() const;
   /// Whether a shared_ptr owned the model, and the last one has gone.
@@ -80,6 +84,8 @@ class ModuleTree {
   /// As it is now; or for a model that is gone, those of its tensors that still exist. The tree
   /// keeps no tensor of a torch::nn model alive.
   ModelState state() const { return read_state_(); }
+  /// The parameters and then the buffers, as in a state dict.
+  Tensors state_dict() const;
 
  private:
   struct Entry {
@@ -100,6 +106,11 @@ class ModuleTree {
   std::unordered_map<const void*, Entry> by_address_;
   std::unordered_map<const void*, const ModuleNode*> owners_;
   std::function<ModelState()> read_state_;
+};
+
+struct NamedModel {
+  std::string name;
+  std::shared_ptr<const ModuleTree> tree;
 };
 
 }  // namespace looptap::hooks
