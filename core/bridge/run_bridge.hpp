@@ -60,6 +60,8 @@ class RunBridge {
   /// Unlike Run::position, this neither resumes the run nor shows that the program counts its steps
   /// from the position.
   virtual const Position& position() const = 0;
+  /// For a resumable loader that begins a pass. The first call may resume the run.
+  virtual const Position& begin_pass(const std::string& loader) = 0;
   /// Whether a training step is open, and no evaluation inside it.
   virtual bool is_in_step() const = 0;
   virtual bool is_in(Phase phase) = 0;

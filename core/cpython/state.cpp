@@ -101,6 +101,15 @@ Object position(PyObject* /*arguments*/) {
   return dict_of(run->position());
 }
 
+Object begin_pass(PyObject* arguments) {
+  const char* loader = nullptr;
+  parse(arguments, "s", &loader);
+  binding_for_call();
+  const std::shared_ptr<Run> run = current_run();
+  if (!run) throw Error("no run is open");
+  return dict_of(bridge::of(*run).begin_pass(loader));
+}
+
 void release_parameters(PyObject* /*arguments*/) {
   if (following.is_on) following.binding->release_parameters(*current_run());
 }
@@ -125,7 +134,7 @@ bridge::State& scripts_state() {
 }
 
 PyMethodDef* state_functions() {
-  static std::array all{function<position>("position"),
+  static std::array all{function<position>("position"), function<begin_pass>("begin_pass"),
                         function<release_parameters>("release_parameters"),
                         function<swap_tensors>("swap_tensors"), PyMethodDef{}};
   return all.data();

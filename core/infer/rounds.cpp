@@ -16,6 +16,7 @@ constexpr std::size_t most_passes = 4096;
 }  // namespace
 
 void Rounds::backward(std::optional<LossValue> loss, std::vector<Group> reached) {
+  cleared_.reset();
   if (first_of_burst_ < round_.size()) assign_losses();
   if (!passes_.empty() && passes_.back().reached == reached) {
     std::optional<LossValue>& sum = passes_.back().loss;
@@ -27,6 +28,8 @@ void Rounds::backward(std::optional<LossValue> loss, std::vector<Group> reached)
 
 void Rounds::zero_grad(Group group) {
   if (first_of_burst_ < round_.size()) return;  // an update has used them
+  if (passes_.size() == 1 && passes_.back().reached == std::vector{group})
+    cleared_ = passes_.back();
   for (Pass& pass : passes_) std::erase(pass.reached, group);
   std::erase_if(passes_, [](const Pass& pass) { return pass.reached.empty(); });
 }
@@ -91,6 +94,8 @@ void Rounds::add_to_last_round(Group group) {
 }
 
 Progress Rounds::update(Group group, std::span<const Peer> peers, std::optional<bool> ends_step) {
+  if (const auto pass = std::exchange(cleared_, {}); pass && pass->reached.front() == group)
+    passes_.push_back(*pass);
   Progress progress;
   History& history = histories_[group];
   const std::int64_t previous = std::exchange(history.last_update, updates_++);

@@ -64,7 +64,8 @@ class LOOPTAP_API Rounds {
  public:
   /// `reached` has the groups that it gives gradients to; it is empty if they are not known.
   void backward(std::optional<LossValue> loss, std::vector<Group> reached);
-  /// The group's gradients were thrown away, and with them the losses that they came from.
+  /// The group's gradients were thrown away, and with them the losses that they came from. If an
+  /// update follows all the same, the last of those is still its loss.
   void zero_grad(Group group);
   /// `ends_step` is given where the user has said which optimizer ends a step.
   Progress update(Group group, std::span<const Peer> peers,
@@ -105,6 +106,7 @@ class LOOPTAP_API Rounds {
   void release_held(Progress& progress);
 
   std::vector<Pass> passes_;
+  std::optional<Pass> cleared_;  // the last pass, if zero_grad has left none
   std::vector<Update> round_;
   std::size_t first_of_burst_ = 0;  // the updates from here on share passes_
   std::map<Group, History> histories_;

@@ -243,6 +243,7 @@ def test_a_callbacks_facts_reach_a_rule_and_its_finding_the_report(box):
 def test_a_fact_that_would_spoil_a_file_is_refused(box, setting, words):
     assert words in box.train(own_check(), f"callbacks.thermometer.{setting}").stderr
     assert len(json_lines(box / "r/metrics.jsonl")) == 30
+    assert report(box)["not_seen"]["hot"] == "the plugin `thermometer` failed"
 
 
 @pytest.mark.parametrize(

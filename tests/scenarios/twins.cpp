@@ -119,7 +119,7 @@ void script(looptap::Run& run) {
     }
   }
   print_exactly(parameters);
-  model.save("trained.pt");
+  looptap::without_hooks(model).save("trained.pt");
   if (!run.config().variable("exports", false)) return;
   model.eval();
   model.save("watched.pt");

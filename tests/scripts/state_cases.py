@@ -2,6 +2,7 @@
 
 import gc
 import json
+import itertools
 import random
 import subprocess
 
@@ -54,11 +55,13 @@ def train(kill_at=-1, *, way=""):
         looptap.position()
     scheduler = lr_scheduler.LambdaLR(optimizer, lambda step: 0.9**step)
     scaler = torch.amp.GradScaler("cpu", growth_interval=4)
-    for _ in range(looptap.position().epoch, 3):
+    counts_from_0 = way == "epochs_from_0"
+    steps = itertools.count()
+    for _ in range(0 if counts_from_0 else looptap.position().epoch, 3):
         with looptap.epoch():
             for batch in loader if way == "plain_loader" else looptap.resumable(loader):
                 with looptap.step():
-                    if looptap.position().batch == kill_at:
+                    if (next(steps) if counts_from_0 else looptap.position().batch) == kill_at:
                         raise KilledError
                     optimizer.zero_grad()
                     scaler.scale((model(batch) * temperature).square().mean()).backward()
@@ -91,9 +94,22 @@ def test_a_script_resumes_exactly(way):
     assert saved["model"]["0.weight"].tolist() == expected[0][0]
 
 
+def test_in_its_first_pass_a_resumable_loader_is_all_that_a_loop_needs():
+    with looptap.Run():
+        expected = train(way="epochs_from_0")
+    killed(4, "epochs_from_0")
+    with looptap.Run("saving.yaml") as run:
+        assert train(way="epochs_from_0") == expected
+    assert "resumed from" in (run.folder / "log.txt").read_text()
+
+
 @pytest.mark.parametrize(
     ("way", "advice"),
-    [("plain_loader", r"looptap.resumable\(loader\)"), ("unwatched_average", "watch_state")],
+    [
+        ("plain_loader", r"looptap.resumable\(loader\)"),
+        ("unwatched_average", "watch_state"),
+        ("epochs_from_0", "does not count its steps"),
+    ],
 )
 def test_what_checkpoints_lack_is_named_and_refused(way, advice):
     killed(8, way)
@@ -279,7 +295,7 @@ def test_a_gradient_that_no_scale_mends_is_named():
     skips, found = scaled(lambda step: True, 60)
     assert (skips, list(found)) == (60, ["nan"])
     assert "SqrtBackward" in found["nan"]["text"] or "AbsBackward" in found["nan"]["text"]
-    assert "skipped 60 updates in a row" in found["nan"]["advice"]
+    assert "skipped 60 updates in a row" in found["nan"]["text"]
 
 
 def test_many_skips_between_updates_are_a_finding():

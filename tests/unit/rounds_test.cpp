@@ -121,6 +121,16 @@ TEST_CASE("accumulated losses add up, unless their gradients are thrown away") {
   CHECK(progress.losses[0].value.get() == 3);
 }
 
+TEST_CASE("a loop that clears its gradients just before each update still has its losses") {
+  Rounds rounds;
+  rounds.backward(LossValue{4}, {0});
+  rounds.zero_grad(0);
+  const Progress progress = rounds.update(0, std::span(two_groups).first(1));
+  REQUIRE(progress.losses.size() == 1);
+  CHECK(progress.losses[0].value.get() == 4);
+  CHECK(rounds.update(0, std::span(two_groups).first(1)).losses.empty());
+}
+
 TEST_CASE("one loss for two optimizers has no name, and two losses go to the groups they are for") {
   Rounds rounds;
   rounds.backward(LossValue{1}, {0, 1});

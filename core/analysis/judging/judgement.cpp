@@ -53,7 +53,8 @@ class Judge {
       return RuleState{rule.id(), rule.entry.plugin->group, name, why};
     };
     if (!rule.runs()) return state("ignored");
-    for (const looptap_need& need : std::span(rule.declared().needs, rule.declared().need_count)) {
+    const std::span needs(rule.declared().needs, rule.declared().need_count);
+    for (const looptap_need& need : needs) {
       const std::string missing = what_is_missing(run_, need);
       if (missing.empty()) continue;
       result_.lacks_checkup |= rule.is_built_in && missing.ends_with("was off");
@@ -70,6 +71,10 @@ class Judge {
     result_.findings.insert(result_.findings.end(), result.findings.begin(), result.findings.end());
     if (!result.findings.empty()) return state("found");
     if (!result.not_seen.empty()) return state("not_seen", result.not_seen);
+    for (const looptap_need& need : needs) {
+      if (need.recorder != nullptr && has_failed(run_, need.recorder))
+        return state("not_seen", fmt::format("the plugin `{}` failed", need.recorder));
+    }
     return state(result.has_ignored ? "ignored" : "passed");
   }
 

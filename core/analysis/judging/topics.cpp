@@ -158,6 +158,13 @@ std::string what_is_missing(const RunData& run, const looptap_need& need) {
                           : "the plugin `" + recorder + "` was off";
 }
 
+bool has_failed(const RunData& run, const std::string& recorder) {
+  return std::ranges::any_of(run.statuses, [&](const json& status) {
+    const json failed = status.value("failed", json::array());
+    return std::find(failed.begin(), failed.end(), recorder) != failed.end();
+  });
+}
+
 void read_topic(const RunData& run, const std::string& topic, const UseFact& use) {
   const auto use_json = [&](const json& fact) { return use(ValueTree(fact).root()); };
   if (topic == "losses") return read_losses(run.losses, use);

@@ -125,7 +125,7 @@ def resumable(loader: _abc.Iterable[_Batch], name: str = "") -> _abc.Iterator[_B
     To get there, it reads the earlier batches again. If an epoch uses several, give each a name.
     """
     _runs.ensure_run()
-    return _checkpoints.resumable(loader, name, _native.position())
+    return _checkpoints.resumable(loader, name, _native.begin_pass(name))
 
 
 def on(event: str, handler: _Handler, *, name: str = "callback", guard: bool = False) -> None:

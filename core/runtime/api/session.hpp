@@ -69,6 +69,9 @@ class Session final : public bridge::RunBridge {
   infer::TimeSplit& time_split() override { return parts_->time_split; }
   bool is_open() const override { return !closed_; }
   const Position& position() const override { return loop_.position(); }
+  const Position& begin_pass(const std::string& loader) override {
+    return loop_.begin_pass(loader);
+  }
   bool is_in_step() const override { return loop_.is_in_training_step(); }
   bool is_in(Phase phase) override { return loop_.is_in(phase); }
   void log_inferred_loss(std::string_view name, double value, std::int64_t step,

@@ -152,6 +152,7 @@ void Control::write_status(const char* state) {
   Json status = status_of(state, run_, plan_, journal_.status(), costs);
   status.update(place_of(recorder_.open_spans(), infer::TimeSplit::share_in(time_split_.shown())));
   status["is_unfinished"] = is_unfinished_;
+  if (std::string_view(state) == "closed") status["failed"] = plugins_.failed_callbacks();
   formats::ControlFiles::write(files_.status(run_.rank), status);
 }
 

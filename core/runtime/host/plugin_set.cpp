@@ -223,6 +223,14 @@ std::vector<std::string> PluginSet::reports() const {
   return lines;
 }
 
+std::vector<std::string> PluginSet::failed_callbacks() const {
+  std::vector<std::string> names;
+  for (const Listener& listener : bus_.listeners()) {
+    if (!listener.failure.empty()) names.push_back(listener.name);
+  }
+  return names;
+}
+
 void PluginSet::list_commands() {
   const std::scoped_lock lock(mutex_);
   commands_.clear();

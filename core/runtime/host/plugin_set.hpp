@@ -65,6 +65,8 @@ class PluginSet {
 
   /// Any thread.
   Costs costs() const;
+  /// The names of the callbacks that were switched off after a failure. For the loop's thread.
+  std::vector<std::string> failed_callbacks() const;
   /// The first plugin that is switched on and has this command. Any thread.
   std::optional<CommandOwner> find_command(const std::string& name) const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "runtime/events/tensor_hooks.hpp"
@@ -75,13 +76,19 @@ class Loop {
   /// For the program. A plugin may resume the run first.
   const Position& tell_position() {
     has_told_position_.store(true, std::memory_order_relaxed);
-    // The loop may run on another thread than the one that has made the run.
-    if (!is_ready_ && !closed_) bus_.claim_loop_thread();
-    ensure_ready();
-    return position();
+    return ready_position();
+  }
+  /// Like tell_position(), for a resumable loader that begins a pass.
+  const Position& begin_pass(const std::string& loader) {
+    has_repeated_pass_ = !loaders_.insert(loader).second || has_repeated_pass_;
+    return ready_position();
   }
   /// If not, the program cannot be counting its steps from the position.
-  bool has_told_position() const { return has_told_position_; }
+  /// In its first pass over the data, a resumable loader does that counting.
+  bool has_told_position() const {
+    return has_told_position_ ||
+           (!loaders_.empty() && !has_repeated_pass_ && position().epoch == 0);
+  }
   void resume(const Position& position);
   /// `load` restores the state, and says where to resume.
   void restore(const std::function<bridge::Resumed()>& load);
@@ -95,6 +102,12 @@ class Loop {
   void require_open(const char* call) const;
 
  private:
+  const Position& ready_position() {
+    // The loop may run on another thread than the one that has made the run.
+    if (!is_ready_ && !closed_) bus_.claim_loop_thread();
+    ensure_ready();
+    return position();
+  }
   struct Frame {
     Id id;
     const Stage* stage;
@@ -172,6 +185,8 @@ class Loop {
   bool has_warned_of_length_ = false;
   std::atomic<bool> is_ready_{false};
   std::atomic<bool> has_told_position_{false};
+  std::set<std::string> loaders_;  // the resumable ones that have begun a pass
+  bool has_repeated_pass_ = false;
   std::vector<Hook> after_step_;
   record::Tick step_begin_ = 0;
   record::Tick previous_edge_ = 0;  // where the running step's time counts from; 0 if not known yet

@@ -86,7 +86,7 @@ void unwatch(Run& run, const torch::optim::ReduceLROnPlateauScheduler& scheduler
 
 detail::DataPass& detail::begin_pass(Run& run, const std::string& name,
                                      const std::function<void(std::int64_t)>& start) {
-  const Position& position = run.position();  // this may resume the run
+  const Position& position = bridge::of(run).begin_pass(name);
   return WatchedRun::of(run).state().passes().begin(name, position, start);
 }
 

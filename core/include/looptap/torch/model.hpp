@@ -30,6 +30,9 @@ class Model {
   torch::jit::Module* script_ = nullptr;
 };
 
+/// A copy of a TorchScript module that shares its weights, and has no hooks.
+torch::jit::Module without_hooks(const torch::jit::Module& module);
+
 struct ModuleInfo {
   /// As in `named_modules()`: empty for the model itself.
   std::string path;

@@ -171,4 +171,6 @@ void hooks::add_script_taps(jit::Module& module) {
   for (const jit::Module& part : module.modules()) tap_methods(*part.type());
 }
 
+jit::Module without_hooks(const jit::Module& module) { return module.clone(/*inplace=*/true); }
+
 }  // namespace looptap
