@@ -94,22 +94,21 @@ def test_a_script_resumes_exactly(way):
     assert saved["model"]["0.weight"].tolist() == expected[0][0]
 
 
-def test_in_its_first_pass_a_resumable_loader_is_all_that_a_loop_needs():
+@pytest.mark.parametrize("step", [4, 8])
+def test_a_loop_that_counts_epochs_from_0_resumes_only_from_its_first_pass(step):
     with looptap.Run():
         expected = train(way="epochs_from_0")
-    killed(4, "epochs_from_0")
+    killed(step, "epochs_from_0")
     with looptap.Run("saving.yaml") as run:
         assert train(way="epochs_from_0") == expected
-    assert "resumed from" in (run.folder / "log.txt").read_text()
+    assert f"resumed from {run.folder}/checkpoint_3.pt" in (run.folder / "log.txt").read_text()
 
 
 @pytest.mark.parametrize(
     ("way", "advice"),
     [
         ("plain_loader", r"looptap.resumable\(loader\)"),
-        ("unwatched_average", "watch_state"),
-        ("epochs_from_0", "does not count its steps"),
-    ],
+        ("unwatched_average", "watch_state")],
 )
 def test_what_checkpoints_lack_is_named_and_refused(way, advice):
     killed(8, way)
@@ -187,7 +186,7 @@ def test_lazy_modules_resume_whether_they_have_run_or_not():
         lazy(4)
     with looptap.Run("saving.yaml") as run:
         assert lazy(8) == expected
-    assert "resumed from" in (run.folder / "log.txt").read_text()
+    assert f"resumed from {run.folder}/checkpoint_3.pt" in (run.folder / "log.txt").read_text()
 
 
 @pytest.mark.parametrize("start", ["resume", "warm"])
