@@ -16,7 +16,8 @@ inline constexpr std::array<std::string_view, 9> core_topics{
 /// Throws unless a callback may record a topic of this name.
 inline void check_recorded_topic(const std::string& name) {
   if (!is_identifier(name) || name.size() > 100)
-    throw std::invalid_argument("the topic '" + printable(name) + "' needs a short name of letters, digits and _");
+    throw std::invalid_argument("the topic '" + printable(name) +
+                                "' needs a short name of letters, digits and _");
   if (std::ranges::count(core_topics, name) > 0)
     throw std::invalid_argument("the topic '" + name + "' is looptap's own; choose another name");
 }

@@ -1,8 +1,8 @@
 """The cases of test_python_state.py that can share one process."""
 
 import gc
-import json
 import itertools
+import json
 import random
 import subprocess
 
@@ -106,9 +106,7 @@ def test_a_loop_that_counts_epochs_from_0_resumes_only_from_its_first_pass(step)
 
 @pytest.mark.parametrize(
     ("way", "advice"),
-    [
-        ("plain_loader", r"looptap.resumable\(loader\)"),
-        ("unwatched_average", "watch_state")],
+    [("plain_loader", r"looptap.resumable\(loader\)"), ("unwatched_average", "watch_state")],
 )
 def test_what_checkpoints_lack_is_named_and_refused(way, advice):
     killed(8, way)

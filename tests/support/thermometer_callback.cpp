@@ -16,7 +16,8 @@ struct Thermometer : looptap::Callback {
   void start() override {
     on("batch_start", [this](const looptap::Event& event) {
       const std::int64_t step = event.position().batch;
-      if (step < 10) host().record(topic, {{key.c_str(), step == 7 ? 90 : 20}, {"module", "body.3"}});
+      if (step < 10)
+        host().record(topic, {{key.c_str(), step == 7 ? 90 : 20}, {"module", "body.3"}});
     });
   }
 };

@@ -23,7 +23,8 @@ struct Mishap : looptap::Rule {
     if (does == "exit") std::exit(0);
     while (does == "hang") pause();
     if (does == "print") std::puts("chatter");
-    if (does == "markup") report({"<b>\"bold\"</b>\n\x1b[31m\xff"}, {{"step", "soon"}, {"also", 1}});
+    if (does == "markup")
+      report({"<b>\"bold\"</b>\n\x1b[31m\xff"}, {{"step", "soon"}, {"also", 1}});
   }
 };
 

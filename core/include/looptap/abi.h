@@ -590,7 +590,7 @@ enum {
   LOOPTAP_ON_UPDATE = 256,
   /* The rest are flags, not hook points. */
   LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16, /* skips one whose first and last children are hooked */
-  LOOPTAP_WITHOUT_GRADIENTS = 1 << 17, /* skips the calls that are made with gradients enabled */
+  LOOPTAP_WITHOUT_GRADIENTS = 1 << 17,   /* skips the calls that are made with gradients enabled */
   /* Scans what autograd records on the CPU, forward and backward, for find_origin. The hook's
    * LOOPTAP_ON_BACKWARD_END then comes on the thread that began the pass. */
   LOOPTAP_TRACE_ORIGINS = 1 << 18,

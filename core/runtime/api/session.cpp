@@ -172,7 +172,8 @@ void Session::open_folder(const registry::Plan& plan) {
   }
   // `looptap run --fail-on` reads this list, and then judges each run in it.
   if (const std::string list = config::environment("LOOPTAP_RUN_LIST"); !list.empty())
-    base::failure_of([&] { AppendFile(list, AppendFile::Content::bytes).append(folder.string() + '\0'); });
+    base::failure_of(
+        [&] { AppendFile(list, AppendFile::Content::bytes).append(folder.string() + '\0'); });
   run_log().keep_in(log_file);
   if (const Place& place = identity().place(); !place.news.empty())
     log(place.news_level, place.news);

@@ -165,7 +165,8 @@ void Journal::write_facts(const std::vector<Fact>& facts, const record::TickMap&
   for (const Fact& fact : facts) {
     const std::int64_t ms = times.to_ns(fact.tick) / 1'000'000;
     lines[fact.topic] += fmt::format(R"({{"step":{},"time":{}.{:03}{}}})", fact.step, ms / 1000,
-                                     ms % 1000, fact.fields) + "\n";
+                                     ms % 1000, fact.fields) +
+                         "\n";
   }
   for (const auto& [topic, text] : lines) {
     const std::filesystem::path path = folder_ / (topic + suffix_ + ".jsonl");

@@ -7,8 +7,8 @@
 //     }
 //     void judge() override {
 //       bool is_high = false;
-//       read("losses", [&](const looptap::Fact& loss) { is_high |= loss["value"].number() > 100; });
-//       if (is_high) report({"the loss went above 100"});
+//       read("losses", [&](const looptap::Fact& loss) { is_high |= loss["value"].number() > 100;
+//       }); if (is_high) report({"the loss went above 100"});
 //     }
 //   };
 //   LOOPTAP_CHECK_PLUGIN("mine", "The rules of our team.", HighLoss)
@@ -21,8 +21,8 @@
 namespace looptap {
 
 struct Finding {
-  std::string text;      ///< what is wrong, where, and the evidence; without a capital or a full stop
-  std::string advice{};  ///< what to do, in whole sentences
+  std::string text;  ///< what is wrong, where, and the evidence; without a capital or a full stop
+  std::string advice{};                ///< what to do, in whole sentences
   std::optional<Severity> severity{};  ///< by default, the rule's
   double cost_seconds = 0;             ///< orders the findings of one severity
   std::string variety{};               ///< lets other rules name only some of this rule's findings
@@ -67,8 +67,13 @@ class Rule : public detail::Plugin {
     if (finding.waits_for_end) flags |= LOOPTAP_WAITS_FOR_END;
     const looptap_finding raw{sizeof(looptap_finding),
                               finding.severity ? static_cast<std::uint32_t>(*finding.severity) : 0,
-                              flags, finding.text.c_str(), finding.advice.c_str(),
-                              finding.variety.c_str(), finding.cost_seconds, evidence, count};
+                              flags,
+                              finding.text.c_str(),
+                              finding.advice.c_str(),
+                              finding.variety.c_str(),
+                              finding.cost_seconds,
+                              evidence,
+                              count};
     judging_->report(judging_, &raw);
   }
 
@@ -92,7 +97,8 @@ namespace detail {
 template <class Tag, class R>
 const looptap_descriptor* export_rule() {
   static const Exported<R>* const exported = new Exported<R>(
-      "", [](const looptap_host* host, void** rule) -> int { return exported->create(host, rule); });
+      "",
+      [](const looptap_host* host, void** rule) -> int { return exported->create(host, rule); });
   return exported->descriptor();
 }
 
@@ -118,10 +124,10 @@ const looptap_descriptor* export_check(const char* name, const char* summary) {
 
 /// Exports the rules' classes as the check `name`. Use it once in a shared object, outside any
 /// namespace.
-#define LOOPTAP_CHECK_PLUGIN(name, summary, ...) \
-  namespace { \
-  struct LooptapCheckTag; \
-  } \
-  extern "C" const looptap_descriptor* looptap_plugin() { \
+#define LOOPTAP_CHECK_PLUGIN(name, summary, ...)                                         \
+  namespace {                                                                            \
+  struct LooptapCheckTag;                                                                \
+  }                                                                                      \
+  extern "C" const looptap_descriptor* looptap_plugin() {                                \
     return ::looptap::detail::export_check<LooptapCheckTag, __VA_ARGS__>(name, summary); \
   }

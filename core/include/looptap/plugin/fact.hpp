@@ -11,8 +11,7 @@ namespace looptap {
 /// not have throws.
 class Fact {
  public:
-  explicit Fact(const looptap_value& value, std::string_view key = "")
-      : value_(value), key_(key) {}
+  explicit Fact(const looptap_value& value, std::string_view key = "") : value_(value), key_(key) {}
 
   /// Null if there is no such key.
   Fact operator[](std::string_view key) const {
@@ -52,7 +51,8 @@ class Fact {
  private:
   void require(bool holds, const char* type) const {
     if (!holds)
-      throw std::runtime_error("a fact has no " + std::string(type) + " at '" + std::string(key_) + "'");
+      throw std::runtime_error("a fact has no " + std::string(type) + " at '" + std::string(key_) +
+                               "'");
   }
 
   looptap_value value_;
