@@ -159,6 +159,8 @@ Plugin read_declaration(const looptap_descriptor* descriptor) {
       check_name("option", alias, host_keys, names);
     plugin.options.push_back(read_option(option));
   }
+  require(declared.guard_option == nullptr || names.contains(declared.guard_option),
+          "the option that makes it a guard is not one of its options");
   plugin.commands = read_commands(declared);
   return plugin;
 }

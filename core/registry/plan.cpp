@@ -262,9 +262,8 @@ bool Entry::runs_on(std::int64_t rank) const {
 }
 
 bool Entry::is_guard() const {
-  // `nan` only observes, unless it is asked to raise.
-  return plugin->is_guard() &&
-         (std::string_view(plugin->descriptor.name) != "nan" || as_bool(values, "raise_exception"));
+  const char* option = plugin->descriptor.guard_option;
+  return plugin->is_guard() && (option == nullptr || as_bool(values, option));
 }
 
 bool Plan::has_guard() const { return std::ranges::any_of(callbacks, &Entry::is_guard); }

@@ -1,4 +1,4 @@
-"""The manual's configs load, its commands print what it shows, its C++ compiles and its links work."""
+"""The manual's configs, commands, sample output, C++ and links are right."""
 
 import contextlib
 import re

@@ -1097,6 +1097,9 @@ typedef struct looptap_descriptor {
    * Required with commands. A failure goes to the user who asked, and the plugin stays on. */
   int (*on_request)(void* instance, const looptap_request* request);
 
+  /* With LOOPTAP_GUARD: NULL, or the BOOL option without which the callback is no guard. */
+  const char* guard_option;
+
   /* Required of a check. Ends in NULL. */
   const struct looptap_descriptor* const* rules;
   /* Required of a rule. */

@@ -1,9 +1,8 @@
 #include "support/debug/npz_writer.hpp"
 
-#include <zlib.h>
-
 #include <initializer_list>
 
+#include "support/debug/crc32.hpp"
 #include "support/files/little_endian.hpp"
 
 namespace looptap {
@@ -22,11 +21,6 @@ std::string pack(std::initializer_list<Field> fields) {
   std::string out;
   for (const Field& field : fields) append_little_endian(out, field.value, field.bytes);
   return out;
-}
-
-std::uint32_t add_to_crc32(std::uint32_t crc, std::string_view bytes) {
-  if (bytes.empty()) return crc;  // zlib resets the checksum if given a null pointer
-  return crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 std::string npy_header(std::string_view dtype, std::span<const std::int64_t> shape) {

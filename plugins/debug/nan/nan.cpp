@@ -31,7 +31,7 @@ struct Nan : looptap::plugins::ModuleHook {
 
   static void describe(looptap::Spec<Nan>& spec) {
     spec.summary("Names the operator and source line that made a NaN or an infinity.");
-    spec.guard();
+    spec.guard("raise_exception");
     describe_filter(spec);
     spec.option("raise_exception", &Nan::raise_exception,
                 "Throw from the forward or backward pass, so that the optimizer does not update.");

@@ -79,6 +79,7 @@ class Exported {
       descriptor_.rule = spec_.rule_.finish();
     }
     descriptor_.flags = spec_.flags_;
+    descriptor_.guard_option = spec_.guard_option_;
     descriptor_.summary = spec_.summary_.c_str();
     descriptor_.options = options_.data();
     descriptor_.extensions = extensions_.data();

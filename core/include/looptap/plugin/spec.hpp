@@ -138,10 +138,12 @@ class Spec {
   /// The plugin is refused at start-up by a host without this extension.
   void needs(std::string extension) { extensions_.push_back(std::move(extension)); }
 
-  /// Makes the callback a guard: its exceptions reach the loop, and do not switch it off.
-  void guard() {
+  /// Makes the callback a guard: its exceptions reach the loop, and do not switch it off. With the
+  /// name of a bool option, as a literal, it is one only where that option is true.
+  void guard(const char* option = nullptr) {
     static_assert(std::is_base_of_v<Callback, P>, "only a callback can be a guard");
     flags_ |= LOOPTAP_GUARD;
+    guard_option_ = option;
   }
 
   /// A run with `output_dir: null` leaves the plugin out.
@@ -180,6 +182,7 @@ class Spec {
   std::vector<std::string> schemes_;
   std::string default_schedule_;
   std::uint32_t flags_ = 0;
+  const char* guard_option_ = nullptr;
   RuleSpec rule_;
 };
 
