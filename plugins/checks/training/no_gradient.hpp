@@ -55,8 +55,8 @@ auto loss = criterion(head->forward(features), target);)");
                         names_in_words(names_of(missing, parameters)), with_commas(first.updates),
                         with_commas(first.first_step)),
             is_all ? "That is all that this optimizer holds. Look for a zero_grad() between "
-                     "backward() and "
-                     "step(), or for an optimizer that was made from another copy of the model."
+                     "backward() and step(), or for an optimizer that was made from another copy "
+                     "of the model."
                    : "Look for a detach(), a no-grad block or a result that the loss does not use. "
                      "To freeze a layer on purpose, call requires_grad_(false) on its parameters."},
            evidence_on(missing));
