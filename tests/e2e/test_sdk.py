@@ -124,7 +124,7 @@ def test_every_function_of_the_abi_says_which_thread_may_call_it():
     declarations = text.split(";")  # each with the comment before it
     functions = [d for d in declarations if re.search(r"\(\*\w+\)\(", d)]
     assert len(functions) > 40
-    assert [d for d in functions if not re.search(r"\[(any|loop|plugin) thread\]", d)] == []
+    assert [d for d in functions if not re.search(r"\[(any|loop|plugin|rule) thread\]", d)] == []
 
 
 def test_a_program_that_ignores_sigchld_learns_whether_git_failed(box):
