@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/core/demangle.hpp>
+#include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <looptap/plugin/threads.hpp>
@@ -33,9 +34,10 @@ Names& names() {
 bool is_from_library_header(const Frame& frame) {
   static constexpr std::array namespaces{
       "at::", "c10::", "torch::", "std::", "__gnu_cxx::", "looptap::", "caffe2::"};
-  static constexpr std::array folders{"/include/c++/",   "/include/ATen/",    "/include/c10/",
-                                      "/include/torch/", "/include/looptap/", "/usr/include/",
-                                      "/sysroot/",       "/lib/gcc/"};
+  static constexpr std::array folders{
+      "/include/c++/",   "/include/ATen/",    "/include/c10/",
+      "/include/torch/", "/include/looptap/", "/usr/include/",
+      "/sysroot/",       "/lib/gcc/",         "/core/torch/interpose/"};
   return frame.function == "_start" ||
          std::ranges::any_of(namespaces,
                              [&](auto* it) { return frame.function.starts_with(it); }) ||
@@ -57,9 +59,26 @@ std::vector<SourcePlace> places_at(Address address, const Library* library) {
   return {{info.dli_sname != nullptr ? boost::core::demangle(info.dli_sname) : "", "", 0}};
 }
 
+/// The standard library cannot demangle all that a newer compiler writes, such as clang's names of
+/// `template <auto>` functions. Their scopes come first, each after its length.
+std::string leading_scopes(std::string_view mangled) {
+  std::string_view rest =
+      mangled.substr(std::min(mangled.find_first_not_of("_ZNK"), mangled.size()));
+  std::string name = rest.starts_with("St") ? "std" : "";
+  rest.remove_prefix(name.empty() ? 0 : 2);
+  for (std::size_t length = 0;; rest.remove_prefix(length)) {
+    const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), length);
+    rest.remove_prefix(end - rest.data());
+    if (error != std::errc() || length > rest.size())
+      return name.empty() ? std::string(mangled) : name;
+    name.append(name.empty() ? "" : "::").append(rest.substr(0, length));
+  }
+}
+
 }  // namespace
 
 std::string short_function_name(std::string_view demangled) {
+  if (demangled.starts_with("_Z")) return leading_scopes(demangled);
   constexpr std::string_view anonymous = "(anonymous namespace)::";
   std::string name;
   int depth = 0;

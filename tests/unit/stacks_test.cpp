@@ -91,6 +91,10 @@ TEST_CASE("a function's name loses its types") {
         "train::{lambda#1}::operator()");
   CHECK(short_function_name("std::vector<int, std::allocator<int> > load[abi:cxx11]()") == "load");
   CHECK(short_function_name("main") == "main");
+  CHECK(short_function_name("_ZZN7looptap9interpose6aroundITnDaXadL_ZNS0_8Observer") ==
+        "looptap::interpose::around");
+  CHECK(short_function_name("_ZNKSt6vectorITk") == "std::vector");
+  CHECK(short_function_name("_Z99cut") == "_Z99cut");
 }
 
 }  // namespace

@@ -12,10 +12,10 @@ void GradientRule::judge() {
   if (!parameters.empty()) judge_parameters(parameters);
 }
 
-void GradientRule::report(Finding finding, const json& evidence) const {
+void GradientRule::report_on_gradients(Finding finding, const json& evidence) const {
   constexpr std::int64_t steps_to_join_in = 100;  // a layer may be meant to start late
   finding.waits_for_end = run().steps < steps_to_join_in;
-  RunRule::report(finding, evidence);
+  report(finding, evidence);
 }
 
 void GradientRule::require_samples(ParameterList parameters) const {

@@ -16,7 +16,8 @@ class GradientRule : public RunRule {
  protected:
   /// The list is not empty, and lacks the modules for which the config ignores this rule.
   virtual void judge_parameters(ParameterList parameters) = 0;
-  void report(Finding finding, const json& evidence) const;
+  /// A running job logs such a finding only after 100 steps.
+  void report_on_gradients(Finding finding, const json& evidence) const;
   /// Says so if no gradient has had enough samples.
   void require_samples(ParameterList parameters) const;
 };

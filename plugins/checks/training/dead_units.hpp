@@ -64,7 +64,7 @@ auto x = torch::relu(hidden->forward(input));)");
 
   void report_dead(const ParameterHealth& layer, std::int64_t dead, std::int64_t step) const {
     const bool is_grave = static_cast<double>(dead) >= share * static_cast<double>(layer.units);
-    report(
+    report_on_gradients(
         {fmt::format("{} {} units of {} are dead: since about step {} they have given 0 for every "
                      "input that was checked",
                      dead < layer.units ? with_commas(dead) + " of the" : "all",

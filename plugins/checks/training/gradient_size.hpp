@@ -38,21 +38,22 @@ for (int i = 0; i < 20; ++i) x = x + torch::relu(layers[i]->forward(x));)");
     const bool has_grown = worst->peak_size >= 1e4 * at_first && excess(*worst) >= 1e4;
     // A gradient that is read after the backward pass may still be multiplied by a loss scale.
     if (!has_grown && (excess(*worst) < 1e7 || worst->optimizer.empty())) return;
-    report({.text = fmt::format(
-                "the gradient of {} exploded: it reached {:.2g} at step {}, against {}",
-                names_in_words({worst->module()}), worst->peak_size, with_commas(worst->peak_step),
-                has_grown ? fmt::format("{:.2g} at the start", worst->first_size)
-                          : fmt::format("weights of up to {:.2g}", worst->size)),
-            .advice = has_grown
-                          ? "Clip the gradients with clip_grad_norm_, or lower the learning rate."
-                          : "It was large from the start. Look at the scale of the inputs, the "
-                            "targets and the "
-                            "first weights, or add normalisation layers.",
-            .variety = "exploding"},
-           {{"direction", "exploding"},
-            {"step", worst->peak_step},
-            {"module", worst->module()},
-            {"size", worst->peak_size}});
+    report_on_gradients(
+        {.text = fmt::format(
+             "the gradient of {} exploded: it reached {:.2g} at step {}, against {}",
+             names_in_words({worst->module()}), worst->peak_size, with_commas(worst->peak_step),
+             has_grown ? fmt::format("{:.2g} at the start", worst->first_size)
+                       : fmt::format("weights of up to {:.2g}", worst->size)),
+         .advice = has_grown
+                       ? "Clip the gradients with clip_grad_norm_, or lower the learning rate."
+                       : "It was large from the start. Look at the scale of the inputs, the "
+                         "targets and the "
+                         "first weights, or add normalisation layers.",
+         .variety = "exploding"},
+        {{"direction", "exploding"},
+         {"step", worst->peak_step},
+         {"module", worst->module()},
+         {"size", worst->peak_size}});
   }
 
   void find_vanishing(ParameterList parameters) const {
@@ -75,7 +76,7 @@ for (int i = 0; i < 20; ++i) x = x + torch::relu(layers[i]->forward(x));)");
     const ParameterHealth& worst =
         **std::ranges::min_element(faint, {}, &ParameterHealth::recent_size);
     const ParameterHealth& other = *strongest[worst.optimizer];
-    report(
+    report_on_gradients(
         {.text =
              fmt::format("the gradient vanishes in {}: up to step {} it was at most {:.2g} in {}, "
                          "against {:.2g} in {}",

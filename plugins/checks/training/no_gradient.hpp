@@ -51,27 +51,29 @@ auto loss = criterion(head->forward(features), target);)");
     const bool is_all = std::ranges::none_of(parameters, [&](const ParameterHealth& each) {
       return each.optimizer == first.optimizer && each.updates_with_gradient > 0;
     });
-    report({fmt::format("{} got no gradient in any of {} updates, from step {} on",
-                        names_in_words(names_of(missing, parameters)), with_commas(first.updates),
-                        with_commas(first.first_step)),
-            is_all ? "That is all that this optimizer holds. Look for a zero_grad() between "
-                     "backward() and step(), or for an optimizer that was made from another copy "
-                     "of the model."
-                   : "Look for a detach(), a no-grad block or a result that the loss does not use. "
-                     "To freeze a layer on purpose, call requires_grad_(false) on its parameters."},
-           evidence_on(missing));
+    report_on_gradients(
+        {fmt::format("{} got no gradient in any of {} updates, from step {} on",
+                     names_in_words(names_of(missing, parameters)), with_commas(first.updates),
+                     with_commas(first.first_step)),
+         is_all ? "That is all that this optimizer holds. Look for a zero_grad() between "
+                  "backward() and step(), or for an optimizer that was made from another copy "
+                  "of the model."
+                : "Look for a detach(), a no-grad block or a result that the loss does not use. "
+                  "To freeze a layer on purpose, call requires_grad_(false) on its parameters."},
+        evidence_on(missing));
   }
 
   void report_zero(const Found& zero) const {
-    report({.text = fmt::format(
-                "the gradient of {} was exactly zero whenever it was checked, from step "
-                "{} to {}",
-                names_in_words(modules_of(zero)), with_commas(zero.front()->first_step),
-                with_commas(zero.front()->last_step)),
-            .advice = "Look for an operator after it that has no slope, such as round, sign or a "
-                      "saturated clamp, for a factor of 0, or for weights that all began as 0.",
-            .variety = "zero"},
-           evidence_on(zero));
+    report_on_gradients(
+        {.text =
+             fmt::format("the gradient of {} was exactly zero whenever it was checked, from step "
+                         "{} to {}",
+                         names_in_words(modules_of(zero)), with_commas(zero.front()->first_step),
+                         with_commas(zero.front()->last_step)),
+         .advice = "Look for an operator after it that has no slope, such as round, sign or a "
+                   "saturated clamp, for a factor of 0, or for weights that all began as 0.",
+         .variety = "zero"},
+        evidence_on(zero));
   }
 
   static json evidence_on(const Found& parameters) {
