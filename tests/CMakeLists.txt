@@ -98,7 +98,7 @@ if(LOOPTAP_WITH_TORCH)
     endforeach()
   endif()
 
-  add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 3 --dist worksteal -m "not endurance" e2e compat
+  add_test(NAME e2e COMMAND Python3::Interpreter -m pytest -q -n 4 --dist worksteal -m "not endurance" e2e compat
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(e2e PROPERTIES ENVIRONMENT LOOPTAP_BUILD_DIR=${PROJECT_BINARY_DIR})
 endif()
