@@ -28,8 +28,9 @@ void Rounds::backward(std::optional<LossValue> loss, std::vector<Group> reached)
 
 void Rounds::zero_grad(Group group) {
   if (first_of_burst_ < round_.size()) return;  // an update has used them
-  if (passes_.size() == 1 && passes_.back().reached == std::vector{group})
-    cleared_ = passes_.back();
+  const auto is_cleared = [&](Group each) { return each == group; };
+  if (passes_.size() == 1 && std::ranges::all_of(passes_.back().reached, is_cleared))
+    cleared_ = Pass{passes_.back().loss, {group}};
   for (Pass& pass : passes_) std::erase(pass.reached, group);
   std::erase_if(passes_, [](const Pass& pass) { return pass.reached.empty(); });
 }

@@ -123,7 +123,10 @@ TEST_CASE("accumulated losses add up, unless their gradients are thrown away") {
 
 TEST_CASE("a loop that clears its gradients just before each update still has its losses") {
   Rounds rounds;
-  rounds.backward(LossValue{4}, {0});
+  std::vector<Group> reached;
+  SUBCASE("with the groups that its pass reaches") { reached = {0}; }
+  SUBCASE("where those are not known") {}
+  rounds.backward(LossValue{4}, reached);
   rounds.zero_grad(0);
   const Progress progress = rounds.update(0, std::span(two_groups).first(1));
   REQUIRE(progress.losses.size() == 1);
