@@ -14,7 +14,8 @@
 namespace looptap::cli {
 namespace {
 
-/// Passes on the signals that processes send. The terminal's reach the program by themselves.
+/// Returns the program's wait status. Meanwhile it passes on signals that other processes send.
+/// Signals from the terminal, such as Ctrl-C, reach the program directly.
 int wait_for_program(pid_t program, const sigset_t& all) {
   for (int status = 0;;) {
     siginfo_t sent{};

@@ -5,7 +5,7 @@
 
 namespace looptap::cli {
 
-/// Logs why not.
+/// Logs each reason for which the run fails the gate.
 bool passes_gate(const analysis::Report& report);
 
 /// Returns in a child process, which is to become the program. This process waits for it, judges

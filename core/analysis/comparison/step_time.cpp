@@ -1,6 +1,6 @@
 #include "analysis/comparison/step_time.hpp"
 
-#include "analysis/judging/judgement.hpp"
+#include "analysis/run_folder/run_data.hpp"
 
 namespace looptap::analysis {
 namespace {

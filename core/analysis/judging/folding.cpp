@@ -5,6 +5,12 @@
 namespace looptap::analysis {
 namespace {
 
+/// The step in a finding's evidence, if it has one.
+std::optional<double> step_of(const Finding& finding) {
+  const nlohmann::json step = finding.facts.value("step", nlohmann::json());
+  return step.is_number() ? std::optional(step.get<double>()) : std::nullopt;
+}
+
 bool explains(const Finding& cause, const looptap_effect& declared, const Finding& effect) {
   if (declared.id != effect.kind && declared.id != effect.kind + "/" + effect.variety) return false;
   if (declared.relation == LOOPTAP_SUPERSEDES) return cause.severity <= effect.severity;
@@ -30,17 +36,12 @@ void tell_as_part(Finding& cause, const Finding& effect) {
 
 }  // namespace
 
-std::optional<double> step_of(const Finding& finding) {
-  const nlohmann::json step = finding.facts.value("step", nlohmann::json());
-  return step.is_number() ? std::optional(step.get<double>()) : std::nullopt;
-}
-
 void fold_effects(std::vector<Finding>& findings, const registry::Checks& checks) {
   // Where two findings can each cause the other, as a NaN and a divergence can, the earlier wins.
   std::ranges::stable_sort(findings, {},
                            [](const Finding& each) { return step_of(each).value_or(HUGE_VAL); });
   std::ranges::stable_sort(findings, {}, &Finding::severity);
-  // What a folded finding explains, the finding that it went into explains too.
+  // If A explains B and B explains C, then both B and C are folded into A.
   std::map<const Finding*, Finding*> folded_into;
   for (Finding& cause : findings) {
     const auto chosen = std::ranges::find(checks.rules, cause.kind, &registry::ChosenRule::id);

@@ -26,7 +26,8 @@ class Judge {
           "`--set plugin_paths=FOLDER` says where its checks are, and `--config` replaces them.");
     for (const ChosenRule& rule : checks_.rules) result_.rules.push_back(apply(rule));
     fold_effects(result_.findings, checks_);
-    // A finding without a cost is on whether the run is right, which comes before how fast it is.
+    // Within a severity, findings on correctness, which cost no time, come first. Those on speed
+    // follow, the costliest first.
     std::ranges::stable_sort(result_.findings, {}, [](const Finding& each) {
       return std::pair(each.cost_seconds > 0, -each.cost_seconds);
     });

@@ -20,7 +20,8 @@ struct Judgement {
   /// "problems" with an error or a warning on the program. Else "sound" if the rules on training
   /// were all seen and no rule failed, and "unknown" if not.
   std::string_view verdict;
-  /// Whether a rule was not seen only since a plugin that the checkup has was off.
+  /// Whether a built-in rule was not seen because its recorder was off, which `inherits: checkup`
+  /// would mend.
   bool lacks_checkup = false;
   /// Why the run fails the gate, a line for each reason. Empty if it passes, or there is no gate.
   std::vector<std::string> gate_failures;

@@ -116,7 +116,7 @@ class Judging : looptap_judging {
   _exit(0);
 }
 
-/// What has come until a line's end, or until the pipe closed. Nothing if time ran out first.
+/// Reads until a line ends or the pipe closes. Returns nothing if the time runs out first.
 std::optional<std::string> read_line(int pipe, double timeout_seconds) {
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::duration<double>(timeout_seconds);

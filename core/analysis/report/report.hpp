@@ -13,7 +13,7 @@ class Report {
   /// With a `baseline`, it also finds what has got slower or faster since that run.
   explicit Report(const std::filesystem::path& folder, const registry::CheckChoices& choices = {},
                   const std::optional<std::filesystem::path>& baseline = std::nullopt);
-  /// Without any rule.
+  /// A report that runs no rule, and so has no findings.
   explicit Report(RunData run) : run_(std::move(run)), redactor_(run_.folder, run_.config) {}
 
   std::string text() const;
@@ -21,7 +21,7 @@ class Report {
   nlohmann::json facts() const;
   std::string html() const;
   const RunData& run() const { return run_; }
-  /// Its texts are not redacted.
+  /// Unlike the three forms above, this still has any secrets in its texts.
   const Judgement& judgement() const { return judgement_; }
 
  private:

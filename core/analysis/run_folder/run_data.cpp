@@ -160,11 +160,9 @@ std::int64_t all_steps(const RunData& run) {
 double typical_step(const RunData& run) {
   const double traced = median_over(run.traced.of_first_rank(), &TracedStep::total);
   if (traced > 0) return traced;
-  std::vector<double> means(run.stretches.size());
-  std::ranges::transform(run.stretches, means.begin(), [](const Stretch& each) {
+  return looptap::median_over(run.stretches, [](const Stretch& each) {
     return each.seconds / static_cast<double>(each.steps) * 1e9;
   });
-  return median_of(std::move(means));
 }
 
 RunData read_run(const fs::path& folder) {

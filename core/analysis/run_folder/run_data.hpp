@@ -8,6 +8,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <span>
 
@@ -176,11 +177,8 @@ double typical_step(const RunData& run);
 /// The median of `measure` over the steps, without the warm-up steps.
 template <class Measure>
 double median_over(std::span<const TracedStep> steps, const Measure& measure) {
-  std::vector<double> values;
-  for (const TracedStep& step : steps) {
-    if (!step.is_warmup) values.push_back(std::invoke(measure, step));
-  }
-  return median_of(std::move(values));
+  return looptap::median_over(steps | std::views::filter(std::not_fn(&TracedStep::is_warmup)),
+                              measure);
 }
 
 }  // namespace looptap::analysis

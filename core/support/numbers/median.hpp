@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace looptap {
@@ -12,6 +13,14 @@ inline double median_of(std::vector<double> values) {
   const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);
   std::nth_element(values.begin(), middle, values.end());
   return *middle;
+}
+
+/// The median of what `measure` gives for each item.
+template <class Range, class Measure>
+double median_over(Range&& items, const Measure& measure) {
+  std::vector<double> values;
+  for (const auto& item : items) values.push_back(std::invoke(measure, item));
+  return median_of(std::move(values));
 }
 
 }  // namespace looptap

@@ -10,7 +10,7 @@ bool LossRule::has_fixed_objective(const std::map<std::string, LossCurve>& curve
   }
   lengths.erase(0);
   if (lengths.size() > 2 && 2 * *lengths.rbegin() > 3 * *lengths.begin()) return false;
-  // Each optimizer's loss is named so, as a GAN's two are.
+  // A loop with a loss for each optimizer, such as a GAN, has metrics named "loss/NAME".
   const auto is_of_optimizer = [](const auto& each) { return each.first.starts_with("loss/"); };
   return run().shares.share("inference") == 0 && std::ranges::none_of(curves, is_of_optimizer) &&
          (curves.size() == 1 || curves.contains("loss"));

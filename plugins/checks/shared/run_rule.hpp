@@ -85,14 +85,6 @@ struct TracedStep {
   std::int64_t training_spans;
 };
 
-template <class Range, class Measure>
-double median_over(const Range& items, const Measure& measure) {
-  std::vector<double> values;
-  values.reserve(items.size());
-  for (const auto& item : items) values.push_back(std::invoke(measure, item));
-  return median_of(std::move(values));
-}
-
 class RunRule : public Rule {
  protected:
   std::vector<json> facts(const char* topic) const;
