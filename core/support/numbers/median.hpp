@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
+#include <iterator>
 #include <vector>
 
 namespace looptap {
@@ -19,7 +19,7 @@ inline double median_of(std::vector<double> values) {
 template <class Range, class Measure>
 double median_over(Range&& items, const Measure& measure) {
   std::vector<double> values;
-  for (const auto& item : items) values.push_back(std::invoke(measure, item));
+  std::ranges::transform(items, std::back_inserter(values), measure);
   return median_of(std::move(values));
 }
 
