@@ -19,7 +19,7 @@ Generated from the rules' own declarations by `./dev lint --fix`. `looptap expla
 the same for any rule, yours too. Each has a wrong loop (`-`) and a right one (`+`). Its options go
 under `checks.rules.ID`. [Reports and findings](findings.md) says how to select and ignore rules.
 """
-HOST_OPTIONS = ("enabled", "ranks", "queue_size", "when_full")
+HOST_OPTIONS = ("enabled", "ranks", "full_steps_only", "queue_size", "when_full")
 
 
 def looptap(*arguments: str) -> str:
@@ -40,13 +40,15 @@ def is_its_own(option: dict[str, Any]) -> bool:
 
 
 def options_page(plugins: list[dict[str, Any]]) -> str:
-    handler = next(plugin for plugin in plugins if plugin["name"] == "json")
+    examples = [plugin for plugin in plugins if plugin["name"] in ("json", "health")]
+    options = {option["name"]: option for plugin in examples for option in plugin["options"]}
     sections = [
         INTRODUCTION,
         "## Common options\n",
-        "Every plugin takes `enabled`, all but schedules `ranks`, and every trace handler the\n"
-        "other two. A handler, hook or callback also takes a `schedule` of its own.\n",
-        table([option for option in handler["options"] if option["name"] in HOST_OPTIONS]),
+        "Every plugin takes `enabled`, and all but schedules `ranks`. Hooks and callbacks take\n"
+        "`full_steps_only`, and trace handlers the other two. All three kinds also take a\n"
+        "`schedule` of their own.\n",
+        table([options[name] for name in HOST_OPTIONS]),
     ]
     for plugin in plugins:
         is_flat = plugin["options"][0]["name"].startswith(plugin["name"] + "_")

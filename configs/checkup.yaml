@@ -22,8 +22,7 @@ callbacks:
   - black_box                 # says where a job crashed, or where it hangs
   - health                    # records the gradients and the use of cores, for the rules
   - shapes                    # for the report's tree of modules
-  - speed_monitor:
-      schedule: &now_and_then {cyclic: {wait: 99, warmup: 0, active: 1, repeat: 0, per: run}}
-  - lr_monitor: {schedule: *now_and_then}
-  # - runtime_estimator: {max_duration: 1000ba}   # then `looptap watch` shows the time left
+  - speed_monitor: {full_steps_only: true}   # most steps are light, and these two miss those
+  - lr_monitor: {full_steps_only: true}
+  # - runtime_estimator: {max_duration: 1000ba, full_steps_only: true}   # then `looptap watch` shows the time left
   - report                    # logs findings as they come; at the end, prints them and writes report.html

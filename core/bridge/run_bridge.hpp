@@ -19,6 +19,7 @@ struct BindingSettings {
   bool device_time = false;
   bool infers = false;
   std::optional<std::int64_t> step_optimizer{};
+  bool counts_cycles = false;  ///< the run's ticks are those of the CPU's cycle counter
 };
 
 /// bridge::of(run) gives it. For the loop's thread, unless stated.
@@ -45,6 +46,8 @@ class RunBridge {
   /// Closes it as the end of the process does. The program may go on using it, to no effect.
   virtual void close_for_exit(bool has_succeeded) = 0;
 
+  /// If the step is light, the rest of it is full, and callbacks get the events that began it.
+  virtual void turn_full() = 0;
   /// From now on, spans are timed on this device too. Call it once.
   virtual void time_device(std::unique_ptr<DeviceQueue> queue) = 0;
   /// Passes on the times that the device has finished. The edges of a step do so too.

@@ -75,9 +75,11 @@ Object begin_update(PyObject* arguments) {
     if (outer->optimizer != optimizer) end_life(optimizer);
     return boolean(false);
   }
-  if (!has_life(optimizer)) settle(optimizer);
   std::unique_ptr<bridge::ScriptUpdate> update;
-  with_view(optimizer, [&](const auto& view) { update = binding->begin_update(view); });
+  if (has_closure == 0) update = binding->begin_usual_update(optimizer);
+  if (!update && !has_life(optimizer)) settle(optimizer);
+  if (!update)
+    with_view(optimizer, [&](const auto& view) { update = binding->begin_update(view); });
   if (!update) return boolean(false);
   if (has_closure == 0) update->enter_phase();
   updates().open = {std::move(update), optimizer, Object::share(frame)};
@@ -107,6 +109,7 @@ void end_update(PyObject* arguments) {
   OpenUpdate* open = following.is_on ? open_update() : nullptr;
   if (open == nullptr || open->frame.get() != frame) return;
   const OpenUpdate ended = take(*open);
+  if (is_skipped == 0 && ended.update->finish_if_usual()) return;
   with_view(ended.optimizer,
             [&](const auto& view) { ended.update->finish(view, is_skipped != 0); });
 }

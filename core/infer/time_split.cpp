@@ -14,9 +14,12 @@ bool runs_a_model(Share share) {
 
 void TimeSplit::catch_up() {
   const Tick now = std::max(clock_.now(), last_);
-  const Tick begin = std::exchange(last_, now);
+  Tick begin = std::exchange(last_, now);
+  if (!is_light_ && take_hook_time_ != nullptr) begin = without_hooks(begin, now);
   if (!is_in_program()) {
     totals_[top()] += now - begin;
+  } else if (is_light_ && now - begin <= longest_usual_[stage_]) {
+    undivided_[stage_] += now - begin;
   } else if (is_in_operator_) {
     charge_operator(now - begin);
   } else {
@@ -24,10 +27,27 @@ void TimeSplit::catch_up() {
   }
 }
 
+Tick TimeSplit::without_hooks(Tick begin, Tick now) {
+  const Tick taken = take_hook_time_(now);
+  if (is_aside()) return begin;  // a hook may call the program's callback
+  hook_time_ = std::min(hook_time_, 4 * glue_) + taken;
+  const Tick own = std::min(hook_time_, now - begin);
+  hook_time_ -= own;
+  totals_[Share::looptap] += own;
+  return begin + own;
+}
+
 void TimeSplit::return_to_program() {
   if (stage_ == Share::forward) return;
   const Tick now = clock_.begin_interval(last_);
+  if (now == last_) return;
+  if (take_hook_time_ != nullptr) take_hook_time_(now);
   totals_[Share::looptap] += now - std::exchange(last_, now);
+}
+
+void TimeSplit::book(Share stage, Share share, Tick ticks) {
+  totals_[share] += ticks;
+  if (!is_light_) booked_[static_cast<std::size_t>(stage)][share] += ticks;
 }
 
 void TimeSplit::charge_program(Tick begin, Tick end) {
@@ -37,21 +57,24 @@ void TimeSplit::charge_program(Tick begin, Tick end) {
   if (4 * blocked >= 3 * (end - begin))
     blocked = end - begin;  // falling asleep and waking count too
   undecided_.waiting += blocked;
-  totals_[Share::other] += end - begin - blocked;
+  book(stage_, Share::other, end - begin - blocked);
 }
 
 void TimeSplit::charge_operator(Tick ticks) {
   if (stage_ == Share::forward || (runs_a_model(stage_) && !operator_records_gradients_)) {
-    totals_[stage_] += ticks;
+    book(stage_, stage_, ticks);
   } else {
     (operator_ == Operator::builds ? undecided_.building : undecided_.computing) += ticks;
   }
 }
 
 void TimeSplit::decide(Share next) {
-  const Undecided work = std::exchange(undecided_, {});
   const Share last = std::exchange(stage_, next);
   has_noted_own_code_ = false;
+  if (is_light_ &&
+      (undecided_.loading | undecided_.building | undecided_.computing | undecided_.waiting) == 0)
+    return;
+  const Undecided work = std::exchange(undecided_, {});
   const Share data = is_data_marked_ ? Share::other : Share::data;
   Share loading = data;
   Share building = Share::other;
@@ -68,9 +91,9 @@ void TimeSplit::decide(Share next) {
     building = waiting = data;
   }
   totals_[loading] += work.loading;
-  totals_[building] += work.building;
-  totals_[computing] += work.computing;
-  totals_[waiting] += work.waiting;
+  book(last, building, work.building);
+  book(last, computing, work.computing);
+  book(last, waiting, work.waiting);
 }
 
 void TimeSplit::push(Share share) {
@@ -153,12 +176,18 @@ void TimeSplit::note_update() {
 void TimeSplit::note_own_code() {
   has_noted_own_code_ = true;
   other_when_noted_ = totals_[Share::other];
+  undivided_when_noted_ = undivided_[stage_];
 }
 
 Tick TimeSplit::take_own_code() {
   catch_up();
   if (!std::exchange(has_noted_own_code_, false)) return 0;
-  return std::exchange(totals_[Share::other], other_when_noted_) - other_when_noted_;
+  const Tick own = std::exchange(totals_[Share::other], other_when_noted_) - other_when_noted_;
+  Tick& booked = booked_[static_cast<std::size_t>(stage_)][Share::other];
+  booked -= std::min(booked, own);
+  const Tick undivided = undivided_[stage_] - std::min(undivided_[stage_], undivided_when_noted_);
+  undivided_[stage_] -= undivided;
+  return own + undivided;
 }
 
 void TimeSplit::begin_function() {
@@ -167,13 +196,17 @@ void TimeSplit::begin_function() {
   note_own_code();
 }
 
-void TimeSplit::end_function() { totals_[stage_] += take_own_code(); }
+void TimeSplit::end_function() { book(stage_, stage_, take_own_code()); }
 
 void TimeSplit::begin_batch() {
   catch_up();
   // A loader with workers has just waited for them.
+  const Share loading = stage_ == Share::eval ? Share::eval
+                        : is_data_marked_     ? Share::other
+                                              : Share::data;
+  if (!is_light_) booked_[static_cast<std::size_t>(stage_)][loading] += undecided_.waiting;
   undecided_.loading += std::exchange(undecided_.waiting, 0);
-  totals_[Share::other] += std::exchange(undecided_.computing, 0);
+  book(stage_, Share::other, std::exchange(undecided_.computing, 0));
   note_own_code();
 }
 
@@ -195,7 +228,67 @@ Shares<Tick> TimeSplit::take_step() {
   catch_up();
   stage_ = Share::optimizer;
   decide(Share::optimizer);
+  divide(std::exchange(undivided_, {}), totals_);
   return std::exchange(totals_, {});
+}
+
+// ---- Light steps ----
+
+Tick TimeSplit::slack_of(Share stage) const {
+  // A model's operators may take long, and a full step may never have run them.
+  return (runs_a_model(stage) ? 2500 : 5) * glue_;
+}
+
+void TimeSplit::divide(const Shares<Tick>& undivided, Shares<Tick>& totals) const {
+  for (std::size_t i = 0; i < divisions_.size(); ++i) {
+    const auto stage = static_cast<Share>(i);
+    if (undivided[stage] > 0)
+      divisions_[i].divide(undivided[stage], runs_a_model(stage) ? stage : Share::other, totals);
+  }
+}
+
+void TimeSplit::learn_from_step() {
+  for (std::size_t i = 0; i < divisions_.size(); ++i) {
+    const auto stage = static_cast<Share>(i);
+    divisions_[i].learn(std::exchange(booked_[i], {}), slack_of(stage));
+    longest_usual_[stage] = divisions_[i].longest(slack_of(stage));
+  }
+}
+
+void TimeSplit::set_light(bool is_light) {
+  catch_up();
+  is_light_ = is_light;
+  booked_ = {};
+  hook_time_ = 0;
+}
+
+Tick TimeSplit::begin_light_step() {
+  catch_up();
+  decide(Share::forward);
+  stage_ = Share::optimizer;
+  return last_;
+}
+
+Tick TimeSplit::end_light_step() {
+  catch_up();
+  stage_ = Share::optimizer;
+  decide(Share::optimizer);
+  light_totals_ += std::exchange(totals_, {});
+  light_undivided_ += std::exchange(undivided_, {});
+  return last_;
+}
+
+Shares<Tick> TimeSplit::take_light_steps() {
+  divide(std::exchange(light_undivided_, {}), light_totals_);
+  return std::exchange(light_totals_, {});
+}
+
+Share TimeSplit::current_operator() const {
+  if (!is_light_ || !is_in_program()) return current();
+  if (runs_a_model(stage_)) return stage_;
+  if (stage_ == Share::backward) return Share::optimizer;
+  const Division& between = divisions_[static_cast<std::size_t>(Share::optimizer)];
+  return between.is_mostly(Share::data) ? Share::data : Share::other;
 }
 
 Share TimeSplit::current() const {

@@ -4,12 +4,11 @@
 
 #include <atomic>
 
+#include "infer/division.hpp"
 #include "infer/operators.hpp"
 #include "infer/shares.hpp"
 
 namespace looptap::infer {
-
-using Tick = std::uint64_t;
 
 /// The time, and how much of it the loop's thread spent blocked.
 class ThreadClock {
@@ -62,6 +61,24 @@ class LOOPTAP_API TimeSplit {
   Shares<Tick> take_before_step();
   Shares<Tick> take_step();
 
+  // ---- Light steps, which show the scopes and no operators.
+
+  void set_light(bool is_light);
+  bool is_light() const { return is_light_; }
+  /// These two stand for the two above, and return the time. What they take is kept for
+  /// take_light_steps().
+  Tick begin_light_step();
+  Tick end_light_step();
+  Shares<Tick> take_light_steps();
+  /// Whether an evaluation or a rollout has run since the last step ended.
+  bool has_run_inference() const { return totals_[Share::eval] + totals_[Share::inference] > 0; }
+  /// Call it after take_step(), if the step was full from its start.
+  void learn_from_step();
+
+  /// `take` gives the time that the calling thread has spent in looptap's hooks since its last
+  /// call. In full steps, that is looptap's wherever it falls.
+  void meter_hooks(Tick (*take)(Tick now)) { take_hook_time_ = take; }
+
   bool is_in_program() const { return top() == program; }
   /// Whether the loop's thread is in a callback, or in looptap itself.
   bool is_aside() const { return top() == Share::looptap || top() == Share::other; }
@@ -69,6 +86,8 @@ class LOOPTAP_API TimeSplit {
   bool is_in_forward() const { return stage_ == Share::forward; }
   /// What the thread is doing, as far as is known yet. A signal handler on it may call this.
   Share current() const;
+  /// The same, if it is known to be in an operator, which a light step cannot tell.
+  Share current_operator() const;
 
   /// From now on it keeps `word` up to date: the share in its low byte, under a count that rises as
   /// an evaluation or a rollout advances. Other threads may read it.
@@ -115,6 +134,11 @@ class LOOPTAP_API TimeSplit {
   /// Charges the time since the last event.
   void catch_up();
   void return_to_program();
+  Tick without_hooks(Tick begin, Tick now);
+  /// Adds time that was spent outside all scopes.
+  void book(Share stage, Share share, Tick ticks);
+  Tick slack_of(Share stage) const;
+  void divide(const Shares<Tick>& undivided, Shares<Tick>& totals) const;
   void charge_program(Tick begin, Tick end);
   void charge_operator(Tick ticks);
   void decide(Share next);
@@ -130,6 +154,7 @@ class LOOPTAP_API TimeSplit {
   std::size_t depth_ = 0;
   /// The last phase, or `optimizer` between steps.
   Share stage_ = Share::optimizer;
+  bool is_light_ = false;
   bool is_in_operator_ = false;
   bool is_data_marked_ = false;
   bool has_noted_own_code_ = false;
@@ -137,8 +162,20 @@ class LOOPTAP_API TimeSplit {
   bool operator_records_gradients_ = false;
   Undecided undecided_;
   Tick other_when_noted_ = 0;
+  Tick undivided_when_noted_ = 0;
   Shares<Tick> totals_;
+  // These are by stage.
+  Shares<Tick> undivided_;
+  Shares<Tick> longest_usual_;
+  /// Of the light steps that have ended.
+  Shares<Tick> light_totals_;
+  Shares<Tick> light_undivided_;
   std::array<Share, deepest> scopes_{program};
+
+  Tick (*take_hook_time_)(Tick now) = nullptr;
+  Tick hook_time_ = 0;  // that no stretch has been long enough for yet
+  std::array<Shares<Tick>, share_names.size()> booked_{};  // in this step
+  std::array<Division, share_names.size()> divisions_{};
 };
 
 }  // namespace looptap::infer

@@ -12,8 +12,8 @@
 namespace looptap::registry {
 namespace {
 
-constexpr std::array<std::string_view, 5> host_keys = {"enabled", "schedule", "ranks", "queue_size",
-                                                       "when_full"};
+constexpr std::array<std::string_view, 6> host_keys = {
+    "enabled", "schedule", "ranks", "full_steps_only", "queue_size", "when_full"};
 constexpr std::array<std::string_view, 3> host_commands = {"status", "capture", "set"};
 
 void require(bool condition, const std::string& problem) {

@@ -63,6 +63,8 @@ Instance::Instance(Entry entry) : entry_(std::move(entry)) {
   do_nothing(host_.announce_file);
   do_nothing(host_.remove_file);
   do_nothing(host_.record);
+  do_nothing(host_.take_full_steps_only);
+  do_nothing(host_.request_full_step);
 }
 
 Instance::~Instance() {

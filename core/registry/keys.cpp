@@ -132,6 +132,13 @@ const std::vector<Option>& top_level_options() {
        .fallback = Node{},
        .nullable = true,
        .min = 0},
+      {.name = "watch_budget",
+       .type = Type::number,
+       .help = "The share of the loop's time that full steps may add, beyond those that the config "
+               "asks for. With 1, no step is light.",
+       .fallback = Node::plain("0.005"),
+       .min = 0,
+       .max = 1},
       {.name = "close_timeout_seconds",
        .type = Type::number,
        .help = "How long the end of the run waits for trace handlers, and then for stores, before "
@@ -164,6 +171,14 @@ std::vector<Option> all_options(const Plugin& plugin) {
        .nullable = true,
        .list = true,
        .min = 0});
+  if (plugin.kind == Kind::callback && !plugin.is_trace_source()) {
+    options.push_back({.name = "full_steps_only",
+                       .type = Type::boolean,
+                       .help = "Whether it does without the events and tensors of light steps, so "
+                               "that there can be such steps. If null, the callback decides.",
+                       .fallback = Node{},
+                       .nullable = true});
+  }
   if (plugin.kind != Kind::trace_handler) return options;
   options.push_back(
       {.name = "queue_size",

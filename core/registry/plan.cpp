@@ -50,6 +50,7 @@ void read_top_level(const Node& config, Plan& plan, Diagnostics& diagnostics) {
   plan.infers = as_bool(values, "infer");
   plan.step_optimizer = config::parse_int(values.find("step_optimizer")->text);
   plan.thin_out_after = config::parse_int(values.find("thin_out_after")->text);
+  plan.watch_budget = as_float(values, "watch_budget");
   plan.description = values.find("description")->text;
   plan.experiment = values.find("experiment")->text;
   plan.seed = config::parse_unsigned(values.find("seed")->text);
@@ -259,6 +260,11 @@ bool Entry::runs_on(std::int64_t rank) const {
   const Node* ranks = values.find("ranks");
   return ranks == nullptr || ranks->is_null() ||
          std::ranges::count(ranks->children, std::to_string(rank), &Node::text) > 0;
+}
+
+std::optional<bool> Entry::full_steps_only() const {
+  const Node* value = values.find("full_steps_only");
+  return value != nullptr ? config::parse_bool(value->text) : std::nullopt;
 }
 
 bool Entry::is_guard() const {

@@ -26,6 +26,8 @@ struct Entry {
   bool is_implied = false;  // a store that is not listed, but that an artifact name's scheme needs
 
   bool runs_on(std::int64_t rank) const;
+  /// Empty if the config leaves that to the callback.
+  std::optional<bool> full_steps_only() const;
   /// Whether its failure is meant to stop the loop.
   bool is_guard() const;
   /// "trace handler 'json+2'"
@@ -51,6 +53,7 @@ struct Plan {
   std::vector<Entry> stores;
   std::optional<std::int64_t> step_optimizer;
   std::optional<std::int64_t> thin_out_after;
+  double watch_budget = 0;
   bool module_spans = false;
   bool device_time = true;
   bool infers = true;

@@ -295,6 +295,13 @@ struct looptap_host {
    * time and the rank. Another thread writes it. A topic has letters, digits and underscores. */
   const char* (*record)(const looptap_host* host, const char* topic, const looptap_arg* values,
                         size_t count);
+
+  /* [loop thread] For callbacks, in start only. The callback does without the events and tensors of
+   * light steps, and so no longer makes every step full. Returns 0 if it will miss no step for that
+   * reason after all: the config has given it a schedule, or `full_steps_only: false`. */
+  int (*take_full_steps_only)(const looptap_host* host);
+  /* [any thread] Makes the step of this number full; or the next, if that one has begun. */
+  void (*request_full_step)(const looptap_host* host, int64_t batch);
 };
 
 /* ---- Extensions ---- */
@@ -404,6 +411,8 @@ typedef struct looptap_activity {
   const char* share LOOPTAP_DEFAULT(""); /* "forward", "other" and so on; static */
   int64_t batch LOOPTAP_DEFAULT(0);
   int64_t time_ns LOOPTAP_DEFAULT(0); /* for a trace source, on the open window's clock; else 0 */
+  /* The share if the stack shows an operator. A light step does not see those, and says "other". */
+  const char* share_of_operator LOOPTAP_DEFAULT("");
 } looptap_activity;
 
 typedef struct looptap_thread_state {
@@ -637,6 +646,11 @@ struct looptap_origin {
   const char* tensor;
   /* A float16 gradient of a loss that was multiplied by a factor, as loss scaling does. */
   uint32_t is_scaled;
+  /* A light step has not seen all of it. For a WRITE, the operator is then the one that writes
+   * there in full steps, and they came from `first_batch` to `batch`. For a GRADIENT, the node's
+   * operator and line are not known. */
+  uint32_t is_inexact;
+  int64_t first_batch;
 };
 
 /* [any thread] Called on the thread that asks. */

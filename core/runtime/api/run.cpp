@@ -81,6 +81,7 @@ void Run::resume(const Position& position) { session_->loop().resume(position); 
 void Run::on(std::string_view event, std::function<void(const Event&)> handler,
              const CallbackOptions& options) {
   session_->loop().require_open("on()");
+  session_->loop().turn_full();
   session_->bus().subscribe(
       session_->add_listener(options.name, options.guard), event,
       [handler = std::move(handler)](const looptap_event& raw) { handler(Event(raw)); });

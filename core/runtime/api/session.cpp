@@ -35,17 +35,21 @@ Session::SharedParts::SharedParts(const registry::Plan& plan, const Cluster& clu
 Session::Session(const registry::Plan& plan, const Cluster& cluster)
     : parts_(std::make_shared<SharedParts>(plan, cluster)),
       windows_(std::make_shared<Windows>(recorder(), parts_->clock, bus(), parts_->device)),
-      loop_(
-          parts_->position,
-          {bus(), recorder(), *windows_, parts_->tensors, metrics(), parts_->journal, time_split()},
-          stop(), exit_gate_, parts_->clock, [this] { identity().note_seed(); }),
+      loop_(parts_->position,
+            {bus(), recorder(), *windows_, parts_->tensors, metrics(), parts_->journal,
+             time_split(), parts_->step_requests},
+            stop(), exit_gate_, parts_->clock, plan.watch_budget,
+            [this] { identity().note_seed(); }),
       markers_(recorder(), run_log()),
       stores_(bus(), parts_->held_files, parts_->pending_uploads),
       plugins_(plugin_starter(), bus(), parts_->tensors, *windows_, parts_->position,
                identity().info().rank, plan.close_timeout),
-      settings_{plan.is_idle(), plan.module_spans && !plan.is_idle(),
-                plan.device_time && !plan.is_idle(), plan.infers && !plan.is_idle(),
-                plan.step_optimizer},
+      settings_{plan.is_idle(),
+                plan.module_spans && !plan.is_idle(),
+                plan.device_time && !plan.is_idle(),
+                plan.infers && !plan.is_idle(),
+                plan.step_optimizer,
+                record::use_cycle_counter},
       close_timeout_(plan.close_timeout) {
   for (const char* event : run_wide_events) bus().topic(event).is_run_wide = true;
   for (const std::string& warning : plan.warnings) log(LogLevel::warning, warning);
@@ -119,21 +123,11 @@ Session::~Session() {
 
 PluginSet::Starter Session::plugin_starter() const {
   SharedParts& parts = *parts_;
-  const HostServices services{parts_,
-                              parts.identity.info(),
-                              parts.log,
-                              *parts.recorder,
-                              parts.bus,
-                              parts.metrics,
-                              parts.stop,
-                              parts.held_files,
-                              parts.pending_uploads,
-                              parts.tensors,
-                              parts.state,
-                              parts.time_split,
-                              parts.position,
-                              parts.clock,
-                              parts.flight};
+  const HostServices services{
+      parts_,           parts.identity.info(), parts.log,     *parts.recorder,
+      parts.bus,        parts.metrics,         parts.stop,    parts.step_requests,
+      parts.held_files, parts.pending_uploads, parts.tensors, parts.state,
+      parts.time_split, parts.position,        parts.clock,   parts.flight};
   return [services, &place = parts.identity.place()](
              const registry::Entry& entry, Listener* listener, config::Diagnostics& diagnostics) {
     return start_plugin(place.set_apart(entry), services, listener, diagnostics);

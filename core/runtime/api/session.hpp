@@ -78,6 +78,7 @@ class Session final : public bridge::RunBridge {
                          bool tells_callbacks) override {
     metrics().log_inferred_loss(name, value, step, tells_callbacks);
   }
+  void turn_full() override { loop_.turn_full(); }
   void time_device(std::unique_ptr<bridge::DeviceQueue> queue) override {
     parts_->device.start(std::move(queue), recorder());
   }
@@ -113,6 +114,7 @@ class Session final : public bridge::RunBridge {
     Journal journal{identity.info().folder, identity.file_suffix(), clock, log};
     Metrics metrics{journal, *recorder, bus};
     StopRequest stop{log};
+    StepRequests step_requests;
     HeldFiles held_files;
     PendingUploads pending_uploads{identity.info(), log};
     TensorHooks tensors{bus, *recorder, time_split};

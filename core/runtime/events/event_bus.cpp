@@ -43,6 +43,7 @@ void EventBus::subscribe(Listener& listener, std::string_view event, Handler han
   const Subscription subscription{&listener, std::make_shared<const Handler>(std::move(handler))};
   has_subscriptions_ = true;
   if (event == "*" || event == "artifact") hears_artifacts_ = true;
+  if (event == "*" || topic(event).needs_full_step) listener.hears_steps = true;
   if (event != "*") {
     attach(topic(event), subscription);
     return;

@@ -42,7 +42,14 @@ struct Listener {
   bool awaits_init = false;  // it was switched on after the run's "init"
   bool has_met_full_disk = false;
   bool is_programs = false;  // its time is the program's own, and not looptap's
-  std::string failure{};     // not empty once it is switched off
+  bool hears_steps = false;  // it has asked for events or tensors that light steps leave out
+  bool takes_full_steps_only = false;
+  std::string failure{};  // not empty once it is switched off
+
+  bool needs_every_step() const {
+    return hears_steps && !takes_full_steps_only && !only_when_scheduled && !is_paused &&
+           failure.empty();
+  }
 };
 
 class EventBus {
@@ -57,6 +64,8 @@ class EventBus {
     std::string name;
     /// It is about the run and not about one step, so it reaches callbacks that skip this step.
     bool is_run_wide = false;
+    /// Light steps leave it out.
+    bool needs_full_step = false;
     std::deque<Subscription> subscriptions{};
   };
 
@@ -72,8 +81,10 @@ class EventBus {
   Topic& topic(std::string_view name);
   /// Throws what a guard throws. If `schedule` is given, only callbacks on that schedule get it.
   void emit(Topic& topic, ArgSpan args = {}, const std::uint8_t* schedule = nullptr) {
-    if (!topic.subscriptions.empty()) deliver(topic, args, schedule);
+    if (!(is_light_ && topic.needs_full_step) && !topic.subscriptions.empty())
+      deliver(topic, args, schedule);
   }
+  void set_light(bool is_light) { is_light_.store(is_light, std::memory_order_relaxed); }
   /// Gives "init" to the callbacks that were switched on after the run began.
   void deliver_missed_init();
   /// Until this call, published events are held back: not every callback has subscribed yet.
@@ -104,6 +115,7 @@ class EventBus {
   bool on_loop_thread() const {
     return loop_thread_.load(std::memory_order_acquire) == std::this_thread::get_id();
   }
+  bool is_light() const { return is_light_.load(std::memory_order_relaxed); }
   void claim_loop_thread() {
     loop_thread_.store(std::this_thread::get_id(), std::memory_order_release);
   }
@@ -141,6 +153,7 @@ class EventBus {
   std::atomic<std::thread::id> loop_thread_;
   std::atomic<bool> is_holding_{true};
   std::atomic<bool> muted_{false};
+  std::atomic<bool> is_light_{false};
   std::atomic<bool> has_subscriptions_{false};
   std::atomic<bool> hears_artifacts_{false};
   std::atomic<bool> has_posted_{false};

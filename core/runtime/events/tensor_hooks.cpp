@@ -18,6 +18,7 @@ void TensorHooks::add(Listener& listener, std::shared_ptr<bridge::TensorHook> ho
                       looptap_tensor_event_fn function, void* user) {
   Entry& entry = entries_.emplace_back();
   entry.listener = &listener;
+  listener.hears_steps = true;
   entry.hook = hook;
   hook->is_on = false;
   entry.span = record::intern("callback/" + listener.name + "/tensors", "tensors," + listener.name);
@@ -99,9 +100,16 @@ void TensorHooks::follow_schedules(bool in_training_step) {
     const bool is_due = (!listener.only_when_scheduled || *listener.action != LOOPTAP_SKIP) &&
                         !listener.is_paused && !entry.is_off && listener.failure.empty();
     entry.hook->is_tracing.store(is_due, std::memory_order_relaxed);
-    entry.hook->is_on.store(is_due && (in_training_step || !listener.only_when_scheduled),
-                            std::memory_order_relaxed);
+    entry.hook->is_on.store(
+        is_due && !is_light_ && (in_training_step || !listener.only_when_scheduled),
+        std::memory_order_relaxed);
   }
+}
+
+void TensorHooks::set_light(bool is_light) {
+  is_light_ = is_light;
+  follow_schedules(false);
+  watched_->set_light(is_light);
 }
 
 void TensorHooks::switch_off() {

@@ -29,15 +29,22 @@ class TensorHooks {
   }
   void begin_step(bool in_training_step) {
     if (!watched_) return;
-    follow_schedules(in_training_step);
+    if (!is_light_) follow_schedules(in_training_step);
     watched_->begin_step();
   }
   void end_step(bool has_finished) {
     if (!watched_) return;
-    if (has_finished) watched_->end_training_step();
-    follow_schedules(false);
+    if (has_finished && !is_light_) watched_->end_training_step();
+    if (!is_light_) follow_schedules(false);
     watched_->end_step();
   }
+
+  // For LightSteps. bridge::Watched describes these.
+  bool has_framework() const { return watched_ != nullptr; }
+  void set_light(bool is_light);
+  bool wants_full_steps() const { return watched_->wants_full_steps(); }
+  bool take_wish_for_full_steps() { return watched_->take_wish_for_full_steps(); }
+  std::string obstacle_to_light_steps() const { return watched_->obstacle_to_light_steps(); }
 
   /// Switches each hook on or off, to match its callback's state and schedule.
   void follow_schedules(bool in_training_step);
@@ -72,6 +79,7 @@ class TensorHooks {
   std::unique_ptr<bridge::Watched> watched_;
   std::deque<Entry> entries_;
   bool has_checked_patterns_ = false;
+  bool is_light_ = false;
 };
 
 }  // namespace looptap::runtime

@@ -54,6 +54,14 @@ int subscribe(HostPointer host, const char* event, looptap_event_fn function, vo
   return 0;
 }
 
+int take_full_steps_only(HostPointer host) {
+  Listener* listener = context_of(host).listener;
+  const registry::Entry& entry = table_of(host).instance->entry();
+  if (listener == nullptr) return 0;
+  listener->takes_full_steps_only = entry.full_steps_only().value_or(true);
+  return listener->takes_full_steps_only && entry.schedule == nullptr ? 1 : 0;
+}
+
 void emit(HostPointer host, const char* event, const looptap_arg* args, std::size_t count) {
   EventBus& bus = services_of(host).bus;
   without_throwing(bus, [&] { bus.publish(event, {args, count}); });
@@ -224,6 +232,10 @@ PluginContext& connect(registry::Instance& instance, const HostServices& service
     services_of(host).stop.make(table_of(host).instance->entry().title(), reason);
   };
   table.record = record_fact;
+  table.take_full_steps_only = take_full_steps_only;
+  table.request_full_step = [](HostPointer host, std::int64_t batch) {
+    base::failure_of([&] { services_of(host).step_requests.add(batch); });
+  };
   table.announce_file = announce_file;
   table.remove_file = remove_file;
   connect_recorder(table);

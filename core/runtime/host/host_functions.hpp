@@ -5,6 +5,7 @@
 #include "runtime/flight/flight_file.hpp"
 #include "runtime/host/run_state.hpp"
 #include "runtime/host/stores.hpp"
+#include "runtime/loop/step_requests.hpp"
 #include "runtime/windows/lane.hpp"
 
 namespace looptap::runtime {
@@ -20,6 +21,7 @@ struct HostServices {
   EventBus& bus;
   Metrics& metrics;
   StopRequest& stop;
+  StepRequests& step_requests;
   HeldFiles& held_files;
   PendingUploads& pending_uploads;
   TensorHooks& tensors;

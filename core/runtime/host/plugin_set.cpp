@@ -44,10 +44,12 @@ PluginSet::LoadedPlugin* PluginSet::add(std::list<LoadedPlugin>& plugins, const 
   const registry::Plugin& declared = *entry.plugin;
   LoadedPlugin plugin;
   if (declared.kind == registry::Kind::callback) {
-    plugin.listener = &bus_.add_listener({.name = entry.label,
-                                          .is_guard = entry.is_guard(),
-                                          .action = &windows_.profiler_lane().action(),
-                                          .is_paused = true});
+    plugin.listener =
+        &bus_.add_listener({.name = entry.label,
+                            .is_guard = entry.is_guard(),
+                            .action = &windows_.profiler_lane().action(),
+                            .is_paused = true,
+                            .takes_full_steps_only = entry.full_steps_only().value_or(false)});
   }
   plugin.instance = start_plugin_(entry, plugin.listener, diagnostics);
   if (!plugin.instance) return nullptr;

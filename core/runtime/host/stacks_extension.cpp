@@ -38,6 +38,7 @@ const char* name_frames(const std::uintptr_t* addresses, std::size_t count, loop
 void read_activity(const looptap_host* host, looptap_activity* activity) {
   const PluginContext& context = context_of(host);
   activity->share = infer::name_of(context.services.time_split.current());
+  activity->share_of_operator = infer::name_of(context.services.time_split.current_operator());
   activity->batch = context.services.position.batch;
   activity->time_ns = context.lane != nullptr ? context.lane->now_ns() : 0;
 }

@@ -41,7 +41,8 @@ void Journal::start(bool overwrites, std::optional<std::int64_t> thin_out_after)
 void Journal::add_metric(std::string_view name, double value, std::int64_t step) {
   if (is_off_.load(std::memory_order_relaxed)) return;
   const std::scoped_lock lock(mutex_);
-  auto latest = latest_.find(name);
+  auto& latest = last_logged_;
+  if (latest == latest_.end() || latest->first != name) latest = latest_.find(name);
   if (latest == latest_.end() && latest_.size() < most_metric_names)
     latest = latest_.emplace(name, 0).first;
   if (latest == latest_.end() || metrics_.size() >= most_waiting_metrics) {
@@ -76,7 +77,6 @@ void Journal::add_steps(const Position& position, const Steps& steps) {
   stretch_.steps += steps.count;
   stretch_.seconds += steps.seconds;
   stretch_.between_seconds += steps.between_seconds;
-  stretch_.shares += steps.shares;
   add_to_block(steps);
   if (steps.own_seconds < stretch_.slowest_seconds) return;
   stretch_.slowest_seconds = steps.own_seconds;
@@ -105,10 +105,10 @@ void Journal::add_shares(const infer::Shares<record::Tick>& shares) {
 void Journal::flush_if_due() {
   if (bytes_until_thin_ <= 0 && ++ticks_since_flush_ < intervals_when_thin) return;
   ticks_since_flush_ = 0;
-  flush();
+  flush(false);
 }
 
-void Journal::flush() {
+void Journal::flush(bool writes_all) {
   const std::scoped_lock files_lock(files_mutex_);
   std::vector<Metric> metrics;
   std::unique_lock lock(mutex_);
@@ -122,7 +122,9 @@ void Journal::flush() {
       std::min(metrics_.size(), metrics_worth_a_flush));  // spares the loop from growing it
   metrics.swap(metrics_);
   const std::vector<Fact> facts = std::exchange(facts_, {});
-  const Stretch stretch = std::exchange(stretch_, {});
+  // Shares that have come just after their steps wait for the next line.
+  const Stretch stretch =
+      writes_all || stretch_.steps > 0 ? std::exchange(stretch_, {}) : Stretch();
   if (stretch.steps > 0) previous_stretch_ = stretch;
   lock.unlock();
   if (bytes_until_thin_ <= 0) {

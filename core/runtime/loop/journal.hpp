@@ -37,9 +37,8 @@ class Journal {
     std::int64_t count;
     double seconds;
     double between_seconds;
-    /// Without a rollout or an evaluation that came before it, which is no stall.
+    /// Without looptap's work, and a rollout or an evaluation before it, which are no stall.
     double own_seconds;
-    infer::Shares<record::Tick> shares;
   };
   struct Status {
     Position position;
@@ -66,9 +65,9 @@ class Journal {
   void add_fact(const std::string& topic, std::string fields, std::int64_t step);
   /// `position` already counts them.
   void add_steps(const Position& position, const Steps& steps);
-  /// Time that lies after the last step.
+  /// Of the steps that have been added, or of what followed the last.
   void add_shares(const infer::Shares<record::Tick>& shares);
-  void flush();
+  void flush(bool writes_all = true);
   Status status();
 
   /// Flushes and switches off. Returns what was lost, or "".
@@ -117,6 +116,7 @@ class Journal {
   pid_t loop_thread_ = 0;
   record::Tick last_step_ = record::now();
   std::map<std::string, double, std::less<>> latest_;
+  decltype(latest_)::iterator last_logged_ = latest_.end();
   std::int64_t dropped_ = 0;
 
   std::mutex files_mutex_;

@@ -32,7 +32,7 @@ void finally(const Body& body, const Cleanup& cleanup) {
 }  // namespace
 
 Loop::Loop(Position& position, const Observers& observers, const StopRequest& stop,
-           ExitGate& exit_gate, const record::Clock& clock, Hook before_loop)
+           ExitGate& exit_gate, const record::Clock& clock, double watch_budget, Hook before_loop)
     : position_(position),
       bus_(observers.bus),
       recorder_(observers.recorder),
@@ -45,7 +45,9 @@ Loop::Loop(Position& position, const Observers& observers, const StopRequest& st
       exit_gate_(exit_gate),
       before_loop_(std::move(before_loop)),
       stages_(bus_),
-      seconds_per_tick_(clock.map_at(record::now()).ns_per_tick * 1e-9) {}
+      seconds_per_tick_(clock.map_at(record::now()).ns_per_tick * 1e-9),
+      light_({bus_, windows_, tensors_, journal_, time_split_, observers.requests}, watch_budget,
+             seconds_per_tick_) {}
 
 void Loop::require_open(const char* call) const {
   exit_gate_.pass();
@@ -69,6 +71,7 @@ void Loop::claim_thread(const char* call) {
 
 void Loop::take_over() {
   bus_.claim_loop_thread();
+  turn_full();
   has_gap_ = false;  // it began in the other thread's buffer
   Frame* step = find(stages_.step(Mode::train));
   if (step == nullptr) return;
@@ -131,10 +134,11 @@ Loop::Id Loop::begin_epoch(std::int64_t length) {
   begin_implicit_fit();
   position_.epoch_length = length;
   windows_.cross(Edge::next_step, position_);
+  if (windows_.is_any_open()) turn_full();
   if (!std::exchange(is_mid_epoch_, true)) emit(stages_.epoch.before);
   const Id id = push(stages_.epoch, Mode::train);
   previous_edge_ = record::now();
-  shares_before_step_ += time_split_.take_step();
+  take_time_between_steps();
   restart_gap();
   return id;
 }
@@ -172,6 +176,14 @@ void Loop::end_gap() {
 }
 
 Loop::Id Loop::open_step() {
+  if (light_.is_on() && mode() == Mode::train && !in_step_) {
+    bus_.drain();
+    bus_.raise_deferred();
+    begin_implicit_fit();
+    windows_.plan_step(position_);
+    if (!windows_.is_any_open() && !tensors_.wants_full_steps()) return open_light_step();
+    turn_full();
+  }
   const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
   ensure_ready();
   bus_.drain();
@@ -180,28 +192,58 @@ Loop::Id Loop::open_step() {
   tensors_.check_patterns();
   if (mode() != Mode::train) return begin_evaluation_step();
   if (in_step_) throw Error("a step cannot begin inside a step; end the first one's scope");
+
+  end_gap();
+  start_step(record::now());
+  begin_implicit_fit();
+  windows_.begin_step(position_);
+  announce_step();
+  in_step_.store(true, std::memory_order_relaxed);
+  return push(stages_.step(Mode::train), Mode::train);
+}
+
+Loop::Id Loop::open_light_step() {
+  start_step(time_split_.begin_light_step());
+  follows_inference_ = time_split_.has_run_inference();
+  tensors_.begin_step(true);
+  in_step_.store(true, std::memory_order_relaxed);
+  frames_.push_back({next_id_, &stages_.step(Mode::train), nullptr, Mode::train});
+  return next_id_++;
+}
+
+void Loop::start_step(record::Tick now) {
   if (position_.epoch_length > 0 && position_.batch_in_epoch == position_.epoch_length)
     warn_of_overrun();
-
-  const Stage& data = stages_.of(Phase::data);
-  end_gap();
-  step_begin_ = record::now();
+  step_begin_ = now;
   if (previous_edge_ == 0) previous_edge_ = step_begin_;
   metrics_.set_step(position_.batch);
   if (record::FlightLog* log = recorder_.flight_log()) {
     log->set_loop_thread(cached_thread_id());
     log->set_step(position_.batch, step_begin_);
   }
-  begin_implicit_fit();
-  windows_.begin_step(position_);
+}
+
+void Loop::announce_step() {
   tensors_.begin_step(true);
   if (!marks_data_) {
-    emit(data.before);
-    emit(data.after);
+    emit(stages_.of(Phase::data).before);
+    emit(stages_.of(Phase::data).after);
   }
   emit(stages_.step(Mode::train).before);
-  in_step_.store(true, std::memory_order_relaxed);
-  return push(stages_.step(Mode::train), Mode::train);
+}
+
+void Loop::turn_full() {
+  if (!light_.is_on() || !bus_.on_loop_thread()) return;
+  const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
+  light_.turn_full(position_.batch);
+  bus_.deferring([&] {
+    bus_.emit(bus_.topic("turned_full"));
+    const auto step = std::ranges::find(frames_, &stages_.step(Mode::train), &Frame::stage);
+    if (step == frames_.end()) return;
+    const std::vector<Frame> inside(step + 1, frames_.end());
+    announce_step();
+    for (const Frame& frame : inside) emit(frame.stage->before);
+  });
 }
 
 Loop::Id Loop::begin_evaluation_step() {
@@ -272,6 +314,7 @@ void Loop::require_between_epochs(const char* call) {
 
 void Loop::restore(const std::function<bridge::Resumed()>& load) {
   require_between_epochs("restore_checkpoint()");
+  turn_full();
   const Id scope = begin_phase(Phase::load);
   try {
     const bridge::Resumed resumed = load();
@@ -287,6 +330,7 @@ void Loop::restore(const std::function<bridge::Resumed()>& load) {
 void Loop::between_steps(Hook action) {
   require_open("save_checkpoint()");
   if (in_step_) {
+    turn_full();
     after_step_.push_back(std::move(action));
   } else {
     action();
@@ -295,6 +339,8 @@ void Loop::between_steps(Hook action) {
 
 void Loop::resume(const Position& position) {
   require_between_epochs("resume()");
+  turn_full();
+  light_.keep_full_for_a_while();
   if (std::min({position.epoch, position.batch, position.batch_in_epoch}) < 0) {
     throw Error("resume() was given a negative position");
   }
@@ -323,6 +369,7 @@ void Loop::end(Id id, Outcome outcome, const Hook* before_checkpoint) {
   const auto is_open = [&] { return std::ranges::find(frames_, id, &Frame::id) != frames_.end(); };
   // Another thread may have made this scope's steps.
   if (!bus_.on_loop_thread() && (!in_step_ || infers_steps_) && is_open()) take_over();
+  if (outcome == Outcome::unfinished && in_step_ && is_open()) turn_full();
   while (is_open()) {
     // An inferred step that is still open as its epoch ends has had no update.
     const bool is_step = frames_.back().stage == &stages_.step(Mode::train);
@@ -344,7 +391,8 @@ void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
   frames_.pop_back();
   if (frame.stage->share) time_split_.leave();
   if (frame.stage == &stages_.step(Mode::train)) {
-    end_step(frame, outcome, before_checkpoint);
+    light_.is_on() && outcome == Outcome::finished ? end_light_step(frame, before_checkpoint)
+                                                   : end_step(frame, outcome, before_checkpoint);
     return;
   }
   if (frame.stage == &stages_.epoch) {
@@ -362,7 +410,7 @@ void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
   if (outcome == Outcome::finished) emit_closing_events(*frame.stage, before_checkpoint);
   if (left_evaluation && !in_step_ && previous_edge_ != 0) {
     previous_edge_ = record::now();  // so that the evaluation is not counted as a wait for data
-    shares_before_step_ += time_split_.take_step();
+    take_time_between_steps();
     restart_gap();
   }
 }
@@ -373,7 +421,7 @@ void Loop::emit_closing_events(const Stage& stage, const Hook* before_checkpoint
     time_split_.enter_program();
     const infer::TimeSplit::Scope scope(time_split_);
     (*before_checkpoint)();
-    shares_before_step_ += time_split_.take_step();
+    take_time_between_steps();
   }
   emit(stage.checkpoint);
 }
@@ -392,37 +440,17 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
                           tick);
     if (gap_ && !marks_data_) recorder_.buffer().write_gap(*gap_);
   }
-  in_step_.store(false, std::memory_order_relaxed);
-
-  if (record::FlightLog* log = recorder_.flight_log()) {
-    log->add_steps(position_.batch, frame.steps, previous_edge_ != 0 ? previous_edge_ : step_begin_,
-                   step_begin_, tick, outcome != Outcome::finished);
-  }
-  position_.batch += frame.steps;
-  // The exception that has ended a step may yet end the process, and then belongs to that step.
-  if (outcome == Outcome::finished) show_between_steps();
-  position_.batch_in_epoch += frame.steps;
-  position_.sample += frame.samples;
-  position_.sample_in_epoch += frame.samples;
-  position_.token += frame.tokens;
-  position_.token_in_epoch += frame.tokens;
-  const auto seconds_until = [&](record::Tick end) {
-    return static_cast<double>(end - std::min(previous_edge_, end)) * seconds_per_tick_;
-  };
-  const double seconds = seconds_until(tick);
-  const double between = seconds_until(step_begin_);
-  const auto steps = static_cast<double>(frame.steps);
-  position_.batch_wct = seconds / steps;
-  position_.epoch_wct += seconds;
-  position_.total_wct += seconds;
+  Journal::Steps steps = count_step(frame, outcome, tick);
   infer::Shares<record::Tick> shares = std::exchange(shares_before_step_, {});
   shares += time_split_.take_step();
   // The first step loads libraries and fills caches, which would distort a short run's shares.
   if (!std::exchange(has_stepped_, true)) shares = {};
-  journal_.add_steps(position_,
-                     {frame.steps, seconds, between,
-                      (follows_inference_ ? seconds - between : seconds) / steps, shares});
-  previous_edge_ = tick;
+  // A step that looptap has drawn out is no stall of the program's.
+  const double own = static_cast<double>(shares[Share::looptap]) * seconds_per_tick_;
+  steps.own_seconds = std::max(steps.own_seconds - (own / static_cast<double>(frame.steps)), 0.0);
+  journal_.add_steps(position_, steps);
+  journal_.add_shares(shares);
+  light_.count_full_step(shares, position_.batch);
 
   finally(
       [&] {
@@ -438,9 +466,63 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
       [&] {
         windows_.end_step(position_, tick);
         tensors_.follow_schedules(false);  // which have now chosen the next step's action
-        if (after_step_task_.is_due.load(std::memory_order_relaxed)) after_step_task_.run();
-        restart_gap();
+        choose_next_step(tick);
       });
+}
+
+void Loop::end_light_step(const Frame& frame, const Hook* before_checkpoint) {
+  const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
+  tensors_.end_step(true);
+  const record::Tick tick = time_split_.end_light_step();
+  journal_.add_steps(position_, count_step(frame, Outcome::finished, tick));
+  const auto choose = [&] {
+    const bool is_asked = after_step_task_.is_due.load(std::memory_order_relaxed);
+    if (!windows_.end_skipped_step(position_) || is_asked || !light_.is_on() ||
+        !light_.goes_on(position_.batch, tick))
+      choose_next_step(tick);
+  };
+  finally(
+      [&] {
+        bus_.drain();
+        if (before_checkpoint != nullptr && *before_checkpoint)
+          emit_closing_events(*frame.stage, before_checkpoint);
+      },
+      choose);
+}
+
+Journal::Steps Loop::count_step(const Frame& frame, Outcome outcome, record::Tick now) {
+  in_step_.store(false, std::memory_order_relaxed);
+
+  if (record::FlightLog* log = recorder_.flight_log()) {
+    log->add_steps(position_.batch, frame.steps, previous_edge_ != 0 ? previous_edge_ : step_begin_,
+                   step_begin_, now, outcome != Outcome::finished);
+  }
+  position_.batch += frame.steps;
+  // The exception that has ended a step may yet end the process, and then belongs to that step.
+  if (outcome == Outcome::finished) show_between_steps();
+  position_.batch_in_epoch += frame.steps;
+  position_.sample += frame.samples;
+  position_.sample_in_epoch += frame.samples;
+  position_.token += frame.tokens;
+  position_.token_in_epoch += frame.tokens;
+  const auto seconds_until = [&](record::Tick end) {
+    return static_cast<double>(end - std::min(previous_edge_, end)) * seconds_per_tick_;
+  };
+  const double seconds = seconds_until(now);
+  const double between = seconds_until(step_begin_);
+  const auto steps = static_cast<double>(frame.steps);
+  position_.batch_wct = seconds / steps;
+  position_.epoch_wct += seconds;
+  position_.total_wct += seconds;
+  previous_edge_ = now;
+  return {frame.steps, seconds, between,
+          (follows_inference_ ? seconds - between : seconds) / steps};
+}
+
+void Loop::choose_next_step(record::Tick now) {
+  if (after_step_task_.is_due.load(std::memory_order_relaxed)) after_step_task_.run();
+  light_.choose(position_.batch, now);
+  restart_gap();
 }
 
 void Loop::end_inferred_step(std::int64_t count, Outcome outcome) {
@@ -494,6 +576,7 @@ void Loop::end_implicit_fit(Outcome outcome) {
 Outcome Loop::close(Outcome outcome) noexcept {
   if (outcome == Outcome::finished) bus_.deferring([&] { discard_inferred_step(); });
   if (in_step_) outcome = Outcome::unfinished;
+  turn_full();
   // Of what has followed the last step, only an evaluation is part of the loop.
   shares_before_step_ += time_split_.take_step();
   infer::Shares<record::Tick> last;
@@ -526,6 +609,14 @@ void Loop::warn_of_repeated_batches() {
           "epoch runs past its length and training differs from an unbroken run. To carry on "
           "where it stopped, write: for (auto& batch : looptap::resumable(run, *loader))",
           resumed_.epoch, resumed_.first_step));
+}
+
+void Loop::take_time_between_steps() {
+  if (light_.is_on()) {
+    time_split_.end_light_step();
+  } else {
+    shares_before_step_ += time_split_.take_step();
+  }
 }
 
 void Loop::show_between_steps() {

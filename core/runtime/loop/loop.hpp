@@ -7,6 +7,7 @@
 
 #include "runtime/events/tensor_hooks.hpp"
 #include "runtime/loop/exit_gate.hpp"
+#include "runtime/loop/light_steps.hpp"
 #include "runtime/loop/metrics.hpp"
 #include "runtime/loop/stages.hpp"
 #include "runtime/loop/stop_request.hpp"
@@ -39,11 +40,12 @@ class Loop {
     Metrics& metrics;
     Journal& journal;
     infer::TimeSplit& time_split;
+    StepRequests& requests;
   };
 
   /// `before_loop` is called once, just before the event of that name.
   Loop(Position& position, const Observers& observers, const StopRequest& stop, ExitGate& exit_gate,
-       const record::Clock& clock, Hook before_loop);
+       const record::Clock& clock, double watch_budget, Hook before_loop);
 
   const Position& position() const { return position_; }
   bool has_open_scope() const { return !frames_.empty(); }
@@ -66,6 +68,9 @@ class Loop {
 
   bool is_in_training_step() const { return in_step_ && mode() == Mode::train; }
   bool is_in(Phase phase) { return find(stages_.of(phase)) != nullptr; }
+
+  /// If the step is light, the rest of it is full, and callbacks get the events that began it.
+  void turn_full();
 
   // For a binding that infers the steps. RunBridge describes these.
   void infer_steps() { infers_steps_ = true; }
@@ -134,6 +139,9 @@ class Loop {
   }
   Id push(const Stage& stage, Mode mode);
   Id open_step();
+  void start_step(record::Tick now);
+  void announce_step();
+  Id open_light_step();
   /// Ends an inferred step without counting it, since it has proved to be none.
   void discard_inferred_step();
   void end_gap();
@@ -144,10 +152,15 @@ class Loop {
 
   void end_innermost(Outcome outcome, const Hook* before_checkpoint);
   void end_step(const Frame& frame, Outcome outcome, const Hook* before_checkpoint);
+  void end_light_step(const Frame& frame, const Hook* before_checkpoint);
+  /// Moves the position past a step, and returns what the journal is to know of that step.
+  Journal::Steps count_step(const Frame& frame, Outcome outcome, record::Tick now);
+  void choose_next_step(record::Tick now);
   void end_epoch(const Frame& frame, Outcome outcome, const Hook* before_checkpoint);
   void emit_closing_events(const Stage& stage, const Hook* before_checkpoint);
   void warn_of_overrun();
   void warn_of_repeated_batches();
+  void take_time_between_steps();
   void show_between_steps();
   void restart_gap();
   void forget_gap();
@@ -166,6 +179,7 @@ class Loop {
   AfterStepTask after_step_task_;
   const Stages stages_;
   const double seconds_per_tick_;
+  LightSteps light_;
 
   std::vector<Frame> frames_;
   Id next_id_ = 1;

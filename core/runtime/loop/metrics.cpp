@@ -13,14 +13,17 @@ void Metrics::log_inferred_loss(std::string_view name, double value, std::int64_
 }
 
 void Metrics::send(std::string_view name, double value, std::int64_t step, bool tells_callbacks) {
+  static const record::Label* const loss = record::intern("loss", "metric");
+  const record::Label* label = name == "loss" ? loss : record::intern(name, "metric");
+  journal_.add_metric(name, value, step);
+  if (record::FlightLog* log = recorder_.flight_log()) log->add_metric(label, value, step);
+  if (bus_.is_light()) return;
+
   // The event needs the name with a NUL at its end. The label has that, unless the table is full.
-  const record::Label* label = record::intern(name, "metric");
   const bool is_interned = label->name == name;
   const std::string copy(is_interned ? std::string_view() : name);
   const auto args = make_args(Arg{"value", value}, Arg{"name", is_interned ? label->name : copy},
                               Arg{"step", step});
-  journal_.add_metric(name, value, step);
-  if (record::FlightLog* log = recorder_.flight_log()) log->add_metric(label, value, step);
   if (recorder_.wants()) recorder_.buffer().point(LOOPTAP_METRIC_RECORD, label, {args.data(), 1});
   if (tells_callbacks) bus_.publish("metric", args);
 }

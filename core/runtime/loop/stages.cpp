@@ -3,9 +3,12 @@
 namespace looptap::runtime {
 
 Stages::Stages(EventBus& bus) : step_aborted(&bus.topic("batch_aborted")) {
+  for (const char* event : {"metric", "batch_aborted", "batch_discarded"})
+    bus.topic(event).needs_full_step = true;
   const auto stage = [&](const std::string& name, const std::string& before = "",
                          const std::string& after = "", const std::string& checkpoint = "") {
     const auto topic = [&](const std::string& event) {
+      if (!event.empty()) bus.topic(event).needs_full_step = true;
       return event.empty() ? nullptr : &bus.topic(event);
     };
     return Stage{record::intern("event/" + name), topic(before), topic(after), topic(checkpoint)};
@@ -18,7 +21,9 @@ Stages::Stages(EventBus& bus) : step_aborted(&bus.topic("batch_aborted")) {
   };
   const auto run_wide = [](Stage wide) {
     for (EventBus::Topic* topic : {wide.before, wide.after, wide.checkpoint}) {
-      if (topic != nullptr) topic->is_run_wide = true;
+      if (topic == nullptr) continue;
+      topic->is_run_wide = true;
+      topic->needs_full_step = false;
     }
     return wide;
   };

@@ -66,6 +66,7 @@ class Lane {
   // Crossing an edge takes two calls, since all lanes share one cut of the recorder between them.
   void plan(Edge edge, const Position& position);
   bool will_close() const { return closes_; }
+  bool will_skip() const { return next_ == LOOPTAP_SKIP; }
   bool needs_cut() const { return !queues_.empty() && (closes_ || opens_); }
   std::uint8_t will_want() const { return queues_.empty() ? std::uint8_t{LOOPTAP_SKIP} : next_; }
   void cross(const record::Cut& cut, const record::Clock& clock, std::int64_t recorder_drops);

@@ -8,6 +8,12 @@ namespace {
 /// Slow steps fill a buffer slowly, and handlers should not have to wait for that.
 constexpr double flush_interval_ns = 100e6;
 
+Edge edge_after_step(const Position& position) {
+  const bool was_last =
+      position.epoch_length > 0 && position.batch_in_epoch >= position.epoch_length;
+  return was_last ? Edge::last_step : Edge::next_step;
+}
+
 }  // namespace
 
 Windows::Windows(record::Recorder& recorder, const record::Clock& clock, EventBus& bus,
@@ -27,7 +33,7 @@ Windows::Windows(record::Recorder& recorder, const record::Clock& clock, EventBu
 void Windows::begin_step(const Position& position) {
   if (abandoned_) return;
   if (device_.is_on()) device_.deliver_finished();
-  if (!next_step_is_planned_) cross(Edge::next_step, position);
+  plan_step(position);
   for (Lane* lane : lanes_) {
     if (!lane->begin_step(position)) continue;
     const auto args = make_args(Arg{"index", lane->window().index});
@@ -42,9 +48,20 @@ void Windows::end_step(const Position& position, record::Tick tick) {
     last_flush_ = tick;
     recorder_.flush();
   }
-  const bool was_last =
-      position.epoch_length > 0 && position.batch_in_epoch >= position.epoch_length;
-  cross(was_last ? Edge::last_step : Edge::next_step, position);
+  cross(edge_after_step(position), position);
+}
+
+bool Windows::end_skipped_step(const Position& position) {
+  const Edge edge = edge_after_step(position);
+  next_step_is_planned_ = edge == Edge::next_step;
+  if (abandoned_) return true;
+  bool all_skip = true;
+  for (Lane* lane : lanes_) {
+    lane->plan(edge, position);
+    all_skip = all_skip && lane->will_skip();
+  }
+  if (!all_skip) cross_as_planned(edge, position);
+  return all_skip;
 }
 
 void Windows::cross(Edge edge, const Position& position) {
@@ -54,10 +71,15 @@ void Windows::cross(Edge edge, const Position& position) {
 
 void Windows::cross_lanes(Edge edge, const Position& position, const Lane* only) {
   if (abandoned_) return;
+  for (Lane* lane : lanes_)
+    lane->plan(only == nullptr || lane == only ? edge : Edge::last_step, position);
+  cross_as_planned(edge, position);
+}
+
+void Windows::cross_as_planned(Edge edge, const Position& position) {
   bool needs_cut = false;
   std::uint32_t wanted = 0;
   for (Lane* lane : lanes_) {
-    lane->plan(only == nullptr || lane == only ? edge : Edge::last_step, position);
     needs_cut = needs_cut || lane->needs_cut();
     wanted |= lane->will_want();
     if (!lane->will_close()) continue;

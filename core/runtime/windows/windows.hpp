@@ -1,6 +1,7 @@
 // Opens and closes the windows of every schedule as the loop goes, and routes records into them.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 
 #include "runtime/events/event_bus.hpp"
@@ -25,6 +26,16 @@ class Windows final : public record::Sink {
   void begin_step(const Position& position);
   void end_step(const Position& position, record::Tick tick);
   void cross(Edge edge, const Position& position);
+  /// In place of end_step(), for a step that all schedules have skipped. Returns whether they skip
+  /// the next one too.
+  bool end_skipped_step(const Position& position);
+  /// Asks the schedules about the next step, unless that has been done.
+  void plan_step(const Position& position) {
+    if (!next_step_is_planned_) cross(Edge::next_step, position);
+  }
+  bool is_any_open() const {
+    return std::ranges::any_of(lanes_, [](Lane* lane) { return lane->action() != LOOPTAP_SKIP; });
+  }
   /// Between steps: closes one lane's window, so that the lane can be changed.
   void interrupt(Lane& lane, const Position& position) {
     if (lane.action() != LOOPTAP_SKIP) cross_lanes(Edge::request, position, &lane);
@@ -44,6 +55,7 @@ class Windows final : public record::Sink {
   using Queues = std::vector<std::shared_ptr<HandlerQueue>>;
   /// If `only` is not null, it is the only lane that crosses the edge.
   void cross_lanes(Edge edge, const Position& position, const Lane* only);
+  void cross_as_planned(Edge edge, const Position& position);
   std::shared_ptr<const Queues> queues();
 
   record::Recorder& recorder_;

@@ -26,6 +26,12 @@ void NanFinder::begin_step(std::int64_t step) {
   has_seen_call_ = false;
 }
 
+void NanFinder::join_step(std::int64_t step) {
+  begin_step(step);
+  const std::scoped_lock lock(mutex_);
+  has_seen_call_ = true;
+}
+
 void NanFinder::begin_again() {
   const std::scoped_lock lock(mutex_);
   has_seen_call_ = false;

@@ -48,6 +48,8 @@ class LOOPTAP_API NanFinder {
       : table_(table), options_(std::move(options)) {}
 
   void begin_step(std::int64_t step);
+  /// The same for a step whose first calls were not seen.
+  void join_step(std::int64_t step);
   /// Call it after throwing a fault, since the program may catch it and try again within the step.
   void begin_again();
   std::optional<Fault> see(const looptap_tensor_event& event);

@@ -44,6 +44,8 @@ void note_in_use(c10::Device device) {
   index_in_use.store(device.index(), std::memory_order_relaxed);
 }
 
+bool is_any_in_use() { return index_in_use.load(std::memory_order_relaxed) >= 0; }
+
 bool is_capturing() {
   const c10::DeviceIndex index = index_in_use.load(std::memory_order_relaxed);
   return index >= 0 && is_being_captured(at::accelerator::getCurrentStream(index));

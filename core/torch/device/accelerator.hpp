@@ -14,6 +14,7 @@ bool is_accelerator(c10::Device device);
 
 /// The process trains on this device, which is_capturing() is to ask from now on.
 void note_in_use(c10::Device device);
+bool is_any_in_use();
 /// Whether this thread is capturing a graph. It must then neither record events nor read values.
 bool is_capturing();
 

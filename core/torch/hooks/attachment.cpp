@@ -16,6 +16,9 @@ namespace hooks {
 
 namespace {
 
+/// The hooks that the program has registered itself, which light steps serve too.
+constinit std::atomic<int> attached_for_user{0};
+
 struct Attached {
   std::shared_mutex mutex;
   std::vector<std::shared_ptr<Attachment>> all;
@@ -48,12 +51,15 @@ void Attachment::attach() {
 
 void Attachment::detach() noexcept {
   const std::scoped_lock lock(attached().mutex);
+  if (std::exchange(is_for_user_, false)) --attached_for_user;
   detail::hook_count -= static_cast<int>(
       std::erase_if(attached().all, [this](const auto& other) { return other.get() == this; }));
 }
 
 HookHandle Attachment::attach_for_user() {
   if (std::ranges::count(chosen_, 1) == 0) throw Error("the filter passes no module of the model");
+  is_for_user_ = true;
+  ++attached_for_user;
   attach();
   return HookHandle(shared_from_this());
 }
@@ -224,6 +230,15 @@ ObservedCall::ObservedCall(const void* module, bool (*is_training)(const void*))
 }
 
 void ObservedCall::find_observers() {
+  if (interpose::is_light() && hooks::attached_for_user.load(std::memory_order_relaxed) == 0) {
+    using interpose::Observer;
+    const auto is_spoilt = interpose::function_for<&Observer::is_spoilt>(
+        static_cast<std::size_t>(interpose::Layer::values));
+    if (is_spoilt != nullptr && !c10::GradMode::is_enabled()) is_spoilt_ = is_spoilt;
+    hooks::running_module = module_;
+    return;
+  }
+  const interpose::HookTime timed;
   const std::shared_lock lock(hooks::attached().mutex);
   for (const auto& attachment : hooks::attached().all) {
     if (const hooks::ModuleNode* node = attachment->wanted_node(module_, is_built_in_)) {
@@ -232,6 +247,18 @@ void ObservedCall::find_observers() {
     }
   }
   hooks::running_module = module_;  // only now, since the above may throw
+}
+
+bool ObservedCall::becomes_wanted(const at::Tensor& output) {
+  if (is_spoilt_ == nullptr || !is_spoilt_(output)) return false;
+  is_spoilt_ = nullptr;
+  interpose::turn_full();
+  if (!interpose::is_light()) find_observers();
+  return is_wanted();
+}
+
+bool ObservedCall::becomes_wanted(const Tensors& outputs) {
+  return std::ranges::any_of(outputs, [&](const auto& it) { return becomes_wanted(it.tensor); });
 }
 
 ObservedCall::~ObservedCall() {
@@ -248,12 +275,14 @@ void ObservedCall::end_marked_call() const {
 }
 
 void ObservedCall::enter(const Tensors& inputs) {
+  const interpose::HookTime timed;
   for (; entered_ < observers_.size(); ++entered_) {
     observers_[entered_].attachment->enter(*observers_[entered_].node, inputs);
   }
 }
 
 void ObservedCall::leave(const Tensors& outputs) {
+  const interpose::HookTime timed;
   end_marked_call();
   try {
     while (entered_ > 0) observers_[--entered_].attachment->leave(outputs);

@@ -112,6 +112,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
 
   std::shared_ptr<const ModuleTree> tree_;
   const bool sees_tensors_;
+  bool is_for_user_ = false;
   // The thread that attached, which runs most calls, finds its stack without a lock.
   const std::thread::id first_thread_ = std::this_thread::get_id();
   Stack first_stack_;

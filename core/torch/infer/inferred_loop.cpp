@@ -30,6 +30,10 @@ std::shared_ptr<InferredLoop> InferredLoop::attach(Run& run, WatchList& watched)
   auto loop = std::make_shared<InferredLoop>(run, watched);
   ++detail::hook_count;
   observe_loops();
+  if (loop->session.settings().counts_cycles) {
+    interpose::HookTime::is_wanted = true;
+    loop->split.meter_hooks(interpose::HookTime::take);
+  }
   static std::once_flag once;
   std::call_once(once, pthread_atfork, nullptr, nullptr, [] {
     mine = nullptr;
@@ -98,7 +102,15 @@ void InferredLoop::keep_for_this_thread() {
   mine = this;
 }
 
+const char* InferredLoop::obstacle_to_light_steps() const {
+  return thread_.has_company() ? "several threads train at the same time" : nullptr;
+}
+
 void InferredLoop::begin_step() {
+  if (split.is_light() && is_loop_thread()) {
+    thread_.note(LoopThread::Stage::begun);
+    return steps.log_losses();
+  }
   // A phase that the program marks begins a step too, also on a thread that has not trained yet.
   const Held held = session.infers_steps() ? of_training_thread(TrainingCall::backward) : Held();
   if (!session.infers_steps() && session.is_open()) {
@@ -113,8 +125,10 @@ void InferredLoop::begin_step() {
 
 void InferredLoop::end_step() {
   thread_.note(LoopThread::Stage::between_steps);
-  own_modules.end_step();
-  waits.end_step();
+  if (!split.is_light()) {
+    own_modules.end_step();
+    waits.end_step();
+  }
   if (!session.infers_steps()) steps.end_marked_step();
 }
 

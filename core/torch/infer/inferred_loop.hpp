@@ -38,6 +38,8 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   };
 
   static bool is_loop_thread() { return mine != nullptr && mine->thread_.is_this_thread(); }
+  /// For a quick look, which tells whether a call is worth following. Null on any other thread.
+  static const InferredLoop* peek() { return is_loop_thread() ? mine : nullptr; }
   /// Null on any other thread, and inside a callback.
   [[gnu::always_inline]] static Held of_this_thread() {
     if (mine == nullptr || !mine->thread_.enter_call()) return {};
@@ -48,11 +50,12 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   static Held of_training_thread(TrainingCall call);
   /// The loop, if the program's own code on its thread is making a call that only training makes.
   static Held of_training_call(TrainingCall call);
-  /// What the calling thread is doing; `other` unless it is the loop's.
+  /// What the calling thread's operator is for; `other` unless it is the loop's.
   static Share share_of_this_thread() {
     if (!is_loop_thread()) return Share::other;
     const TimeSplit& split = mine->split;
-    return split.is_in_program() && split.is_in_evaluation() ? Share::eval : split.current();
+    return split.is_in_program() && split.is_in_evaluation() ? Share::eval
+                                                             : split.current_operator();
   }
   /// Whether a run is waiting for some thread to begin training.
   static bool is_unclaimed();
@@ -62,6 +65,8 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
 
   void begin_step();
   void end_step();
+  /// Why its steps cannot be light just now, or null.
+  const char* obstacle_to_light_steps() const;
   /// Returns what the user should know, or "".
   std::string close(bool has_finished);
 

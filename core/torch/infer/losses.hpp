@@ -18,6 +18,12 @@ class Losses {
   Losses(bridge::RunBridge& bridge, bool may_log_loss)
       : bridge_(bridge), may_log_loss_(may_log_loss) {}
 
+  /// Whether it is one float that can be read from memory.
+  static bool is_at_hand(const at::Tensor& loss) {
+    return loss.defined() && loss.numel() == 1 && loss.scalar_type() == at::kFloat &&
+           loss.is_cpu() && is_plain(loss) && loss.has_storage() && !loss.is_neg();
+  }
+
   /// Empty unless each is a single number.
   std::optional<LossValue> read(at::TensorList losses) {
     LossValue sum;
@@ -29,9 +35,7 @@ class Losses {
       } else if (!loss.is_cpu()) {
         return std::nullopt;
       } else {
-        const bool is_float =
-            loss.scalar_type() == at::kFloat && loss.has_storage() && !loss.is_neg();
-        sum.known += is_float ? *loss.const_data_ptr<float>() : loss.item<double>();
+        sum.known += is_at_hand(loss) ? *loss.const_data_ptr<float>() : loss.item<double>();
       }
     }
     return sum;
@@ -40,6 +44,14 @@ class Losses {
   void add(std::string name, LossValue value, std::int64_t step) {
     waiting_.push_back({std::move(name), std::move(value), step});
   }
+  /// A step's only loss. Unless it `waits` for the next log(), it is logged now.
+  void add_known(double loss, std::int64_t step, bool waits) {
+    if (!waits && waiting_.empty())
+      return bridge_.log_inferred_loss("loss", loss, step, !may_log_loss_);
+    add("loss", {loss}, step);
+    if (!waits) log();
+  }
+  bool has_any() const { return !waiting_.empty(); }
   bool may_log_loss() const { return may_log_loss_; }
 
   /// Logs those that are known; or all, after waiting for the device.

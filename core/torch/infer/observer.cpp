@@ -11,6 +11,8 @@ namespace {
 // ---- Operators ----
 
 std::unique_ptr<at::ObserverContext> begin_operator(const at::RecordFunction& call) {
+  interpose::HookTime::end_detour();
+  const interpose::HookTime timed;
   const auto loop = InferredLoop::of_this_thread();
   if (!loop) return nullptr;
   ++loop->depth;
@@ -22,6 +24,7 @@ std::unique_ptr<at::ObserverContext> begin_operator(const at::RecordFunction& ca
 }
 
 void end_operator(const at::RecordFunction& /*call*/, at::ObserverContext* /*context*/) {
+  const interpose::HookTime timed;
   const auto loop = InferredLoop::of_this_thread();
   if (!loop || !std::exchange(loop->is_in_operator, false)) return;
   --loop->depth;
@@ -47,6 +50,7 @@ void observe_operator(std::optional<at::StepCallbacks>& callbacks) {
   callbacks->needs_inputs_ = callbacks->needs_inputs_ || loop->waits.has_device();
   // Last, so that LibTorch's profiler has finished with the operator if ours ends a step.
   callbacks->callbacks_.push_back({begin_operator, end_operator});
+  interpose::HookTime::begin_detour();
 }
 
 /// An operator outside all modules begins a forward pass if it reads a parameter. Those that only
@@ -204,6 +208,40 @@ void see_group(const OptimizerView& optimizer, bool is_first) {
   if (Program* program = Program::observed()) program->see_optimizer(optimizer, is_first);
 }
 
+// ---- Light steps, which see no operator begin or end ----
+
+void see_light_input(const at::Tensor& input, bool is_base) {
+  const InferredLoop* loop = InferredLoop::peek();
+  if (loop != nullptr && loop->is_in_program() && !loop->split.is_in_forward())
+    see_input(input, is_base);
+}
+
+void see_light_result(const at::Tensor& /*result*/, const torch::autograd::Node& node,
+                      std::uint32_t /*output*/) {
+  const InferredLoop* loop = InferredLoop::peek();
+  if (loop != nullptr
+          ? loop->steps.program.has_several_groups() && !loop->steps.by_hand.has_update()
+          : InferredLoop::is_unclaimed())
+    Program::observe().see_use(node);
+}
+
+bool may_update_by_hand() {
+  const InferredLoop* loop = InferredLoop::peek();
+  return loop != nullptr && loop->is_in_program() && loop->steps.by_hand.is_watching();
+}
+
+void see_light_write(const at::TensorBase& tensor) {
+  if (!may_update_by_hand()) return;
+  see_write(tensor);
+  // The operator is still to return, and an exception would leave its result half made.
+  if (const auto loop = InferredLoop::of_this_thread(); loop && loop->steps.by_hand.is_complete())
+    loop->session.deferring([&] { loop->steps.finish_hand_update(); });
+}
+
+void see_light_gradient_read(const c10::TensorImpl& tensor) {
+  if (may_update_by_hand()) see_gradient_read(tensor);
+}
+
 constexpr interpose::Observer without_loop{.before_reading_model = see_model,
                                            .after_new_group = see_group};
 
@@ -231,7 +269,19 @@ constexpr interpose::Observer with_loop{.after_listing_callbacks = observe_opera
 
 }  // namespace
 
-void observe_loops() { interpose::set_observer(interpose::Layer::loop, &with_loop); }
+void observe_loops() {
+  static constexpr interpose::Observer light = [] {
+    interpose::Observer observer = with_loop;
+    observer.after_listing_callbacks = nullptr;
+    observer.before_node = nullptr;
+    observer.before_input = see_light_input;
+    observer.after_result = see_light_result;
+    observer.after_write = see_light_write;
+    observer.before_gradient_read = see_light_gradient_read;
+    return observer;
+  }();
+  interpose::set_observer(interpose::Layer::loop, &with_loop, &light);
+}
 
 void follow_fetch(interpose::Call real) {
   const auto loop = InferredLoop::of_this_thread();

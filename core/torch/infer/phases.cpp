@@ -5,8 +5,9 @@
 namespace looptap::infer {
 
 OpenPhase::OpenPhase(InferredLoop& loop, Phase phase, Share share) : loop_(loop) {
-  loop.own_modules.end_calls();
-  if (loop.session.is_in_step() && !loop.session.is_in(phase)) {
+  is_light_ = loop.split.is_light();
+  if (!is_light_) loop.own_modules.end_calls();
+  if (!is_light_ && loop.session.is_in_step() && !loop.session.is_in(phase)) {
     try {
       scope_.emplace(loop.run.phase(phase));
     } catch (...) {
@@ -20,12 +21,14 @@ OpenPhase::OpenPhase(InferredLoop& loop, Phase phase, Share share) : loop_(loop)
 }
 
 OpenPhase::~OpenPhase() {
-  if (!scope_) return;
-  bridge::abort_scope(std::move(*scope_));
+  if (!scope_ && !is_light_) return;
+  if (scope_) bridge::abort_scope(std::move(*scope_));
+  share_.reset();
   loop_.session.abort_inferred_step();
 }
 
 void OpenPhase::end() {
+  is_light_ = false;
   if (scope_) scope_->end();
   scope_.reset();
   share_.reset();
@@ -68,11 +71,13 @@ void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
   if (!loop || !loop->is_in_program()) return real();
   if (!pass.stores_gradients) return follow_grad(*loop, pass, real);
   // In a marked phase, looptap::backward has shown the hooks the loss.
-  const bool is_marked = loop->session.is_in(Phase::backward);
-  see_pass(*loop, pass);
+  const bool is_light = loop->split.is_light();
+  const bool is_marked = !is_light && loop->session.is_in(Phase::backward);
+  if (!is_light || pass.losses.size() != 1 || !loop->steps.see_usual_pass(pass.losses.front()))
+    see_pass(*loop, pass);
   const Inside inside(*loop);
   OpenPhase phase(*loop, Phase::backward, Share::backward);
-  if (!is_marked) {
+  if (!is_marked && !is_light) {
     for (const at::Tensor& loss : pass.losses) loop->watched.show(LOOPTAP_ON_LOSS, "", loss);
   }
   real();
@@ -97,13 +102,28 @@ void Update::run_closure(interpose::Call closure) {
 void Update::finish(const OptimizerView& optimizer, bool is_skipped) {
   if (phase_) phase_->end();
   inside_.reset();
-  loop_.steps.finish_update(optimizer, stepped_, is_skipped);
+  if (!stepped_) stepped_ = loop_.steps.begin_update(optimizer);
+  loop_.steps.finish_update(optimizer, *stepped_, is_skipped);
+}
+
+bool Update::finish_if_usual() {
+  if (stepped_) return false;
+  if (phase_) phase_->end();
+  inside_.reset();
+  loop_.steps.finish_usual_update();
+  return true;
 }
 
 void follow_step(torch::optim::Optimizer& optimizer, interpose::Closure& closure,
                  interpose::Call real) {
   const auto loop = InferredLoop::of_training_call(TrainingCall::update);
   if (!loop) return real();
+  if (!closure && loop->steps.is_usual_update(defaults_of(optimizer))) {
+    Update update(*loop);
+    update.enter_phase();
+    real();
+    return void(update.finish_if_usual());
+  }
   const LibTorchOptimizer view(optimizer);
   Update update(*loop, view);
   if (closure) {

@@ -27,6 +27,7 @@ class OpenPhase {
   InferredLoop& loop_;
   std::optional<Scope> scope_;
   std::optional<TimeSplit::Scope> share_;
+  bool is_light_ = false;  // and not ended
 };
 
 /// One step of an optimizer. In a script, its beginning and its end are seen in two calls.
@@ -34,6 +35,8 @@ class Update {
  public:
   Update(InferredLoop& loop, const OptimizerView& optimizer)
       : loop_(loop), stepped_(loop.steps.begin_update(optimizer)), inside_(std::in_place, loop) {}
+  /// For one that Steps::is_usual_update() has expected.
+  explicit Update(InferredLoop& loop) : loop_(loop), inside_(std::in_place, loop) {}
   Update(const Update&) = delete;
   Update& operator=(const Update&) = delete;
   ~Update() { loop_.steps.is_repeating_closure = false; }
@@ -42,10 +45,12 @@ class Update {
   void enter_phase();
   void run_closure(interpose::Call closure);
   void finish(const OptimizerView& optimizer, bool is_skipped = false);
+  /// Returns false if finish() is needed.
+  bool finish_if_usual();
 
  private:
   InferredLoop& loop_;
-  Program::Stepped stepped_;
+  std::optional<Program::Stepped> stepped_;
   int closure_calls_ = 0;
   std::optional<Inside> inside_;
   std::optional<OpenPhase> phase_;

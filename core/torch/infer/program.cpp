@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "torch/interpose/light_steps.hpp"
 #include "torch/tensors/graph.hpp"
 #include "torch/tensors/plain.hpp"
 
@@ -234,6 +235,7 @@ Program::Updater& Program::updater_of(const OptimizerView& optimizer, bool is_ne
 void Program::see_optimizer(const OptimizerView& optimizer, bool is_new) {
   const std::scoped_lock lock(mutex_);
   updater_of(optimizer, is_new);
+  interpose::wish_for_full_steps();
 }
 
 Program::Stepped Program::see_step(const OptimizerView& optimizer) {

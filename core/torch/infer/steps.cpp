@@ -1,10 +1,13 @@
 #include "torch/infer/steps.hpp"
 
 #include "base/standard_error.hpp"
+#include "torch/interpose/light_steps.hpp"
 #include "torch/interpose/signature.hpp"
 #include "torch/tensors/graph.hpp"
 
 namespace looptap::infer {
+
+constexpr std::int64_t passes_to_learn_from = 16;
 
 Steps::Steps(Run& run, LoopThread& thread, WatchList& watched, OwnModules& own_modules)
     : run_(run),
@@ -16,7 +19,13 @@ Steps::Steps(Run& run, LoopThread& thread, WatchList& watched, OwnModules& own_m
       losses_(bridge_, interpose::is_linked && interpose::program_calls("_ZN7looptap3Run3logE")) {}
 
 void Steps::end_marked_step() {
+  if (held_.has_update && split_.is_light()) {
+    const double loss = std::exchange(held_, {}).loss;
+    losses_.add_known(loss, bridge_.position().batch, losses_.may_log_loss());
+    return;
+  }
   bridge_.deferring([&] {
+    release_held();
     finish_hand_update();
     for (const Loss& loss : rounds_.end_step().losses) add(loss, bridge_.position().batch);
     // Hold the inferred loss back if the program may log a loss itself after this step.
@@ -70,8 +79,8 @@ void Steps::end_steps(std::int64_t count) {
 // ---- Backward passes ----
 
 void Steps::see_pass(at::TensorList losses, at::TensorList inputs) {
-  constexpr std::int64_t passes_to_learn_from = 16;
   constexpr std::int64_t passes_before_warning = 1000;
+  release_held();
   thread_.note(LoopThread::Stage::has_gradients);
   updated_by_hand_.clear();
   // Walking the graph can be spared in the usual loop, which one of LibTorch's optimizers updates.
@@ -94,7 +103,49 @@ void Steps::see_pass(at::TensorList losses, at::TensorList inputs) {
 void Steps::see_zero_grad(const void* optimizer) {
   finish_hand_update();
   if (passes_since_update_ == 0 || is_repeating_closure) return;
+  release_held();
   if (const std::optional<Group> group = program.group_of(optimizer)) rounds_.zero_grad(*group);
+}
+
+// ---- Usual steps ----
+
+void Steps::learn_usual_step(const void* optimizer, Group group, std::int64_t passes) {
+  const bool is_usual = passes_ > passes_to_learn_from && passes > 0 &&
+                        !program.has_several_groups() && !program.has_own_optimizer() &&
+                        !thread_.has_company() && !(bridge_.infers_steps() && bridge_.is_in_step());
+  usual_ = is_usual ? Usual{optimizer, group, passes} : Usual();
+  if (is_usual) by_hand.see_backward({}, false);
+}
+
+bool Steps::see_usual_pass(const at::Tensor& loss) {
+  if (held_.passes >= usual_.passes || held_.passes != passes_since_update_ || held_.has_update ||
+      program.has_several_groups() || split_.is_in_evaluation() || !Losses::is_at_hand(loss))
+    return false;
+  ensure_open();
+  thread_.note(LoopThread::Stage::has_gradients);
+  held_.loss += *static_cast<const float*>(loss.const_data_ptr());
+  ++held_.passes;
+  ++passes_since_update_;
+  return true;
+}
+
+void Steps::finish_usual_update() {
+  ++updates_;
+  passes_since_update_ = 0;
+  held_.has_update = true;
+  if (!bridge_.infers_steps()) return;
+  const TimeSplit::Scope ours = split_.aside(Share::looptap);
+  losses_.add_known(std::exchange(held_, {}).loss, bridge_.position().batch, false);
+  ++usual_steps_;
+  const std::int64_t others = thread_.take_other_updates();
+  steps_of_other_threads_ += others;
+  bridge_.end_inferred_step(1 + others);
+}
+
+void Steps::release_held() {
+  const Held held = std::exchange(held_, {});
+  if (held.passes > 0) rounds_.backward(LossValue{held.loss}, {});
+  if (held.has_update) rounds_.update(usual_.group, program.take_peers(), false);
 }
 
 // ---- Updates ----
@@ -104,6 +155,7 @@ void Steps::note_updated(const Program::Stepped& stepped) {
 }
 
 Program::Stepped Steps::begin_update(const OptimizerView& optimizer) {
+  release_held();
   const Program::Stepped stepped = program.see_step(optimizer);
   note_updated(stepped);
   finish_hand_update();
@@ -117,11 +169,14 @@ void Steps::finish_update(const OptimizerView& optimizer, const Program::Stepped
   count_skip(stepped, is_skipped);
   if (!is_skipped) watched_.show_update(optimizer, stepped.number);
   note_updated(stepped);
+  const std::int64_t passes = passes_since_update_;
   count_update(stepped);
+  learn_usual_step(optimizer.identity(), stepped.group, is_skipped ? 0 : passes);
 }
 
 void Steps::count_skip(const Program::Stepped& stepped, bool is_skipped) {
   if (!is_skipped) return void(skips_in_a_row_.erase(stepped.number));
+  interpose::turn_full();
   run_.log("skipped_updates", static_cast<double>(++skipped_updates_));
   run_.emit("update_skipped",
             {{"optimizer", stepped.number}, {"in_a_row", ++skips_in_a_row_[stepped.number]}});
@@ -151,8 +206,8 @@ void Steps::count_hand_update() {
 std::string Steps::describe() const {
   const std::int64_t models = watched_.models_adopted();
   std::string text =
-      c10::str("saw ", rounds_ended_ + steps_of_other_threads_, " steps and ", models,
-               models == 1 ? " model" : " models", " from outside the program.");
+      c10::str("saw ", rounds_ended_ + usual_steps_ + steps_of_other_threads_, " steps and ",
+               models, models == 1 ? " model" : " models", " from outside the program.");
   if (rounds_.last_round().size() > 1) {
     std::string updates;
     for (const auto& [group, count] : rounds_.last_round())
@@ -181,6 +236,7 @@ std::string Steps::describe() const {
 std::string Steps::close(bool has_finished) {
   if (bridge_.infers_steps() && has_finished) {
     bridge_.deferring([&] {
+      release_held();
       finish_hand_update();
       if (!bridge_.settings().step_optimizer) advance(rounds_.finish());
       end_steps(0);

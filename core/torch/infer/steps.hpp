@@ -21,7 +21,9 @@ class Steps {
   void ensure_open();
   /// Begins a step, or moves the open one to this thread.
   void open();
-  void log_losses() { losses_.log(); }
+  void log_losses() {
+    if (losses_.has_any()) losses_.log();
+  }
   /// The program ends a step that it has marked itself.
   void end_marked_step();
   /// Returns what the user should know, or "".
@@ -35,6 +37,18 @@ class Steps {
   /// Hooks hear of no update that `is_skipped`, but it ends a step like any other.
   void finish_update(const OptimizerView& optimizer, const Program::Stepped& stepped,
                      bool is_skipped);
+
+  // Most loops make the same passes in each step, and then update one optimizer. A light step that
+  // does so only adds up its losses. One that turns out otherwise is handed to `rounds_` then.
+
+  /// Returns whether the pass is as usual. If so, it has been seen.
+  bool see_usual_pass(const at::Tensor& loss);
+  bool is_usual_update(const void* optimizer) const {
+    return optimizer == usual_.optimizer && held_.passes > 0 && !held_.has_update &&
+           split_.is_light() && !program.has_several_groups();
+  }
+  void finish_usual_update();
+
   /// Counts the writes that `by_hand` has seen, if any, as an update.
   void finish_hand_update() {
     if (by_hand.has_update()) count_hand_update();
@@ -46,6 +60,8 @@ class Steps {
   bool is_repeating_closure = false;
 
  private:
+  void learn_usual_step(const void* optimizer, Group group, std::int64_t passes);
+  void release_held();
   void note_updated(const Program::Stepped& stepped);
   void count_hand_update();
   void count_skip(const Program::Stepped& stepped, bool is_skipped);
@@ -62,6 +78,18 @@ class Steps {
   WatchList& watched_;
   OwnModules& own_modules_;
 
+  struct Usual {
+    const void* optimizer = nullptr;  // null unless the last step was a usual one
+    Group group = 0;
+    std::int64_t passes = 0;
+  } usual_;
+  /// What `rounds_` has not been told of.
+  struct Held {
+    double loss = 0;
+    std::int64_t passes = 0;
+    bool has_update = false;
+  } held_;
+  std::int64_t usual_steps_ = 0;
   Rounds rounds_;
   Losses losses_;
   std::set<Group> updated_by_hand_;  // since the last backward pass

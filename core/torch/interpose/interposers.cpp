@@ -54,13 +54,19 @@ TensorVector own_parameters(const void* module) {
 
 // ---- Operators ----
 
+template <class Real>
+[[gnu::noinline]] static std::optional<at::StepCallbacks> list_callbacks(Real real,
+                                                                         at::RecordScope scope) {
+  std::optional<at::StepCallbacks> callbacks = real(scope);
+  if (scope == at::RecordScope::FUNCTION) after<&Observer::after_listing_callbacks>(callbacks);
+  return callbacks;
+}
+
 // Every operator asks this whether anyone observes it. Adding a callback here, and only for the
 // outermost ones, costs far less than registering it, which would slow every operator down.
 LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
                   std::optional<at::StepCallbacks>, step_callbacks, at::RecordScope scope) {
-  std::optional<at::StepCallbacks> callbacks = real_step_callbacks()(scope);
-  if (scope == at::RecordScope::FUNCTION) after<&Observer::after_listing_callbacks>(callbacks);
-  return callbacks;
+  return is_light() ? real_step_callbacks()(scope) : list_callbacks(real_step_callbacks(), scope);
 }
 
 // An operator that records gradients calls this for each input, before it computes.
@@ -74,7 +80,7 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4impl13gradient_edgeERKN2at6TensorE", torch
 }
 
 LOOPTAP_INTERPOSE("_ZN2at15sequence_number17get_and_incrementEv", std::uint64_t, number_node) {
-  before<&Observer::before_node>();
+  if (!is_light()) before<&Observer::before_node>();
   return real_number_node()();
 }
 

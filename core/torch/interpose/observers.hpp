@@ -10,6 +10,7 @@
 #include <atomic>
 
 #include "bridge/script.hpp"
+#include "torch/interpose/hook_time.hpp"
 #include "torch/optimizers/optimizer_view.hpp"
 
 namespace torch::nn {
@@ -65,6 +66,8 @@ struct Observer {
   /// The forward has returned or thrown, and the module's hooks are still to run.
   void (*after_marked_forward)(const void* module) = nullptr;
   void (*after_module)(bool is_marked) = nullptr;
+  /// In a light step: whether the hooks must see this output of a call without gradients after all.
+  bool (*is_spoilt)(const at::Tensor& output) = nullptr;
 
   /// A loader's sampler has chosen a batch.
   void (*after_sampling)(std::size_t samples) = nullptr;
@@ -89,10 +92,8 @@ enum class Layer : std::uint8_t { loop, memory, values };
 /// Inference defines this array, so that its observer is there before any static makes a model.
 extern constinit std::array<std::atomic<const Observer*>, 3> observers;
 
-/// `observer` must be static, or null. Returns the one that it replaces.
-inline const Observer* set_observer(Layer layer, const Observer* observer) {
-  return observers[static_cast<std::size_t>(layer)].exchange(observer);
-}
+/// What a layer hears of in a full step, and in a light one. Both must be static, or both null.
+void set_observer(Layer layer, const Observer* full, const Observer* light);
 inline bool is_observed(Layer layer) {
   return observers[static_cast<std::size_t>(layer)].load(std::memory_order_relaxed) != nullptr;
 }
@@ -116,6 +117,7 @@ template <auto event>
 
 template <auto event, class... Args>
 [[gnu::always_inline]] inline void before(Args&&... args) {
+  const HookTime timed;
 #pragma GCC unroll 3
   for (std::size_t layer = 0; layer < observers.size(); ++layer) {
     if (const auto function = function_for<event>(layer)) function(args...);
@@ -124,6 +126,7 @@ template <auto event, class... Args>
 
 template <auto event, class... Args>
 [[gnu::always_inline]] inline void after(Args&&... args) {
+  const HookTime timed;
 #pragma GCC unroll 3
   for (std::size_t layer = observers.size(); layer > 0; --layer) {
     if (const auto function = function_for<event>(layer - 1)) function(args...);

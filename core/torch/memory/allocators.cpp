@@ -1,8 +1,10 @@
 // Takes the place of the functions through which LibTorch's allocators take and report memory.
 // Wrapping the CPU's allocator instead would change each tensor's deleter, which programs can see.
 #include <ATen/core/grad_mode.h>
+#include <malloc.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "base/per_thread.hpp"
 #include "torch/hooks/attachment.hpp"
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/interpose/signature.hpp"
@@ -38,23 +40,69 @@ static void in_ledger(const Change& change) noexcept {
   });
 }
 
+[[gnu::noinline]] static void list_block(void* address, std::size_t bytes) {
+  const interpose::HookTime timed;
+  const Owner owner = this_owner(c10::kCPU);
+  in_ledger([&](Ledger& all) { all.add(address, static_cast<std::int64_t>(bytes), owner); });
+}
+
+[[gnu::noinline]] static void list_sample(void* address, std::size_t bytes, Tally::Class& tally,
+                                          std::size_t size_class) {
+  const Owner owner = this_owner(c10::kCPU);
+  in_ledger([&](Ledger& all) {
+    all.batch = interpose::light_steps.batch;
+    all.add_sample(address, static_cast<std::int64_t>(bytes), owner, tally, size_class);
+  });
+}
+
+/// Returns whether it was listed.
+[[gnu::noinline]] static bool unlist_block(void* address) {
+  const interpose::HookTime timed;
+  bool was_listed = true;
+  in_ledger([&](Ledger& all) { was_listed = all.remove(address); });
+  return was_listed;
+}
+
+/// Null if there is no memory for it.
+static Tally* this_threads_tally() noexcept {
+  try {
+    return &base::per_thread<Tally>();
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+}
+
 LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t bytes) {
   if (!is_followed() || bytes == 0) return real_allocate_on_cpu()(bytes);
-  const Owner owner = this_owner(c10::kCPU);
   void* address = nullptr;
   try {
     address = real_allocate_on_cpu()(bytes);
   } catch (const c10::Error&) {
-    report_failure(owner, static_cast<std::int64_t>(bytes));
+    report_failure(this_owner(c10::kCPU), static_cast<std::int64_t>(bytes));
     throw;
   }
-  in_ledger([&](Ledger& all) { all.add(address, static_cast<std::int64_t>(bytes), owner); });
+  Tally* tally = interpose::is_light() ? this_threads_tally() : nullptr;
+  if (tally == nullptr) return list_block(address, bytes), address;
+  const auto size = static_cast<std::int64_t>(malloc_usable_size(address));
+  const std::size_t size_class = size_class_of(size);
+  Tally::Class& alike = tally->classes[size_class];
+  if (alike.bytes.load(std::memory_order_relaxed) + size > alike.mark) [[unlikely]] {
+    list_sample(address, bytes, alike, size_class);
+  } else {
+    alike.count(size, 1);
+  }
   return address;
 }
 
 LOOPTAP_INTERPOSE("_ZN3c108free_cpuEPv", void, free_on_cpu, void* address) {
   // First, since another thread may get this address as soon as it is free.
-  if (is_followed() && address != nullptr) in_ledger([&](Ledger& all) { all.remove(address); });
+  if (is_followed() && address != nullptr &&
+      !(ledger().may_list(address) && unlist_block(address)) &&
+      interpose::light_steps.first_batch.load(std::memory_order_relaxed) >= 0) {
+    const auto size = static_cast<std::int64_t>(malloc_usable_size(address));
+    if (Tally* tally = this_threads_tally()) tally->classes[size_class_of(size)].count(-size, -1);
+    if (!interpose::is_light()) ledger().is_estimate_old.store(true, std::memory_order_relaxed);
+  }
   real_free_on_cpu()(address);
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include "support/system/thread_id.hpp"
 #include "torch/memory/memory.hpp"
@@ -12,24 +13,28 @@
 namespace looptap::memory {
 namespace {
 
-void count_in(Holder& holder, std::int64_t bytes) {
+constinit bool has_forked = false;
+
+void count_in(Holder& holder, std::int64_t bytes, std::int64_t tensors) {
   if (std::exchange(holder.saved_for_peak, holder.totals->peak_number) !=
       holder.totals->peak_number)
     holder.saved_bytes = holder.bytes;
   holder.bytes += bytes;
-  holder.tensors += bytes > 0 ? 1 : -1;
+  holder.tensors += tensors;
 }
 
 }  // namespace
 
-Ledger& ledger() {
+Ledger& make_ledger() {
   static Ledger* const instance = [] {
     // Another thread may hold the lock at a fork, and the child has no such thread.
-    pthread_atfork(nullptr, nullptr,
-                   [] { interpose::set_observer(interpose::Layer::memory, nullptr); });
+    pthread_atfork(nullptr, nullptr, [] {
+      has_forked = true;
+      interpose::set_observer(interpose::Layer::memory, nullptr, nullptr);
+    });
     return new Ledger;  // never freed: tensors are freed after static destructors
   }();
-  return *instance;
+  return *(made_ledger = instance);
 }
 
 std::int64_t monotonic_ns() {
@@ -57,10 +62,14 @@ Holder& Ledger::holder_of(const Owner& owner) {
 
 void Ledger::change(Holder& holder, const void* address, std::int64_t bytes) {
   constexpr std::size_t most_allocations = 200'000;
-  count_in(holder, bytes);
+  count_in(holder, bytes, bytes > 0 ? 1 : -1);
   DeviceTotals& totals = *holder.totals;
   totals.allocated += bytes;
-  if (bytes > 0 && totals.allocated >= totals.peak + (prefers_later_peak ? 0 : 1)) {
+  if (bytes > 0 && totals.allocated > totals.peak && (is_estimate_old || interpose::is_light()))
+    estimate();
+  // The tallies count what malloc has rounded up, which alone must not make a new peak.
+  const std::int64_t margin = !estimates_.empty() ? totals.peak / 100 : prefers_later_peak ? 0 : 1;
+  if (bytes > 0 && totals.allocated >= totals.peak + margin) {
     totals.peak = totals.allocated;
     totals.peak_batch = batch;
     totals.peak_share = holder.owner.share;
@@ -75,17 +84,113 @@ void Ledger::change(Holder& holder, const void* address, std::int64_t bytes) {
 
 void Ledger::add(const void* address, std::int64_t bytes, const Owner& owner) {
   Holder& holder = holder_of(owner);
-  if (blocks_.emplace(address, Block{&holder, bytes}).second) return change(holder, address, bytes);
+  if (blocks_.emplace(address, Block{&holder, bytes}).second) {
+    count_in_filter(address, 1);
+    return change(holder, address, bytes);
+  }
   remove(address);  // it was freed in a way that cannot be seen
   add(address, bytes, owner);
 }
 
-void Ledger::remove(const void* address) {
+bool Ledger::remove(const void* address) {
   const auto found = blocks_.find(address);
-  if (found == blocks_.end()) return;
+  if (found == blocks_.end()) return false;
+  forget_sample(found->second);
   const Block block = found->second;
   blocks_.erase(found);
+  count_in_filter(address, -1);
   change(*block.holder, address, -block.bytes);
+  return true;
+}
+
+void Ledger::count_in_filter(const void* address, int number) {
+  const std::atomic_ref count(filter_[filter_index(address)]);
+  const std::uint8_t before = count.load(std::memory_order_relaxed);
+  if (before < UINT8_MAX) count.store(before + number, std::memory_order_relaxed);
+}
+
+// ---- The blocks of light steps ----
+
+Tally::Tally() {
+  const std::scoped_lock lock(ledger().mutex);
+  ledger().tallies.push_back(this);
+}
+
+Tally::~Tally() {
+  if (has_forked) return;
+  const std::scoped_lock lock(ledger().mutex);
+  std::erase(ledger().tallies, this);
+  for (std::size_t i = 0; i < size_classes; ++i) {
+    ledger().other_counts[i].bytes += classes[i].bytes;
+    ledger().other_counts[i].blocks += classes[i].blocks;
+  }
+}
+
+Ledger::Count Ledger::counted(std::size_t size_class) const {
+  Count sum = other_counts[size_class];
+  for (const Tally* tally : tallies) {
+    sum.bytes += tally->classes[size_class].bytes.load(std::memory_order_relaxed);
+    sum.blocks += tally->classes[size_class].blocks.load(std::memory_order_relaxed);
+  }
+  return sum;
+}
+
+void Ledger::add_sample(const void* address, std::int64_t bytes, const Owner& owner,
+                        Tally::Class& tally, std::size_t size_class) {
+  constexpr std::int16_t fewest = 48;
+  constexpr std::int16_t most = 4096;
+  constexpr std::int64_t small = 64 << 10;
+  const std::int64_t blocks = counted(size_class).blocks;
+  if (tally.samples_left == 0) {
+    // If blocks pile up and no sample has lived on, most blocks of this size are temporaries.
+    const bool has_missed = blocks > 16 && samples_[size_class].empty();
+    tally.samples_left = tally.last_samples =
+        has_missed ? std::clamp<std::int16_t>(2 * tally.last_samples, fewest, most) : fewest;
+    tally.mark = INT64_MIN;
+  }
+  if (--tally.samples_left == 0) {
+    const std::int64_t now = tally.bytes.load(std::memory_order_relaxed);
+    tally.mark = now + (std::abs(now) / 4) + ((bytes < small ? 16 : 2) * (bytes + 128));
+  }
+  add(address, bytes, owner);
+  Block& block = blocks_.at(address);
+  block.weight = static_cast<float>(std::max<std::int64_t>(blocks, 1)) / tally.last_samples;
+  block.size_class = static_cast<std::uint8_t>(size_class);
+  Samples& samples = samples_[size_class][block.holder];
+  samples.weight += block.weight;
+  ++samples.blocks;
+}
+
+void Ledger::forget_sample(Block& block) {
+  if (block.weight == 0) return;
+  auto& of_class = samples_[block.size_class];
+  Samples& samples = of_class[block.holder];
+  samples.weight -= std::exchange(block.weight, 0);
+  if (--samples.blocks == 0) of_class.erase(block.holder);
+}
+
+void Ledger::estimate() {
+  is_estimate_old = false;
+  const auto apply = [](Holder& holder, const Count& count, int sign) {
+    count_in(holder, sign * count.bytes, sign * count.blocks);
+    holder.totals->allocated += sign * count.bytes;
+  };
+  for (const auto& [holder, count] : estimates_) apply(*holder, count, -1);
+  estimates_.clear();
+  for (std::size_t size_class = 0; size_class < size_classes && !tallies.empty(); ++size_class) {
+    // Blocks from before the ledger count as they are freed, and so can make a sum negative.
+    const Count all = counted(size_class);
+    if (all.bytes <= 0 || all.blocks <= 0) continue;
+    double weight = 0;
+    for (const auto& [holder, samples] : samples_[size_class]) weight += samples.weight;
+    if (samples_[size_class].empty()) estimates_.emplace_back(&holder_of({}), all);
+    for (const auto& [holder, samples] : samples_[size_class]) {
+      const double part = samples.weight / weight;
+      estimates_.emplace_back(holder, Count{std::llround(part * static_cast<double>(all.bytes)),
+                                            std::llround(part * static_cast<double>(all.blocks))});
+    }
+  }
+  for (const auto& [holder, count] : estimates_) apply(*holder, count, 1);
 }
 
 void Ledger::remove_if_parameter(const void* address) {
@@ -107,10 +212,11 @@ void Ledger::claim(const void* address, std::int64_t bytes, c10::Device device,
   }
   Block& block = found->second;
   if (block.holder->owner.role == Owner::Role::parameter) return;
+  forget_sample(block);
   owner.site = block.holder->owner.site;
   Holder& before = *std::exchange(block.holder, &holder_of(owner));
-  count_in(before, -block.bytes);
-  count_in(*block.holder, block.bytes);
+  count_in(before, -block.bytes, -1);
+  count_in(*block.holder, block.bytes, 1);
   // It most likely was there at the peak too.
   const std::int64_t at_peak = std::min(before.saved_bytes, block.bytes);
   before.saved_bytes -= at_peak;
@@ -118,7 +224,14 @@ void Ledger::claim(const void* address, std::int64_t bytes, c10::Device device,
 }
 
 void Ledger::clear() {
+  for (const auto& [address, block] : blocks_) count_in_filter(address, -1);
   blocks_ = {};
+  samples_ = {};
+  estimates_.clear();
+  for (std::size_t i = 0; i < size_classes; ++i) {
+    const Count all = counted(i);
+    other_counts[i] = {other_counts[i].bytes - all.bytes, other_counts[i].blocks - all.blocks};
+  }
   allocations = {};
   keeps_allocations = false;
   prefers_later_peak = true;

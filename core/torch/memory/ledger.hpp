@@ -10,6 +10,7 @@
 
 #include "infer/shares.hpp"
 #include "stacks/site.hpp"
+#include "torch/memory/tally.hpp"
 
 namespace looptap::memory {
 
@@ -47,6 +48,7 @@ struct Holder {
   /// Whether it has had tensors as a step ended, which then are no temporaries.
   bool outlives_steps = false;
   std::uint64_t graph_depth = 0;
+  std::int64_t graph_batch = 0;  ///< in which it had that depth
 
   // A new peak copies nothing: a holder saves its bytes when it first changes after one.
   std::int64_t saved_bytes = 0;
@@ -71,9 +73,20 @@ struct Ledger {
   Holder& holder_of(const Owner& owner);
   DeviceTotals& totals_of(c10::Device device);
   void add(const void* address, std::int64_t bytes, const Owner& owner);
-  void remove(const void* address);
+  /// Returns whether it was listed.
+  bool remove(const void* address);
+  /// If not, it is certainly not listed. This needs no lock.
+  bool may_list(const void* address) const {
+    return std::atomic_ref(filter_[filter_index(address)]).load(std::memory_order_relaxed) != 0;
+  }
+  /// A block of a light step, whose size has reached its mark.
+  void add_sample(const void* address, std::int64_t bytes, const Owner& owner, Tally::Class& tally,
+                  std::size_t size_class);
+  /// Gives the blocks that the tallies count to the holders of the samples.
+  void estimate();
   /// For a block that was freed unseen, and whose address another tensor may have by now.
   void remove_if_parameter(const void* address);
+  bool lists(const void* address) const { return blocks_.find(address) != blocks_.end(); }
   /// Gives a block to a parameter's holder. One that is older than the ledger is added.
   void claim(const void* address, std::int64_t bytes, c10::Device device, const void* module);
   void clear();
@@ -86,11 +99,22 @@ struct Ledger {
   bool prefers_later_peak = true;
   bool keeps_allocations = false;
   std::vector<Allocation> allocations;
+  std::vector<Tally*> tallies;
+  /// Of the threads that have ended, and less what there was when the ledger was cleared.
+  struct Count {
+    std::int64_t bytes = 0;
+    std::int64_t blocks = 0;
+  };
+  std::array<Count, size_classes> other_counts{};
+  /// Whether the tallies may have changed since estimate().
+  std::atomic<bool> is_estimate_old{false};
 
  private:
   struct Block {
     Holder* holder;
     std::int64_t bytes;
+    float weight = 0;  // of a sample: how many counted blocks it stands for
+    std::uint8_t size_class = 0;
   };
   struct OwnerHash {
     std::size_t operator()(const Owner& owner) const {
@@ -100,12 +124,33 @@ struct Ledger {
   };
   void change(Holder& holder, const void* address, std::int64_t bytes);
 
+  void forget_sample(Block& block);
+  Count counted(std::size_t size_class) const;
+  void count_in_filter(const void* address, int number);
+  static constexpr std::size_t filter_size = std::size_t{1} << 20;
+  static std::size_t filter_index(const void* address) {
+    return reinterpret_cast<std::uintptr_t>(address) / 64 % (filter_size - 3);
+  }
+
+  /// How many listed blocks have each index. From calloc, so that most of it is never touched.
+  std::uint8_t* filter_ = static_cast<std::uint8_t*>(std::calloc(filter_size, 1));
+  struct Samples {
+    double weight = 0;
+    std::int64_t blocks = 0;
+  };
+  std::array<ska::flat_hash_map<Holder*, Samples>, size_classes> samples_;  // those that live
+  std::vector<std::pair<Holder*, Count>> estimates_;
   ska::flat_hash_map<const void*, Block> blocks_;
   ska::flat_hash_map<Owner, Holder*, OwnerHash> by_owner_;
 };
 
 /// There is one for the process.
-Ledger& ledger();
+Ledger& make_ledger();
+inline constinit std::atomic<Ledger*> made_ledger{nullptr};
+inline Ledger& ledger() {
+  Ledger* made = made_ledger.load(std::memory_order_acquire);
+  return made != nullptr ? *made : make_ledger();
+}
 std::int64_t monotonic_ns();
 void report_failure(const Owner& owner, std::int64_t bytes) noexcept;
 

@@ -13,6 +13,7 @@
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
+#include <malloc.h>
 #define LOOPTAP_HAS_DEVICE_CAPACITY
 #endif
 
@@ -28,7 +29,8 @@ struct Follower {
   std::mutex labels_mutex;
   /// By the modules' addresses. They are kept, since a model is often gone when the run closes.
   std::unordered_map<const void*, std::string> labels;
-  std::int64_t steps = 0;
+  std::int64_t steps = 0;  // the full ones
+  std::int64_t next_look = 0;
   /// Parameters in memory that no allocator frees, such as a mapped file, by its address. The
   /// ledger's mutex guards it.
   std::unordered_map<const void*, c10::weak_intrusive_ptr<c10::StorageImpl>> lent;
@@ -113,9 +115,15 @@ void see_result(const at::Tensor& /*result*/, const torch::autograd::Node& node,
   const std::scoped_lock lock(ledger().mutex);
   Holder& holder = ledger().holder_of(owner);
   // A graph that is only used again stays as deep as it was; one that was dropped begins anew.
-  if (depth != holder.graph_depth)
-    holder.tensors = depth > holder.graph_depth ? holder.tensors + 1 : 0;
+  if (depth < holder.graph_depth) holder.tensors = 0;
+  if (depth > holder.graph_depth) {
+    // It has grown in the light steps between too.
+    const std::int64_t steps = holder.graph_depth > 0 ? ledger().batch - holder.graph_batch : 1;
+    holder.tensors +=
+        std::clamp<std::int64_t>(steps, 1, static_cast<std::int64_t>(depth - holder.graph_depth));
+  }
   holder.graph_depth = depth;
+  holder.graph_batch = ledger().batch;
 }
 
 const char* follow(looptap_failure_fn on_failure, void* user) {
@@ -126,14 +134,15 @@ const char* follow(looptap_failure_fn on_failure, void* user) {
   follower().steps = 0;
   first_new_node = 0;
   static constexpr interpose::Observer observer{.after_result = see_result};
-  interpose::set_observer(interpose::Layer::memory, &observer);
+  static constexpr interpose::Observer light;
+  interpose::set_observer(interpose::Layer::memory, &observer, &light);
   return nullptr;
 }
 
 void unfollow() {
   if (!is_followed()) return;  // a forked child
   const std::scoped_lock lock(follower().failure_mutex, follower().labels_mutex, ledger().mutex);
-  interpose::set_observer(interpose::Layer::memory, nullptr);
+  interpose::set_observer(interpose::Layer::memory, nullptr, nullptr);
   follower().on_failure = nullptr;
   follower().labels.clear();
   follower().lent.clear();
@@ -144,6 +153,7 @@ void read(looptap_device_memory_fn give_device, looptap_holder_fn give_holder, v
   // Copied, so that the program does not wait for the plugin.
   std::vector<std::pair<Holder, std::int64_t>> holders;
   std::unique_lock lock(ledger().mutex);
+  ledger().estimate();
   const std::vector<DeviceTotals> devices(ledger().devices.begin(), ledger().devices.end());
   for (const Holder& holder : ledger().holders) {
     if (give_holder == nullptr) break;
@@ -223,6 +233,7 @@ void report_failure(const Owner& owner, std::int64_t bytes) noexcept {
   const std::scoped_lock lock(follower().failure_mutex);
   if (follower().on_failure == nullptr) return;
   std::unique_lock ledger_lock(ledger().mutex);
+  if (interpose::is_light()) ledger().batch = interpose::light_steps.batch;
   const Allocation request{
       nullptr, monotonic_ns(), ledger().batch, this_thread_id(), nullptr, bytes, 0};
   ledger_lock.unlock();
@@ -235,7 +246,17 @@ bool begin_step(std::int64_t batch) {
   const std::scoped_lock lock(ledger().mutex);
   ledger().batch = batch;
   ledger().prefers_later_peak = follower().steps < first_steps;
-  return follower().steps < first_steps || follower().steps % steps_between_looks == 0;
+  if (follower().steps >= first_steps && batch < follower().next_look) return false;
+  follower().next_look = batch + steps_between_looks;
+  return true;
+}
+
+void set_light(bool is_light) {
+  if (is_light) return;
+  first_new_node = at::sequence_number::peek();
+  const std::scoped_lock lock(ledger().mutex);
+  ledger().batch = interpose::light_steps.batch;
+  ledger().is_estimate_old = true;
 }
 
 void end_step() {
@@ -280,6 +301,14 @@ void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& para
       if (is_lent && !is_script) continue;
       const void* module = owners[tensor.unsafeGetTensorImpl()];
       const std::scoped_lock lock(ledger().mutex);
+      if (interpose::light_steps.first_batch >= 0 && !ledger().lists(storage.data()) &&
+          storage.data_ptr().get_deleter() == c10::GetDefaultCPUAllocator()->raw_deleter()) {
+        // A light step has made it, and it is not to count twice.
+        const std::size_t size = malloc_usable_size(storage.data_ptr().get_context());
+        ledger().other_counts[size_class_of(size)].bytes -= static_cast<std::int64_t>(size);
+        --ledger().other_counts[size_class_of(size)].blocks;
+        ledger().is_estimate_old = true;
+      }
       ledger().claim(storage.data(), static_cast<std::int64_t>(storage.nbytes()), tensor.device(),
                      module);
       if (is_lent) follower().lent.insert_or_assign(storage.data(), storage.getWeakStorageImpl());

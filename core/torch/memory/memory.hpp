@@ -16,6 +16,7 @@ inline bool is_followed() { return interpose::is_observed(interpose::Layer::memo
 /// Returns whether it is time to call watch() again, since parameters can be moved or replaced.
 bool begin_step(std::int64_t batch);
 void end_step();
+void set_light(bool is_light);
 void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& parameters,
            const WeakTensors& buffers);
 

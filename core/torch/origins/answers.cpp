@@ -71,6 +71,8 @@ struct Answer {
     abi.inputs = origin.inputs.data();
     abi.input_count = origin.inputs.size();
     abi.tensor = "";
+    abi.is_inexact = origin.is_inexact ? 1 : 0;
+    abi.first_batch = origin.is_inexact ? origin.first_batch : origin.batch;
   }
 
   PlaceNames names;

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "torch/origins/harmless.hpp"
+#include "torch/origins/risk.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/tensors/graph.hpp"
 #include "torch/tensors/reductions.hpp"
@@ -20,11 +20,16 @@ struct Gradient {
   std::optional<WeakTensor> leaf{};
   bool is_half = false;
   bool has_hooks = false;
+  Place place{};
 };
 
 Gradient describe(Node& node, const torch::autograd::Edge& edge, const at::Tensor& values) {
   Gradient gradient{id_of(node), node.name(), {id_of(*edge.function), 0}};
   if (const at::Tensor* leaf = leaf_of(edge.function.get())) gradient.leaf.emplace("", *leaf);
+  const State& all = state();
+  gradient.place = all.places.find(gradient.from);
+  if (gradient.place.site == nullptr && interpose::light_steps.first_batch >= 0)
+    gradient.place = all.usual_places.find(node, node.sequence_nr() - all.first_node);
   gradient.is_half = values.scalar_type() == at::kHalf;
   gradient.has_hooks = !node.tensor_pre_hooks().empty();
   return gradient;
@@ -33,11 +38,12 @@ Gradient describe(Node& node, const torch::autograd::Edge& edge, const at::Tenso
 OriginPointer origin_in_node(const Gradient& gradient, const Counts& counts) {
   const State& all = state();
   auto origin = std::make_shared<Origin>(Origin{.kind = LOOPTAP_ORIGIN_GRADIENT,
-                                                .place = all.places.find(gradient.from),
+                                                .place = gradient.place,
                                                 .batch = all.batch,
                                                 .counts = counts,
                                                 .node = gradient.node,
                                                 .is_half = gradient.is_half});
+  origin->is_inexact = gradient.place.site == nullptr && interpose::is_light();
   if (!gradient.has_hooks) origin->inputs.push_back({{}, NAN, NAN});
   const Provenance::Entry* forward = all.results.find({gradient.from, 0});
   if (forward != nullptr && !forward->origin->is_mask) origin->earlier = forward->origin;
@@ -46,10 +52,10 @@ OriginPointer origin_in_node(const Gradient& gradient, const Counts& counts) {
 
 void arrive(const Gradient& gradient, const Counts& counts, const OriginPointer& origin) {
   State& all = state();
+  all.has_bad_gradients = true;
   if (!gradient.leaf) {
     if (all.gradients.find(gradient.to) == nullptr)
       all.gradients.set(gradient.to, {counts, origin});
-    all.has_bad_gradients = true;
     return;
   }
   // The gradient of an input may well go unused.
@@ -153,6 +159,31 @@ void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
     const auto ends = c10::make_scope_exit([&] { end_pass(pass.roots); });
     real();
   }
+  tell_hooks_of_pass();
+}
+
+void follow_light_pass(const interpose::BackwardPass& pass, interpose::Call real) {
+  State& all = state();
+  const auto is_calm = [&] {
+    return !all.has_bad_results.load(std::memory_order_relaxed) &&
+           !all.has_bad_gradients.load(std::memory_order_relaxed);
+  };
+  if (pass.is_differentiated) return real();
+  if (!is_calm()) {
+    begin_pass();
+    const auto ends = c10::make_scope_exit([&] { end_pass(pass.roots); });
+    real();
+  } else {
+    real();
+    if (is_calm()) return;
+    const std::scoped_lock lock(all.mutex);
+    ++all.running_passes;
+    end_pass(pass.roots);
+  }
+  std::unique_lock lock(all.mutex);
+  const bool has_fault = latest_pass().gradient.origin || all.results.has_any(latest_pass().losses);
+  lock.unlock();
+  if (has_fault) interpose::turn_full();
   tell_hooks_of_pass();
 }
 

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "torch/hooks/attachment.hpp"
-#include "torch/origins/harmless.hpp"
+#include "torch/origins/risk.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/tensors/graph.hpp"
 #include "torch/tensors/reductions.hpp"
@@ -137,6 +137,7 @@ void judge(const Result& result, const Counts& counts, c10::function_ref<OriginP
   origin->has_reached_scalar = result.is_scalar && !is_only_negative_infinity(counts);
   results.set(result.key, {counts, origin});
   state().has_bad_results = true;
+  if (!is_only_negative_infinity(counts)) state().has_worse_than_masks = true;
   note_recent(origin);
 }
 
@@ -173,7 +174,16 @@ void judge_now(const Result& seen, const Counts& counts, const at::Tensor& resul
     if (inner != nullptr && !seen.is_part &&
         (node.name().starts_with(own_function) || is_of_script(node.name())))
       return inner->origin;
-    return new_origin(origin_at(place, node, counts), recent_inputs().of(node, result));
+    const Inputs inputs = recent_inputs().of(node, result);
+    OriginPointer origin = new_origin(origin_at(place, node, counts), inputs);
+    if (!interpose::is_light() || (origin->kind != LOOPTAP_ORIGIN_INPUT && !inputs.empty()))
+      return origin;
+    // A light step lets the NaNs of a weight pass until they reach an operator that it scans.
+    for (const at::Tensor& leaf : leaves_under(result)) {
+      if (OriginPointer write = any(count_now(leaf)) ? origin_of_write(leaf) : nullptr)
+        return write;
+    }
+    return origin;
   });
   // So that it is known after detach() too.
   if (const Provenance::Entry* entry = any(counts) ? all.results.find(seen.key) : nullptr)
@@ -247,6 +257,19 @@ void note_in_storage(const at::Tensor& tensor, const Counts& counts, const Origi
       {counts, origin, std::make_shared<WeakStorage>(tensor.storage().getWeakStorageImpl())});
 }
 
+at::Tensor new_values(const at::Tensor& result, const Node& node) {
+  if (!is_plain(result) || (result.is_view() && result._base().requires_grad())) return {};
+  const auto* update = as_slice_update(result, node);
+  return update != nullptr ? written_part(result, *update) : result;
+}
+
+bool reads_bad_result(const Node& node) {
+  const State& all = state();
+  if (!all.has_bad_results.load(std::memory_order_relaxed)) return false;
+  const std::scoped_lock lock(state().mutex);
+  return all.results.has_any(inputs_of(node));
+}
+
 void see_input(const at::Tensor& input, bool is_base) {
   if (!is_base && wanted() && input.defined() && is_plain(input)) recent_inputs().add(input);
 }
@@ -268,6 +291,8 @@ void see_result(const at::Tensor& result, const Node& node, std::uint32_t output
   State& all = state();
   const std::scoped_lock lock(all.mutex);
   all.places.add(place);
+  if (!interpose::is_light())
+    all.usual_places.add(node, node.sequence_nr() - all.first_node, place);
   if (scan == Wanted::Scan::now && !any(counts) && all.results.empty()) return;
   const Result seen{{place.node, output}, inputs_of(node), result.numel() == 1, update != nullptr};
   if (scan == Wanted::Scan::now && only_views && all.results.has_any(seen.inputs))

@@ -50,6 +50,8 @@ struct Origin {
   std::vector<looptap_input> inputs{};
   OriginPointer earlier{};  ///< as in looptap_origin
   bool is_half = false;
+  bool is_inexact = false;  ///< as in looptap_origin, like the next
+  std::int64_t first_batch = 0;
   /// It put infinities there on purpose, so it is not to blame for what is made of them.
   bool is_mask = false;
 

@@ -1,5 +1,6 @@
 #include "torch/origins/state.hpp"
 
+#include <ATen/SequenceNumber.h>
 #include <pthread.h>
 
 #include <array>
@@ -61,7 +62,7 @@ State& make_state() {
   static State* const instance = [] {
     // Another thread may hold the lock at a fork, and the child has no such thread.
     pthread_atfork(nullptr, nullptr, [] {
-      interpose::set_observer(interpose::Layer::values, nullptr);
+      interpose::set_observer(interpose::Layer::values, nullptr, nullptr);
       for (auto& slot : hook_slots) slot = nullptr;
     });
     return new State;  // never freed: a run may close during exit()
@@ -79,7 +80,7 @@ void add_hook(std::shared_ptr<bridge::TensorHook> hook) {
   if (slot == hook_slots.end())
     throw Error(c10::str("at most ", hook_slots.size(), " hooks can trace NaNs at once"));
   *slot = kept->emplace_back(std::move(hook)).get();
-  interpose::set_observer(interpose::Layer::values, &observer);
+  interpose::set_observer(interpose::Layer::values, &observer, &tripwires);
 }
 
 void remove_hook(const bridge::TensorHook& hook) noexcept {
@@ -90,9 +91,10 @@ void remove_hook(const bridge::TensorHook& hook) noexcept {
     if (slot == &hook) slot = nullptr;
   }
   if (std::ranges::any_of(hook_slots, [](auto& it) { return it.load() != nullptr; })) return;
-  interpose::set_observer(interpose::Layer::values, nullptr);
+  interpose::set_observer(interpose::Layer::values, nullptr, nullptr);
   watch({}, {}, {});
   for (Provenance* each : {&all.results, &all.gradients, &all.storages}) each->clear();
+  all.usual_places.clear();
   all.recent.clear();
   all.deferred.clear();
   all.unused = all.freed = nullptr;
@@ -180,6 +182,13 @@ void note_recent(const OriginPointer& origin) {
   if (recent.size() < most && std::ranges::count(recent, origin) == 0) recent.push_back(origin);
 }
 
+void note_trip() {
+  State& all = state();
+  const std::scoped_lock lock(all.mutex);
+  all.has_tripped = true;
+  if (interpose::is_light()) all.batch = interpose::light_steps.batch;
+}
+
 void begin_step(std::int64_t batch) {
   const std::scoped_lock lock(state().mutex);
   state().has_loop_ended = false;
@@ -202,6 +211,8 @@ void end_step(bool is_last) {
                 [&](const auto& each) { return is_old(each) || each->has_reached_scalar; });
   all.results.age();
   all.has_bad_results = !all.results.empty();
+  all.has_worse_than_masks = all.has_worse_than_masks && all.has_bad_results;
+  all.first_node = at::sequence_number::peek();
   all.storages.age();
   all.deferred.clear();
   ++all.batch;

@@ -12,6 +12,7 @@
 #include "torch/interpose/observers.hpp"
 #include "torch/origins/places.hpp"
 #include "torch/origins/provenance.hpp"
+#include "torch/origins/usual_places.hpp"
 #include "torch/tensors/plain.hpp"
 #include "torch/tensors/tensor_mutex.hpp"
 
@@ -41,6 +42,7 @@ struct Write {
   Place place{};
   std::int64_t batch = -1;  ///< negative if none has been seen
   Counts counts{};          ///< of what it wrote, if that was scanned
+  Place usual{};            ///< the last writer in a full step
 };
 
 /// Where values that are not finite have ended up.
@@ -55,6 +57,7 @@ struct State {
   TensorMutex mutex;
   std::int64_t batch = 0;
   Places places;
+  UsualPlaces usual_places;
   Provenance results;    ///< by node and output
   Provenance gradients;  ///< by the node that receives them
   Provenance storages;   ///< for tensors without gradients
@@ -81,6 +84,9 @@ struct State {
   // These let a sound step go without the lock.
   std::atomic<bool> has_bad_results{false};
   std::atomic<bool> has_bad_gradients{false};
+  std::atomic<bool> has_worse_than_masks{false};  ///< a bad result has more than -inf
+  std::atomic<bool> has_tripped{false};           ///< a light step has something to tidy up
+  std::atomic<std::uint64_t> first_node{0};       ///< of this step
 };
 
 State& make_state();
@@ -142,6 +148,15 @@ void see_replacement(const at::TensorBase& tensor, const at::TensorBase& data);
 void see_release(const c10::TensorImpl& tensor) noexcept;
 /// Throws what a guard throws at the end of the pass.
 void follow_pass(const interpose::BackwardPass& pass, interpose::Call real);
+
+// For light steps.
+extern constinit const interpose::Observer tripwires;
+void follow_light_pass(const interpose::BackwardPass& pass, interpose::Call real);
+/// Call it before one of the functions above is told of a tensor.
+void note_trip();
+/// The part of `result` that its operator has written; undefined for a view.
+at::Tensor new_values(const at::Tensor& result, const Node& node);
+bool reads_bad_result(const Node& node);
 
 // For these, the caller holds the lock.
 

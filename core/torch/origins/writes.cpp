@@ -12,15 +12,18 @@ void note_write(Write& write, const at::TensorBase& values, const Wanted& want) 
   // A larger one is left for the next forward pass to reveal, which reads it anyway.
   constexpr std::int64_t small = 4096;
   const bool scans = want.scan_of(values) == Wanted::Scan::now &&
-                     (values.numel() <= small || (want.flags & LOOPTAP_TRACE_OPERATORS) != 0);
+                     (values.numel() <= small || interpose::is_light() ||
+                      (want.flags & LOOPTAP_TRACE_OPERATORS) != 0);
   const Busy busy;
   const Counts counts = scans ? count_now(at::Tensor(values)) : Counts();
   state().has_bad_write = state().has_bad_write || has_new_kind(counts, write.counts);
   if (!scans || has_new_kind(counts, write.counts)) {
     if (scans || !any(write.counts)) write = {write.storage, this_place(), state().batch, counts};
+    write.usual = write.place;
   } else if (!any(counts) && values.nbytes() == values.storage().nbytes()) {
-    write = {write.storage};
+    write = {.storage = write.storage, .usual = write.usual};
   }
+  if (write.usual.site == nullptr) write.usual = this_place();
 }
 
 }  // namespace
@@ -109,6 +112,15 @@ OriginPointer origin_of_write(const at::Tensor& tensor) {
                     .place = write.place,
                     .batch = write.batch >= 0 ? write.batch : all.batch,
                     .counts = write.counts};
+      const std::int64_t first_light = interpose::light_steps.first_batch;
+      const bool follows_light_steps =
+          first_light >= 0 && all.batch <= interpose::light_steps.batch;
+      if (follows_light_steps && !any(write.counts) && write.batch < first_light) {
+        origin.place = write.usual;
+        origin.is_inexact = true;
+        origin.first_batch = std::max(first_light - 1, std::int64_t{0});
+        origin.batch = std::max(all.batch - 1, origin.first_batch);
+      }
       // The operator that wrote them may only have passed on what an earlier one had made.
       const Provenance::Entry* made = all.storages.find(key_of(storage_of(tensor)));
       if (made != nullptr && made->origin->kind == LOOPTAP_ORIGIN_RESULT &&

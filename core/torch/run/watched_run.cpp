@@ -2,6 +2,7 @@
 
 #include "config/module_patterns.hpp"
 #include "support/text/module_names.hpp"
+#include "torch/device/accelerator.hpp"
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/interpose/signature.hpp"
 #include "torch/memory/memory.hpp"
@@ -32,14 +33,27 @@ static std::string name_silent_modules(const WatchList::WatchedModel& model) {
               : "");
 }
 
+/// The observers serve the whole process, so only a run that is alone in it has light steps.
+static constinit std::atomic<int> open_runs{0};
+
 WatchedRun::WatchedRun()
     : list_([this](const WeakTensors& parameters, const WeakTensors& buffers) {
         if (!tracing_hooks_.empty()) origins::watch(list_.named_models(), parameters, buffers);
         if (memory::is_followed()) memory::watch(list_.named_models(), parameters, buffers);
       }),
-      state_(list_, [this](const std::string& message) { warn(message); }) {}
+      state_(list_, [this](const std::string& message) { warn(message); }) {
+  interpose::turn_full();
+  interpose::set_light(nullptr);
+  if (open_runs++ == 0) interpose::light_steps.first_batch = -1;
+}
+
+void WatchedRun::leave_process() {
+  if (is_light_) set_light(false);
+  if (std::exchange(is_open_, false)) --open_runs;
+}
 
 WatchedRun::~WatchedRun() {
+  leave_process();
   for (const auto& hook : tracing_hooks_) origins::remove_hook(*hook);
 }
 
@@ -70,6 +84,7 @@ void WatchedRun::infer_loop() {
 
 void WatchedRun::watch(const std::shared_ptr<const hooks::ModuleTree>& model,
                        const std::string& name) {
+  interpose::wish_for_full_steps();
   if (!list_.add(*run_, model, name)) return;
   if (loop_ && (model->is_eager() || model->is_interpreted()))
     infer::Program::observe().see_trained_model(model);
@@ -132,6 +147,11 @@ std::string WatchedRun::pattern_problem(const std::vector<std::string>& patterns
 
 void WatchedRun::begin_step() {
   if (loop_) loop_->begin_step();
+  if (is_light_) {
+    const Position& position = bridge::of(*run_).position();
+    interpose::light_steps.batch.store(position.batch, std::memory_order_relaxed);
+    return state_.begin_step(position);
+  }
   if (list_.is_inferred() && list_.forget_destroyed()) list_timed_models();
   if (run_ != nullptr) {
     const Position& position = bridge::of(*run_).position();
@@ -151,10 +171,42 @@ void WatchedRun::end_training_step() {
 
 void WatchedRun::end_step() {
   if (loop_) loop_->end_step();
+  if (is_light_) {
+    if (!tracing_hooks_.empty()) origins::end_light_step();
+    std::atomic<std::int64_t>& batch = interpose::light_steps.batch;
+    batch.store(batch.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    return state_.end_step();
+  }
   if (!tracing_hooks_.empty()) origins::end_step(false);
   if (memory::is_followed()) memory::end_step();
   state_.end_step();
   list_.end_step();
+}
+
+void WatchedRun::set_light(bool is_light) {
+  is_light_ = is_light;
+  if (!tracing_hooks_.empty()) origins::set_light(is_light);
+  if (memory::is_followed()) memory::set_light(is_light);
+  interpose::set_light(is_light ? &bridge::of(*run_) : nullptr);
+}
+
+std::string WatchedRun::obstacle_to_light_steps() const {
+  if (run_ == nullptr) return "the program watches nothing, and sets `infer: false`";
+  if (open_runs > 1) return "the process has several runs open";
+  if (const char* obstacle = loop_ ? loop_->obstacle_to_light_steps() : nullptr) return obstacle;
+  if (device::is_any_in_use()) return "the loop trains on an accelerator";
+  return !tracing_hooks_.empty() ? origins::obstacle_to_tripwires() : "";
+}
+
+bool WatchedRun::wants_full_steps() const {
+  return interpose::light_steps.wants_full_steps.load(std::memory_order_relaxed) ||
+         (list_.is_inferred() && infer::Program::observe().has_new());
+}
+
+bool WatchedRun::take_wish_for_full_steps() {
+  const bool is_wanted = wants_full_steps();
+  interpose::light_steps.wants_full_steps = false;
+  return is_wanted;
 }
 
 std::string WatchedRun::end_loop(bool has_finished) {
@@ -170,6 +222,7 @@ std::string WatchedRun::close() {
     note += (note.empty() || report.empty() ? "" : "\n") + report;
   }
   list_.close();
+  leave_process();
   return note;
 }
 

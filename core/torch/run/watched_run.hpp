@@ -35,6 +35,10 @@ class WatchedRun final : public bridge::Watched {
   void begin_step() override;
   void end_training_step() override;
   void end_step() override;
+  void set_light(bool is_light) override;
+  std::string obstacle_to_light_steps() const override;
+  bool wants_full_steps() const override;
+  bool take_wish_for_full_steps() override;
   std::string end_loop(bool has_finished) override;
   std::string close() override;
   state::RunState& state() override { return state_; }
@@ -42,9 +46,12 @@ class WatchedRun final : public bridge::Watched {
 
  private:
   void list_timed_models();
+  void leave_process();
   void warn(const std::string& message) const;
 
   Run* run_ = nullptr;
+  bool is_light_ = false;
+  bool is_open_ = true;
   std::shared_ptr<infer::InferredLoop> loop_;  // null in an idle run
   WatchList list_;
   state::RunState state_;

@@ -6,8 +6,8 @@
 #include "bridge/script.hpp"
 #include "torch/infer/observer.hpp"
 #include "torch/infer/phases.hpp"
+#include "torch/interpose/rebinding.hpp"
 #include "torch/run/watched_run.hpp"
-#include "torch/script/rebinding.hpp"
 #include "torch/tensors/script_tensors.hpp"
 
 namespace looptap::script {
@@ -48,6 +48,8 @@ class ScriptsUpdate final : public bridge::ScriptUpdate {
  public:
   ScriptsUpdate(InferredLoop& loop, const OptimizerView& optimizer)
       : loop_(loop.shared_from_this()), held_(loop), update_(loop, optimizer) {}
+  explicit ScriptsUpdate(InferredLoop& loop)
+      : loop_(loop.shared_from_this()), held_(loop), update_(loop) {}
 
   void enter_phase() override { update_.enter_phase(); }
   void run_closure(ScriptCall closure) override {
@@ -57,6 +59,7 @@ class ScriptsUpdate final : public bridge::ScriptUpdate {
   void finish(const bridge::ScriptOptimizer& optimizer, bool is_skipped) override {
     update_.finish(ScriptsOptimizer(optimizer), is_skipped);
   }
+  bool finish_if_usual() override { return update_.finish_if_usual(); }
 
  private:
   std::shared_ptr<InferredLoop> loop_;
@@ -112,15 +115,26 @@ class Binding final : public bridge::ScriptBinding {
 
   void call_module(const void* module, bridge::ScriptModuleCall& call) override {
     detail::ObservedCall observed(module, is_training_);
-    if (!observed.is_wanted()) return call.run();
-    bridge::ScriptTensors tensors;
-    if (observed.needs_inputs()) call.add_inputs(tensors);
-    observed.enter(plain_tensors(tensors));
+    const auto tensors_from = [&](auto add) {
+      bridge::ScriptTensors tensors;
+      (call.*add)(tensors);
+      return plain_tensors(tensors);
+    };
+    const auto enter = [&] {
+      using bridge::ScriptModuleCall;
+      observed.enter(observed.needs_inputs() ? tensors_from(&ScriptModuleCall::add_inputs)
+                                             : Tensors());
+    };
+    const bool has_entered = observed.is_wanted();
+    if (has_entered) enter();
     call.run();
-    tensors.clear();
-    call.add_outputs(tensors);
-    observed.leave(plain_tensors(tensors));
+    if (!has_entered && !observed.is_screened()) return;
+    const Tensors outputs = tensors_from(&bridge::ScriptModuleCall::add_outputs);
+    if (!has_entered && !observed.becomes_wanted(outputs)) return;
+    if (!has_entered) enter();
+    observed.leave(outputs);
   }
+
   void fetch_batch(ScriptCall fetch) override { infer::follow_fetch(fetch); }
   void wait_for_device(ScriptCall wait) override { around<&Observer::around_wait>(wait); }
 
@@ -150,6 +164,12 @@ class Binding final : public bridge::ScriptBinding {
     if (!loop) return nullptr;
     return std::make_unique<ScriptsUpdate>(*loop, ScriptsOptimizer(optimizer));
   }
+  std::unique_ptr<bridge::ScriptUpdate> begin_usual_update(const void* optimizer) override {
+    if (!interpose::is_light()) return nullptr;
+    const auto loop = InferredLoop::of_this_thread();
+    if (!loop || !loop->is_in_program() || !loop->steps.is_usual_update(optimizer)) return nullptr;
+    return std::make_unique<ScriptsUpdate>(*loop);
+  }
 
  private:
   bridge::IsTraining is_training_;
@@ -162,6 +182,6 @@ class Binding final : public bridge::ScriptBinding {
 
 extern "C" [[gnu::visibility("default")]] looptap::bridge::ScriptBinding* looptap_bind_script(
     looptap::bridge::IsTraining is_training) {
-  looptap::script::rebind_libtorch();
+  looptap::interpose::rebind_libtorch();
   return new looptap::script::Binding(is_training);  // never freed: a script may train as it ends
 }

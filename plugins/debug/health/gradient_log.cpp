@@ -18,21 +18,44 @@ GradientLog::Entry* GradientLog::entry_for(const char* name, std::string_view op
   return by_name_[entry.health.name] = &entry;
 }
 
-void GradientLog::add(const Parameters& group, std::string_view optimizer, std::int64_t step,
+/// An optimizer leaves a parameter without a gradient alone. So one that has changed has had a
+/// gradient in a light step.
+bool GradientLog::has_changed(Entry& entry, const looptap_parameter& parameter) const {
+  const looptap_statistics now = TensorRef(*tensors_, parameter.value).statistics();
+  if (!entry.first_values) entry.first_values = now;
+  return now.mean != entry.first_values->mean || now.norm != entry.first_values->norm;
+}
+
+bool GradientLog::add(const Parameters& group, std::string_view optimizer, std::int64_t step,
                       bool is_forced) {
   std::vector<Sample> samples;
+  bool is_any_due = false;
   for (const looptap_parameter& parameter : group) {
     Entry* entry = entry_for(parameter.name, optimizer, step);
     if (entry == nullptr) continue;
     const std::int64_t updates = ++entry->health.updates;
     // By all updates, so that a group's parameters are sampled together.
-    const bool is_due = is_forced || updates >= entry->next_sample;
-    if (is_due) entry->next_sample = updates + gap_after(updates);
-    if (parameter.gradient == nullptr) continue;
+    const bool follows_gap = step > std::exchange(entry->last_step, step) + 1;
+    const bool is_due =
+        is_forced || updates >= entry->next_sample ||
+        (follows_gap &&
+         step >= entry->sampled_at + gap_after(entry->sampled_at - entry->health.first_step));
+    if (is_due) {
+      entry->next_sample = updates + gap_after(std::max(updates, step - entry->health.first_step));
+      entry->sampled_at = step;
+      is_any_due = true;
+    }
+    if (parameter.gradient == nullptr) {
+      if (is_due && entry->health.updates_with_gradient == 0 &&
+          (follows_gap || !entry->first_values) && has_changed(*entry, parameter))
+        entry->health.updates_with_gradient = 1;
+      continue;
+    }
     ++entry->health.updates_with_gradient;
     if (is_due) samples.push_back({entry, &parameter, group.ref(parameter.value).shape()});
   }
   if (!samples.empty()) sample(samples, step);
+  return is_any_due;
 }
 
 void GradientLog::sample(std::vector<Sample>& samples, std::int64_t step) {

@@ -19,8 +19,9 @@ class GradientLog {
   std::int64_t gap_after(std::int64_t updates) const {
     return std::clamp<std::int64_t>(updates / 4, 1, longest_gap_);
   }
-  /// Counts an update of a group, and samples it if that is due or it `is_forced`.
-  void add(const Parameters& group, std::string_view optimizer, std::int64_t step, bool is_forced);
+  /// Counts an update of a group, and samples it if that is due or it `is_forced`. Returns
+  /// whether it did.
+  bool add(const Parameters& group, std::string_view optimizer, std::int64_t step, bool is_forced);
   std::vector<ParameterHealth> parameters() const;
 
  private:
@@ -28,6 +29,9 @@ class GradientLog {
     ParameterHealth health;
     std::int64_t samples = 0;
     std::int64_t next_sample = 0;  // in updates
+    std::int64_t last_step = -1;   // with an update that was seen
+    std::int64_t sampled_at = 0;
+    std::optional<looptap_statistics> first_values{};  // of one that has had no gradient
     /// For each unit, in how many samples in a row its gradient has been zero.
     std::vector<std::uint8_t> zero_runs{};
     bool is_mostly_zero = false;
@@ -39,6 +43,7 @@ class GradientLog {
   };
 
   Entry* entry_for(const char* name, std::string_view optimizer, std::int64_t step);
+  bool has_changed(Entry& entry, const looptap_parameter& parameter) const;
   void sample(std::vector<Sample>& samples, std::int64_t step);
   void note_sizes(const Sample& sample, std::span<const double> sizes, std::int64_t step) const;
   std::int64_t count_dead(const Entry& layer, std::span<const Sample> later) const;

@@ -14,25 +14,30 @@ using namespace looptap;
 using namespace looptap::plugins;
 
 struct HealthMonitor : GradientCallback {
-  std::int64_t gradients_every = 200;
+  std::optional<std::int64_t> gradients_every;
 
   static void describe(looptap::Spec<HealthMonitor>& spec) {
     spec.summary(
         "Records what the rules need to find bad gradients, dead units and a lack of cores.");
-    spec.option("gradients_every", &HealthMonitor::gradients_every,
-                "The most updates between two samples of the gradients, each of which waits for an "
-                "accelerator; 0 to leave the gradients alone.")
+    spec.option(
+            "gradients_every", &HealthMonitor::gradients_every,
+            "The most updates between two samples of the gradients, each of which waits for an "
+            "accelerator; 0 to leave the gradients alone. If null, the gaps grow to 200, and then "
+            "each sample waits for a full step.")
         .min(0);
   }
 
   void start() override {
-    gradients_.emplace(tensors(), gradients_every);
-    if (gradients_every > 0) follow_gradients();
+    gradients_.emplace(tensors(), longest_gap());
+    take_full_steps_only();
+    if (longest_gap() > 0) follow_gradients();
     on("update_skipped", [this](const Event& event) { count_skip(event); });
     on("batch_start", [this](const Event& event) {
       step_ = event.position().batch;
-      if (++steps_ == 2) begin_saving();  // the first step loads libraries and starts threads
+      count_steps(event.position().batch + 1);
+      if (steps_ >= 2 && !meter_) begin_saving();  // the first loads libraries and starts threads
     });
+    on("fit_end", [this](const Event& event) { count_steps(event.position().batch); });
   }
 
   void close() override {
@@ -42,13 +47,26 @@ struct HealthMonitor : GradientCallback {
   }
 
  private:
+  std::int64_t longest_gap() const { return gradients_every.value_or(200); }
+
+  /// Light steps count too.
+  void count_steps(std::int64_t end) {
+    const std::int64_t before = std::exchange(counted_until_, end);
+    steps_ += before >= 0 && end >= before ? end - before : 1;
+  }
+
+  void request_sample() const {
+    const std::int64_t gap = gradients_->gap_after(steps_);
+    if (gradients_every || gap < longest_gap()) host().request_full_step(step_ + gap);
+  }
+
   void on_first_update() override {
     const std::scoped_lock lock(mutex_);
-    gradients_.emplace(tensors(), gradients_every);
+    gradients_.emplace(tensors(), longest_gap());
   }
   void on_update(const Parameters& group, std::string_view optimizer) override {
     const std::scoped_lock lock(mutex_);
-    if (gradients_) gradients_->add(group, optimizer, step_, false);
+    if (gradients_ && gradients_->add(group, optimizer, step_, false)) request_sample();
   }
   /// Not in the first step, after which it is usually clear that there is an optimizer.
   bool wants_backward() override { return steps_ > 1 && steps_ >= next_sample_; }
@@ -57,6 +75,7 @@ struct HealthMonitor : GradientCallback {
     if (!gradients_) return;
     next_sample_ = steps_ + gradients_->gap_after(steps_);
     gradients_->add(all, "", step_, true);
+    request_sample();
   }
 
   void count_skip(const Event& event) {
@@ -128,6 +147,7 @@ struct HealthMonitor : GradientCallback {
   // For the loop's thread.
   std::int64_t step_ = 0;
   std::int64_t next_sample_ = 0;
+  std::int64_t counted_until_ = -1;
   std::atomic<std::int64_t> steps_{0};
 
   std::mutex mutex_;

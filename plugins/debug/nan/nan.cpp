@@ -74,6 +74,10 @@ struct Nan : looptap::plugins::ModuleHook {
       on_tensors(ReplayKeeper::moments,
                  [this](const looptap::TensorEvent& event) { replay_->see(event); });
     }
+    // A light step knows of a NaN only as its pass ends, and does not keep the step's inputs.
+    if (origins_ && !raise_exception && !save_replay && !operators)
+      misses_light_steps_ = take_full_steps_only();
+    on("turned_full", [this](const Event& event) { join_late(event.position()); });
     on_modules(moments(), [this](const looptap::TensorEvent& event) { see(event); });
     on("batch_start", [this](const Event& event) { begin_step(event.position()); });
     on("eval_batch_start",
@@ -120,17 +124,29 @@ struct Nan : looptap::plugins::ModuleHook {
 
   void begin_step(const looptap::Position& position) {
     check_freed();
-    finder_->begin_step(step_ = position.batch);
+    const bool is_late = std::exchange(joined_at_, -1) == position.batch;
+    if (!is_late) finder_->begin_step(step_ = position.batch);
     is_in_backward_phase_ = has_checked_gradients_ = false;
     has_updated_ = false;
     if (replay_) replay_->expect_pass(true);
-    const bool follows = position.batch == next_step_;
+    const bool follows_light_steps = misses_light_steps_ && next_step_ >= 0 &&
+                                     position.batch > next_step_ &&
+                                     position.batch != position.first_batch;
+    const bool follows = position.batch == next_step_ || follows_light_steps;
     has_schedule_ = has_schedule_ || (!follows && position.batch != position.first_batch);
     next_step_ = position.batch + 1;
     if (!follows) report(finder_->see(all_parameters(), Subject::first_weights));
     const TensorList buffers = all_buffers();
     if (std::exchange(known_buffers_, buffers.size()) != buffers.size() || !follows)
       report(finder_->see(buffers, Subject::first_buffers));
+    // In a step that is under way, they may hold only what its own fault has led to.
+    if (follows_light_steps && !is_late) check_state();
+  }
+
+  /// Something has happened in a light step, or the run is about to close.
+  void join_late(const looptap::Position& position) {
+    finder_->join_step(step_ = joined_at_ = position.batch);
+    has_checked_state_ = false;
   }
 
   void see(const looptap::TensorEvent& event) {
@@ -361,7 +377,9 @@ struct Nan : looptap::plugins::ModuleHook {
   bool has_checked_gradients_ = false;
   bool has_checked_state_ = true;
   bool has_schedule_ = false;  // so the next forward pass may go unseen
+  bool misses_light_steps_ = false;
   std::int64_t next_step_ = -1;
+  std::int64_t joined_at_ = -1;
   std::int64_t overflows_in_a_row_ = 0;
   std::size_t known_buffers_ = 0;
 };

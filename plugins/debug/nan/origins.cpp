@@ -66,7 +66,13 @@ void explain_write(const looptap_origin& origin, Fault& fault) {
   const std::string held = show_counts(origin.reached) + " in " + origin.tensor;
   fault.phase = fault.tensor.starts_with("the buffer") ? "buffer" : "update";
   fault.counts = origin.reached;
-  if (!written.empty()) {
+  if (origin.is_inexact != 0) {
+    fault.text = fmt::format(
+        "{}. They came in a light step, from step {} to {}, which saw no write{}.", held,
+        origin.first_batch, origin.batch,
+        *origin.operator_name != '\0' ? "; in full steps, " + show_call(origin) + " writes there"
+                                      : "");
+  } else if (!written.empty()) {
     fault.text = fmt::format("{} wrote {} to {}.", show_subject(origin), written, origin.tensor);
   } else if (*origin.operator_name != '\0' || *origin.function != '\0') {
     fault.text = fmt::format("{}, which {} wrote last.", held, show_call(origin));
@@ -90,6 +96,10 @@ Fault Origins::explain(const looptap_origin& origin) const {
   if (origin.kind == LOOPTAP_ORIGIN_GRADIENT) {
     explain_gradient(origin, fault);
     fault.text += " It reached " + fault.tensor + ".";
+    if (origin.is_inexact != 0)
+      fault.text +=
+          " The step was light, and no full one has shown that node's line. The next steps are "
+          "full.";
   } else if (origin.kind == LOOPTAP_ORIGIN_WRITE) {
     explain_write(origin, fault);
   } else if (origin.kind != LOOPTAP_ORIGIN_RESULT && origin.earlier != nullptr) {

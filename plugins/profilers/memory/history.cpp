@@ -2,23 +2,28 @@
 
 #include <bit>
 #include <numeric>
+#include <ranges>
 
 namespace looptap::plugins {
 
 void History::add(std::int64_t steps, std::int64_t step, double seconds, Snapshot snapshot) {
   constexpr std::size_t most_points = 256;
-  Point& point = points_.emplace_back(Point{step, seconds, {}, ProcessMemory::read().resident});
+  Point& point =
+      points_.emplace_back(Point{steps, step, seconds, {}, ProcessMemory::read().resident});
   for (const auto& [device, totals] : snapshot.devices) {
     point.devices[device] = snapshot.by_kind(device);
     if (device == "cpu") point.outside -= totals.allocated;
   }
-  if (std::has_single_bit(static_cast<std::uint64_t>(steps)))
+  if (std::bit_floor(static_cast<std::uint64_t>(steps)) >
+      static_cast<std::uint64_t>(std::exchange(steps_, steps)))
     baseline_ = std::exchange(next_baseline_, snapshot);
   latest_ = std::move(snapshot);
-  if (points_.size() < most_points) return;
-  for (std::size_t i = 0; i < most_points / 2; ++i) points_[i] = std::move(points_[(2 * i) + 1]);
-  points_.resize(most_points / 2);
+  if (steps / stride_ < std::int64_t{most_points}) return;
+  // Of the points in each stride, the last stays.
   stride_ *= 2;
+  const auto stride_of = [&](const Point& each) { return (each.steps - 1) / stride_; };
+  const auto dropped = std::ranges::unique(std::views::reverse(points_), {}, stride_of);
+  points_.erase(points_.begin(), points_.begin() + std::ssize(dropped));
 }
 
 std::vector<Level> History::levels_of(const std::string& device) const {
@@ -28,7 +33,7 @@ std::vector<Level> History::levels_of(const std::string& device) const {
     const BytesByKind kinds = found != point.devices.end() ? found->second : BytesByKind();
     const std::int64_t bytes =
         device.empty() ? point.outside : std::reduce(kinds.begin(), kinds.end());
-    levels.push_back({static_cast<double>(point.step), point.seconds, static_cast<double>(bytes)});
+    levels.push_back({static_cast<double>(point.steps), point.seconds, static_cast<double>(bytes)});
   }
   return levels;
 }

@@ -20,6 +20,7 @@ struct Growth {
 class History {
  public:
   struct Point {
+    std::int64_t steps;
     std::int64_t step;
     double seconds;
     std::map<std::string, BytesByKind> devices;
@@ -27,7 +28,9 @@ class History {
   };
 
   /// Whether add() should be called, now that this many steps have ended.
-  bool is_due(std::int64_t steps) const { return steps % stride_ == 0; }
+  bool is_due(std::int64_t steps) const { return steps / stride_ > steps_ / stride_; }
+  /// With longer gaps between its points, it could not tell a trend.
+  static std::int64_t longest_gap_after(std::int64_t steps) { return 1 + (steps / 26); }
   void add(std::int64_t steps, std::int64_t step, double seconds, Snapshot snapshot);
 
   const std::vector<Point>& points() const { return points_; }
@@ -37,6 +40,7 @@ class History {
   std::vector<Level> levels_of(const std::string& device) const;
 
   std::int64_t stride_ = 1;
+  std::int64_t steps_ = 0;  // at the last point
   std::vector<Point> points_;
   Snapshot latest_;
   /// From between a quarter and a half of the way through the run, and the one that is to follow

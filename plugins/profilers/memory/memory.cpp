@@ -43,6 +43,7 @@ struct Memory : looptap::TraceSource {
         },
         this));
     memory_ = &memory;
+    take_full_steps_only();
     ticker_ =
         std::make_unique<looptap::Ticker>("memory", std::chrono::seconds(1), [this] { tick(); });
     on("batch_end", [this](const looptap::Event& event) { end_step(event.position()); });
@@ -82,11 +83,22 @@ struct Memory : looptap::TraceSource {
   // ---- On the loop's thread ----
 
   void end_step(const looptap::Position& position) {
-    ++steps_;
-    const bool charts_next = std::has_single_bit(static_cast<std::uint64_t>(steps_));
+    const std::int64_t last = std::exchange(last_step_, position.batch);
+    steps_ += last >= 0 && position.batch > last && position.first_batch <= last
+                  ? position.batch - last
+                  : 1;
+    const bool charts_next = steps_ >= next_chart_;
+    if (charts_next) {
+      next_chart_ = 2 * steps_;
+      host().request_full_step();
+    }
     if (is_in_window_ || charts_next || chart_start_)
       collect(is_in_window_ || charts_next, position.batch - 1);
-    if (!history_.is_due(steps_)) return;
+    if (steps_ >= next_request_) {
+      next_request_ = steps_ + History::longest_gap_after(steps_);
+      host().request_full_step(position.batch - 1 + next_request_ - steps_);
+    }
+    if (!history_.is_due(steps_) && !charts_next) return;
     Snapshot snapshot = Snapshot::take(*memory_);
     const std::string device = snapshot.main_device();
     if (charts_next) chart_start_.emplace(device, snapshot.by_kind(device));
@@ -241,7 +253,10 @@ struct Memory : looptap::TraceSource {
   const looptap_stacks* stacks_ = nullptr;
 
   // For the loop's thread.
-  std::int64_t steps_ = 0;
+  std::int64_t steps_ = 0;  // with the light ones
+  std::int64_t last_step_ = -1;
+  std::int64_t next_chart_ = 1;
+  std::int64_t next_request_ = 0;
   bool is_in_window_ = false;
   std::optional<ChartStart> chart_start_;  // while a step is charted
   std::vector<Allocation> for_chart_;

@@ -18,18 +18,21 @@ using namespace looptap::plugins;
 using Clock = std::chrono::steady_clock;
 
 struct Sampler : looptap::TraceSource {
-  double hertz = 100;
+  std::optional<double> hertz;
 
   static void describe(looptap::Spec<Sampler>& spec) {
     spec.summary("Samples the loop's stack, to name the program's own functions and lines.");
     spec.needs(LOOPTAP_STACKS);
     spec.hears_every_step();
-    spec.option("hertz", &Sampler::hertz, "Samples in each second that the loop's thread computes.")
+    spec.option("hertz", &Sampler::hertz,
+                "Samples in each second that the loop's thread computes. If null, 100 in the first "
+                "10 seconds, and then 25.")
         .min(1)
         .max(1000);
   }
 
   void start() override {
+    take_full_steps_only();
     on("fit_start", [this](const looptap::Event&) { follow_this_thread(); });
     on("batch_start", [this](const looptap::Event&) { follow_this_thread(); });
     on("fit_end", [this](const looptap::Event& event) { steps_ended_ = event.position().batch; });
@@ -70,10 +73,12 @@ struct Sampler : looptap::TraceSource {
     std::string stack;
   };
 
+  double first_hertz() const { return hertz.value_or(100); }
+
   void follow_this_thread() {
     if (timer_) return timer_->follow_this_thread();
     const std::scoped_lock lock(mutex_);
-    timer_ = std::make_unique<StackTimer>(host(), hertz);
+    timer_ = std::make_unique<StackTimer>(host(), first_hertz());
     started_at_ = saved_at_ = Clock::now();
     ticker_.emplace("sampler", std::chrono::milliseconds(500), [this] { tick(); });
     timer_->follow_this_thread();
@@ -89,6 +94,7 @@ struct Sampler : looptap::TraceSource {
       if (!StackTimer::take_signal())
         throw std::runtime_error("the program has taken SIGURG for itself");
       if (Clock::now() - saved_at_ >= save_interval) save();
+      if (!hertz && Clock::now() - started_at_ >= std::chrono::seconds(10)) timer_->slow_down(4);
     } catch (const std::exception& error) {
       if (looptap::is_disk_full(error)) return;
       timer_->stop();
@@ -103,11 +109,12 @@ struct Sampler : looptap::TraceSource {
     stacks.prepare();
     const bool was_recording = std::exchange(is_recording_, host().is_recording());
     timer_->drain([&](const Sample& sample) {
-      const auto& [size, share, batch, time_ns] = sample.activity;
+      const char* share = sample.activity.share;
       // Inside LibTorch the innermost address is nearly always new, and is not worth looking up.
       const bool is_own = std::string_view(share) == "other" || sample.depth == 0;
       const NamedStack named = name_stack(stacks, sample.stack().subspan(is_own ? 0 : 1));
-      profile_.add(share, named, sample.weight, batch,
+      if (is_own && named.callee.starts_with("aten::")) share = sample.activity.share_of_operator;
+      profile_.add(share, named, sample.weight, sample.activity.batch,
                    std::chrono::duration<double>(sample.taken_at - started_at_).count());
       recent_.push_back(in_words(sample, named));
     });
@@ -151,7 +158,8 @@ struct Sampler : looptap::TraceSource {
     const double wait_per_run = core_time_.waiting / std::max(core_time_.running, 1.0);
     looptap::write_atomically(
         std::filesystem::path(run.folder) / ("samples" + looptap::rank_suffix(run.rank) + ".json"),
-        profile_.to_json((1 + wait_per_run) / hertz, static_cast<double>(run.start_ns) / 1e9));
+        profile_.to_json((1 + wait_per_run) / first_hertz(),
+                         static_cast<double>(run.start_ns) / 1e9));
   }
 
   std::atomic<std::int64_t> steps_ended_{INT64_MAX};

@@ -69,9 +69,16 @@ void StackTimer::follow_this_thread() {
     throw std::system_error(errno, std::generic_category(), "cannot make a timer");
   timers_.emplace_back(thread, timer);
   // First samples are spread over the period, so that threads which live for less get their share.
-  const std::int64_t first_ns = period_ns_ * (100 - (timers_made_++ * 61 % 100)) / 100;
-  const itimerspec plan{as_timespec(period_ns_), as_timespec(first_ns)};
+  const std::int64_t first_ns = factor_ * period_ns_ * (100 - (timers_made_++ * 61 % 100)) / 100;
+  const itimerspec plan{as_timespec(factor_ * period_ns_), as_timespec(first_ns)};
   timer_settime(timer, 0, &plan, nullptr);
+}
+
+void StackTimer::slow_down(std::int64_t factor) {
+  const std::scoped_lock lock(timers_mutex_);
+  if (factor_.exchange(factor) == factor) return;
+  const itimerspec plan{as_timespec(factor * period_ns_), as_timespec(factor * period_ns_)};
+  for (const auto& [thread, timer] : timers_) timer_settime(timer, 0, &plan, nullptr);
 }
 
 void StackTimer::stop() {
@@ -110,7 +117,7 @@ void StackTimer::take(const void* context, std::int64_t weight) {
   Sample& sample = ring_[next % ring_.size()];
   stacks_.activity(host_, &sample.activity);
   sample.taken_at = std::chrono::steady_clock::now();
-  sample.weight = weight;
+  sample.weight = weight * factor_;
   sample.depth = stacks_.capture(context, sample.addresses.data(), sample.addresses.size());
   written_.store(next + 1, std::memory_order_release);
 }

@@ -35,6 +35,8 @@ class StackTimer {
   /// Samples the calling thread from now on, and no other. It is quick for the same thread again.
   /// Throws if that cannot be done.
   void follow_this_thread();
+  /// From now on, one sample stands for this many. Any thread.
+  void slow_down(std::int64_t factor);
   /// Ends the sampling for good. Any thread.
   void stop();
   bool is_stopped() const { return is_stopped_; }
@@ -52,6 +54,7 @@ class StackTimer {
   const looptap_host* host_;
   const looptap_stacks& stacks_;
   const std::int64_t period_ns_;
+  std::atomic<std::int64_t> factor_{1};
   std::atomic<pid_t> thread_{0};
   std::atomic<bool> is_stopped_{false};
   std::atomic<bool> is_taking_{false};

@@ -32,6 +32,7 @@ struct Report : looptap::Callback {
 
   void start() override {
     if (!live) return;
+    take_full_steps_only();
     // Until the first step, the folder may still hold a run that this one overwrites.
     on("batch_end",
        [this](const looptap::Event&) { has_stepped_.store(true, std::memory_order_relaxed); });
@@ -63,10 +64,10 @@ struct Report : looptap::Callback {
     for (std::string id, text; std::getline(lines, id, '\t') && std::getline(lines, text);) {
       if (said_.insert(id).second) host().warning(text);
     }
-    // The pause is half of the run so far, within limits. Checks take at most 2% of one core.
+    // The pause is half of the run so far, within limits. Checks take at most 0.2% of one core.
     const Clock::duration pause =
         std::min<Clock::duration>((began - started_) / 2, std::chrono::minutes(5));
-    next_check_ = Clock::now() + std::max(pause, 50 * (Clock::now() - began));
+    next_check_ = Clock::now() + std::max(pause, 500 * (Clock::now() - began));
   }
 
   looptap::RunPath path_;

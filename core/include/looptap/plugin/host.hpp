@@ -62,6 +62,9 @@ class Host {
   /// Makes the program's `run.should_stop()` true.
   void request_stop(const std::string& reason) const { host_->request_stop(host_, reason.c_str()); }
 
+  /// Makes the step of this number full; or the next, if that one has begun.
+  void request_full_step(std::int64_t batch = 0) const { host_->request_full_step(host_, batch); }
+
   bool is_recording() const { return host_->is_recording(host_) != 0; }
   Span span(const std::string& name, const char* category = "") const {
     return {host_, host_->begin_span(host_, name.c_str(), category)};

@@ -128,6 +128,13 @@ class Callback : public detail::Plugin {
     }
   }
 
+  /// Call this in start(), to do without the events and tensors of light steps. Otherwise a
+  /// callback that listens to steps makes each of them full. Returns false if the config overrides
+  /// that, with a schedule or with `full_steps_only: false`.
+  bool take_full_steps_only() const {
+    return host().abi()->take_full_steps_only(host().abi()) != 0;
+  }
+
   /// Null in a program without LibTorch, unless the plugin says `spec.needs(LOOPTAP_TENSORS)`.
   const looptap_tensors* tensors() const {
     const looptap_host* abi = host().abi();

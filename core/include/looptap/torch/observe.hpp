@@ -88,6 +88,17 @@ class ObservedCall {
   void enter(const Tensors& inputs);
   void leave(const Tensors& outputs);
 
+  /// In a light step, a call without gradients is wanted after all if its outputs are spoilt.
+  bool is_screened() const { return is_spoilt_ != nullptr; }
+  bool becomes_wanted(const at::Tensor& output);
+  template <class Result>
+  bool becomes_wanted(const Result& result) {
+    Tensors outputs;
+    flatten(result, "", outputs);
+    return becomes_wanted(outputs);
+  }
+  bool becomes_wanted(const Tensors& outputs);
+
  private:
   struct Observer {
     std::shared_ptr<hooks::Attachment> attachment;
@@ -99,6 +110,7 @@ class ObservedCall {
   c10::SmallVector<Observer, 3> observers_;
   const void* module_;
   const void* outer_module_;
+  bool (*is_spoilt_)(const at::Tensor&) = nullptr;
   bool is_built_in_;
   bool is_followed_ = false;  // by the loop's inference
   std::size_t entered_ = 0;
@@ -108,18 +120,24 @@ class ObservedCall {
 template <bool is_built_in = true, class Body, class... Args>
 decltype(auto) observe(const torch::nn::Module& module, const Body& body, const Args&... args) {
   ObservedCall call(&module, is_built_in);
-  if (!call.is_wanted()) return body();
-  Tensors tensors;
-  if (call.needs_inputs()) flatten(std::tie(args...), "", tensors);
-  call.enter(tensors);
-  tensors.clear();
+  const auto enter = [&] {
+    Tensors inputs;
+    if (call.needs_inputs()) flatten(std::tie(args...), "", inputs);
+    call.enter(inputs);
+  };
+  if (!call.is_wanted() && !call.is_screened()) return body();
+  const bool has_entered = call.is_wanted();
+  if (has_entered) enter();
+  Tensors outputs;
   if constexpr (std::is_void_v<decltype(body())>) {
     body();
-    call.leave(tensors);
+    call.leave(outputs);
   } else {
     decltype(auto) result = body();
-    flatten(result, "", tensors);
-    call.leave(tensors);
+    if (!has_entered && !call.becomes_wanted(result)) return result;
+    if (!has_entered) enter();
+    flatten(result, "", outputs);
+    call.leave(outputs);
     return result;
   }
 }

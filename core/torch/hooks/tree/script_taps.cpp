@@ -43,7 +43,9 @@ void leave_operator(jit::Stack& stack) {
   if (held.isNone()) return;
   Tensors outputs;
   detail::flatten_value(results, "", outputs);
-  static_cast<ScriptCall&>(*held.toCapsule()).call.leave(outputs);
+  detail::ObservedCall& call = static_cast<ScriptCall&>(*held.toCapsule()).call;
+  if (call.becomes_wanted(outputs)) call.enter({});
+  call.leave(outputs);
 }
 
 void register_operators() {

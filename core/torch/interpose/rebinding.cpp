@@ -1,12 +1,14 @@
 // A library calls each exported function, even its own, through a table of addresses that the
 // dynamic loader fills in. So writing ours there does what LD_PRELOAD would have done.
-#include "torch/script/rebinding.hpp"
+#include "torch/interpose/rebinding.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstring>
+#include <functional>
 #include <looptap/run/error.hpp>
 #include <map>
 #include <span>
@@ -16,10 +18,11 @@
 #include "torch/interpose/signature.hpp"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as numbers
-namespace looptap::script {
+namespace looptap::interpose {
 namespace {
 
-using Definitions = std::unordered_map<std::string_view, void*>;
+/// It is given a symbol, and the place where a library has its address.
+using VisitSlot = std::function<void(const char* symbol, void*& address)>;
 
 class LoadedLibrary {
  public:
@@ -35,12 +38,12 @@ class LoadedLibrary {
     }
   }
 
-  void rebind(const Definitions& ours) {
+  void rebind(const VisitSlot& visit) {
     seal(false);
-    rebind(ours, {table<ElfW(Rela)>(DT_JMPREL), dynamic_[DT_PLTRELSZ] / sizeof(ElfW(Rela))});
+    rebind(visit, {table<ElfW(Rela)>(DT_JMPREL), dynamic_[DT_PLTRELSZ] / sizeof(ElfW(Rela))});
     // The first of these have no symbol, and are many.
-    rebind(ours, std::span(table<ElfW(Rela)>(DT_RELA), dynamic_[DT_RELASZ] / sizeof(ElfW(Rela)))
-                     .subspan(dynamic_[DT_RELACOUNT]));
+    rebind(visit, std::span(table<ElfW(Rela)>(DT_RELA), dynamic_[DT_RELASZ] / sizeof(ElfW(Rela)))
+                      .subspan(dynamic_[DT_RELACOUNT]));
     seal(true);
   }
 
@@ -52,15 +55,15 @@ class LoadedLibrary {
     return reinterpret_cast<const Entry*>(dynamic_[tag]);
   }
 
-  void rebind(const Definitions& ours, std::span<const ElfW(Rela)> relocations) {
+  void rebind(const VisitSlot& visit, std::span<const ElfW(Rela)> relocations) {
     const auto* symbols = table<ElfW(Sym)>(DT_SYMTAB);
     const char* names = table<char>(DT_STRTAB);
     for (const ElfW(Rela) & each : relocations) {
       const auto type = ELF64_R_TYPE(each.r_info);
       // The last kind fills the tables of virtual functions.
       if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64) continue;
-      const auto found = ours.find(names + symbols[ELF64_R_SYM(each.r_info)].st_name);
-      if (found != ours.end()) *reinterpret_cast<void**>(base_ + each.r_offset) = found->second;
+      visit(names + symbols[ELF64_R_SYM(each.r_info)].st_name,
+            *reinterpret_cast<void**>(base_ + each.r_offset));
     }
   }
 
@@ -77,24 +80,49 @@ class LoadedLibrary {
   std::map<ElfW(Sxword), ElfW(Xword)> dynamic_;
 };
 
-bool is_libtorchs(const LoadedFile& file) {
+bool has_name(const LoadedFile& file, std::string_view start) {
   const std::string_view path = file.path.data();
-  const std::string_view name = path.substr(path.rfind('/') + 1);
-  return name.starts_with("libtorch") || name.starts_with("libc10");
+  return path.substr(path.rfind('/') + 1).starts_with(start);
+}
+
+const void* library_at(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
 }
 
 }  // namespace
 
 void rebind_libtorch() {
   Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&is_libtorchs), &self);
+  dladdr(reinterpret_cast<void*>(&has_name), &self);
   void* const library = dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  Definitions ours;
-  for (const char* symbol : interpose::interposed_symbols()) ours[symbol] = dlsym(library, symbol);
+  std::unordered_map<std::string_view, void*> ours;
+  for (const char* symbol : interposed_symbols()) ours[symbol] = dlsym(library, symbol);
   for (const LoadedFile& file : loaded_files()) {
-    if (is_libtorchs(file)) LoadedLibrary(file).rebind(ours);
+    if (!has_name(file, "libtorch") && !has_name(file, "libc10")) continue;
+    LoadedLibrary(file).rebind([&](const char* symbol, void*& address) {
+      if (const auto found = ours.find(symbol); found != ours.end()) address = found->second;
+    });
   }
 }
 
-}  // namespace looptap::script
+bool wrap_in_libtorch(const char* symbol, void* ours, void*& real) {
+  real = dlsym(RTLD_DEFAULT, symbol);
+  if (real == nullptr) real = dlsym(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), symbol);
+  bool is_wrapped = false;
+  for (const LoadedFile& file : loaded_files()) {
+    const bool is_libtorch = has_name(file, "libtorch_cpu");
+    if (real == nullptr || (!is_libtorch && !has_name(file, "libmkl_gnu_thread"))) continue;
+    LoadedLibrary(file).rebind([&](const char* name, void*& address) {
+      if (std::strcmp(name, symbol) != 0) return;
+      // Until its first call, the address may be of the library's own stub.
+      if (address != real && library_at(address) != library_at(&address)) return;
+      address = ours;
+      is_wrapped = is_wrapped || is_libtorch;
+    });
+  }
+  return is_wrapped;
+}
+
+}  // namespace looptap::interpose
 // NOLINTEND(performance-no-int-to-ptr)

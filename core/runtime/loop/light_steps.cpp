@@ -1,0 +1,105 @@
+#include "runtime/loop/light_steps.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+namespace looptap::runtime {
+
+using infer::Share;
+
+LightSteps::LightSteps(const Parts& parts, double budget, double seconds_per_tick)
+    : parts_(parts),
+      review_interval_(static_cast<record::Tick>(0.1 / seconds_per_tick)),
+      governor_(budget) {}
+
+void LightSteps::count_full_step(const infer::Shares<record::Tick>& shares,
+                                 std::int64_t next_step) {
+  // The hooks also empty the caches, which slows the rest of the step and the one after it.
+  constexpr double after_effects = 1.5;
+  counted_until_ = next_step;
+  if (std::exchange(has_turned_full_, false) || shares.total() == 0) return;
+  parts_.time_split.learn_from_step();
+  const auto own = static_cast<double>(shares[Share::looptap]);
+  const double programs = static_cast<double>(shares.total()) - own;
+  // What is dearer than this happens once, as a checkpoint or a first look at the symbols does.
+  governor_.count_cost(std::min(after_effects * own, 4 * programs), is_budgeted_);
+  governor_.count_steps(1, programs);
+  if (obstructed_steps_ > 0) obstructed_time_ += shares;
+}
+
+void LightSteps::count_light_steps(std::int64_t next_step) {
+  const infer::Shares<record::Tick> shares = parts_.time_split.take_light_steps();
+  parts_.journal.add_shares(shares);
+  governor_.count_steps(next_step - std::exchange(counted_until_, next_step),
+                        static_cast<double>(shares.total()));
+}
+
+void LightSteps::choose(std::int64_t next_step, record::Tick now) {
+  if (!parts_.tensors.has_framework()) return;  // without its hooks, full steps cost little
+  if (is_on_) {
+    count_light_steps(next_step);
+  } else {
+    last_full_step_ = now;
+    next_full_step_ = governor_.next_full_step(next_step);
+    if (full_steps_due_ > 0) --full_steps_due_;
+  }
+  if (parts_.tensors.take_wish_for_full_steps()) keep_full_for_a_while();
+  const std::string reason = obstacle();
+  note_obstacle(reason);
+
+  // Steps may have become far longer since the governor chose the next full one.
+  const bool is_overdue = static_cast<double>(now - last_full_step_) > 8 * governor_.pause();
+  const bool is_requested = parts_.requests.take_until(next_step);
+  is_budgeted_ = reason.empty() && full_steps_due_ == 0;
+  next_review_ = now + review_interval_;
+  switch_to(is_budgeted_ && !is_requested && !is_overdue && next_step < next_full_step_);
+}
+
+std::string LightSteps::obstacle() const {
+  std::vector<std::string> names;
+  for (const Listener& listener : parts_.bus.listeners()) {
+    if (listener.needs_every_step()) names.push_back("'" + listener.name + "'");
+  }
+  if (!names.empty()) {
+    return fmt::format("the {} {} {} every step", names.size() > 1 ? "callbacks" : "callback",
+                       fmt::join(names, ", "), names.size() > 1 ? "follow" : "follows");
+  }
+  for (const Lane* lane : parts_.windows.lanes()) {
+    if (lane->action() == LOOPTAP_SKIP) continue;
+    return lane->schedule() != nullptr
+               ? "the " + lane->schedule()->entry().title() + " records them"
+               : "a capture records them";
+  }
+  return parts_.tensors.obstacle_to_light_steps();
+}
+
+void LightSteps::note_obstacle(const std::string& obstacle) {
+  constexpr std::int64_t lasting = 100;
+  obstructed_steps_ = obstacle.empty() ? 0 : obstructed_steps_ + 1;
+  if (obstructed_steps_ == first_steps) obstructed_time_ = {};  // the first ones cost more
+  if (obstructed_steps_ < lasting || std::exchange(has_named_obstacle_, true)) return;
+  const auto own = static_cast<double>(obstructed_time_[Share::looptap]);
+  const double programs = std::max(static_cast<double>(obstructed_time_.total()) - own, 1.0);
+  parts_.bus.log().write(
+      LOOPTAP_LOG_INFO,
+      fmt::format("no step is light, since {}. That adds about {:.0f}% to a step.", obstacle,
+                  std::ceil(100 * own / programs)));
+}
+
+void LightSteps::turn_full(std::int64_t step) {
+  if (!is_on_) return;
+  count_light_steps(step);
+  switch_to(false);
+  has_turned_full_ = true;
+}
+
+void LightSteps::switch_to(bool is_light) {
+  if (std::exchange(is_on_, is_light) == is_light) return;
+  parts_.time_split.set_light(is_light);
+  parts_.bus.set_light(is_light);
+  parts_.tensors.set_light(is_light);
+}
+
+}  // namespace looptap::runtime

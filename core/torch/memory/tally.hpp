@@ -1,0 +1,48 @@
+// Counts the blocks that light steps take, by their size alone, with no lock and no stack.
+//
+// When more blocks of one size are alive than before, the next few of that size are samples: they
+// go into the ledger, with their stacks. Those that live on show who holds the counted ones.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+namespace looptap::memory {
+
+/// Four for each power of two.
+inline constexpr std::size_t size_classes = 192;
+
+inline std::size_t size_class_of(std::size_t bytes) {
+  const auto power = static_cast<std::size_t>(std::bit_width(bytes | 4U)) - 1;
+  return ((4 * power) + ((bytes >> (power - 2)) % 4)) % size_classes;
+}
+
+/// One thread's. Others only read it. A block counts where it is freed, so only the sum of all
+/// threads means anything.
+struct Tally {
+  struct Class {
+    std::atomic<std::int64_t> bytes{0};
+    std::atomic<std::int32_t> blocks{0};
+    std::int16_t samples_left = 0;
+    std::int16_t last_samples = 0;
+    /// A block that would raise `bytes` past this is a sample.
+    std::int64_t mark = 0;
+
+    void count(std::int64_t size, std::int32_t number) {
+      bytes.store(bytes.load(std::memory_order_relaxed) + size, std::memory_order_relaxed);
+      blocks.store(blocks.load(std::memory_order_relaxed) + number, std::memory_order_relaxed);
+    }
+  };
+
+  /// These two tell the ledger.
+  Tally();
+  ~Tally();
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+
+  std::array<Class, size_classes> classes;
+};
+
+}  // namespace looptap::memory

@@ -1,0 +1,56 @@
+// Sorts the operators by how they can make a NaN or an infinity of finite inputs.
+#pragma once
+
+#include <torch/csrc/autograd/function.h>
+
+#include <array>
+#include <string_view>
+
+#include "base/per_thread.hpp"
+
+namespace looptap::origins {
+
+/// It holds forward and backward.
+enum class Risk : std::uint8_t {
+  /// It only picks, moves or squashes values. Such operators make most of a typical model's bytes.
+  none,
+  /// Only by arithmetic that raises one of the processor's flags, in float32 and float64.
+  flagged,
+  any,
+};
+
+[[gnu::noinline, gnu::cold]] inline Risk risk_by_name(const std::string& node) {
+  constexpr std::string_view harmless =
+      " Relu Tanh Sigmoid Hardtanh MaxPool2DWithIndices MaxPool3DWithIndices T Transpose Permute"
+      " View UnsafeView ReshapeAlias Squeeze Unsqueeze Select Slice Split Unbind Clone Cat Stack"
+      " Neg ";
+  constexpr std::string_view flagged =
+      " Addmm Mm Bmm Baddbmm Mv Dot Convolution Add Sub Mul Abs Sum Expand Gelu Silu LeakyRelu"
+      " AvgPool2D NativeLayerNorm NativeBatchNorm Embedding Softmax LogSoftmax NllLoss MseLoss ";
+  const std::string name = " " + node.substr(0, node.rfind("Backward")) + " ";
+  if (harmless.find(name) != harmless.npos) return Risk::none;
+  // The other forms of these take a number, which may be a NaN, and is no tensor to be scanned.
+  const bool takes_number = !node.ends_with('0') && name != " Sum ";
+  return flagged.find(name) != flagged.npos && !takes_number ? Risk::flagged : Risk::any;
+}
+
+inline Risk risk_of(const torch::autograd::Node& node) {
+  // Looking a name up takes longer than many a scan. Each entry is a class's table of virtual
+  // functions, with the risk in its low bits.
+  using Known = std::array<std::uintptr_t, 512>;
+  const auto type = *reinterpret_cast<const std::uintptr_t*>(&node);
+  auto& known = base::per_thread<Known>();
+  std::size_t at = type * 0x9e3779b97f4a7c15 >> 58;
+  while ((known[at] & ~std::uintptr_t{3}) != type) {
+    if (known[at] == 0 || at + 1 == known.size()) {
+      known[at] = type | static_cast<std::uintptr_t>(risk_by_name(node.name()));
+    } else {
+      ++at;
+    }
+  }
+  return static_cast<Risk>(known[at] & 3);
+}
+
+inline bool is_harmless(const torch::autograd::Node& node) { return risk_of(node) == Risk::none; }
+
+}  // namespace looptap::origins
