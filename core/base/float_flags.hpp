@@ -28,6 +28,10 @@ inline constexpr unsigned fault_flags = 0b1101;
   __builtin_ia32_ldmxcsr(state & ~fault_flags);
 }
 
+[[gnu::always_inline]] inline bool are_float_flags_up() {
+  return (__builtin_ia32_stmxcsr() & fault_flags) != 0;
+}
+
 /// Whether the calling thread has raised one since the last call.
 [[gnu::always_inline]] inline bool take_float_flags() {
   const unsigned state = __builtin_ia32_stmxcsr();
@@ -51,6 +55,7 @@ inline bool has_float_flags() {
 
 #else
 
+inline bool are_float_flags_up() { return true; }
 inline bool take_float_flags() { return true; }
 inline bool has_float_flags() { return false; }
 

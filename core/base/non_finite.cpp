@@ -16,7 +16,7 @@ struct Masks {
   std::uint64_t carries;
 };
 
-Masks masks_for(const FloatFormat& format) {
+constexpr Masks masks_for(const FloatFormat& format) {
   const std::uint64_t sign = std::uint64_t{1} << ((8 * format.bytes) - 1);
   const std::uint64_t ones = ~std::uint64_t{0} / ((2 * sign) - 1);  // a 1 in each element
   return {(sign - 1) * ones, (sign - format.first_non_finite) * ones};
@@ -102,6 +102,11 @@ looptap_non_finite count_each(const char* data, std::size_t count, const FloatFo
 }
 
 }  // namespace
+
+bool has_non_finite_floats(const float* values, std::size_t count) {
+  constexpr Masks masks = masks_for(float32);
+  return has_non_finite(reinterpret_cast<const char*>(values), count * sizeof(float), masks);
+}
 
 looptap_non_finite count_non_finite(const void* data, std::size_t count,
                                     const FloatFormat& format) {

@@ -26,4 +26,6 @@ inline constexpr FloatFormat float8_e4m3fn{1, 0x7F, false};
 LOOPTAP_API looptap_non_finite count_non_finite(const void* data, std::size_t count,
                                                 const FloatFormat& format);
 
+LOOPTAP_API bool has_non_finite_floats(const float* values, std::size_t count);
+
 }  // namespace looptap::base

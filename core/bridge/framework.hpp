@@ -59,12 +59,16 @@ class Watched {
   /// Comes before end_step for a training step that has finished, while the hooks are still on.
   virtual void end_training_step() = 0;
   virtual void end_step() = 0;
-  /// Light steps get begin_step and end_step, and nothing else.
   virtual void set_light(bool is_light) = 0;
+  /// Where light steps keep the position's `batch`, for other threads to read.
+  virtual std::atomic<std::int64_t>& light_batch() = 0;
+  /// In place of the three functions above, unless the binding has begun or ended the step as a
+  /// usual one. Each returns whether it has a wish for full steps.
+  virtual bool begin_light_step() = 0;
+  virtual bool end_light_step() = 0;
   /// Why no step can be light just now, or "". It completes "no step is light, since".
   virtual std::string obstacle_to_light_steps() const = 0;
   /// Whether it has met a new model or a fault, which the next steps must show in full.
-  virtual bool wants_full_steps() const = 0;
   virtual bool take_wish_for_full_steps() = 0;
 
   // Each returns what the user should know, or "". Steps may still end in the first.

@@ -79,6 +79,10 @@ class RunBridge {
   virtual void begin_inferred_step() = 0;
   /// Counts the open step as `count` steps.
   virtual void end_inferred_step(std::int64_t count) = 0;
+  // The quickest way through a light step. Each returns false if the step needs the usual way.
+  /// It also returns true if a training step is open already.
+  virtual bool begin_usual_step(infer::Tick now) = 0;
+  virtual bool end_usual_step(infer::Tick now, double loss) = 0;
   /// Ends it as an exception would.
   virtual void abort_inferred_step() noexcept = 0;
 

@@ -78,8 +78,6 @@ class ScriptUpdate {
   virtual void run_closure(ScriptCall closure) = 0;
   /// `is_skipped` says that it has left the parameters alone, since the gradients overflowed.
   virtual void finish(const ScriptOptimizer& optimizer, bool is_skipped) = 0;
-  /// In place of finish(), where that has no need of the optimizer. Returns whether it has none.
-  virtual bool finish_if_usual() = 0;
 };
 
 class ScriptBinding {
@@ -113,8 +111,13 @@ class ScriptBinding {
   virtual void zero_grad(const void* optimizer, ScriptCall zero) = 0;
   /// Null while another thread is running the loop, and inside another update.
   virtual std::unique_ptr<ScriptUpdate> begin_update(const ScriptOptimizer& optimizer) = 0;
-  /// The same for an update without a closure, if a light step expects it. Else null.
-  virtual std::unique_ptr<ScriptUpdate> begin_usual_update(const void* optimizer) = 0;
+
+  // A usual light step takes these in place of the calls above. Each returns whether it does.
+  virtual bool see_usual_module(const void* module) = 0;
+  virtual bool see_usual_zero_grad() = 0;
+  /// For an update that has no closure, and is not skipped.
+  virtual bool begin_usual_update(const void* optimizer) = 0;
+  virtual void end_usual_update(bool has_succeeded) = 0;
 
  protected:
   ~ScriptBinding() = default;

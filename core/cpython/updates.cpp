@@ -9,10 +9,16 @@
 namespace looptap::python {
 namespace {
 
+/// Fails the usual update that it stands for, unless it is released.
+struct FailUpdate {
+  void operator()(bridge::ScriptBinding* binding) const { binding->end_usual_update(false); }
+};
+
 struct OpenUpdate {
   std::unique_ptr<bridge::ScriptUpdate> update;
   PyObject* optimizer;
-  Object frame;  // that called the hook
+  Object frame;                                                // that called the hook
+  std::unique_ptr<bridge::ScriptBinding, FailUpdate> usual{};  // in place of `update`
   std::thread::id thread = std::this_thread::get_id();
 };
 
@@ -66,7 +72,8 @@ Object begin_update(PyObject* arguments) {
   PyObject* optimizer = nullptr;
   PyObject* frame = nullptr;
   int has_closure = 0;
-  parse(arguments, "OOp", &optimizer, &frame, &has_closure);
+  int may_skip = 0;
+  parse(arguments, "OOpp", &optimizer, &frame, &has_closure, &may_skip);
   ++updates().begun;
   bridge::ScriptBinding* binding = binding_for_call();
   if (binding == nullptr) return boolean(false);
@@ -75,11 +82,13 @@ Object begin_update(PyObject* arguments) {
     if (outer->optimizer != optimizer) end_life(optimizer);
     return boolean(false);
   }
+  if (has_closure == 0 && may_skip == 0 && binding->begin_usual_update(optimizer)) {
+    updates().open = {nullptr, optimizer, Object::share(frame), {binding, {}}};
+    return boolean(true);
+  }
+  if (!has_life(optimizer)) settle(optimizer);
   std::unique_ptr<bridge::ScriptUpdate> update;
-  if (has_closure == 0) update = binding->begin_usual_update(optimizer);
-  if (!update && !has_life(optimizer)) settle(optimizer);
-  if (!update)
-    with_view(optimizer, [&](const auto& view) { update = binding->begin_update(view); });
+  with_view(optimizer, [&](const auto& view) { update = binding->begin_update(view); });
   if (!update) return boolean(false);
   if (has_closure == 0) update->enter_phase();
   updates().open = {std::move(update), optimizer, Object::share(frame)};
@@ -91,7 +100,8 @@ Object run_closure(PyObject* arguments) {
   parse(arguments, "O", &closure);
   Object loss;
   const auto run = [&] { loss = Object::take(PyObject_CallNoArgs(closure)); };
-  if (OpenUpdate* open = following.is_on ? open_update() : nullptr) {
+  if (OpenUpdate* open = following.is_on ? open_update() : nullptr;
+      open != nullptr && open->update) {
     // Taken out meanwhile: the closure may step another optimizer, and its exception ends this one.
     OpenUpdate outer = take(*open);
     outer.update->run_closure(run);
@@ -108,8 +118,8 @@ void end_update(PyObject* arguments) {
   parse(arguments, "Op", &frame, &is_skipped);
   OpenUpdate* open = following.is_on ? open_update() : nullptr;
   if (open == nullptr || open->frame.get() != frame) return;
-  const OpenUpdate ended = take(*open);
-  if (is_skipped == 0 && ended.update->finish_if_usual()) return;
+  OpenUpdate ended = take(*open);
+  if (ended.usual) return ended.usual.release()->end_usual_update(true);
   with_view(ended.optimizer,
             [&](const auto& view) { ended.update->finish(view, is_skipped != 0); });
 }
@@ -145,7 +155,9 @@ Object zero_grad(PyObject* arguments) {
   parse(arguments, "OO!O", &real, &PyTuple_Type, &given, &keywords);
   Object result;
   const auto zero = [&] { result = Object::take(PyObject_Call(real, given, keywords)); };
-  bridge::ScriptBinding* binding = following.is_on ? binding_for_call() : nullptr;
+  const bool is_seen =
+      !following.is_on || (!updates().open && following.binding->see_usual_zero_grad());
+  bridge::ScriptBinding* binding = is_seen ? nullptr : binding_for_call();
   binding != nullptr&& Py_SIZE(given) > 0 ? binding->zero_grad(PyTuple_GetItem(given, 0), zero)
                                           : zero();
   return result;

@@ -16,7 +16,11 @@ void TimeSplit::catch_up() {
   const Tick now = std::max(clock_.now(), last_);
   Tick begin = std::exchange(last_, now);
   if (!is_light_ && take_hook_time_ != nullptr) begin = without_hooks(begin, now);
-  if (!is_in_program()) {
+  if (top() == Share::forward) {
+    book(Share::forward, Share::forward, now - begin);
+  } else if (top() == Share::optimizer && is_in_chore_) {
+    book(stage_, Share::optimizer, now - begin);
+  } else if (!is_in_program()) {
     totals_[top()] += now - begin;
   } else if (is_light_ && now - begin <= longest_usual_[stage_]) {
     undivided_[stage_] += now - begin;
@@ -57,6 +61,7 @@ void TimeSplit::charge_program(Tick begin, Tick end) {
   if (4 * blocked >= 3 * (end - begin))
     blocked = end - begin;  // falling asleep and waking count too
   undecided_.waiting += blocked;
+  if (blocked > 0) careful_edges_ = 1000;
   book(stage_, Share::other, end - begin - blocked);
 }
 
@@ -71,9 +76,6 @@ void TimeSplit::charge_operator(Tick ticks) {
 void TimeSplit::decide(Share next) {
   const Share last = std::exchange(stage_, next);
   has_noted_own_code_ = false;
-  if (is_light_ &&
-      (undecided_.loading | undecided_.building | undecided_.computing | undecided_.waiting) == 0)
-    return;
   const Undecided work = std::exchange(undecided_, {});
   const Share data = is_data_marked_ ? Share::other : Share::data;
   Share loading = data;
@@ -111,18 +113,19 @@ void TimeSplit::show() {
   if (share == Share::eval || share == Share::inference) ++evaluated_;
   // Between two phases, only a forward pass is known to go on.
   const Share known = scope != program || share == Share::forward ? share : Share::other;
-  std::atomic_ref(*shown_.load(std::memory_order_relaxed))
-      .store((evaluated_ << 8) | static_cast<std::uint64_t>(known), std::memory_order_relaxed);
+  show_as(known);
 }
 
 void TimeSplit::enter(Share share) {
   catch_up();
   if (is_in_program()) decide(share);
+  is_in_chore_ = false;
   push(share);
 }
 
 void TimeSplit::enter_aside(Share share) {
   if (share != top()) catch_up();
+  if (share == Share::optimizer) is_in_chore_ = is_in_program();
   push(share);
 }
 
@@ -260,22 +263,6 @@ void TimeSplit::set_light(bool is_light) {
   is_light_ = is_light;
   booked_ = {};
   hook_time_ = 0;
-}
-
-Tick TimeSplit::begin_light_step() {
-  catch_up();
-  decide(Share::forward);
-  stage_ = Share::optimizer;
-  return last_;
-}
-
-Tick TimeSplit::end_light_step() {
-  catch_up();
-  stage_ = Share::optimizer;
-  decide(Share::optimizer);
-  light_totals_ += std::exchange(totals_, {});
-  light_undivided_ += std::exchange(undivided_, {});
-  return last_;
 }
 
 Shares<Tick> TimeSplit::take_light_steps() {

@@ -65,10 +65,43 @@ class LOOPTAP_API TimeSplit {
 
   void set_light(bool is_light);
   bool is_light() const { return is_light_; }
-  /// These two stand for the two above, and return the time. What they take is kept for
-  /// take_light_steps().
-  Tick begin_light_step();
-  Tick end_light_step();
+  // These are told the time, and are inlined, since each call costs a light step a cache miss.
+  /// Like enter() and leave(), outside all other scopes.
+  void enter_at(Share share, Tick now) {
+    begin_stage_at(share, now);
+    scopes_[1] = share;
+    std::atomic_signal_fence(std::memory_order_release);
+    depth_ = 1;
+    show_as(share);
+  }
+  void leave_at(Tick now) {
+    if (!is_light_ || depth_ != 1 || now < last_) [[unlikely]]
+      return leave();
+    totals_[scopes_[1]] += now - std::exchange(last_, now);
+    depth_ = 0;
+    show_as(Share::other);
+    if (careful_edges_ > 0) [[unlikely]] {
+      --careful_edges_;
+      return_to_program();
+    }
+  }
+  /// A model's forward pass is no scope here. It only begins the stage of that name.
+  void begin_forward_at(Tick now) {
+    begin_stage_at(Share::forward, now);
+    show_as(Share::forward);
+  }
+  /// These two stand for take_before_step() and take_step(). take_light_steps() gives their time.
+  void begin_light_step(Tick now) {
+    begin_stage_at(Share::forward, now);
+    stage_ = Share::optimizer;
+  }
+  void end_light_step(Tick now) {
+    catch_up_at(now);
+    stage_ = Share::optimizer;
+    if (has_undecided()) decide(Share::optimizer);
+    light_totals_ += std::exchange(totals_, {});
+    light_undivided_ += std::exchange(undivided_, {});
+  }
   Shares<Tick> take_light_steps();
   /// Whether an evaluation or a rollout has run since the last step ended.
   bool has_run_inference() const { return totals_[Share::eval] + totals_[Share::inference] > 0; }
@@ -83,6 +116,7 @@ class LOOPTAP_API TimeSplit {
   /// Whether the loop's thread is in a callback, or in looptap itself.
   bool is_aside() const { return top() == Share::looptap || top() == Share::other; }
   bool is_in_evaluation() const { return stage_ == Share::eval; }
+  bool is_outside_scopes() const { return depth_ == 0; }
   bool is_in_forward() const { return stage_ == Share::forward; }
   /// What the thread is doing, as far as is known yet. A signal handler on it may call this.
   Share current() const;
@@ -132,7 +166,27 @@ class LOOPTAP_API TimeSplit {
   void push(Share share);
   void show();
   /// Charges the time since the last event.
-  void catch_up();
+  [[gnu::noinline]] void catch_up();
+  void catch_up_at(Tick now) {
+    if (depth_ != 0 || now - last_ > longest_usual_[stage_]) [[unlikely]]
+      return catch_up();
+    undivided_[stage_] += now - std::exchange(last_, now);
+  }
+  bool has_undecided() const {
+    return (undecided_.building | undecided_.computing | undecided_.waiting | undecided_.loading) !=
+           0;
+  }
+  void begin_stage_at(Share stage, Tick now) {
+    catch_up_at(now);
+    if (has_undecided()) [[unlikely]]
+      decide(stage);
+    stage_ = stage;
+    has_noted_own_code_ = false;
+  }
+  void show_as(Share share) {
+    std::atomic_ref(*shown_.load(std::memory_order_relaxed))
+        .store((evaluated_ << 8) | static_cast<std::uint64_t>(share), std::memory_order_relaxed);
+  }
   void return_to_program();
   Tick without_hooks(Tick begin, Tick now);
   /// Adds time that was spent outside all scopes.
@@ -154,7 +208,10 @@ class LOOPTAP_API TimeSplit {
   std::size_t depth_ = 0;
   /// The last phase, or `optimizer` between steps.
   Share stage_ = Share::optimizer;
+  /// After a wait, so many more edges read the thread's clock, as in a full step.
+  int careful_edges_ = 0;
   bool is_light_ = false;
+  bool is_in_chore_ = false;  // in an optimizer's aside, which light steps do not see
   bool is_in_operator_ = false;
   bool is_data_marked_ = false;
   bool has_noted_own_code_ = false;

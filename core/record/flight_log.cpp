@@ -61,46 +61,13 @@ void FlightLog::add_names() noexcept {
   is_copying_names_ = false;
 }
 
-std::uint64_t FlightLog::claim(std::size_t count) noexcept {
-  add_names();
-  return std::atomic_ref(file_->progress.records).fetch_add(count, std::memory_order_relaxed);
-}
-
-/// A thread that is held up for a whole lap may write over another's record, which its checksum
-/// then gives away.
-[[gnu::no_sanitize("thread")]] void FlightLog::put(std::uint64_t number,
-                                                   flight::Record record) noexcept {
-  record.number = static_cast<std::uint32_t>(number);
-  record.check = record.checksum();
-  file_->ring[number % file_->ring.size()] = record;
-  // The ring is far larger than the cache, and the next claim would wait for a store that missed.
-  __builtin_prefetch(&file_->ring[(number + 4) % file_->ring.size()], 1);
-}
-
 void FlightLog::add(std::span<const Raw> raws, Thread thread) noexcept {
+  add_names();
   std::uint64_t number = claim(raws.size());
   for (const Raw& raw : raws) {
     put(number++, {0, 0, raw.begin, raw.end, 0, key_of(raw.label), key_of(thread.name), raw.batch,
                    static_cast<std::int32_t>(thread.id), raw.tag.kind, raw.tag.flags, 0});
   }
-}
-
-void FlightLog::add_metric(const Label* label, double value, std::int64_t step) noexcept {
-  const Tick tick = now();
-  put(claim(1),
-      {0, 0, tick, tick, std::bit_cast<std::uint64_t>(value), key_of(label), 0, step,
-       static_cast<std::int32_t>(load(file_->progress.loop_thread)), LOOPTAP_METRIC_RECORD, 0, 0});
-}
-
-void FlightLog::set_step(std::int64_t step, Tick begin) noexcept {
-  if (begin != 0) store(file_->progress.step_begin, begin);
-  store(file_->progress.step, (2 * step) + (begin != 0 ? 1 : 0));
-}
-
-void FlightLog::add_steps(std::int64_t first, std::int64_t count, Tick since, Tick begin, Tick end,
-                          bool is_aborted) noexcept {
-  put(claim(1), {0, 0, begin, end, since, static_cast<std::uint64_t>(count), 0, first, 0,
-                 flight::step_kind, static_cast<std::uint8_t>(is_aborted), 0});
 }
 
 }  // namespace looptap::record

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <span>
 
 #include "formats/flight/layout.hpp"
@@ -36,7 +37,8 @@ class FlightLog {
 
   /// A record, after its args.
   void add(std::span<const Raw> raws, Thread thread) noexcept;
-  void add_metric(const Label* label, double value, std::int64_t step) noexcept;
+  /// Call add_names() first, unless the label is an old one.
+  void add_metric(const Label* label, double value, std::int64_t step, Tick tick) noexcept;
 
   // For the loop's thread.
   /// `begin` is 0 while that step is still to come.
@@ -45,7 +47,7 @@ class FlightLog {
   void add_steps(std::int64_t first, std::int64_t count, Tick since, Tick begin, Tick end,
                  bool is_aborted) noexcept;
 
-  /// Copies the names that are new. Writing a record does that too.
+  /// Copies the names that are new. add() and open() do that too.
   void add_names() noexcept;
   static std::uint64_t key_of(const Label* label) {
     return reinterpret_cast<std::uintptr_t>(label);
@@ -62,7 +64,9 @@ class FlightLog {
   }
 
  private:
-  std::uint64_t claim(std::size_t count) noexcept;
+  std::uint64_t claim(std::size_t count) noexcept {
+    return std::atomic_ref(file_->progress.records).fetch_add(count, std::memory_order_relaxed);
+  }
   void put(std::uint64_t number, formats::flight::Record record) noexcept;
 
   formats::flight::File* file_;
@@ -71,5 +75,36 @@ class FlightLog {
   std::size_t text_used_ = 0;
   std::atomic<std::size_t> cells_taken_{0};
 };
+
+// A light step calls these, so they are inlined.
+
+/// A thread that is held up for a whole lap may write over another's record, which its checksum
+/// then gives away.
+[[gnu::no_sanitize("thread")]] inline void FlightLog::put(std::uint64_t number,
+                                                          formats::flight::Record record) noexcept {
+  record.number = static_cast<std::uint32_t>(number);
+  record.check = record.checksum();
+  file_->ring[number % file_->ring.size()] = record;
+  // The ring is far larger than the cache, and the next claim would wait for a store that missed.
+  __builtin_prefetch(&file_->ring[(number + 4) % file_->ring.size()], 1);
+}
+
+inline void FlightLog::add_metric(const Label* label, double value, std::int64_t step,
+                                  Tick tick) noexcept {
+  put(claim(1),
+      {0, 0, tick, tick, std::bit_cast<std::uint64_t>(value), key_of(label), 0, step,
+       static_cast<std::int32_t>(load(file_->progress.loop_thread)), LOOPTAP_METRIC_RECORD, 0, 0});
+}
+
+inline void FlightLog::set_step(std::int64_t step, Tick begin) noexcept {
+  if (begin != 0) store(file_->progress.step_begin, begin);
+  store(file_->progress.step, (2 * step) + (begin != 0 ? 1 : 0));
+}
+
+inline void FlightLog::add_steps(std::int64_t first, std::int64_t count, Tick since, Tick begin,
+                                 Tick end, bool is_aborted) noexcept {
+  put(claim(1), {0, 0, begin, end, since, static_cast<std::uint64_t>(count), 0, first, 0,
+                 formats::flight::step_kind, static_cast<std::uint8_t>(is_aborted), 0});
+}
 
 }  // namespace looptap::record

@@ -90,6 +90,7 @@ std::string redact_json(std::string_view text) {
   learn_from_process();
   std::string result;
   std::size_t copied = 0;
+  std::string_view last_clean;
   for (std::size_t open = 0, close = 0; (open = text.find('"', open)) != text.npos;
        open = close + 1) {
     for (close = open + 1; close < text.size() && text[close] != '"';)
@@ -100,7 +101,9 @@ std::string redact_json(std::string_view text) {
     if (text.substr(close + 1).starts_with(':') && inside.size() < 20 &&
         std::ranges::all_of(inside, [](char c) { return is_lower(c) || c == '_'; }))
       continue;
+    if (inside == last_clean) continue;  // as a metric's name is, line after line
     const std::string replacement = replacement_for(text.substr(open, close + 1 - open));
+    if (replacement.empty()) last_clean = inside;
     if (replacement.empty()) continue;
     result.append(text.substr(copied, open - copied)).append(replacement);
     copied = close + 1;

@@ -14,6 +14,7 @@
 #include <unordered_map>
 
 #include "base/failure_text.hpp"
+#include "stacks/exported_functions.hpp"
 
 namespace looptap::stacks {
 namespace {
@@ -21,6 +22,7 @@ namespace {
 struct Names {
   std::mutex files_mutex;
   std::map<const Library*, ObjectFile> files;
+  std::map<const Library*, ExportedFunctions> exported;
   std::mutex mutex;
   std::unordered_map<Address, Frames> by_address;
 };
@@ -55,7 +57,14 @@ std::vector<SourcePlace> places_at(Address address, const Library* library) {
     if (auto places = file.places_at(address - library->load_bias); !places.empty()) return places;
   }
   Dl_info info{};
-  dladdr(reinterpret_cast<void*>(address), &info);  // NOLINT(performance-no-int-to-ptr)
+  const bool is_libtorch =
+      library != nullptr && library->path.find("/libtorch") != std::string::npos;
+  if (is_libtorch &&
+      !names().exported.try_emplace(library, library->path).first->second.is_empty()) {
+    info.dli_sname = names().exported.at(library).name_at(address);
+  } else {
+    dladdr(reinterpret_cast<void*>(address), &info);  // NOLINT(performance-no-int-to-ptr)
+  }
   return {{info.dli_sname != nullptr ? boost::core::demangle(info.dli_sname) : "", "", 0}};
 }
 

@@ -38,10 +38,8 @@ struct Cyclic : looptap::Schedule {
   }
 
   Action action(const looptap::Position& at) override {
-    const std::int64_t since_resume = at.batch - at.first_batch;
-    const std::int64_t step =
-        (restarts_ ? std::min(at.batch_in_epoch, since_resume) : since_resume) - skip_first;
-    if (step < 0 || (repeat != 0 && step / length_ >= repeat)) return Action::skip;
+    const std::int64_t step = steps_before(at);
+    if (step < 0 || is_over(step)) return Action::skip;
 
     const std::int64_t in_cycle = step % length_;
     if (in_cycle < wait) return Action::skip;
@@ -50,7 +48,20 @@ struct Cyclic : looptap::Schedule {
     return is_last ? Action::active_and_save : Action::active;
   }
 
+  Horizon skips_until(const looptap::Position& at) override {
+    const std::int64_t step = steps_before(at);
+    if (is_over(step)) return {};
+    return {at.batch + std::min(step < 0 ? -step : wait - (step % length_), INT64_MAX - at.batch)};
+  }
+
  private:
+  /// Since the first cycle began.
+  std::int64_t steps_before(const looptap::Position& at) const {
+    const std::int64_t since_resume = at.batch - at.first_batch;
+    return (restarts_ ? std::min(at.batch_in_epoch, since_resume) : since_resume) - skip_first;
+  }
+  bool is_over(std::int64_t step) const { return repeat != 0 && step / length_ >= repeat; }
+
   std::int64_t length_ = 1;
   bool restarts_ = true;
 };

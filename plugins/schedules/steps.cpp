@@ -63,6 +63,11 @@ struct Steps : looptap::Schedule {
     return step == next->last ? Action::active_and_save : Action::active;
   }
 
+  Horizon skips_until(const looptap::Position& position) override {
+    const auto next = std::ranges::lower_bound(ranges_, position.batch, {}, &Range::last);
+    return next != ranges_.end() ? Horizon{next->first - warmup} : Horizon{};
+  }
+
  private:
   std::vector<Range> ranges_;  // in order, and apart
 };

@@ -39,6 +39,11 @@ struct Timed : looptap::Schedule {
     return done == active - 1 ? Action::active_and_save : Action::active;
   }
 
+  Horizon skips_until(const looptap::Position& at) override {
+    if (window_) return {.total_wct = window_->total_wct + every_seconds};
+    return {at.first_batch + std::min(skip_first, INT64_MAX - at.first_batch)};
+  }
+
  private:
   std::int64_t active_steps_before(const looptap::Position& at) const {
     return at.batch - window_.value_or(at).batch - warmup;

@@ -1084,9 +1084,16 @@ typedef struct looptap_descriptor {
   /* [any thread] Not called for a plugin that hung, and that the run had to abandon. */
   void (*destroy)(void* instance);
 
-  /* [loop thread] Required of a schedule. Called for each step, when the step before it has ended.
-   * It is called again for the same step if an epoch begins or the run resumes first. */
+  /* [loop thread] Required of a schedule. Called for each step, when the step before it has ended,
+   * but for those that skips_until rules out. It is called again for the same step if an epoch
+   * begins or the run resumes first. */
   int (*action)(void* instance, const looptap_position* position, uint32_t* action);
+
+  /* [loop thread] For a schedule that has just skipped this position's step; may be NULL. It will
+   * skip each later step of the epoch that begins before both `batch` and `total_wct`, and so need
+   * not be asked about those. */
+  int (*skips_until)(void* instance, const looptap_position* position, int64_t* batch,
+                     double* total_wct);
 
   /* [plugin thread] For a trace handler. */
   int (*on_window_open)(void* instance, const looptap_window* window);

@@ -39,7 +39,8 @@ def _before_step(
     is_second = len(arguments) > 1 and isinstance(
         arguments[1], FunctionType | MethodType | functools.partial
     )
-    if not native.begin_update(optimizer, sys._getframe(1), is_named or is_second):
+    may_skip = "found_inf" in vars(optimizer)
+    if not native.begin_update(optimizer, sys._getframe(1), is_named or is_second, may_skip):
         return None
     if is_named:
         return arguments, keywords | {"closure": _followed(keywords["closure"])}

@@ -92,6 +92,10 @@ class Session final : public bridge::RunBridge {
   void end_inferred_step(std::int64_t count) override {
     loop_.end_inferred_step(count, Outcome::finished);
   }
+  bool begin_usual_step(record::Tick now) override { return loop_.begin_usual_step(now); }
+  bool end_usual_step(record::Tick now, double loss) override {
+    return loop_.end_usual_step(now, loss);
+  }
   void abort_inferred_step() noexcept override {
     deferring([&] { loop_.end_inferred_step(1, Outcome::unfinished); });
   }

@@ -106,6 +106,8 @@ class EventBus {
   /// In a catch block: whether looptap has merely run out of something, such as memory or threads,
   /// and no guard depends on it. That is logged once, and must not stop the loop.
   bool excuses_exception() noexcept;
+  /// Whether drain() and raise_deferred() have nothing to do.
+  bool is_quiet() const { return !has_posted_.load(std::memory_order_relaxed) && !deferred_; }
   void raise_deferred() {
     if (deferred_) std::rethrow_exception(std::exchange(deferred_, nullptr));
   }

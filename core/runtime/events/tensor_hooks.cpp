@@ -109,6 +109,7 @@ void TensorHooks::follow_schedules(bool in_training_step) {
 void TensorHooks::set_light(bool is_light) {
   is_light_ = is_light;
   follow_schedules(false);
+  light_batch_ = &watched_->light_batch();
   watched_->set_light(is_light);
 }
 

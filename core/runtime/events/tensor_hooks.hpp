@@ -28,21 +28,25 @@ class TensorHooks {
     if (watched_) watched_->watch_inferred();
   }
   void begin_step(bool in_training_step) {
-    if (!watched_) return;
-    if (!is_light_) follow_schedules(in_training_step);
+    if (!watched_ || is_light_) return;
+    follow_schedules(in_training_step);
     watched_->begin_step();
   }
   void end_step(bool has_finished) {
-    if (!watched_) return;
-    if (has_finished && !is_light_) watched_->end_training_step();
-    if (!is_light_) follow_schedules(false);
+    if (!watched_ || is_light_) return;
+    if (has_finished) watched_->end_training_step();
+    follow_schedules(false);
     watched_->end_step();
   }
 
   // For LightSteps. bridge::Watched describes these.
   bool has_framework() const { return watched_ != nullptr; }
   void set_light(bool is_light);
-  bool wants_full_steps() const { return watched_->wants_full_steps(); }
+  void show_light_batch(std::int64_t batch) {
+    light_batch_->store(batch, std::memory_order_relaxed);
+  }
+  bool begin_light_step() { return watched_->begin_light_step(); }
+  bool end_light_step() { return watched_->end_light_step(); }
   bool take_wish_for_full_steps() { return watched_->take_wish_for_full_steps(); }
   std::string obstacle_to_light_steps() const { return watched_->obstacle_to_light_steps(); }
 
@@ -80,6 +84,7 @@ class TensorHooks {
   std::deque<Entry> entries_;
   bool has_checked_patterns_ = false;
   bool is_light_ = false;
+  std::atomic<std::int64_t>* light_batch_ = nullptr;
 };
 
 }  // namespace looptap::runtime

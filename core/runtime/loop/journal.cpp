@@ -38,21 +38,29 @@ void Journal::start(bool overwrites, std::optional<std::int64_t> thin_out_after)
   ticker_ = std::make_unique<Ticker>("journal", journal_interval, [this] { flush_if_due(); });
 }
 
-void Journal::add_metric(std::string_view name, double value, std::int64_t step) {
+void Journal::add_metric(std::string_view name, double value, std::int64_t step, record::Tick now) {
   if (is_off_.load(std::memory_order_relaxed)) return;
   const std::scoped_lock lock(mutex_);
-  auto& latest = last_logged_;
-  if (latest == latest_.end() || latest->first != name) latest = latest_.find(name);
-  if (latest == latest_.end() && latest_.size() < most_metric_names)
-    latest = latest_.emplace(name, 0).first;
-  if (latest == latest_.end() || metrics_.size() >= most_waiting_metrics) {
+  if (last_logged_ == latest_.end() || last_logged_->first != name) look_up(name);
+  if (metrics_.size() == metrics_.capacity()) grow_metrics();
+  if (last_logged_ == latest_.end() || metrics_.size() == metrics_.capacity()) {
     ++dropped_;
     return;
   }
-  latest->second = value;
-  metrics_.push_back({&latest->first, value, step, record::now()});
-  if (metrics_.size() == metrics_worth_a_flush && ticker_ && bytes_until_thin_ > 0)
+  last_logged_->second = value;
+  metrics_.push_back({&last_logged_->first, value, step, now});
+}
+
+void Journal::look_up(std::string_view name) {
+  last_logged_ = latest_.find(name);
+  if (last_logged_ == latest_.end() && latest_.size() < most_metric_names)
+    last_logged_ = latest_.emplace(name, 0).first;
+}
+
+void Journal::grow_metrics() {
+  if (metrics_.size() >= metrics_worth_a_flush && ticker_ && bytes_until_thin_ > 0)
     ticker_->hurry();
+  metrics_.reserve(std::min((2 * metrics_.size()) + 16, most_waiting_metrics));
 }
 
 void Journal::add_fact(const std::string& topic, std::string fields, std::int64_t step) {
@@ -65,11 +73,11 @@ void Journal::add_fact(const std::string& topic, std::string fields, std::int64_
   facts_.push_back({topic, std::move(fields), step, record::now()});
 }
 
-void Journal::add_steps(const Position& position, const Steps& steps) {
+void Journal::add_steps(const Position& position, const Steps& steps, record::Tick now) {
   if (is_off_.load(std::memory_order_relaxed)) return;
   const std::scoped_lock lock(mutex_);
   position_ = position;
-  last_step_ = record::now();
+  last_step_ = now;
   if (stretch_.steps == 0) {
     stretch_.first_step = position.batch - steps.count;
     loop_thread_ = this_thread_id();
@@ -119,7 +127,7 @@ void Journal::flush(bool writes_all) {
     return;
   }
   metrics.reserve(
-      std::min(metrics_.size(), metrics_worth_a_flush));  // spares the loop from growing it
+      std::min(metrics_.size() * 5 / 4, metrics_worth_a_flush));  // spares the loop from growing it
   metrics.swap(metrics_);
   const std::vector<Fact> facts = std::exchange(facts_, {});
   // Shares that have come just after their steps wait for the next line.
@@ -141,17 +149,7 @@ void Journal::flush(bool writes_all) {
   }
 
   const record::TickMap times = clock_.map_at(record::now());
-  std::string lines;
-  for (const Metric& metric : metrics) {
-    const std::int64_t ms = times.to_ns(metric.tick) / 1'000'000;
-    fmt::format_to(std::back_inserter(lines), R"({{"step":{},"time":{}.{:03},"name":)", metric.step,
-                   ms / 1000, ms % 1000);
-    append_json_string(lines, *metric.name);
-    lines += ",\"value\":";
-    append_json_float(lines, metric.value);
-    lines += "}\n";
-  }
-  append(metrics_file_, lines);
+  append(metrics_file_, lines_of(metrics, times));
   write_facts(facts, times);
   // A reading covers all ticks since the last step, as a long step or an evaluation does.
   std::optional<formats::Load> load;
@@ -160,6 +158,27 @@ void Journal::flush(bool writes_all) {
   append(steps_file_, stretch.steps > 0 || stretch.shares.total() > 0
                           ? line_of(stretch, load, times.ns_per_tick * 1e-9)
                           : "");
+}
+
+/// A quick loop logs thousands a second, so this uses no format string.
+std::string Journal::lines_of(const std::vector<Metric>& metrics, const record::TickMap& times) {
+  std::string lines;
+  lines.reserve(80 * metrics.size());
+  const std::string* name = nullptr;
+  std::int64_t time = -1;
+  std::string middle;
+  for (const Metric& metric : metrics) {
+    const std::int64_t ms = times.to_ns(metric.tick) / 1'000'000;
+    if ((std::exchange(name, metric.name) != metric.name) | (std::exchange(time, ms) != ms)) {
+      detail::append_microseconds(middle = R"(,"time":)", ms);  // it divides by 1,000
+      append_json_string(middle += R"(,"name":)", *name);
+      middle += R"(,"value":)";
+    }
+    detail::append_number(lines += R"({"step":)", metric.step);
+    append_json_float(lines += middle, metric.value);
+    lines += "}\n";
+  }
+  return lines;
 }
 
 void Journal::write_facts(const std::vector<Fact>& facts, const record::TickMap& times) {

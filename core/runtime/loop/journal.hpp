@@ -60,11 +60,11 @@ class Journal {
   /// it.
   void switch_off() { is_off_ = true; }
 
-  void add_metric(std::string_view name, double value, std::int64_t step);
+  void add_metric(std::string_view name, double value, std::int64_t step, record::Tick now);
   /// `fields` are the members of a JSON object, each after a comma.
   void add_fact(const std::string& topic, std::string fields, std::int64_t step);
   /// `position` already counts them.
-  void add_steps(const Position& position, const Steps& steps);
+  void add_steps(const Position& position, const Steps& steps, record::Tick now);
   /// Of the steps that have been added, or of what followed the last.
   void add_shares(const infer::Shares<record::Tick>& shares);
   void flush(bool writes_all = true);
@@ -92,8 +92,11 @@ class Journal {
     AppendFile file;
     std::string unwritten;  // kept while the disk is full
   };
+  [[gnu::noinline]] void look_up(std::string_view name);
+  [[gnu::noinline]] void grow_metrics();
   void add_to_block(const Steps& steps);
   void flush_if_due();
+  static std::string lines_of(const std::vector<Metric>& metrics, const record::TickMap& times);
   void write_facts(const std::vector<Fact>& facts, const record::TickMap& times);
   void append(File& file, const std::string& lines);
   std::string line_of(const Stretch& stretch, const std::optional<formats::Load>& load,

@@ -32,7 +32,7 @@ class LightSteps {
   /// A light step has ended. Returns whether the next one is light too, which takes nothing more.
   bool goes_on(std::int64_t next_step, record::Tick now) const {
     return next_step < next_full_step_ && now < next_review_ &&
-           !parts_.requests.has_any_until(next_step) && !parts_.tensors.wants_full_steps();
+           !parts_.requests.has_any_until(next_step);
   }
   /// Call it before choose(), unless the step was light.
   void count_full_step(const infer::Shares<record::Tick>& shares, std::int64_t next_step);

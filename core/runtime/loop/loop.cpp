@@ -144,6 +144,7 @@ Loop::Id Loop::begin_epoch(std::int64_t length) {
 }
 
 Loop::Id Loop::begin_step() {
+  if (!infers_steps_ && can_open_at_once()) return open_light_step();
   claim_thread("step()");
   discard_inferred_step();
   infers_steps_ = false;
@@ -181,7 +182,7 @@ Loop::Id Loop::open_step() {
     bus_.raise_deferred();
     begin_implicit_fit();
     windows_.plan_step(position_);
-    if (!windows_.is_any_open() && !tensors_.wants_full_steps()) return open_light_step();
+    if (!windows_.is_any_open()) return open_light_step();
     turn_full();
   }
   const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
@@ -202,15 +203,6 @@ Loop::Id Loop::open_step() {
   return push(stages_.step(Mode::train), Mode::train);
 }
 
-Loop::Id Loop::open_light_step() {
-  start_step(time_split_.begin_light_step());
-  follows_inference_ = time_split_.has_run_inference();
-  tensors_.begin_step(true);
-  in_step_.store(true, std::memory_order_relaxed);
-  frames_.push_back({next_id_, &stages_.step(Mode::train), nullptr, Mode::train});
-  return next_id_++;
-}
-
 void Loop::start_step(record::Tick now) {
   if (position_.epoch_length > 0 && position_.batch_in_epoch == position_.epoch_length)
     warn_of_overrun();
@@ -218,7 +210,7 @@ void Loop::start_step(record::Tick now) {
   if (previous_edge_ == 0) previous_edge_ = step_begin_;
   metrics_.set_step(position_.batch);
   if (record::FlightLog* log = recorder_.flight_log()) {
-    log->set_loop_thread(cached_thread_id());
+    if (!light_.is_on()) log->set_loop_thread(cached_thread_id());
     log->set_step(position_.batch, step_begin_);
   }
 }
@@ -329,8 +321,8 @@ void Loop::restore(const std::function<bridge::Resumed()>& load) {
 
 void Loop::between_steps(Hook action) {
   require_open("save_checkpoint()");
+  turn_full();
   if (in_step_) {
-    turn_full();
     after_step_.push_back(std::move(action));
   } else {
     action();
@@ -365,6 +357,9 @@ void Loop::resume(const Position& position) {
 // ---- Ending ----
 
 void Loop::end(Id id, Outcome outcome, const Hook* before_checkpoint) {
+  if (outcome == Outcome::finished && can_end_at_once() && frames_.back().id == id &&
+      (before_checkpoint == nullptr || !*before_checkpoint))
+    return end_light_step(nullptr);
   exit_gate_.pass();
   const auto is_open = [&] { return std::ranges::find(frames_, id, &Frame::id) != frames_.end(); };
   // Another thread may have made this scope's steps.
@@ -387,12 +382,14 @@ void Loop::end(Id id, Outcome outcome, const Hook* before_checkpoint) {
 }
 
 void Loop::end_innermost(Outcome outcome, const Hook* before_checkpoint) {
+  if (light_.is_on() && outcome == Outcome::finished &&
+      frames_.back().stage == &stages_.step(Mode::train))
+    return end_light_step(before_checkpoint);
   const Frame frame = frames_.back();
   frames_.pop_back();
   if (frame.stage->share) time_split_.leave();
   if (frame.stage == &stages_.step(Mode::train)) {
-    light_.is_on() && outcome == Outcome::finished ? end_light_step(frame, before_checkpoint)
-                                                   : end_step(frame, outcome, before_checkpoint);
+    end_step(frame, outcome, before_checkpoint);
     return;
   }
   if (frame.stage == &stages_.epoch) {
@@ -448,7 +445,7 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
   // A step that looptap has drawn out is no stall of the program's.
   const double own = static_cast<double>(shares[Share::looptap]) * seconds_per_tick_;
   steps.own_seconds = std::max(steps.own_seconds - (own / static_cast<double>(frame.steps)), 0.0);
-  journal_.add_steps(position_, steps);
+  journal_.add_steps(position_, steps, tick);
   journal_.add_shares(shares);
   light_.count_full_step(shares, position_.batch);
 
@@ -468,26 +465,6 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
         tensors_.follow_schedules(false);  // which have now chosen the next step's action
         choose_next_step(tick);
       });
-}
-
-void Loop::end_light_step(const Frame& frame, const Hook* before_checkpoint) {
-  const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
-  tensors_.end_step(true);
-  const record::Tick tick = time_split_.end_light_step();
-  journal_.add_steps(position_, count_step(frame, Outcome::finished, tick));
-  const auto choose = [&] {
-    const bool is_asked = after_step_task_.is_due.load(std::memory_order_relaxed);
-    if (!windows_.end_skipped_step(position_) || is_asked || !light_.is_on() ||
-        !light_.goes_on(position_.batch, tick))
-      choose_next_step(tick);
-  };
-  finally(
-      [&] {
-        bus_.drain();
-        if (before_checkpoint != nullptr && *before_checkpoint)
-          emit_closing_events(*frame.stage, before_checkpoint);
-      },
-      choose);
 }
 
 Journal::Steps Loop::count_step(const Frame& frame, Outcome outcome, record::Tick now) {
@@ -613,7 +590,7 @@ void Loop::warn_of_repeated_batches() {
 
 void Loop::take_time_between_steps() {
   if (light_.is_on()) {
-    time_split_.end_light_step();
+    time_split_.end_light_step(record::now());
   } else {
     shares_before_step_ += time_split_.take_step();
   }

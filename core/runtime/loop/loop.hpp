@@ -77,6 +77,8 @@ class Loop {
   bool infers_steps() const { return infers_steps_; }
   void begin_inferred_step();
   void end_inferred_step(std::int64_t count, Outcome outcome);
+  bool begin_usual_step(record::Tick now);
+  bool end_usual_step(record::Tick now, double loss);
 
   /// For the program. A plugin may resume the run first.
   const Position& tell_position() {
@@ -141,7 +143,18 @@ class Loop {
   Id open_step();
   void start_step(record::Tick now);
   void announce_step();
+  /// Whether a light step has nothing to do but begin, or end.
+  bool can_open_at_once() const {
+    return light_.is_on() && !in_step_.load(std::memory_order_relaxed) && mode() == Mode::train &&
+           previous_edge_ != 0 && windows_.is_sure_to_skip(position_) && bus_.is_quiet() &&
+           bus_.on_loop_thread() && !exit_gate_.is_exiting();
+  }
+  bool can_end_at_once() const {
+    return light_.is_on() && bus_.on_loop_thread() && !exit_gate_.is_exiting() &&
+           !frames_.empty() && frames_.back().stage == &stages_.step(Mode::train);
+  }
   Id open_light_step();
+  Id push_light_step(record::Tick now);
   /// Ends an inferred step without counting it, since it has proved to be none.
   void discard_inferred_step();
   void end_gap();
@@ -152,13 +165,17 @@ class Loop {
 
   void end_innermost(Outcome outcome, const Hook* before_checkpoint);
   void end_step(const Frame& frame, Outcome outcome, const Hook* before_checkpoint);
-  void end_light_step(const Frame& frame, const Hook* before_checkpoint);
+  void end_light_step(const Hook* before_checkpoint);
+  /// Returns whether nothing more is due before the next step, which is light too.
+  bool pop_light_step(record::Tick now);
+  [[gnu::noinline]] void review(record::Tick now, const Hook* before_checkpoint,
+                                bool wants_full_steps);
   /// Moves the position past a step, and returns what the journal is to know of that step.
   Journal::Steps count_step(const Frame& frame, Outcome outcome, record::Tick now);
   void choose_next_step(record::Tick now);
   void end_epoch(const Frame& frame, Outcome outcome, const Hook* before_checkpoint);
   void emit_closing_events(const Stage& stage, const Hook* before_checkpoint);
-  void warn_of_overrun();
+  [[gnu::noinline]] void warn_of_overrun();
   void warn_of_repeated_batches();
   void take_time_between_steps();
   void show_between_steps();

@@ -13,10 +13,13 @@ void Metrics::log_inferred_loss(std::string_view name, double value, std::int64_
 }
 
 void Metrics::send(std::string_view name, double value, std::int64_t step, bool tells_callbacks) {
-  static const record::Label* const loss = record::intern("loss", "metric");
-  const record::Label* label = name == "loss" ? loss : record::intern(name, "metric");
-  journal_.add_metric(name, value, step);
-  if (record::FlightLog* log = recorder_.flight_log()) log->add_metric(label, value, step);
+  const record::Label* label = name == "loss" ? loss_ : record::intern(name, "metric");
+  const record::Tick now = record::now();
+  journal_.add_metric(name, value, step, now);
+  if (record::FlightLog* log = recorder_.flight_log()) {
+    log->add_names();
+    log->add_metric(label, value, step, now);
+  }
   if (bus_.is_light()) return;
 
   // The event needs the name with a NUL at its end. The label has that, unless the table is full.

@@ -22,6 +22,12 @@ class Metrics {
   /// A loss that was read from a backward pass. It is dropped once the program has logged its own.
   void log_inferred_loss(std::string_view name, double value, std::int64_t step,
                          bool tells_callbacks);
+  /// The same in a light step, where it goes to no trace and no callback.
+  void log_light_loss(double value, std::int64_t step, record::Tick now) {
+    if (has_own_loss_.load(std::memory_order_relaxed)) return;
+    journal_.add_metric("loss", value, step, now);
+    if (record::FlightLog* log = recorder_.flight_log()) log->add_metric(loss_, value, step, now);
+  }
   /// Adds a line to a topic.
   void record(const std::string& topic, std::string fields) {
     journal_.add_fact(topic, std::move(fields), step_.load(std::memory_order_relaxed));
@@ -33,6 +39,7 @@ class Metrics {
   Journal& journal_;
   record::Recorder& recorder_;
   EventBus& bus_;
+  const record::Label* loss_ = record::intern("loss", "metric");
   std::atomic<std::int64_t> step_{0};
   std::atomic<bool> has_own_loss_{false};
 };

@@ -63,9 +63,10 @@ Tick ThreadClock::blocked_in(Tick begin, Tick end) {
   const Reading before = std::exchange(last_, read());
   if (last_.thread != before.thread || last_.sleeps == before.sleeps) return 0;
   exact_until_ = end + waits_are_recent_for_;
-  // It may have been blocked for all of the time between the earlier reading and `begin`.
+  // Unless it has slept just once, it may have done so between the earlier reading and `begin`.
   const Tick runnable = ticks(std::chrono::nanoseconds(last_.runnable_ns - before.runnable_ns));
-  return end - begin - std::min(runnable, end - begin);
+  const Tick since = last_.sleeps == before.sleeps + 1 ? std::min(before.at, begin) : begin;
+  return std::min(end - since - std::min(runnable, end - since), end - begin);
 }
 
 }  // namespace looptap::runtime

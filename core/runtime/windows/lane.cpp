@@ -52,6 +52,19 @@ std::uint8_t Lane::ask(Position position) {
   return LOOPTAP_SKIP;
 }
 
+void Lane::limit(Horizon& horizon, Position position) {
+  Horizon own{INT64_MAX};
+  if (position.batch < first_step_) {
+    own.batch = first_step_;
+  } else if (schedule_ && failure_.empty()) {
+    position.first_batch = std::max(position.first_batch, first_step_);
+    own.batch = 0;
+    if (schedule_->call(schedule_->functions().skips_until, &position, &own.batch, &own.total_wct))
+      own.batch = 0;
+  }
+  horizon = {std::min(horizon.batch, own.batch), std::min(horizon.total_wct, own.total_wct)};
+}
+
 std::shared_ptr<LateRecords> Lane::late_records() {
   if (state_ != State::open || handlers().empty()) return nullptr;
   if (!late_)

@@ -29,6 +29,12 @@ struct LateRecords {
   }
 };
 
+/// Steps that begin before both are sure to be skipped.
+struct Horizon {
+  std::int64_t batch = 0;
+  double total_wct = HUGE_VAL;
+};
+
 class Lane {
  public:
   // Call these four only while no window is open.
@@ -67,6 +73,8 @@ class Lane {
   void plan(Edge edge, const Position& position);
   bool will_close() const { return closes_; }
   bool will_skip() const { return next_ == LOOPTAP_SKIP; }
+  /// If it will, this lowers the horizon to where it may stop skipping.
+  void limit(Horizon& horizon, Position position);
   bool needs_cut() const { return !queues_.empty() && (closes_ || opens_); }
   std::uint8_t will_want() const { return queues_.empty() ? std::uint8_t{LOOPTAP_SKIP} : next_; }
   void cross(const record::Cut& cut, const record::Clock& clock, std::int64_t recorder_drops);

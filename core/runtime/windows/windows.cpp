@@ -60,8 +60,13 @@ bool Windows::end_skipped_step(const Position& position) {
     lane->plan(edge, position);
     all_skip = all_skip && lane->will_skip();
   }
-  if (!all_skip) cross_as_planned(edge, position);
-  return all_skip;
+  if (!all_skip) return cross_as_planned(edge, position), false;
+  const std::int64_t left = position.epoch_length - position.batch_in_epoch;
+  horizon_ = {position.epoch_length > 0 ? position.batch + left : INT64_MAX};
+  for (Lane* lane : lanes_) {
+    if (next_step_is_planned_) lane->limit(horizon_, position);
+  }
+  return true;
 }
 
 void Windows::cross(Edge edge, const Position& position) {
@@ -77,6 +82,7 @@ void Windows::cross_lanes(Edge edge, const Position& position, const Lane* only)
 }
 
 void Windows::cross_as_planned(Edge edge, const Position& position) {
+  horizon_ = {};
   bool needs_cut = false;
   std::uint32_t wanted = 0;
   for (Lane* lane : lanes_) {

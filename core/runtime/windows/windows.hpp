@@ -29,6 +29,10 @@ class Windows final : public record::Sink {
   /// In place of end_step(), for a step that all schedules have skipped. Returns whether they skip
   /// the next one too.
   bool end_skipped_step(const Position& position);
+  /// If so, neither that nor plan_step() is needed for the step that comes next.
+  bool is_sure_to_skip(const Position& position) const {
+    return position.batch < horizon_.batch && position.total_wct < horizon_.total_wct;
+  }
   /// Asks the schedules about the next step, unless that has been done.
   void plan_step(const Position& position) {
     if (!next_step_is_planned_) cross(Edge::next_step, position);
@@ -68,6 +72,7 @@ class Windows final : public record::Sink {
   std::vector<Lane*> lanes_;
   std::mutex queues_mutex_;
   std::shared_ptr<const Queues> queues_ = std::make_shared<Queues>();  // for any thread
+  Horizon horizon_;
   bool next_step_is_planned_ = false;
   bool abandoned_ = false;
   record::Tick flush_interval_;

@@ -16,9 +16,6 @@ namespace hooks {
 
 namespace {
 
-/// The hooks that the program has registered itself, which light steps serve too.
-constinit std::atomic<int> attached_for_user{0};
-
 struct Attached {
   std::shared_mutex mutex;
   std::vector<std::shared_ptr<Attachment>> all;
@@ -51,7 +48,7 @@ void Attachment::attach() {
 
 void Attachment::detach() noexcept {
   const std::scoped_lock lock(attached().mutex);
-  if (std::exchange(is_for_user_, false)) --attached_for_user;
+  if (std::exchange(is_for_user_, false)) --interpose::light_steps.module_hooks;
   detail::hook_count -= static_cast<int>(
       std::erase_if(attached().all, [this](const auto& other) { return other.get() == this; }));
 }
@@ -59,7 +56,7 @@ void Attachment::detach() noexcept {
 HookHandle Attachment::attach_for_user() {
   if (std::ranges::count(chosen_, 1) == 0) throw Error("the filter passes no module of the model");
   is_for_user_ = true;
-  ++attached_for_user;
+  ++interpose::light_steps.module_hooks;
   attach();
   return HookHandle(shared_from_this());
 }
@@ -230,7 +227,8 @@ ObservedCall::ObservedCall(const void* module, bool (*is_training)(const void*))
 }
 
 void ObservedCall::find_observers() {
-  if (interpose::is_light() && hooks::attached_for_user.load(std::memory_order_relaxed) == 0) {
+  if (interpose::is_light() &&
+      interpose::light_steps.module_hooks.load(std::memory_order_relaxed) == 0) {
     using interpose::Observer;
     const auto is_spoilt = interpose::function_for<&Observer::is_spoilt>(
         static_cast<std::size_t>(interpose::Layer::values));

@@ -24,7 +24,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
       std::swap(loop_, other.loop_);
       return *this;
     }
-    ~Held() {
+    [[gnu::always_inline]] ~Held() {
       if (loop_ != nullptr && --loop_->holds_ == 0 && loop_->depth == 0)
         loop_->thread_.leave_call();
     }
@@ -40,6 +40,8 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   static bool is_loop_thread() { return mine != nullptr && mine->thread_.is_this_thread(); }
   /// For a quick look, which tells whether a call is worth following. Null on any other thread.
   static const InferredLoop* peek() { return is_loop_thread() ? mine : nullptr; }
+  /// The loop, inside a call that has raised its `depth`.
+  static Held of_running_call() { return Held(*mine); }
   /// Null on any other thread, and inside a callback.
   [[gnu::always_inline]] static Held of_this_thread() {
     if (mine == nullptr || !mine->thread_.enter_call()) return {};
@@ -67,6 +69,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   void end_step();
   /// Why its steps cannot be light just now, or null.
   const char* obstacle_to_light_steps() const;
+  void note_step_begun() { thread_.note(LoopThread::Stage::begun); }
   /// Returns what the user should know, or "".
   std::string close(bool has_finished);
 

@@ -24,7 +24,7 @@ class LoopThread {
            (owner == this_thread() &&
             owner_.compare_exchange_strong(owner, owner | in_call, std::memory_order_acquire));
   }
-  void leave_call() {
+  [[gnu::always_inline]] void leave_call() {
     if (is_pinned_.load(relaxed)) return;
     std::uintptr_t owner = this_thread() | in_call;
     owner_.compare_exchange_strong(owner, this_thread(), std::memory_order_release);

@@ -212,8 +212,10 @@ void see_group(const OptimizerView& optimizer, bool is_first) {
 
 void see_light_input(const at::Tensor& input, bool is_base) {
   const InferredLoop* loop = InferredLoop::peek();
-  if (loop != nullptr && loop->is_in_program() && !loop->split.is_in_forward())
-    see_input(input, is_base);
+  if (loop == nullptr || !loop->is_in_program()) return;
+  if (!loop->split.is_in_forward()) see_input(input, is_base);
+  if (loop->split.is_in_forward())
+    interpose::light_steps.awaits_forward.store(false, std::memory_order_relaxed);
 }
 
 void see_light_result(const at::Tensor& /*result*/, const torch::autograd::Node& node,

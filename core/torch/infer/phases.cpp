@@ -69,12 +69,12 @@ void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
   const auto loop = pass.is_differentiated ? InferredLoop::of_this_thread()
                                            : InferredLoop::of_training_call(TrainingCall::backward);
   if (!loop || !loop->is_in_program()) return real();
+  interpose::light_steps.awaits_forward.store(true, std::memory_order_relaxed);
   if (!pass.stores_gradients) return follow_grad(*loop, pass, real);
   // In a marked phase, looptap::backward has shown the hooks the loss.
   const bool is_light = loop->split.is_light();
   const bool is_marked = !is_light && loop->session.is_in(Phase::backward);
-  if (!is_light || pass.losses.size() != 1 || !loop->steps.see_usual_pass(pass.losses.front()))
-    see_pass(*loop, pass);
+  see_pass(*loop, pass);
   const Inside inside(*loop);
   OpenPhase phase(*loop, Phase::backward, Share::backward);
   if (!is_marked && !is_light) {
@@ -102,28 +102,13 @@ void Update::run_closure(interpose::Call closure) {
 void Update::finish(const OptimizerView& optimizer, bool is_skipped) {
   if (phase_) phase_->end();
   inside_.reset();
-  if (!stepped_) stepped_ = loop_.steps.begin_update(optimizer);
-  loop_.steps.finish_update(optimizer, *stepped_, is_skipped);
-}
-
-bool Update::finish_if_usual() {
-  if (stepped_) return false;
-  if (phase_) phase_->end();
-  inside_.reset();
-  loop_.steps.finish_usual_update();
-  return true;
+  loop_.steps.finish_update(optimizer, stepped_, is_skipped);
 }
 
 void follow_step(torch::optim::Optimizer& optimizer, interpose::Closure& closure,
                  interpose::Call real) {
   const auto loop = InferredLoop::of_training_call(TrainingCall::update);
   if (!loop) return real();
-  if (!closure && loop->steps.is_usual_update(defaults_of(optimizer))) {
-    Update update(*loop);
-    update.enter_phase();
-    real();
-    return void(update.finish_if_usual());
-  }
   const LibTorchOptimizer view(optimizer);
   Update update(*loop, view);
   if (closure) {
@@ -143,7 +128,7 @@ void follow_zero_grad(const void* optimizer, interpose::Call real) {
   if (!loop || !loop->is_in_program()) return real();
   loop->steps.see_zero_grad(optimizer);
   const Inside inside(*loop);
-  if (!loop->split.is_in_program()) return real();
+  if (!loop->split.is_in_program() || loop->split.is_light()) return real();
   const TimeSplit::Scope scope = loop->split.aside(Share::optimizer);
   real();
 }

@@ -35,8 +35,6 @@ class Update {
  public:
   Update(InferredLoop& loop, const OptimizerView& optimizer)
       : loop_(loop), stepped_(loop.steps.begin_update(optimizer)), inside_(std::in_place, loop) {}
-  /// For one that Steps::is_usual_update() has expected.
-  explicit Update(InferredLoop& loop) : loop_(loop), inside_(std::in_place, loop) {}
   Update(const Update&) = delete;
   Update& operator=(const Update&) = delete;
   ~Update() { loop_.steps.is_repeating_closure = false; }
@@ -45,12 +43,10 @@ class Update {
   void enter_phase();
   void run_closure(interpose::Call closure);
   void finish(const OptimizerView& optimizer, bool is_skipped = false);
-  /// Returns false if finish() is needed.
-  bool finish_if_usual();
 
  private:
   InferredLoop& loop_;
-  std::optional<Program::Stepped> stepped_;
+  Program::Stepped stepped_;
   int closure_calls_ = 0;
   std::optional<Inside> inside_;
   std::optional<OpenPhase> phase_;

@@ -121,7 +121,7 @@ void Program::adopt(Updater& updater, const at::Tensor& parameter, std::size_t i
     if (new_.models.size() == new_.models.capacity())
       std::erase_if(new_.models, [](const ModelPointer& each) { return each->is_gone(); });
     if (model) see_trained_model(new_.models.emplace_back(model));
-    has_new_ = true;
+    note_new();
   }
   if (!model && !is_plain(parameter)) return;
   if (!model) {
@@ -154,6 +154,11 @@ void Program::set_parameters(Updater& updater, const std::vector<at::Tensor>& pa
   forget_gone();
 }
 
+void Program::note_new() {
+  has_new_ = true;
+  interpose::wish_for_full_steps();
+}
+
 void Program::note_use(Updater& updater) {
   if (std::exchange(updater.last_use, updates_) >= 0) return;
   active_[updater.number] = &updater;
@@ -162,7 +167,7 @@ void Program::note_use(Updater& updater) {
     if (model == by_own_parameter_.end()) continue;
     if (new_.models.empty() || new_.models.back() != model->second)
       new_.models.push_back(model->second);
-    has_new_ = true;
+    note_new();
   }
 }
 
@@ -355,7 +360,7 @@ std::vector<Peer> Program::take_peers() {
                                            (updater.awaits_update ? longest_wait : longest_pause)) {
       updater.last_use = -1;
       active_.erase(updater.number);
-      has_new_ = true;
+      note_new();
     } else {
       peers.push_back({updater.group, std::exchange(updater.has_run, false)});
     }

@@ -98,6 +98,7 @@ class Program {
   void set_parameters(Updater& updater, const std::vector<at::Tensor>& parameters);
   void adopt(Updater& updater, const at::Tensor& parameter, std::size_t index);
   void note_use(Updater& updater);
+  void note_new();
   void add_to_index(Updater& updater);
   void remove_from_index(Updater& updater);
   void count_groups();

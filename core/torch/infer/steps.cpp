@@ -81,6 +81,7 @@ void Steps::end_steps(std::int64_t count) {
 void Steps::see_pass(at::TensorList losses, at::TensorList inputs) {
   constexpr std::int64_t passes_before_warning = 1000;
   release_held();
+  interpose::shortcuts::give_up();
   thread_.note(LoopThread::Stage::has_gradients);
   updated_by_hand_.clear();
   // Walking the graph can be spared in the usual loop, which one of LibTorch's optimizers updates.
@@ -113,30 +114,17 @@ void Steps::learn_usual_step(const void* optimizer, Group group, std::int64_t pa
   const bool is_usual = passes_ > passes_to_learn_from && passes > 0 &&
                         !program.has_several_groups() && !program.has_own_optimizer() &&
                         !thread_.has_company() && !(bridge_.infers_steps() && bridge_.is_in_step());
-  usual_ = is_usual ? Usual{optimizer, group, passes} : Usual();
+  const std::int64_t most =
+      optimizer == usual_.optimizer ? std::max(passes, usual_.passes) : passes;
+  usual_ = is_usual ? Usual{optimizer, group, most} : Usual();
+  is_marked_ = !bridge_.infers_steps();
   if (is_usual) by_hand.see_backward({}, false);
 }
 
-bool Steps::see_usual_pass(const at::Tensor& loss) {
-  if (held_.passes >= usual_.passes || held_.passes != passes_since_update_ || held_.has_update ||
-      program.has_several_groups() || split_.is_in_evaluation() || !Losses::is_at_hand(loss))
-    return false;
-  ensure_open();
-  thread_.note(LoopThread::Stage::has_gradients);
-  held_.loss += *static_cast<const float*>(loss.const_data_ptr());
-  ++held_.passes;
-  ++passes_since_update_;
-  return true;
-}
-
-void Steps::finish_usual_update() {
-  ++updates_;
-  passes_since_update_ = 0;
-  held_.has_update = true;
-  if (!bridge_.infers_steps()) return;
+void Steps::end_usual_step_slowly(double loss) {
   const TimeSplit::Scope ours = split_.aside(Share::looptap);
-  losses_.add_known(std::exchange(held_, {}).loss, bridge_.position().batch, false);
-  ++usual_steps_;
+  ensure_open();
+  losses_.add_known(loss, bridge_.position().batch, false);
   const std::int64_t others = thread_.take_other_updates();
   steps_of_other_threads_ += others;
   bridge_.end_inferred_step(1 + others);

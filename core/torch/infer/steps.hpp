@@ -41,13 +41,33 @@ class Steps {
   // Most loops make the same passes in each step, and then update one optimizer. A light step that
   // does so only adds up its losses. One that turns out otherwise is handed to `rounds_` then.
 
-  /// Returns whether the pass is as usual. If so, it has been seen.
-  bool see_usual_pass(const at::Tensor& loss);
-  bool is_usual_update(const void* optimizer) const {
-    return optimizer == usual_.optimizer && held_.passes > 0 && !held_.has_update &&
-           split_.is_light() && !program.has_several_groups();
+  bool is_usual() const { return usual_.optimizer != nullptr && !program.has_several_groups(); }
+  bool expects_pass() const {
+    return held_.passes < usual_.passes && held_.passes == passes_since_update_ &&
+           !held_.has_update;
   }
-  void finish_usual_update();
+  bool expects_update(const void* optimizer) const {
+    return optimizer == usual_.optimizer && held_.passes > 0 && !held_.has_update;
+  }
+  bool has_gradients() const { return passes_since_update_ > 0; }
+  void see_usual_pass(double loss) {
+    thread_.note(LoopThread::Stage::has_gradients);
+    held_.loss += loss;
+    ++held_.passes;
+    ++passes_since_update_;
+  }
+  /// Unless it `may_be_quick`, the run calls Watched::end_light_step.
+  void see_usual_update(Tick now, bool may_be_quick) {
+    ++updates_;
+    passes_since_update_ = 0;
+    held_.has_update = true;
+    if (is_marked_) return;
+    const double loss = std::exchange(held_, {}).loss;
+    ++usual_steps_;
+    thread_.note(LoopThread::Stage::between_steps);
+    if (!may_be_quick || thread_.has_company() || !bridge_.end_usual_step(now, loss))
+      end_usual_step_slowly(loss);
+  }
 
   /// Counts the writes that `by_hand` has seen, if any, as an update.
   void finish_hand_update() {
@@ -61,6 +81,7 @@ class Steps {
 
  private:
   void learn_usual_step(const void* optimizer, Group group, std::int64_t passes);
+  void end_usual_step_slowly(double loss);
   void release_held();
   void note_updated(const Program::Stepped& stepped);
   void count_hand_update();
@@ -90,6 +111,7 @@ class Steps {
     bool has_update = false;
   } held_;
   std::int64_t usual_steps_ = 0;
+  bool is_marked_ = false;  // the usual step, by the program
   Rounds rounds_;
   Losses losses_;
   std::set<Group> updated_by_hand_;  // since the last backward pass

@@ -19,6 +19,9 @@ class TimeShares {
   void begin_module(Share share) {
     has_entered_share_ = split_.is_in_program();
     if (has_entered_share_) split_.enter(share);
+    if (!has_entered_share_ || !split_.is_light() || share != Share::forward) return;
+    split_.leave();  // a light step divides the whole forward pass, with its modules
+    has_entered_share_ = false;
   }
   void end_module() {
     if (has_entered_share_) split_.leave();

@@ -7,6 +7,7 @@
 #include <looptap/torch/observe.hpp>
 
 #include "torch/interpose/link_check.hpp"
+#include "torch/interpose/observers.hpp"
 #include "torch/interpose/signature.hpp"
 
 namespace looptap::interpose {
@@ -20,9 +21,10 @@ template <class Result, class... Params>
 }
 
 template <class Result, class Class, class... Params>
-Result intercept(Result (*real)(Class*, Params...), Class* self,
-                 std::type_identity_t<Params>... args) {
-  if (detail::hook_count.load(std::memory_order_relaxed) == 0) {
+[[gnu::always_inline]] inline Result intercept(Result (*real)(Class*, Params...), Class* self,
+                                               std::type_identity_t<Params>... args) {
+  if (shortcuts::exist() ? shortcuts::see_module(static_cast<torch::nn::Module*>(self), is_training)
+                         : detail::hook_count.load(std::memory_order_relaxed) == 0) {
     return real(self, std::forward<Params>(args)...);
   }
   return call_observed<Result, Params...>(reinterpret_cast<Result (*)(void*, Params...)>(real),

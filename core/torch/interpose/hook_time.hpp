@@ -8,6 +8,15 @@
 
 namespace looptap::interpose {
 
+/// For a run that `counts_cycles`.
+inline std::uint64_t cycles() {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc();
+#else
+  return 0;
+#endif
+}
+
 /// Times its own life, in cycles.
 class HookTime {
  public:
@@ -42,14 +51,6 @@ class HookTime {
     std::uint64_t spent;
     int depth;
   };
-
-  static std::uint64_t cycles() {
-#ifdef __x86_64__
-    return __builtin_ia32_rdtsc();
-#else
-    return 0;
-#endif
-  }
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Meter meter{};
   bool is_timed_;

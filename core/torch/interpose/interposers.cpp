@@ -37,7 +37,7 @@ auto read_parameters(const torch::nn::Module* module, bool recurse, Real real) {
   return real(module, recurse);
 }
 
-void follow_pass(const BackwardPass& pass, Call real) {
+[[gnu::noinline]] void follow_pass(const BackwardPass& pass, Call real) {
   if (!pass.is_differentiated) note_training();
   around<&Observer::around_pass>(real, pass);
 }
@@ -145,8 +145,12 @@ LOOPTAP_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0
                   tensor_backward, const at::Tensor* self, at::TensorList inputs,
                   const std::optional<at::Tensor>& gradient, std::optional<bool> keep_graph,
                   bool create_graph) {
-  follow_pass({*self},
-              [&] { real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph); });
+  const auto real = [&] {
+    real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph);
+  };
+  if (!shortcuts::exist() || !shortcuts::begin_pass(*self)) return follow_pass({*self}, real);
+  shortcuts::or_fail(real);
+  shortcuts::end_pass(*self);
 }
 
 LOOPTAP_INTERPOSE(
@@ -172,9 +176,17 @@ LOOPTAP_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7
 
 // ---- Updates ----
 
-static void follow_step(Optimizer& optimizer, Closure& closure, Call real) {
+/// A checkpoint must know where an optimizer is, so one that has moved takes no shortcut.
+static constinit std::atomic<const Optimizer*> last_stepped{nullptr};
+
+static bool is_where_last_seen(const Optimizer& optimizer) {
+  return last_stepped.load(std::memory_order_relaxed) == &optimizer;
+}
+
+[[gnu::noinline]] static void follow_step(Optimizer& optimizer, Closure& closure, Call real) {
   const std::shared_ptr<OptimizerLife> life = OptimizerLife::of(optimizer);
   life->see(optimizer, OptimizerLife::Use::access);
+  last_stepped.store(&optimizer, std::memory_order_relaxed);
   const auto step = [&] {
     const std::scoped_lock lock(life->mutex);  // the loop's thread may be saving it
     life->see(optimizer, OptimizerLife::Use::step);
@@ -188,6 +200,12 @@ static void follow_step(Optimizer& optimizer, Closure& closure, Call real) {
 #define INTERPOSE_STEP(Name, length)                                                            \
   LOOPTAP_INTERPOSE("_ZN5torch5optim" #length #Name "4stepESt8functionIFN2at6TensorEvEE",       \
                     at::Tensor, step_##Name, Optimizer* self, Optimizer::LossClosure closure) { \
+    if (shortcuts::exist() && !closure && is_where_last_seen(*self) &&                          \
+        shortcuts::begin_update(defaults_of(*self))) {                                          \
+      at::Tensor none = shortcuts::or_fail([&] { return real_step_##Name()(self, nullptr); });  \
+      shortcuts::end_update();                                                                  \
+      return none;                                                                              \
+    }                                                                                           \
     at::Tensor loss;                                                                            \
     follow_step(*self, closure, [&] { loss = real_step_##Name()(self, std::move(closure)); });  \
     return loss;                                                                                \
@@ -203,6 +221,8 @@ INTERPOSE_STEP(LBFGS, 5)
 
 LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer9zero_gradEb", void, zero_grad, Optimizer* self,
                   bool set_to_none) {
+  if (shortcuts::exist() && is_where_last_seen(*self) && shortcuts::see_zero_grad())
+    return real_zero_grad()(self, set_to_none);
   OptimizerLife::of(*self)->see(*self, OptimizerLife::Use::zero_grad);
   around<&Observer::around_zero_grad>([&] { real_zero_grad()(self, set_to_none); },
                                       defaults_of(*self));

@@ -27,7 +27,9 @@ constinit thread_local CheckedNorm checked_norm{};
 
 void note_check(const torch::nn::Module& module, const at::Tensor& input) {
   ++norm_interposer_calls;
-  if (detail::hook_count.load(std::memory_order_relaxed) == 0) return;
+  if (shortcuts::exist() ? shortcuts::see_module(&module, is_training)
+                         : detail::hook_count.load(std::memory_order_relaxed) == 0)
+    return;
   checked_norm = {&module, input.unsafeGetTensorImpl(), input.dim()};
 }
 

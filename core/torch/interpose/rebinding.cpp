@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cerrno>
 #include <cstring>
 #include <functional>
 #include <looptap/run/error.hpp>
@@ -24,6 +26,8 @@ namespace {
 /// It is given a symbol, and the place where a library has its address.
 using VisitSlot = std::function<void(const char* symbol, void*& address)>;
 
+ElfW(Addr) page_of(ElfW(Addr) address) { return address - (address % getpagesize()); }
+
 class LoadedLibrary {
  public:
   explicit LoadedLibrary(const LoadedFile& file) : name_(file.path.data()), base_(file.load_bias) {
@@ -38,24 +42,31 @@ class LoadedLibrary {
     }
   }
 
+  void visit_slots(const VisitSlot& visit) {
+    visit_slots(visit, {table<ElfW(Rela)>(DT_JMPREL), dynamic_[DT_PLTRELSZ] / sizeof(ElfW(Rela))});
+    // The first of these have no symbol, and are many.
+    visit_slots(visit,
+                std::span(table<ElfW(Rela)>(DT_RELA), dynamic_[DT_RELASZ] / sizeof(ElfW(Rela)))
+                    .subspan(dynamic_[DT_RELACOUNT]));
+  }
+  /// The same, while the slots can be written.
   void rebind(const VisitSlot& visit) {
     seal(false);
-    rebind(visit, {table<ElfW(Rela)>(DT_JMPREL), dynamic_[DT_PLTRELSZ] / sizeof(ElfW(Rela))});
-    // The first of these have no symbol, and are many.
-    rebind(visit, std::span(table<ElfW(Rela)>(DT_RELA), dynamic_[DT_RELASZ] / sizeof(ElfW(Rela)))
-                      .subspan(dynamic_[DT_RELACOUNT]));
+    visit_slots(visit);
     seal(true);
+  }
+  bool is_sealed(const void* slot) const {
+    const auto address = reinterpret_cast<ElfW(Addr)>(slot);
+    return address >= sealed_.first && address < sealed_.second;
   }
 
  private:
-  static ElfW(Addr) page_of(ElfW(Addr) address) { return address - (address % getpagesize()); }
-
   template <class Entry>
   const Entry* table(ElfW(Sxword) tag) {
     return reinterpret_cast<const Entry*>(dynamic_[tag]);
   }
 
-  void rebind(const VisitSlot& visit, std::span<const ElfW(Rela)> relocations) {
+  void visit_slots(const VisitSlot& visit, std::span<const ElfW(Rela)> relocations) {
     const auto* symbols = table<ElfW(Sym)>(DT_SYMTAB);
     const char* names = table<char>(DT_STRTAB);
     for (const ElfW(Rela) & each : relocations) {
@@ -90,14 +101,23 @@ const void* library_at(const void* address) {
   return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
 }
 
+/// Until its first call, a slot may hold the address of its library's own stub.
+bool is_unbound(void*& slot) { return library_at(slot) == library_at(&slot); }
+
+void* interposer_of(const char* symbol) {
+  static void* const library = [] {
+    Dl_info self{};
+    dladdr(reinterpret_cast<void*>(&has_name), &self);
+    return dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD);  // null for the executable
+  }();
+  return dlsym(library != nullptr ? library : RTLD_DEFAULT, symbol);
+}
+
 }  // namespace
 
 void rebind_libtorch() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&has_name), &self);
-  void* const library = dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   std::unordered_map<std::string_view, void*> ours;
-  for (const char* symbol : interposed_symbols()) ours[symbol] = dlsym(library, symbol);
+  for (const char* symbol : interposed_symbols()) ours[symbol] = interposer_of(symbol);
   for (const LoadedFile& file : loaded_files()) {
     if (!has_name(file, "libtorch") && !has_name(file, "libc10")) continue;
     LoadedLibrary(file).rebind([&](const char* symbol, void*& address) {
@@ -115,13 +135,44 @@ bool wrap_in_libtorch(const char* symbol, void* ours, void*& real) {
     if (real == nullptr || (!is_libtorch && !has_name(file, "libmkl_gnu_thread"))) continue;
     LoadedLibrary(file).rebind([&](const char* name, void*& address) {
       if (std::strcmp(name, symbol) != 0) return;
-      // Until its first call, the address may be of the library's own stub.
-      if (address != real && library_at(address) != library_at(&address)) return;
+      if (address != real && !is_unbound(address)) return;
       address = ours;
       is_wrapped = is_wrapped || is_libtorch;
     });
   }
   return is_wrapped;
+}
+
+void find_slots(std::span<Route* const> routes) {
+  for (Route* route : routes) {
+    route->real = find_in_libtorch(route->symbol);
+    route->interposer = interposer_of(route->symbol);
+  }
+  for (const LoadedFile& file : loaded_files()) {
+    if (!has_name(file, "libtorch")) continue;
+    LoadedLibrary library(file);
+    library.visit_slots([&](const char* symbol, void*& address) {
+      for (Route* route : routes) {
+        if (std::strcmp(symbol, route->symbol) == 0 && address != route->real &&
+            (address == route->interposer || is_unbound(address)))
+          route->slots.push_back({&address, library.is_sealed(&address)});
+      }
+    });
+  }
+}
+
+void follow(std::span<Route* const> routes) noexcept {
+  const int error = errno;  // the program may be about to look at it
+  for (const Route* route : routes) {
+    for (const auto& [address, is_sealed] : route->slots) {
+      if (*address == route->target) continue;
+      void* page = reinterpret_cast<void*>(page_of(reinterpret_cast<ElfW(Addr)>(address)));
+      if (is_sealed && mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) continue;
+      std::atomic_ref(*address).store(route->target, std::memory_order_release);
+      if (is_sealed) mprotect(page, 1, PROT_READ);
+    }
+  }
+  errno = error;
 }
 
 }  // namespace looptap::interpose

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 namespace looptap::interpose {
 
 /// Makes LibTorch call our interposers, as it would if this library had been loaded before it.
@@ -9,5 +12,24 @@ void rebind_libtorch();
 /// Makes LibTorch and MKL, but not the program, call `ours` in place of a function of another
 /// library. It sets `real` first. Returns whether they call it, and throws Error.
 bool wrap_in_libtorch(const char* symbol, void* ours, void*& real);
+
+/// The ways by which LibTorch's calls of one function can go.
+struct Route {
+  const char* symbol;
+  void* real = nullptr;
+  void* interposer = nullptr;
+  struct Slot {
+    void** address;
+    bool is_sealed;  ///< its page is read-only
+  };
+  std::vector<Slot> slots{};
+  void* target = nullptr;  ///< that follow() is to put in the slots
+};
+
+/// Fills in all but `symbol` and `target`. It reads every relocation, which takes milliseconds.
+void find_slots(std::span<Route* const> routes);
+/// Other threads may be calling through the slots. A read-only page is left so. Where the system
+/// lets none be written, the calls keep going to the interposers.
+void follow(std::span<Route* const> routes) noexcept;
 
 }  // namespace looptap::interpose

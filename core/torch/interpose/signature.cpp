@@ -44,6 +44,10 @@ void* find_in_libtorch(const std::string& start) {
               "; build looptap against this program's LibTorch");
 }
 
+void* find_first(std::atomic<void*>& found, const char* symbol) {
+  return found = find_in_libtorch(symbol);
+}
+
 std::vector<const char*>& interposed_symbols() {
   static std::vector<const char*> symbols;
   return symbols;

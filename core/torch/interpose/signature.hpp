@@ -1,6 +1,7 @@
 // Lets an interposer take its types from LibTorch's declaration, whichever release that is from.
 #pragma once
 
+#include <atomic>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -35,6 +36,12 @@ using ParamOf = std::tuple_element_t<index, typename Signature<decltype(function
 void* find_in_libtorch(const std::string& start);
 /// The same for a method that has no overloads.
 void* find_in_libtorch(const std::type_info& owner, std::string_view method);
+[[gnu::cold]] void* find_first(std::atomic<void*>& found, const char* symbol);
+[[gnu::always_inline]] inline void* find_once(std::atomic<void*>& found, const char* symbol) {
+  void* known = found.load(std::memory_order_relaxed);
+  return known != nullptr ? known : find_first(found, symbol);
+}
+
 /// False in a program that knows nothing of looptap.
 inline constinit bool is_linked = true;
 /// Whether the program's own executable or libraries import a symbol whose name begins so.
@@ -58,15 +65,14 @@ auto original(std::string_view method) {
 // Defines `name` under a symbol of LibTorch's, and real_`name`(), which gives LibTorch's own. A
 // member function is a free one with `this` in front.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define LOOPTAP_INTERPOSE(symbol, Result, name, ...)                                       \
-  [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol);                     \
-  [[maybe_unused]] static const bool name##_is_listed =                                    \
-      ::looptap::interpose::list_as_interposed(symbol);                                    \
-  static auto real_##name() {                                                              \
-    static const auto real =                                                               \
-        reinterpret_cast<decltype(&name)>(::looptap::interpose::find_in_libtorch(symbol)); \
-    return real;                                                                           \
-  }                                                                                        \
+#define LOOPTAP_INTERPOSE(symbol, Result, name, ...)                                         \
+  [[gnu::visibility("default")]] Result name(__VA_ARGS__) asm(symbol);                       \
+  [[maybe_unused]] static const bool name##_is_listed =                                      \
+      ::looptap::interpose::list_as_interposed(symbol);                                      \
+  [[gnu::always_inline]] static inline auto real_##name() {                                  \
+    static constinit std::atomic<void*> real{nullptr};                                       \
+    return reinterpret_cast<decltype(&name)>(::looptap::interpose::find_once(real, symbol)); \
+  }                                                                                          \
   Result name(__VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,7 +1,6 @@
 // Takes the place of the functions through which LibTorch's allocators take and report memory.
 // Wrapping the CPU's allocator instead would change each tensor's deleter, which programs can see.
 #include <ATen/core/grad_mode.h>
-#include <malloc.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "base/per_thread.hpp"
@@ -63,27 +62,48 @@ static void in_ledger(const Change& change) noexcept {
   return was_listed;
 }
 
-/// Null if there is no memory for it.
-static Tally* this_threads_tally() noexcept {
+[[gnu::noinline, gnu::cold]] static void report_request(std::size_t bytes) {
+  report_failure(this_owner(c10::kCPU), static_cast<std::int64_t>(bytes));
+}
+
+[[gnu::always_inline]] static inline void* or_report(void* (*allocate)(std::size_t),
+                                                     std::size_t bytes) {
   try {
-    return &base::per_thread<Tally>();
-  } catch (const std::bad_alloc&) {
-    return nullptr;
+    return allocate(bytes);
+  } catch (const c10::Error&) {
+    report_request(bytes);
+    throw;
   }
 }
 
+[[gnu::noinline]] static void* allocate_slowly(void* (*real)(std::size_t), std::size_t bytes) {
+  if (!is_followed() || bytes == 0) return real(bytes);
+  if (interpose::is_light()) without_failing([] { base::per_thread<Tally>(); });
+  void* address = or_report(real, bytes);
+  list_block(address, bytes);
+  return address;
+}
+
+[[gnu::noinline]] static void free_slowly(void* address) {
+  if (!is_followed() || address == nullptr ||
+      (Ledger::may_list(address) && unlist_block(address)) ||
+      interpose::light_steps.first_batch.load(std::memory_order_relaxed) < 0)
+    return;
+  without_failing([&] { base::per_thread<Tally>().count_freed(address); });
+  ledger().is_estimate_old.store(true, std::memory_order_relaxed);
+}
+
+/// Null unless a light step is to count in it.
+[[gnu::always_inline]] static inline Tally* light_tally() {
+  return is_tallying.load(std::memory_order_relaxed) ? Tally::mine : nullptr;
+}
+
 LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t bytes) {
-  if (!is_followed() || bytes == 0) return real_allocate_on_cpu()(bytes);
-  void* address = nullptr;
-  try {
-    address = real_allocate_on_cpu()(bytes);
-  } catch (const c10::Error&) {
-    report_failure(this_owner(c10::kCPU), static_cast<std::int64_t>(bytes));
-    throw;
-  }
-  Tally* tally = interpose::is_light() ? this_threads_tally() : nullptr;
-  if (tally == nullptr) return list_block(address, bytes), address;
-  const auto size = static_cast<std::int64_t>(malloc_usable_size(address));
+  Tally* tally = light_tally();
+  if (tally == nullptr || bytes == 0) [[unlikely]]
+    return allocate_slowly(real_allocate_on_cpu(), bytes);
+  void* address = or_report(real_allocate_on_cpu(), bytes);
+  const std::int64_t size = size_of_block(address);
   const std::size_t size_class = size_class_of(size);
   Tally::Class& alike = tally->classes[size_class];
   if (alike.bytes.load(std::memory_order_relaxed) + size > alike.mark) [[unlikely]] {
@@ -96,12 +116,11 @@ LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t byt
 
 LOOPTAP_INTERPOSE("_ZN3c108free_cpuEPv", void, free_on_cpu, void* address) {
   // First, since another thread may get this address as soon as it is free.
-  if (is_followed() && address != nullptr &&
-      !(ledger().may_list(address) && unlist_block(address)) &&
-      interpose::light_steps.first_batch.load(std::memory_order_relaxed) >= 0) {
-    const auto size = static_cast<std::int64_t>(malloc_usable_size(address));
-    if (Tally* tally = this_threads_tally()) tally->classes[size_class_of(size)].count(-size, -1);
-    if (!interpose::is_light()) ledger().is_estimate_old.store(true, std::memory_order_relaxed);
+  if (Tally* tally = light_tally();
+      tally != nullptr && address != nullptr && !Ledger::may_list(address)) [[likely]] {
+    tally->count_freed(address);
+  } else {
+    free_slowly(address);
   }
   real_free_on_cpu()(address);
 }

@@ -30,6 +30,7 @@ Ledger& make_ledger() {
     // Another thread may hold the lock at a fork, and the child has no such thread.
     pthread_atfork(nullptr, nullptr, [] {
       has_forked = true;
+      is_tallying = false;
       interpose::set_observer(interpose::Layer::memory, nullptr, nullptr);
     });
     return new Ledger;  // never freed: tensors are freed after static destructors
@@ -114,9 +115,11 @@ void Ledger::count_in_filter(const void* address, int number) {
 Tally::Tally() {
   const std::scoped_lock lock(ledger().mutex);
   ledger().tallies.push_back(this);
+  mine = this;
 }
 
 Tally::~Tally() {
+  mine = nullptr;
   if (has_forked) return;
   const std::scoped_lock lock(ledger().mutex);
   std::erase(ledger().tallies, this);

@@ -76,7 +76,7 @@ struct Ledger {
   /// Returns whether it was listed.
   bool remove(const void* address);
   /// If not, it is certainly not listed. This needs no lock.
-  bool may_list(const void* address) const {
+  static bool may_list(const void* address) {
     return std::atomic_ref(filter_[filter_index(address)]).load(std::memory_order_relaxed) != 0;
   }
   /// A block of a light step, whose size has reached its mark.
@@ -129,11 +129,11 @@ struct Ledger {
   void count_in_filter(const void* address, int number);
   static constexpr std::size_t filter_size = std::size_t{1} << 20;
   static std::size_t filter_index(const void* address) {
-    return reinterpret_cast<std::uintptr_t>(address) / 64 % (filter_size - 3);
+    return reinterpret_cast<std::uintptr_t>(address) / 64 % filter_size;
   }
 
-  /// How many listed blocks have each index. From calloc, so that most of it is never touched.
-  std::uint8_t* filter_ = static_cast<std::uint8_t*>(std::calloc(filter_size, 1));
+  /// How many listed blocks have each index. Most of its pages are never touched.
+  static inline constinit std::array<std::uint8_t, filter_size> filter_{};
   struct Samples {
     double weight = 0;
     std::int64_t blocks = 0;

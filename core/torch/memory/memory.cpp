@@ -13,7 +13,7 @@
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
-#include <malloc.h>
+#include <dlfcn.h>
 #define LOOPTAP_HAS_DEVICE_CAPACITY
 #endif
 
@@ -133,6 +133,9 @@ const char* follow(looptap_failure_fn on_failure, void* user) {
   follower().user = user;
   follower().steps = 0;
   first_new_node = 0;
+  Dl_info allocator{};
+  has_size_headers = dladdr(dlsym(RTLD_DEFAULT, "posix_memalign"), &allocator) != 0 &&
+                     std::string_view(allocator.dli_fname).ends_with("/libc.so.6");
   static constexpr interpose::Observer observer{.after_result = see_result};
   static constexpr interpose::Observer light;
   interpose::set_observer(interpose::Layer::memory, &observer, &light);
@@ -143,6 +146,7 @@ void unfollow() {
   if (!is_followed()) return;  // a forked child
   const std::scoped_lock lock(follower().failure_mutex, follower().labels_mutex, ledger().mutex);
   interpose::set_observer(interpose::Layer::memory, nullptr, nullptr);
+  is_tallying = false;
   follower().on_failure = nullptr;
   follower().labels.clear();
   follower().lent.clear();
@@ -252,6 +256,7 @@ bool begin_step(std::int64_t batch) {
 }
 
 void set_light(bool is_light) {
+  is_tallying = is_light;
   if (is_light) return;
   first_new_node = at::sequence_number::peek();
   const std::scoped_lock lock(ledger().mutex);
@@ -304,8 +309,8 @@ void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& para
       if (interpose::light_steps.first_batch >= 0 && !ledger().lists(storage.data()) &&
           storage.data_ptr().get_deleter() == c10::GetDefaultCPUAllocator()->raw_deleter()) {
         // A light step has made it, and it is not to count twice.
-        const std::size_t size = malloc_usable_size(storage.data_ptr().get_context());
-        ledger().other_counts[size_class_of(size)].bytes -= static_cast<std::int64_t>(size);
+        const std::int64_t size = size_of_block(storage.data_ptr().get_context());
+        ledger().other_counts[size_class_of(size)].bytes -= size;
         --ledger().other_counts[size_class_of(size)].blocks;
         ledger().is_estimate_old = true;
       }

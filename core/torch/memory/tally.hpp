@@ -4,12 +4,24 @@
 // go into the ledger, with their stacks. Those that live on show who holds the counted ones.
 #pragma once
 
+#include <malloc.h>
+
 #include <array>
 #include <atomic>
 #include <bit>
 #include <cstdint>
 
 namespace looptap::memory {
+
+/// With glibc's malloc, the word before a block has its size. Reading that saves a call.
+inline constinit bool has_size_headers = false;
+
+/// At least what was asked for.
+[[gnu::always_inline]] inline std::int64_t size_of_block(void* address) {
+  return static_cast<std::int64_t>(has_size_headers ? static_cast<const std::size_t*>(address)[-1] &
+                                                          ~std::size_t{7}
+                                                    : malloc_usable_size(address));
+}
 
 /// Four for each power of two.
 inline constexpr std::size_t size_classes = 192;
@@ -42,7 +54,17 @@ struct Tally {
   Tally(const Tally&) = delete;
   Tally& operator=(const Tally&) = delete;
 
+  [[gnu::always_inline]] void count_freed(void* address) {
+    const std::int64_t size = size_of_block(address);
+    classes[size_class_of(size)].count(-size, -1);
+  }
+
+  /// The calling thread's, once it has one.
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Tally* mine = nullptr;
   std::array<Class, size_classes> classes;
 };
+
+/// Whether the memory is followed, and the step is light.
+inline constinit std::atomic<bool> is_tallying{false};
 
 }  // namespace looptap::memory

@@ -29,7 +29,7 @@ Gradient describe(Node& node, const torch::autograd::Edge& edge, const at::Tenso
   const State& all = state();
   gradient.place = all.places.find(gradient.from);
   if (gradient.place.site == nullptr && interpose::light_steps.first_batch >= 0)
-    gradient.place = all.usual_places.find(node, node.sequence_nr() - all.first_node);
+    gradient.place = all.usual_places.find(node, node.sequence_nr() - alerts.first_node);
   gradient.is_half = values.scalar_type() == at::kHalf;
   gradient.has_hooks = !node.tensor_pre_hooks().empty();
   return gradient;
@@ -162,29 +162,37 @@ void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
   tell_hooks_of_pass();
 }
 
-void follow_light_pass(const interpose::BackwardPass& pass, interpose::Call real) {
-  State& all = state();
-  const auto is_calm = [&] {
-    return !all.has_bad_results.load(std::memory_order_relaxed) &&
-           !all.has_bad_gradients.load(std::memory_order_relaxed);
-  };
-  if (pass.is_differentiated) return real();
-  if (!is_calm()) {
-    begin_pass();
-    const auto ends = c10::make_scope_exit([&] { end_pass(pass.roots); });
-    real();
-  } else {
-    real();
-    if (is_calm()) return;
-    const std::scoped_lock lock(all.mutex);
-    ++all.running_passes;
-    end_pass(pass.roots);
-  }
-  std::unique_lock lock(all.mutex);
-  const bool has_fault = latest_pass().gradient.origin || all.results.has_any(latest_pass().losses);
+static void review_light_pass() {
+  std::unique_lock lock(state().mutex);
+  const Pass& pass = latest_pass();
+  const bool has_fault = pass.gradient.origin || state().results.has_any(pass.losses);
   lock.unlock();
   if (has_fault) interpose::turn_full();
   tell_hooks_of_pass();
+}
+
+void end_alerted_pass(at::TensorList roots) {
+  {
+    const std::scoped_lock lock(state().mutex);
+    ++state().running_passes;
+    end_pass(roots);
+  }
+  review_light_pass();
+}
+
+void follow_light_pass(const interpose::BackwardPass& pass, interpose::Call real) {
+  if (pass.is_differentiated) return real();
+  if (!alerts.has_tripped.load(std::memory_order_relaxed)) {
+    real();
+    if (alerts.has_tripped.load(std::memory_order_relaxed)) end_alerted_pass(pass.roots);
+    return;
+  }
+  begin_pass();
+  {
+    const auto ends = c10::make_scope_exit([&] { end_pass(pass.roots); });
+    real();
+  }
+  review_light_pass();
 }
 
 }  // namespace looptap::origins

@@ -280,6 +280,7 @@ void see_result(const at::Tensor& result, const Node& node, std::uint32_t output
   if (scan == Wanted::Scan::never ||
       (scan == Wanted::Scan::now && is_sure_to_be_sound(result, node)))
     return;
+  note_risk(result, node);
   const Place place = place_of(node);
   const auto* update = as_slice_update(result, node);
   const Node& made_by = update != nullptr && update->fn ? *update->fn : node;
@@ -292,7 +293,7 @@ void see_result(const at::Tensor& result, const Node& node, std::uint32_t output
   const std::scoped_lock lock(all.mutex);
   all.places.add(place);
   if (!interpose::is_light())
-    all.usual_places.add(node, node.sequence_nr() - all.first_node, place);
+    all.usual_places.add(node, node.sequence_nr() - alerts.first_node, place);
   if (scan == Wanted::Scan::now && !any(counts) && all.results.empty()) return;
   const Result seen{{place.node, output}, inputs_of(node), result.numel() == 1, update != nullptr};
   if (scan == Wanted::Scan::now && only_views && all.results.has_any(seen.inputs))

@@ -4,9 +4,8 @@
 #include <torch/csrc/autograd/function.h>
 
 #include <array>
+#include <atomic>
 #include <string_view>
-
-#include "base/per_thread.hpp"
 
 namespace looptap::origins {
 
@@ -34,21 +33,26 @@ enum class Risk : std::uint8_t {
   return flagged.find(name) != flagged.npos && !takes_number ? Risk::flagged : Risk::any;
 }
 
-inline Risk risk_of(const torch::autograd::Node& node) {
-  // Looking a name up takes longer than many a scan. Each entry is a class's table of virtual
-  // functions, with the risk in its low bits.
-  using Known = std::array<std::uintptr_t, 512>;
+/// Looking a name up takes longer than many a scan. Each entry is a class's table of virtual
+/// functions, with the risk in its low bits.
+inline constinit std::array<std::atomic<std::uintptr_t>, 1024> known_risks{};
+
+[[gnu::noinline, gnu::cold]] inline Risk learn_risk(const torch::autograd::Node& node,
+                                                    std::size_t at) {
+  const Risk risk = risk_by_name(node.name());
+  known_risks[at] =
+      *reinterpret_cast<const std::uintptr_t*>(&node) | static_cast<std::uintptr_t>(risk);
+  return risk;
+}
+
+[[gnu::always_inline]] inline Risk risk_of(const torch::autograd::Node& node) {
   const auto type = *reinterpret_cast<const std::uintptr_t*>(&node);
-  auto& known = base::per_thread<Known>();
-  std::size_t at = type * 0x9e3779b97f4a7c15 >> 58;
-  while ((known[at] & ~std::uintptr_t{3}) != type) {
-    if (known[at] == 0 || at + 1 == known.size()) {
-      known[at] = type | static_cast<std::uintptr_t>(risk_by_name(node.name()));
-    } else {
-      ++at;
-    }
+  for (std::size_t at = type * 0x9e3779b97f4a7c15 >> 58;; ++at) {
+    const std::uintptr_t entry = known_risks[at].load(std::memory_order_relaxed);
+    if ((entry & ~std::uintptr_t{3}) == type) [[likely]]
+      return static_cast<Risk>(entry & 3);
+    if (entry == 0 || at + 1 == known_risks.size()) return learn_risk(node, at);
   }
-  return static_cast<Risk>(known[at] & 3);
 }
 
 inline bool is_harmless(const torch::autograd::Node& node) { return risk_of(node) == Risk::none; }

@@ -185,7 +185,7 @@ void note_recent(const OriginPointer& origin) {
 void note_trip() {
   State& all = state();
   const std::scoped_lock lock(all.mutex);
-  all.has_tripped = true;
+  alerts.has_tripped = true;
   if (interpose::is_light()) all.batch = interpose::light_steps.batch;
 }
 
@@ -212,7 +212,7 @@ void end_step(bool is_last) {
   all.results.age();
   all.has_bad_results = !all.results.empty();
   all.has_worse_than_masks = all.has_worse_than_masks && all.has_bad_results;
-  all.first_node = at::sequence_number::peek();
+  alerts.first_node = at::sequence_number::peek();
   all.storages.age();
   all.deferred.clear();
   ++all.batch;

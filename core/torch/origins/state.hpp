@@ -12,6 +12,7 @@
 #include "torch/interpose/observers.hpp"
 #include "torch/origins/places.hpp"
 #include "torch/origins/provenance.hpp"
+#include "torch/origins/tripwires.hpp"
 #include "torch/origins/usual_places.hpp"
 #include "torch/tensors/plain.hpp"
 #include "torch/tensors/tensor_mutex.hpp"
@@ -85,8 +86,6 @@ struct State {
   std::atomic<bool> has_bad_results{false};
   std::atomic<bool> has_bad_gradients{false};
   std::atomic<bool> has_worse_than_masks{false};  ///< a bad result has more than -inf
-  std::atomic<bool> has_tripped{false};           ///< a light step has something to tidy up
-  std::atomic<std::uint64_t> first_node{0};       ///< of this step
 };
 
 State& make_state();
@@ -157,6 +156,8 @@ void note_trip();
 /// The part of `result` that its operator has written; undefined for a view.
 at::Tensor new_values(const at::Tensor& result, const Node& node);
 bool reads_bad_result(const Node& node);
+bool is_watched(const at::TensorBase& tensor);
+void note_risk(const at::Tensor& result, const Node& node);
 
 // For these, the caller holds the lock.
 

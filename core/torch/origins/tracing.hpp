@@ -18,7 +18,6 @@ void end_step(bool is_last);
 /// Why light steps could not notice a NaN, or "".
 std::string obstacle_to_tripwires();
 void set_light(bool is_light);
-void end_light_step();
 /// As find_origin in abi.h.
 const char* find_origin(std::uint32_t of, const looptap_tensor* tensor, looptap_origin_fn use,
                         void* user);

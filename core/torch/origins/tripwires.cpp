@@ -1,11 +1,10 @@
 // What a light step does about NaNs. It scans a tensor only if the processor's flags, or the kind
 // of its operator, give a reason to. One that is bad is then traced as in a full step.
-#include <ATen/Parallel.h>
-#include <ATen/SequenceNumber.h>
+#include "torch/origins/tripwires.hpp"
 
-#include "base/float_flags.hpp"
+#include <ATen/Parallel.h>
+
 #include "torch/interpose/rebinding.hpp"
-#include "torch/origins/risk.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/origins/tracing.hpp"
 #include "torch/tensors/plain.hpp"
@@ -13,19 +12,6 @@
 
 namespace looptap::origins {
 namespace {
-
-struct Trail {
-  /// Flags have been raised since the last result or gradient.
-  bool has_flags;
-  std::uint8_t next;
-  /// The inputs of the latest operators. Only those of the one that is running are still alive.
-  struct Input {
-    c10::TensorImpl* tensor;
-    std::uint64_t next_node;
-  };
-  std::array<Input, 4> inputs;
-};
-[[gnu::tls_model("initial-exec")]] constinit thread_local Trail trail{};
 
 bool take_flags() { return base::take_float_flags() | std::exchange(trail.has_flags, false); }
 
@@ -42,26 +28,10 @@ bool is_bad(const at::Tensor& tensor) {
   return has_any;
 }
 
-/// Whether its first few values are finite, or cannot be read from memory.
-[[gnu::always_inline]] inline bool begins_soundly(const at::TensorBase& tensor) {
-  constexpr std::int64_t few = 8;
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if (!is_plain(tensor) || !impl.is_cpu() || impl.dtype() != at::kFloat || !impl.has_storage() ||
-      impl.is_nested() || impl.storage().nbytes() == 0 || impl._is_zerotensor())
-    return true;
-  const auto* bits = static_cast<const std::uint32_t*>(impl.data());
-  const std::int64_t count = std::min(impl.numel(), impl.is_contiguous() ? few : 1);
-  std::uint32_t greatest = 0;
-  for (std::int64_t i = 0; i < count; ++i) greatest = std::max(greatest, bits[i] & 0x7fffffff);
-  return greatest < 0x7f800000;
-}
-
 // ---- Forward ----
 
-void note_input(const at::Tensor& input, bool is_base) {
-  if (is_base) return;
-  trail.inputs[trail.next++ % trail.inputs.size()] = {input.unsafeGetTensorImpl(),
-                                                      at::sequence_number::peek()};
+void see_light_input(const at::Tensor& input, bool is_base) {
+  if (!is_base) note_input(input);
 }
 
 /// None if its operator has made other nodes since, and so may have let go of them.
@@ -78,43 +48,21 @@ c10::SmallVector<at::Tensor, 4> running_inputs(const Node& node) {
   return inputs;
 }
 
-/// Data and frozen weights are no operator's results, so a NaN in them comes with no flag. They are
-/// scanned, unless the result is smaller.
-[[gnu::noinline]] bool may_be_given_bad_data(const at::Tensor& result, const Node& node) {
-  const auto inputs = running_inputs(node);
-  if (inputs.empty() || node.num_outputs() > trail.inputs.size()) return true;
-  return std::ranges::any_of(inputs, [&](const at::Tensor& input) {
-    return !input.requires_grad() &&
-           (!is_plain(input) || input.numel() >= result.numel() || is_bad(input));
-  });
-}
-
-[[gnu::noinline]] void look_at_result(const at::Tensor& result, const Node& node,
-                                      std::uint32_t output) {
-  if (!wanted() || (!reads_bad_result(node) && !is_bad(new_values(result, node)))) return;
-  note_trip();
-  for (const at::Tensor& input : running_inputs(node)) see_input(input, false);
-  see_result(result, node, output);
-}
-
 void check_result(const at::Tensor& result, const Node& node, std::uint32_t output) {
   const Risk risk = risk_of(node);
-  if (state().has_bad_results.load(std::memory_order_relaxed) && reads_bad_result(node))
-    return look_at_result(result, node, output);
-  bool is_suspect = false;
+  note_risk(result, node);
+  bool is_suspect = !std::ranges::all_of(node.next_edges(), &torch::autograd::Edge::is_valid) &&
+                    !is_given_sound_data(*result.unsafeGetTensorImpl(), node);
   if (risk != Risk::none) {
     const bool has_flags = take_flags();
     trail.has_flags = has_flags && node.num_inputs() > output + 1;  // for its other results
-    // A bad weight raises no flag either. It shows in the loss.
-    const bool is_number =
-        result.dtype() == at::kFloat && result.unsafeGetTensorImpl()->numel() == 1;
-    if (is_number && begins_soundly(result)) return;
-    is_suspect =
-        has_flags || risk == Risk::any || !raises_flags(result) || result.dim() == 0 || is_number;
+    is_suspect = is_suspect || has_flags || risk == Risk::any || !raises_flags(result) ||
+                 result.unsafeGetTensorImpl()->numel() == 1;
   }
-  if (is_suspect || (!std::ranges::all_of(node.next_edges(), &torch::autograd::Edge::is_valid) &&
-                     may_be_given_bad_data(result, node)))
-    look_at_result(result, node, output);
+  if (!reads_bad_result(node) && !(is_suspect && is_bad(new_values(result, node)))) return;
+  note_trip();
+  for (const at::Tensor& input : running_inputs(node)) see_input(input, false);
+  see_result(result, node, output);
 }
 
 /// -inf may be a mask.
@@ -129,9 +77,10 @@ bool is_spoilt(const at::Tensor& output) {
 // ---- Backward, and updates ----
 
 void check_gradients(const std::vector<torch::autograd::Edge>& edges, at::TensorList gradients) {
+  // Adding up a parameter's gradients may overflow too, which its update then shows.
   if (edges.empty()) return;
   const auto node = torch::autograd::get_current_node();
-  if (!node) return;
+  if (!node || &node->next_edges() != &edges) return;
   const State& all = state();
   const Risk risk = risk_of(*node);
   const auto is_flagged = [](const at::Tensor& each) {
@@ -151,7 +100,7 @@ void check_gradients(const std::vector<torch::autograd::Edge>& edges, at::Tensor
 /// writes to a parameter.
 void check_write(const at::TensorBase& tensor) {
   trail.has_flags |= base::take_float_flags();
-  if (!trail.has_flags && begins_soundly(tensor)) return;
+  if (is_write_clearly_sound(tensor) || !is_watched(tensor)) return;
   note_trip();
   see_write(tensor);
 }
@@ -179,7 +128,7 @@ void run_in_parallel(void (*body)(void*), void* data, unsigned threads, unsigned
 
 }  // namespace
 
-constinit const interpose::Observer tripwires{.before_input = note_input,
+constinit const interpose::Observer tripwires{.before_input = see_light_input,
                                               .after_result = check_result,
                                               .after_gradients = check_gradients,
                                               .after_write = check_write,
@@ -187,6 +136,38 @@ constinit const interpose::Observer tripwires{.before_input = note_input,
                                               .before_release = see_release,
                                               .is_spoilt = is_spoilt,
                                               .around_pass = follow_light_pass};
+
+[[gnu::hot]] bool is_given_sound_data(const c10::TensorImpl& result, const Node& node) {
+  const auto is_sound = [](const c10::TensorImpl& tensor) {
+    const float* values = floats_of(tensor);
+    return values != nullptr && tensor.is_non_overlapping_and_dense() &&
+           !base::has_non_finite_floats(values, tensor.numel());
+  };
+  constexpr std::int64_t small = 1024;
+  const std::uint64_t next_node = node.sequence_nr() + 1;
+  if (result.numel() <= small || node.num_outputs() > trail.inputs.size() ||
+      risk_of(node) == Risk::any || at::sequence_number::peek() != next_node)
+    return is_sound(result);
+  bool has_inputs = false;
+  for (const Trail::Input& input : trail.inputs) {
+    if (input.next_node != next_node) continue;
+    has_inputs = true;
+    if (input.tensor->requires_grad()) continue;
+    if (input.tensor->numel() >= result.numel()) return is_sound(result);
+    const bool is_number =
+        input.tensor->dim() == 0 && input.tensor->dtype().Match<double>() && input.tensor->is_cpu();
+    if (is_number ? !std::isfinite(*static_cast<const double*>(input.tensor->data()))
+                  : !is_sound(*input.tensor))
+      return false;
+  }
+  return has_inputs || is_sound(result);
+}
+
+void note_risk(const at::Tensor& result, const Node& node) {
+  if (const Risk risk = risk_of(node);
+      risk == Risk::any || (risk != Risk::none && !raises_flags(result)))
+    alerts.has_risky_nodes.store(true, std::memory_order_relaxed);
+}
 
 std::string obstacle_to_tripwires() {
   static const bool has_flags = base::has_float_flags();
@@ -205,22 +186,29 @@ std::string obstacle_to_tripwires() {
   return obstacle;
 }
 
-void end_light_step() {
-  trail.has_flags = false;
+/// Between steps, under the lock. What is known of bad values has to go on ageing.
+static void rest_if_calm() {
   State& all = state();
-  all.first_node.store(at::sequence_number::peek(), std::memory_order_relaxed);
-  if (!all.has_tripped.load(std::memory_order_relaxed)) return;
+  all.has_bad_gradients = false;
+  all.gradients.clear();
+  all.spoilt_gradient = {};
+  alerts.has_tripped = !all.results.empty() || !all.storages.empty() || !all.recent.empty();
+}
+
+void tidy_up_light_step() {
+  State& all = state();
   note_trip();
   end_step(false);
   const std::scoped_lock lock(all.mutex);
   if ((all.unused && !all.unused->is_handled) || all.has_bad_write || all.freed)
     interpose::wish_for_full_steps();
-  all.has_tripped = !all.results.empty() || !all.storages.empty() || !all.recent.empty();
+  rest_if_calm();
 }
 
 void set_light(bool is_light) {
-  if (is_light) return void(state().has_tripped = true);  // so that what it knows goes on ageing
-  note_trip();
+  if (!is_light) return note_trip();
+  const std::scoped_lock lock(state().mutex);
+  rest_if_calm();
 }
 
 }  // namespace looptap::origins

@@ -47,6 +47,12 @@ void watch(std::vector<NamedModel> models, const WeakTensors& parameters,
   }
 }
 
+bool is_watched(const at::TensorBase& tensor) {
+  if (!is_plain(tensor)) return false;
+  const std::scoped_lock lock(state().mutex);
+  return state().writes.find(storage_of(tensor)) != state().writes.end();
+}
+
 void see_write(const at::TensorBase& tensor) {
   const Wanted want = wanted();
   if (!want || !is_plain(tensor)) return;

@@ -5,6 +5,7 @@
 #include "torch/device/accelerator.hpp"
 #include "torch/infer/inferred_loop.hpp"
 #include "torch/interpose/signature.hpp"
+#include "torch/light/shortcuts.hpp"
 #include "torch/memory/memory.hpp"
 #include "torch/origins/tracing.hpp"
 
@@ -44,6 +45,7 @@ WatchedRun::WatchedRun()
       state_(list_, [this](const std::string& message) { warn(message); }) {
   interpose::turn_full();
   interpose::set_light(nullptr);
+  light::take_shortcuts(false, nullptr);
   if (open_runs++ == 0) interpose::light_steps.first_batch = -1;
 }
 
@@ -80,6 +82,7 @@ void WatchedRun::warn(const std::string& message) const {
 void WatchedRun::infer_loop() {
   list_.set_inferred(true);
   loop_ = infer::InferredLoop::attach(*run_, list_);
+  light::find_routes();  // now, since it would make a step slow
 }
 
 void WatchedRun::watch(const std::shared_ptr<const hooks::ModuleTree>& model,
@@ -147,11 +150,6 @@ std::string WatchedRun::pattern_problem(const std::vector<std::string>& patterns
 
 void WatchedRun::begin_step() {
   if (loop_) loop_->begin_step();
-  if (is_light_) {
-    const Position& position = bridge::of(*run_).position();
-    interpose::light_steps.batch.store(position.batch, std::memory_order_relaxed);
-    return state_.begin_step(position);
-  }
   if (list_.is_inferred() && list_.forget_destroyed()) list_timed_models();
   if (run_ != nullptr) {
     const Position& position = bridge::of(*run_).position();
@@ -171,12 +169,6 @@ void WatchedRun::end_training_step() {
 
 void WatchedRun::end_step() {
   if (loop_) loop_->end_step();
-  if (is_light_) {
-    if (!tracing_hooks_.empty()) origins::end_light_step();
-    std::atomic<std::int64_t>& batch = interpose::light_steps.batch;
-    batch.store(batch.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    return state_.end_step();
-  }
   if (!tracing_hooks_.empty()) origins::end_step(false);
   if (memory::is_followed()) memory::end_step();
   state_.end_step();
@@ -188,6 +180,7 @@ void WatchedRun::set_light(bool is_light) {
   if (!tracing_hooks_.empty()) origins::set_light(is_light);
   if (memory::is_followed()) memory::set_light(is_light);
   interpose::set_light(is_light ? &bridge::of(*run_) : nullptr);
+  light::take_shortcuts(is_light, loop_.get());
 }
 
 std::string WatchedRun::obstacle_to_light_steps() const {
@@ -198,15 +191,19 @@ std::string WatchedRun::obstacle_to_light_steps() const {
   return !tracing_hooks_.empty() ? origins::obstacle_to_tripwires() : "";
 }
 
-bool WatchedRun::wants_full_steps() const {
-  return interpose::light_steps.wants_full_steps.load(std::memory_order_relaxed) ||
-         (list_.is_inferred() && infer::Program::observe().has_new());
+bool WatchedRun::begin_light_step() {
+  if (loop_) loop_->begin_step();
+  return interpose::wants_full_steps();
+}
+
+bool WatchedRun::end_light_step() {
+  if (loop_) loop_->end_step();
+  light::end_step(loop_.get());
+  return interpose::wants_full_steps();
 }
 
 bool WatchedRun::take_wish_for_full_steps() {
-  const bool is_wanted = wants_full_steps();
-  interpose::light_steps.wants_full_steps = false;
-  return is_wanted;
+  return interpose::light_steps.wants_full_steps.exchange(false);
 }
 
 std::string WatchedRun::end_loop(bool has_finished) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bridge/run_bridge.hpp"
+#include "torch/interpose/light_steps.hpp"
 #include "torch/state/run_state.hpp"
 #include "torch/watch/watch_list.hpp"
 
@@ -37,7 +38,9 @@ class WatchedRun final : public bridge::Watched {
   void end_step() override;
   void set_light(bool is_light) override;
   std::string obstacle_to_light_steps() const override;
-  bool wants_full_steps() const override;
+  std::atomic<std::int64_t>& light_batch() override { return interpose::light_steps.batch; }
+  bool begin_light_step() override;
+  bool end_light_step() override;
   bool take_wish_for_full_steps() override;
   std::string end_loop(bool has_finished) override;
   std::string close() override;

@@ -18,6 +18,7 @@ using bridge::ScriptTensor;
 using infer::InferredLoop;
 using interpose::around;
 using interpose::Observer;
+namespace shortcuts = interpose::shortcuts;
 
 class ScriptsOptimizer final : public OptimizerView {
  public:
@@ -48,8 +49,6 @@ class ScriptsUpdate final : public bridge::ScriptUpdate {
  public:
   ScriptsUpdate(InferredLoop& loop, const OptimizerView& optimizer)
       : loop_(loop.shared_from_this()), held_(loop), update_(loop, optimizer) {}
-  explicit ScriptsUpdate(InferredLoop& loop)
-      : loop_(loop.shared_from_this()), held_(loop), update_(loop) {}
 
   void enter_phase() override { update_.enter_phase(); }
   void run_closure(ScriptCall closure) override {
@@ -59,7 +58,6 @@ class ScriptsUpdate final : public bridge::ScriptUpdate {
   void finish(const bridge::ScriptOptimizer& optimizer, bool is_skipped) override {
     update_.finish(ScriptsOptimizer(optimizer), is_skipped);
   }
-  bool finish_if_usual() override { return update_.finish_if_usual(); }
 
  private:
   std::shared_ptr<InferredLoop> loop_;
@@ -144,6 +142,11 @@ class Binding final : public bridge::ScriptBinding {
   }
   void run_pass(const bridge::ScriptPass& pass, ScriptCall run) override {
     const at::TensorList roots = borrowed(pass.roots);
+    if (shortcuts::exist() && !scaled_ && pass.stores_gradients && roots.size() == 1 &&
+        shortcuts::begin_pass(roots.front())) {
+      shortcuts::or_fail(run);
+      return shortcuts::end_pass(roots.front());
+    }
     const bool is_scaled =
         scaled_ && roots.size() == 1 && pass.roots.front() == scaled_->first.address();
     const at::Tensor loss = is_scaled ? std::move(scaled_->second) : at::Tensor();
@@ -164,11 +167,16 @@ class Binding final : public bridge::ScriptBinding {
     if (!loop) return nullptr;
     return std::make_unique<ScriptsUpdate>(*loop, ScriptsOptimizer(optimizer));
   }
-  std::unique_ptr<bridge::ScriptUpdate> begin_usual_update(const void* optimizer) override {
-    if (!interpose::is_light()) return nullptr;
-    const auto loop = InferredLoop::of_this_thread();
-    if (!loop || !loop->is_in_program() || !loop->steps.is_usual_update(optimizer)) return nullptr;
-    return std::make_unique<ScriptsUpdate>(*loop);
+
+  bool see_usual_module(const void* module) override {
+    return shortcuts::exist() && shortcuts::see_module(module, is_training_);
+  }
+  bool see_usual_zero_grad() override { return shortcuts::exist() && shortcuts::see_zero_grad(); }
+  bool begin_usual_update(const void* optimizer) override {
+    return shortcuts::exist() && shortcuts::begin_update(optimizer);
+  }
+  void end_usual_update(bool has_succeeded) override {
+    has_succeeded ? shortcuts::end_update() : shortcuts::fail();
   }
 
  private:

@@ -102,6 +102,14 @@ class Exported {
         return call<Schedule>(
             self, [&](auto& p) { *action = static_cast<std::uint32_t>(p.action(*position)); });
       };
+      descriptor_.skips_until = [](void* self, const Position* position, std::int64_t* batch,
+                                   double* total_wct) {
+        return call<Schedule>(self, [&](auto& p) {
+          const Schedule::Horizon horizon = p.skips_until(*position);
+          *batch = horizon.batch;
+          *total_wct = horizon.total_wct;
+        });
+      };
     } else if constexpr (std::is_base_of_v<Store, P>) {
       descriptor_.kind = LOOPTAP_STORE;
       descriptor_.put = [](void* self, const Artifact* artifact, int* is_final) {

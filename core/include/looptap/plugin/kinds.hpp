@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cerrno>
+#include <cmath>
 #include <functional>
 #include <list>
 #include <looptap/plugin/host.hpp>
@@ -96,6 +97,14 @@ class RecordConsumer {
 class Schedule : public detail::Plugin {
  public:
   virtual Action action(const Position& position) = 0;
+
+  struct Horizon {
+    std::int64_t batch = INT64_MAX;
+    double total_wct = HUGE_VAL;
+  };
+  /// Called after a step that it has skipped. Light steps of the same epoch that begin before both
+  /// limits do not ask it again, which saves each of them a few tenths of a microsecond.
+  virtual Horizon skips_until(const Position& position) { return {position.batch + 1}; }
 };
 
 /// Consumes records on a background thread of its own, one call at a time.
