@@ -9,6 +9,7 @@ looptap_add_plugin(flaky_store tests/plugins support/flaky_store.cpp)
 looptap_add_plugin(late_source tests/plugins support/late_source.cpp)
 looptap_add_plugin(gauge tests/plugins support/gauge_source.cpp)
 looptap_add_plugin(allocations tests/plugins support/allocations_handler.cpp)
+looptap_add_plugin(glance tests/plugins support/glance_callback.cpp)
 looptap_add_plugin(reader tests/plugins support/reader_callback.cpp)
 
 function(add_stand_in name library)
@@ -21,6 +22,7 @@ add_stand_in(nvml nvidia-ml)
 add_stand_in(cuda cuda)
 
 add_library(faulty_system MODULE support/faulty_system.c)
+target_link_libraries(faulty_system PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(faulty_system PROPERTIES C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

@@ -113,7 +113,6 @@ class ScriptBinding {
   virtual std::unique_ptr<ScriptUpdate> begin_update(const ScriptOptimizer& optimizer) = 0;
 
   // A usual light step takes these in place of the calls above. Each returns whether it does.
-  virtual bool see_usual_module(const void* module) = 0;
   virtual bool see_usual_zero_grad() = 0;
   /// For an update that has no closure, and is not skipped.
   virtual bool begin_usual_update(const void* optimizer) = 0;

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <looptap/plugin/text.hpp>
 #include <nlohmann/json.hpp>
 
+#include "base/float_flags.hpp"
 #include "base/nvml.hpp"
 #include "cli/libtorch/binding.hpp"
 #include "cli/libtorch/compiler.hpp"
@@ -79,7 +81,23 @@ bool examine_binding(const LibTorch& libtorch, Examination& examination) {
   return !binding;
 }
 
+std::string state_of_light_steps() {
+  if (!base::has_float_flags())
+    return "none with the `nan` hook: this processor or emulator does not flag overflows";
+  static void (*const in_sealed_page)(Examination&) = examine_cache;
+  const auto address = reinterpret_cast<std::uintptr_t>(&in_sealed_page);
+  void* page =
+      reinterpret_cast<void*>(address - (address % getpagesize()));  // NOLINT(*-int-to-ptr)
+  if (mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) {
+    return "dearer, and none with the `nan` hook on several threads: the system does not let a "
+           "process write its libraries' tables of addresses";
+  }
+  mprotect(page, 1, PROT_READ);
+  return "available on the CPU";
+}
+
 void examine_machine(Examination& examination) {
+  examination.found["light_steps"] = state_of_light_steps();
   const base::Nvml nvml;
   examination.found["gpus"] =
       nvml.problem().empty() ? std::to_string(nvml.read().size()) : "none: " + nvml.problem();
@@ -119,7 +137,7 @@ bool doctor(const std::string& target, bool builds, bool json) {
     print_json(found);
   } else {
     for (const auto& [name, value] : found.items())
-      fmt::print("{:<9} {}\n", name, printable(value.get<std::string>()));
+      fmt::print("{:<11} {}\n", name, printable(value.get<std::string>()));
     fmt::print("\n{}", examination.obstacles.empty() ? "Nothing stands in the way.\n" : "");
     for (const std::string& obstacle : examination.obstacles) fmt::print("- {}\n", obstacle);
   }

@@ -75,9 +75,7 @@ PyObject* call_module(PyObject* module, PyObject* arguments, PyObject* keywords)
   return for_python([&] {
     ModuleCall call(module, arguments, keywords);
     bridge::ScriptBinding* binding = binding_for_call();
-    binding != nullptr && !binding->see_usual_module(module)
-        ? binding->call_module(unwrapped(module), call)
-        : call.run();
+    binding != nullptr ? binding->call_module(unwrapped(module), call) : call.run();
     return std::move(call.result);
   });
 }

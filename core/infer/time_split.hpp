@@ -105,8 +105,9 @@ class LOOPTAP_API TimeSplit {
   Shares<Tick> take_light_steps();
   /// Whether an evaluation or a rollout has run since the last step ended.
   bool has_run_inference() const { return totals_[Share::eval] + totals_[Share::inference] > 0; }
-  /// Call it after take_step(), if the step was full from its start.
+  /// Call one of these after take_step(): the first if the step was a usual one, and wholly full.
   void learn_from_step();
+  void forget_step() { booked_ = {}; }
 
   /// `take` gives the time that the calling thread has spent in looptap's hooks since its last
   /// call. In full steps, that is looptap's wherever it falls.

@@ -11,7 +11,7 @@ from loop_shapes import STEPS, Observed, check_steps_and_losses
 
 def test_every_loop_is_tested(box):
     names = box.run("loops").stdout.split()
-    elsewhere = ("hazard_", "nan_", "sound_", "loss_scaling_", "deep_", "rescaled_")
+    elsewhere = ("hazard_", "nan_", "sound_", "loss_scaling_", "deep_", "rescaled_", "unseen_")
     elsewhere += ("leak_", "steady_", "memory_", "mishap_", "faulty_", "healthy_")
     assert {n for n in names if not n.startswith(elsewhere)} == {*STEPS, "through_pointers"}
 

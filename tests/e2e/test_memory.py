@@ -13,6 +13,7 @@ KIB, MIB = 1 << 10, 1 << 20
 LEAKS = {
     "leak_by_concatenation": (300, 96 * KIB, "What piles up: "),
     "leak_in_evaluation": (600, 102.4 * KIB, "NoGradGuard"),
+    "leak_now_and_then": (8000, 256 * KIB / 37, "What piles up: "),
     "leak_of_graph": (6000, None, "adds to a graph that is kept across steps"),
     "leak_of_losses": (6000, None, "Small tensors pile up"),
     "leak_of_outputs": (400, 128 * KIB, "of activations from"),

@@ -3,7 +3,9 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <cfenv>
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "loops/truth.hpp"
@@ -20,6 +22,38 @@ void train_beside(Truth& truth, int steps, void (*work)()) {
     return Truth::Losses{
         {"loss", truth.train(optimizer, [&] { return model(torch::ones({2})).abs().sum(); })}};
   });
+}
+
+/// It prints the flags that its own arithmetic and LibTorch's have raised, and its writable pages.
+LOOP(hazard_reads_flags) {
+  train_beside(truth, steps, [] {
+    static int step = 0;
+    std::printf("flags %d\n", std::fetestexcept(FE_OVERFLOW | FE_INVALID | FE_DIVBYZERO));
+    if (++step % 7 == 0) std::feclearexcept(FE_ALL_EXCEPT);
+    volatile float zero = 0;
+    if (step % 11 == 0) zero = 1 / zero;
+    if (step % 13 == 0) torch::full({4}, 1e30).square();
+    std::ifstream maps(step % 500 == 0 ? "/proc/self/maps" : "");
+    std::uintptr_t writable = 0;
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find("libtorch_cpu") == line.npos || line.find(" rw") == line.npos) continue;
+      writable +=
+          std::stoul(line.substr(line.find('-') + 1), nullptr, 16) - std::stoul(line, nullptr, 16);
+    }
+    if (writable > 0) std::printf("writable %zu\n", writable);
+  });
+}
+
+/// Another thread runs a model of its own all the time.
+LOOP(hazard_computes_beside) {
+  const std::jthread other([](const std::stop_token& stop) {
+    const Tensor weight = torch::ones({4, 4}, torch::requires_grad());
+    while (!stop.stop_requested()) {
+      const Tensor result = weight.mm(weight).sqrt().mul_(2).sum();
+      if (result.item<float>() != 64) std::abort();
+    }
+  });
+  train_beside(truth, steps, [] {});
 }
 
 LOOP(hazard_throws) {

@@ -117,6 +117,15 @@ LOOP(healthy_summed_loss) {
 }
 
 /// One head trains in every other step, and one only in a few. The adapter begins at zero.
+/// One head is used in a single step.
+LOOP(healthy_rare_head) {
+  Regression problem;
+  nn::Linear rare = problem.model->register_module("rare", nn::Linear(16, 16));
+  problem.train(truth, steps, [&](const Tensor& x) {
+    return current_step == fault_step(5) ? rare(x).tanh() : x.tanh();
+  });
+}
+
 LOOP(healthy_several_heads) {
   struct Net : nn::Module {
     nn::Linear body = register_module("body", nn::Linear(16, 32));

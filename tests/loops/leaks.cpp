@@ -9,12 +9,6 @@
 namespace loops {
 namespace {
 
-template <class Value>
-Value here(Value value, std::source_location at = std::source_location::current()) {
-  say_planted(at);
-  return value;
-}
-
 /// Trains a small model, and calls `also` after each update.
 void train_and(Truth& truth, int steps, const std::function<void(const Tensor& loss)>& also) {
   const Regression problem;
@@ -75,6 +69,16 @@ LOOP(leak_in_evaluation) {
     }
     return truth.train(optimizer,
                        [&] { return model->forward(torch::randn({4, 8})).square().mean(); });
+  });
+}
+
+/// Neither the first steps nor most others keep anything.
+LOOP(leak_now_and_then) {
+  std::vector<Tensor> kept;
+  train_and(truth, steps, [&](const Tensor&) {
+    const Tensor temporary = torch::ones({64, 1024});
+    if (current_step > 1000 && current_step % 37 == 0)
+      kept.push_back(torch::ones({here(64), 1024}));
   });
 }
 
@@ -157,6 +161,7 @@ LOOP(memory_of_adam) {
 LOOP(memory_until_it_fails) {
   std::vector<Tensor> kept;
   train_and(truth, steps, [&](const Tensor&) {
+    if (current_step < fault_step(0)) return;
     const Tensor more = torch::empty({here(4), 1024, 1024});
     kept.push_back(more);
   });

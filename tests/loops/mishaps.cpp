@@ -1,4 +1,4 @@
-// Loops that crash or hang in step 23. None of these is a shape of loop.
+// Loops that crash or hang in step 23 or FAULT_STEP. None of these is a shape of loop.
 #include <pthread.h>
 #include <torch/data/dataloader.h>
 #include <torch/data/datasets/base.h>
@@ -16,7 +16,7 @@
 namespace loops {
 namespace {
 
-constexpr int fatal_step = 23;
+int fatal_step() { return fault_step(23); }
 
 /// Put it on the line that the test expects.
 void plant(const std::source_location& at = std::source_location::current()) { say_planted(at); }
@@ -25,7 +25,7 @@ void plant(const std::source_location& at = std::source_location::current()) { s
 void train_until(Truth& truth, int steps, const std::function<void()>& mishap) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   Regression().train(truth, steps, [&](const Tensor& hidden) {
-    if (current_step == fatal_step) mishap();
+    if (current_step == fatal_step()) mishap();
     return hidden.tanh();
   });
 }
@@ -84,13 +84,13 @@ struct Shards : torch::data::datasets::Dataset<Shards> {
   void (*mishap)() = nullptr;
 
   ExampleType get(std::size_t index) override {
-    if (index == fatal_step) {
-      while (steps_done < fatal_step) std::this_thread::yield();
+    if (std::cmp_equal(index, fatal_step())) {
+      while (steps_done < fatal_step()) std::this_thread::yield();
       mishap();
     }
     return {torch::ones({8}), torch::ones({1})};
   }
-  std::optional<std::size_t> size() const override { return 1000; }
+  std::optional<std::size_t> size() const override { return 100'000; }
 };
 
 void load_until(Truth& truth, int steps, void (*mishap)()) {
@@ -153,7 +153,7 @@ void pause_training(Truth& truth, int steps, void (*work)(Regression&)) {
   optim::SGD optimizer(problem.model->parameters(), 0.01);
   for (int step = 0; step < steps; ++step) {
     const auto until = std::chrono::steady_clock::now() + std::chrono::seconds(3);
-    while (step == fatal_step && std::chrono::steady_clock::now() < until) work(problem);
+    while (step == fatal_step() && std::chrono::steady_clock::now() < until) work(problem);
     each_step(truth, 1, [&] { return truth.train(optimizer, [&] { return problem.loss(); }); });
   }
 }

@@ -1,4 +1,4 @@
-// Loops with a NaN planted in step 5, each of which says on which line.
+// Loops with a NaN planted in step 5 or FAULT_STEP, each of which says on which line.
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/nn/modules/batchnorm.h>
@@ -12,11 +12,13 @@
 namespace loops {
 namespace {
 
+bool is_faulty() { return current_step == fault_step(5); }
+
 /// `bad` in the step with the fault, and else `sound`.
 template <class Value>
 Value plant(Value sound, std::type_identity_t<Value> bad,
             std::source_location at = std::source_location::current()) {
-  if (current_step != 5) return sound;
+  if (!is_faulty()) return sound;
   say_planted(at);
   return bad;
 }
@@ -65,7 +67,7 @@ LOOP(nan_in_slice) {
   Regression().train(truth, steps, [](const Tensor& x) {
     Tensor y = torch::full_like(x, NAN);  // as torch::empty may be
     for (int row = 0; row < x.size(0); ++row) y[row] = x[row].square() + 1;
-    y[2].sub_(current_step == 5 ? 100 : 0);
+    y[2].sub_(is_faulty() ? 100 : 0);
     y[2].pow_(plant(1.0, 0.5));
     return y;
   });
@@ -88,7 +90,7 @@ LOOP(nan_by_log_of_zero) {
 
 LOOP(nan_in_masked_row) {
   Regression().train(truth, steps, [](const Tensor& x) {
-    const Tensor mask = torch::arange(16) > (current_step == 5 ? -1 : 7);
+    const Tensor mask = torch::arange(16) > (is_faulty() ? -1 : 7);
     const Tensor scores = x.masked_fill(mask, -INFINITY);
     return scores.softmax(plant(1, 1)) * 2;
   });
@@ -153,7 +155,7 @@ void train_on_bad_data(Truth& truth, int steps, bool plants_maker) {
   nn::Linear model(8, 1);
   optim::SGD optimizer(model->parameters(), 0.01);
   each_step(truth, steps, [&] {
-    const double shift = current_step == 5 ? -0.5 : 1;
+    const double shift = is_faulty() ? -0.5 : 1;
     const Tensor x = torch::log(torch::rand({4, 8}) + (plants_maker ? plant(1.0, shift) : shift));
     const Tensor scaled = x * 0.5;
     return truth.train(optimizer, [&] {
@@ -173,7 +175,7 @@ LOOP(nan_in_update) {
     optimizer.zero_grad();
     const Tensor loss = model(torch::randn({4, 128})).square().mean();
     loss.backward();
-    optimizer.param_groups()[0].options().set_lr(current_step == 5 ? NAN : 0.01);
+    optimizer.param_groups()[0].options().set_lr(is_faulty() ? NAN : 0.01);
     plant(&optimizer, &optimizer)->step();
     return loss.item<double>();
   });
@@ -249,6 +251,47 @@ void distil(Truth& truth, int steps, bool is_rescaled) {
 }
 LOOP(nan_behind_detach) { distil(truth, steps, false); }
 LOOP(rescaled_nan_behind_detach) { distil(truth, steps, true); }
+
+/// Only the last of its threads overflows, in an operator that is not scanned for its own sake.
+LOOP(nan_on_a_worker) {
+  torch::set_num_threads(2);
+  const Tensor scale = torch::ones({1 << 16}, torch::requires_grad());
+  Regression().train(truth, steps, [&](const Tensor& x) {
+    scale.detach()[-1] = is_faulty() ? 1e30 : 1;
+    const Tensor square = scale * plant(scale, scale);
+    return x + square.tanh().mean() * square.mean();
+  });
+}
+
+/// It has no flag raised, and none of the write's first values is bad.
+LOOP(unseen_nan_in_buffer) {
+  Regression problem;
+  const Tensor history = problem.model->register_buffer("history", torch::zeros({16}));
+  problem.train(truth, steps, [&](const Tensor& x) {
+    Tensor change = torch::zeros({16});
+    if (is_faulty()) change.data_ptr<float>()[9] = NAN;
+    history.add_(plant(change, change));
+    return x.tanh();
+  });
+}
+
+LOOP(unseen_nan_on_new_branch) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    return current_step >= fault_step(5) ? x + torch::sqrt(x - x.detach()) : x.tanh();
+  });
+}
+
+LOOP(unseen_nan_in_evaluation) {
+  const Regression problem;
+  optim::SGD optimizer(problem.model->parameters(), 0.01);
+  each_step(truth, steps, [&] {
+    if (is_faulty()) {
+      const torch::NoGradGuard no_grad;
+      problem.model->hidden(torch::full({4, 8}, NAN));
+    }
+    return truth.train(optimizer, [&] { return problem.loss(); });
+  });
+}
 
 LOOP(nan_in_functional_gradient) {
   Tensor point = torch::ones({8}, torch::requires_grad());

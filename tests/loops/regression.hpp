@@ -1,6 +1,7 @@
 // A small problem, into whose model a test can put a function of its own.
 #pragma once
 
+#include <cstdlib>
 #include <cstring>
 #include <source_location>
 
@@ -10,6 +11,12 @@ namespace loops {
 
 inline int current_step = 0;
 
+/// The step in which a loop goes wrong: the variable FAULT_STEP, or else `usual`.
+inline int fault_step(int usual) {
+  static const char* const chosen = std::getenv("FAULT_STEP");
+  return chosen != nullptr ? std::stoi(chosen) : usual;
+}
+
 /// Says on which line the fault is that a test looks for.
 inline void say_planted(const std::source_location& at) {
   static const std::source_location first = [&] {
@@ -17,6 +24,12 @@ inline void say_planted(const std::source_location& at) {
     return at;
   }();
   static_cast<void>(first);
+}
+
+template <class Value>
+Value here(Value value, std::source_location at = std::source_location::current()) {
+  say_planted(at);
+  return value;
 }
 
 /// `body` returns the step's loss.

@@ -5,14 +5,14 @@
 
 #include <thread>
 
-#include "loops/truth.hpp"
+#include "loops/regression.hpp"
 
 namespace loops {
 namespace {
 
 using namespace std::chrono_literals;
 
-struct Regression {
+struct WideRegression {
   nn::Sequential model = mlp(128, 256, 1);
   optim::SGD optimizer{model->parameters(), 0.001};
   Tensor inputs = torch::randn({128, 128});
@@ -24,7 +24,7 @@ struct Regression {
 };
 
 LOOP(plain) {
-  Regression task;
+  WideRegression task;
   truth.repeat(steps, [&](int) {
     return task.train(truth, truth.in("data", [] { return torch::randn({128, 128}); }));
   });
@@ -33,7 +33,7 @@ LOOP(plain) {
 /// `plain`, with each step drawn out by a tenth.
 LOOP(faulty_a_tenth_slower) {
   using Clock = std::chrono::steady_clock;
-  Regression task;
+  WideRegression task;
   Clock::time_point began = Clock::now();
   truth.repeat(steps, [&](int) {
     const auto losses =
@@ -47,7 +47,7 @@ LOOP(faulty_a_tenth_slower) {
 
 /// `plain`, with `milliseconds` of the program's own work in each step.
 void plain_with_work(Truth& truth, int steps, const std::function<double(int)>& milliseconds) {
-  Regression task;
+  WideRegression task;
   truth.repeat(steps, [&](int step) {
     simulate(milliseconds(step));
     return task.train(truth, truth.in("data", [] { return torch::randn({128, 128}); }));
@@ -58,12 +58,20 @@ LOOP(faulty_rare_stalls) {
   plain_with_work(truth, steps, [](int step) { return step % 100 == 99 ? 20 : 0; });
 }
 
+LOOP(faulty_rare_waits) {
+  WideRegression task;
+  truth.repeat(steps, [&](int step) {
+    if (step % 100 == 99) std::this_thread::sleep_for(here(30ms));
+    return task.train(truth, task.inputs);
+  });
+}
+
 LOOP(faulty_late_slowdown) {
   plain_with_work(truth, steps, [&](int step) { return step > steps / 2 ? 0.4 : 0; });
 }
 
 LOOP(slow_loader) {
-  Regression task;
+  WideRegression task;
   truth.repeat(steps, [&](int) {
     truth.in("data", [] { std::this_thread::sleep_for(10ms); });
     return task.train(truth, task.inputs);
@@ -72,7 +80,7 @@ LOOP(slow_loader) {
 
 /// After each update it computes a metric, which records gradients and is no forward pass.
 LOOP(slow_loader_with_metric) {
-  Regression task;
+  WideRegression task;
   truth.repeat(steps, [&](int) {
     truth.in("data", [] { std::this_thread::sleep_for(10ms); });
     Tensor loss;
@@ -82,7 +90,7 @@ LOOP(slow_loader_with_metric) {
 }
 
 LOOP(simulator) {
-  Regression task;
+  WideRegression task;
   truth.repeat(steps, [&](int) {
     simulate(2);
     return task.train(truth, task.inputs);
@@ -91,7 +99,7 @@ LOOP(simulator) {
 
 /// Its simulator is written with operators.
 LOOP(tensor_simulator) {
-  Regression task;
+  WideRegression task;
   Tensor field = torch::rand({256, 256});
   truth.repeat(steps, [&](int) {
     for (int i = 0; i < 12; ++i) field = ((field * 3).sin() + field.cos()).tanh();
@@ -100,7 +108,7 @@ LOOP(tensor_simulator) {
 }
 
 LOOP(accumulate) {
-  Regression task;
+  WideRegression task;
   truth.repeat(steps, [&](int) {
     truth.zero_grad(task.optimizer);
     double total = 0;
@@ -131,7 +139,7 @@ struct Decoded : torch::data::datasets::Dataset<Decoded> {
 };
 
 void train_from_loader(Truth& truth, int steps, std::size_t workers) {
-  Regression task;
+  WideRegression task;
   const auto loader = torch::data::make_data_loader<torch::data::samplers::SequentialSampler>(
       Decoded(steps * 16UL).map(torch::data::transforms::Stack<>()),
       torch::data::DataLoaderOptions(16).workers(workers));
@@ -145,7 +153,7 @@ LOOP(data_loader) { train_from_loader(truth, steps, 0); }
 LOOP(data_loader_with_workers) { train_from_loader(truth, steps, 1); }
 
 LOOP(evaluation) {
-  Regression task;
+  WideRegression task;
   const auto evaluate = [&] {
     const torch::NoGradGuard no_grad;
     task.model->eval();
@@ -189,7 +197,7 @@ LOOP(ppo) {
 
 /// The environment is another process, so the loop waits for it.
 LOOP(remote_environment) {
-  Regression task;
+  WideRegression task;
   truth.repeat(steps, [&](int) {
     truth.in("inference", [&] {
       const torch::NoGradGuard no_grad;

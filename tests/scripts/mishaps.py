@@ -1,4 +1,4 @@
-"""A loop that goes wrong in step 7, in the way that its argument names. Tests find its lines by
+"""A loop that goes wrong in step 7 or FAULT_STEP, in the way that its argument names. Tests find its lines by
 their comments."""
 
 import ctypes
@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 WAY = sys.argv[1]
+FAULT_STEP = int(os.environ.get("FAULT_STEP", "7"))
 step = 0
 
 
@@ -25,26 +26,26 @@ class Cube(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
-        if (WAY, step) == ("error_in_backward", 7):
+        if (WAY, step) == ("error_in_backward", FAULT_STEP):
             raise ArithmeticError("no slope here")  # error_in_backward
         slope = 3 * context.saved_tensors[0] ** 2
-        return gradient * slope / (0 if (WAY, step) == ("nan_in_function", 7) else 1)
+        return gradient * slope / (0 if (WAY, step) == ("nan_in_function", FAULT_STEP) else 1)
 
 
 class Größe(nn.Module):
     def forward(self, x):
-        if (WAY, step) == ("nan", 7):
+        if (WAY, step) == ("nan", FAULT_STEP):
             return torch.log(x - 100)  # nan
-        if (WAY, step) == ("nan_gradient", 7):
+        if (WAY, step) == ("nan_gradient", FAULT_STEP):
             return x + (x * 0).sqrt()  # nan_gradient
-        if (WAY, step) == ("error_in_forward", 7):
+        if (WAY, step) == ("error_in_forward", FAULT_STEP):
             return x @ torch.ones(3, 3)  # error_in_forward
         return Cube.apply(x.tanh())  # nan_in_function
 
 
 class Fragile(torch.optim.SGD):
     def step(self):
-        if step == 7 and WAY in ("error_in_update", "caught_in_update"):
+        if step == FAULT_STEP and WAY in ("error_in_update", "caught_in_update"):
             raise KeyError("momentum")  # error_in_update
         super().step()
 
@@ -91,7 +92,7 @@ for step in range(int(sys.argv[2]) if len(sys.argv) > 2 else 12):
     if WAY == "slow_python":
         tokenize()
     loss = model(torch.randn(32, 8)).square().mean()
-    if step == 7:
+    if step == FAULT_STEP:
         go_wrong()
     optimizer.zero_grad()
     loss.backward()

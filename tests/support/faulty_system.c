@@ -1,12 +1,15 @@
-// Preloaded, it gives a program a wrong wall clock, or a full or a distant disk.
+// Preloaded, it gives a program a wrong wall clock, or a full or a distant disk, or sealed pages.
 //   CLOCK_SHIFT    seconds to add to the wall clock
 //   FULL_DISK      if set, writes to regular files fail
 //   ON_NFS         if set, every folder seems to be on a network file system
+//   SEALED         if set, no page of a loaded file can be made writable
 //   FAULTS_WHILE   if set, those hold only while this file exists
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
+#include <dlfcn.h>
 #include <errno.h>
 #include <linux/magic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -33,6 +36,15 @@ ssize_t write(int file, const void* bytes, size_t count) {
     return -1;
   }
   return syscall(SYS_write, file, bytes, count);
+}
+
+int mprotect(void* page, size_t size, int rights) {
+  Dl_info file;
+  if (fault("SEALED") != NULL && (rights & PROT_WRITE) != 0 && dladdr(page, &file) != 0) {
+    errno = EACCES;
+    return -1;
+  }
+  return (int)syscall(SYS_mprotect, page, size, rights);
 }
 
 int statfs(const char* path, struct statfs* system) {

@@ -12,6 +12,7 @@ using infer::Share;
 LightSteps::LightSteps(const Parts& parts, double budget, double seconds_per_tick)
     : parts_(parts),
       review_interval_(static_cast<record::Tick>(0.1 / seconds_per_tick)),
+      turned_full_(parts.bus.topic("turned_full")),
       governor_(budget) {}
 
 void LightSteps::count_full_step(const infer::Shares<record::Tick>& shares,
@@ -19,7 +20,8 @@ void LightSteps::count_full_step(const infer::Shares<record::Tick>& shares,
   // The hooks also empty the caches, which slows the rest of the step and the one after it.
   constexpr double after_effects = 1.5;
   counted_until_ = next_step;
-  if (std::exchange(has_turned_full_, false) || shares.total() == 0) return;
+  if (std::exchange(has_turned_full_, false) || shares.total() == 0)
+    return parts_.time_split.forget_step();
   parts_.time_split.learn_from_step();
   const auto own = static_cast<double>(shares[Share::looptap]);
   const double programs = static_cast<double>(shares.total()) - own;
@@ -54,7 +56,7 @@ void LightSteps::choose(std::int64_t next_step, record::Tick now) {
   const bool is_requested = parts_.requests.take_until(next_step);
   is_budgeted_ = reason.empty() && full_steps_due_ == 0;
   next_review_ = now + review_interval_;
-  switch_to(is_budgeted_ && !is_requested && !is_overdue && next_step < next_full_step_);
+  switch_to(is_budgeted_ && !is_requested && !is_overdue && next_step < next_full_step_, false);
 }
 
 std::string LightSteps::obstacle() const {
@@ -88,18 +90,29 @@ void LightSteps::note_obstacle(const std::string& obstacle) {
                   std::ceil(100 * own / programs)));
 }
 
-void LightSteps::turn_full(std::int64_t step) {
+void LightSteps::keep_full_for_a_while() {
+  // A loop that keeps making new optimizers or models has shown its shape by then.
+  constexpr std::int64_t many_wishes = 8;
+  constexpr std::int64_t long_pause = 1000;
+  if (counted_until_ > std::exchange(last_wish_, counted_until_) + long_pause) wishes_ = 0;
+  full_steps_due_ = std::max(full_steps_due_, ++wishes_ < many_wishes ? first_steps : 2);
+}
+
+void LightSteps::turn_full(std::int64_t step, bool is_in_step) {
   if (!is_on_) return;
   count_light_steps(step);
-  switch_to(false);
+  switch_to(false, is_in_step);
   has_turned_full_ = true;
 }
 
-void LightSteps::switch_to(bool is_light) {
+void LightSteps::switch_to(bool is_light, bool is_in_step) {
   if (std::exchange(is_on_, is_light) == is_light) return;
   parts_.time_split.set_light(is_light);
   parts_.bus.set_light(is_light);
   parts_.tensors.set_light(is_light);
+  if (is_light) return;
+  const auto args = make_args(Arg{"in_step", is_in_step});
+  parts_.bus.deferring([&] { parts_.bus.emit(turned_full_, args); });
 }
 
 }  // namespace looptap::runtime

@@ -39,14 +39,14 @@ class LightSteps {
   /// Chooses what the next step is, once the schedules have.
   void choose(std::int64_t next_step, record::Tick now);
   /// From this moment on, the step is full.
-  void turn_full(std::int64_t step);
+  void turn_full(std::int64_t step, bool is_in_step);
   /// A new model or a fault needs a closer look than one step gives.
-  void keep_full_for_a_while() { full_steps_due_ = first_steps; }
+  void keep_full_for_a_while();
 
  private:
   static constexpr std::int64_t first_steps = 16;
 
-  void switch_to(bool is_light);
+  void switch_to(bool is_light, bool is_in_step);
   void count_light_steps(std::int64_t next_step);
   /// Why the user's config or the program rules light steps out just now, or "".
   std::string obstacle() const;
@@ -57,9 +57,12 @@ class LightSteps {
   record::Tick next_review_ = 0;
   const Parts parts_;
   const record::Tick review_interval_;
+  EventBus::Topic& turned_full_;
   Governor governor_;
 
   std::int64_t full_steps_due_ = first_steps;
+  std::int64_t wishes_ = 0;
+  std::int64_t last_wish_ = 0;
   std::int64_t counted_until_ = 0;  // the step up to which the governor knows of light ones
   record::Tick last_full_step_ = 0;
   bool is_budgeted_ = false;      // the running full step

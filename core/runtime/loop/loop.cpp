@@ -227,9 +227,8 @@ void Loop::announce_step() {
 void Loop::turn_full() {
   if (!light_.is_on() || !bus_.on_loop_thread()) return;
   const infer::TimeSplit::Scope ours = time_split_.aside(Share::looptap);
-  light_.turn_full(position_.batch);
+  light_.turn_full(position_.batch, in_step_);
   bus_.deferring([&] {
-    bus_.emit(bus_.topic("turned_full"));
     const auto step = std::ranges::find(frames_, &stages_.step(Mode::train), &Frame::stage);
     if (step == frames_.end()) return;
     const std::vector<Frame> inside(step + 1, frames_.end());

@@ -10,14 +10,13 @@
 #include <thread>
 
 #include "torch/hooks/tree/module_tree.hpp"
+#include "torch/interpose/running_module.hpp"
 
 namespace looptap::hooks {
 
 struct TimedCall;
 
-/// The calling thread's innermost module that is built in or has a LOOPTAP_FORWARD line, or null.
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local const void* running_module =
-    nullptr;
+using interpose::running_module;
 
 /// Times its own lifetime, in one of two ways.
 struct Timing {

@@ -171,6 +171,7 @@ void Steps::count_skip(const Program::Stepped& stepped, bool is_skipped) {
 }
 
 void Steps::count_update(const Program::Stepped& stepped) {
+  release_held();  // a closure's pass comes after begin_update()
   ++updates_;
   thread_.note_update();
   passes_since_update_ = 0;

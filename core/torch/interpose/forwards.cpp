@@ -8,6 +8,7 @@
 
 #include "torch/interpose/link_check.hpp"
 #include "torch/interpose/observers.hpp"
+#include "torch/interpose/running_module.hpp"
 #include "torch/interpose/signature.hpp"
 
 namespace looptap::interpose {
@@ -23,8 +24,10 @@ template <class Result, class... Params>
 template <class Result, class Class, class... Params>
 [[gnu::always_inline]] inline Result intercept(Result (*real)(Class*, Params...), Class* self,
                                                std::type_identity_t<Params>... args) {
-  if (shortcuts::exist() ? shortcuts::see_module(static_cast<torch::nn::Module*>(self), is_training)
+  const torch::nn::Module* module = self;
+  if (shortcuts::exist() ? shortcuts::see_module(module, is_training)
                          : detail::hook_count.load(std::memory_order_relaxed) == 0) {
+    const RunningModule running(module);
     return real(self, std::forward<Params>(args)...);
   }
   return call_observed<Result, Params...>(reinterpret_cast<Result (*)(void*, Params...)>(real),

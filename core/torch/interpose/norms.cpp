@@ -9,6 +9,7 @@
 
 #include "torch/interpose/link_check.hpp"
 #include "torch/interpose/observers.hpp"
+#include "torch/interpose/running_module.hpp"
 #include "torch/interpose/signature.hpp"
 
 namespace looptap::interpose {
@@ -27,9 +28,7 @@ constinit thread_local CheckedNorm checked_norm{};
 
 void note_check(const torch::nn::Module& module, const at::Tensor& input) {
   ++norm_interposer_calls;
-  if (shortcuts::exist() ? shortcuts::see_module(&module, is_training)
-                         : detail::hook_count.load(std::memory_order_relaxed) == 0)
-    return;
+  if (detail::hook_count.load(std::memory_order_relaxed) == 0) return;
   checked_norm = {&module, input.unsafeGetTensorImpl(), input.dim()};
 }
 
@@ -38,6 +37,11 @@ at::Tensor run_norm(const at::Tensor& input, bool may_be_unbatched, const Operat
   ++norm_interposer_calls;
   const CheckedNorm norm = std::exchange(checked_norm, {});
   if (norm.module == nullptr) return run();
+  if (shortcuts::exist() && norm.input == input.unsafeGetTensorImpl() &&
+      shortcuts::see_module(norm.module, is_training)) {
+    const RunningModule running(norm.module);
+    return run();
+  }
   if (norm.input == input.unsafeGetTensorImpl()) return detail::observe(*norm.module, run, input);
   if (!may_be_unbatched || input.dim() != norm.dimensions + 1) return run();
 

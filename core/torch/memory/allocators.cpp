@@ -42,7 +42,10 @@ static void in_ledger(const Change& change) noexcept {
 [[gnu::noinline]] static void list_block(void* address, std::size_t bytes) {
   const interpose::HookTime timed;
   const Owner owner = this_owner(c10::kCPU);
-  in_ledger([&](Ledger& all) { all.add(address, static_cast<std::int64_t>(bytes), owner); });
+  in_ledger([&](Ledger& all) {
+    if (interpose::is_light()) all.batch = interpose::light_steps.batch;
+    all.add(address, static_cast<std::int64_t>(bytes), owner);
+  });
 }
 
 [[gnu::noinline]] static void list_sample(void* address, std::size_t bytes, Tally::Class& tally,
@@ -100,7 +103,9 @@ static void in_ledger(const Change& change) noexcept {
 
 LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t bytes) {
   Tally* tally = light_tally();
-  if (tally == nullptr || bytes == 0) [[unlikely]]
+  // A stack costs little beside the work that fills a large block.
+  constexpr std::size_t large = 4 << 20;
+  if (tally == nullptr || bytes == 0 || bytes >= large) [[unlikely]]
     return allocate_slowly(real_allocate_on_cpu(), bytes);
   void* address = or_report(real_allocate_on_cpu(), bytes);
   const std::int64_t size = size_of_block(address);

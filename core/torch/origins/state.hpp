@@ -44,6 +44,7 @@ struct Write {
   std::int64_t batch = -1;  ///< negative if none has been seen
   Counts counts{};          ///< of what it wrote, if that was scanned
   Place usual{};            ///< the last writer in a full step
+  bool began_with_nans = false;
 };
 
 /// Where values that are not finite have ended up.

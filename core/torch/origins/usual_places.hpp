@@ -6,6 +6,7 @@
 #include <c10/util/hash.h>
 #include <torch/csrc/autograd/function.h>
 
+#include "stacks/libraries.hpp"
 #include "torch/origins/origin.hpp"
 #include "torch/tensors/graph.hpp"
 
@@ -19,8 +20,10 @@ class UsualPlaces {
     constexpr std::size_t most_sites = 64;
     if (by_shape_.size() >= most_kinds) by_shape_.clear();
     std::vector<Entry>& entries = by_shape_[shape_of(node, reach)];
-    const auto known =
-        std::ranges::find(entries, place.site, [](auto& it) { return it.place.site; });
+    auto known = std::ranges::find(entries, place.site, [](auto& it) { return it.place.site; });
+    if (known == entries.end() && entries.size() < most_sites)
+      known =
+          std::ranges::find_if(entries, [&](auto& it) { return is_same_line(it.place, place); });
     if (known != entries.end()) {
       *known = {number, place};
     } else if (entries.size() < most_sites) {
@@ -46,6 +49,21 @@ class UsualPlaces {
     Place place;
   };
   static constexpr int reach = 2;
+
+  /// LibTorch's own frames differ with whether an operator is observed.
+  static bool is_same_line(const Place& one, const Place& other) {
+    const auto is_programs = [](stacks::Address address) {
+      const stacks::Library* library = stacks::library_of(address);
+      return library == nullptr || library->is_programs;  // a script's frame is in none
+    };
+    const auto frames_of = [&](const Place& place) {
+      std::vector<stacks::Address> frames;
+      if (place.site != nullptr)
+        std::ranges::copy_if(place.site->addresses, std::back_inserter(frames), is_programs);
+      return frames;
+    };
+    return frames_of(one) == frames_of(other);
+  }
 
   /// Stands for its class, and the classes and parameters that lead to it.
   static std::size_t shape_of(const torch::autograd::Node& node, int depth) {

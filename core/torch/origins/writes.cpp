@@ -26,6 +26,26 @@ void note_write(Write& write, const at::TensorBase& values, const Wanted& want) 
   if (write.usual.site == nullptr) write.usual = this_place();
 }
 
+/// For a tensor that has turned out bad.
+Origin origin_in(const Write& write) {
+  const std::int64_t now = state().batch;
+  const std::int64_t first_light = interpose::light_steps.first_batch;
+  const bool follows_light_steps = first_light >= 0 && now <= interpose::light_steps.batch;
+  if (!follows_light_steps || any(write.counts) || write.batch >= first_light) {
+    return {.kind = LOOPTAP_ORIGIN_WRITE,
+            .place = write.place,
+            .batch = write.batch >= 0 ? write.batch : now,
+            .counts = write.counts};
+  }
+  // A large write of the full step before them was not scanned either.
+  const std::int64_t first = std::max<std::int64_t>(first_light - 1, 0);
+  return {.kind = LOOPTAP_ORIGIN_WRITE,
+          .place = write.usual,
+          .batch = std::max(now - 1, first),
+          .is_inexact = true,
+          .first_batch = first};
+}
+
 }  // namespace
 
 void watch(std::vector<NamedModel> models, const WeakTensors& parameters,
@@ -40,9 +60,12 @@ void watch(std::vector<NamedModel> models, const WeakTensors& parameters,
     for (const auto& [name, tensor] : living(*tensors)) {
       if (!tensor.has_storage()) continue;
       const auto known = before.find(storage_of(tensor));
-      all.writes.emplace(storage_of(tensor), known != before.end()
-                                                 ? known->second
-                                                 : Write{tensor.storage().getWeakStorageImpl()});
+      Write write =
+          known != before.end() ? known->second : Write{tensor.storage().getWeakStorageImpl()};
+      if (known == before.end() && tensors == &buffers && tensor.is_cpu())
+        without_failing(
+            [&, &values = tensor] { write.began_with_nans = count_now(values).nan > 0; });
+      all.writes.emplace(storage_of(tensor), std::move(write));
     }
   }
 }
@@ -78,29 +101,33 @@ void see_replacement(const at::TensorBase& tensor, const at::TensorBase& data) {
 }
 
 void see_release(const c10::TensorImpl& tensor) noexcept {
-  // Most tensors are results, which have no autograd data of their own or are no leaves.
+  // Most tensors are results, which have no autograd data of their own or are no leaves. Only in a
+  // light step can a buffer have been spoilt unnoticed.
   const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(tensor.autograd_meta());
-  if (meta == nullptr || !meta->requires_grad_ || meta->grad_fn_ || !tensor.has_storage() ||
-      Busy::is_busy)
-    return;
+  const bool is_leaf = meta != nullptr && meta->requires_grad_ && !meta->grad_fn_;
+  const bool is_light = interpose::is_light();
+  if ((!is_leaf && !is_light) || !tensor.has_storage() || Busy::is_busy) return;
   State& all = state();
   const std::scoped_lock lock(all.mutex);
-  const auto write = all.writes.find(tensor.unsafe_storage().unsafeGetStorageImpl());
-  if (all.freed || all.has_loop_ended || write == all.writes.end() || write->second.batch < 0 ||
-      any(write->second.counts) || device::is_capturing())
+  const auto found = all.writes.find(tensor.unsafe_storage().unsafeGetStorageImpl());
+  if (all.freed || all.has_loop_ended || found == all.writes.end() || device::is_capturing())
     return;
-  const auto watched = std::ranges::find(all.parameters, &tensor, &WeakTensor::address);
-  if (watched == all.parameters.end()) return;
+  const Write& write = found->second;
+  const WeakTensors& kind = is_leaf ? all.parameters : all.buffers;
+  const auto watched = std::ranges::find(kind, &tensor, &WeakTensor::address);
+  if (watched == kind.end() || (write.batch < 0 && !is_light) || any(write.counts) ||
+      write.began_with_nans)
+    return;
   const Busy busy;
   without_failing([&] {
     // No Tensor can be made of one that has no owner, so this is a twin of it.
     const OwnOperators own;
     const at::Tensor twin(tensor.shallow_copy_and_detach(c10::VariableVersion(0), true));
     const Counts held = count_now(twin);
-    if (!any(held)) return;
-    all.freed = std::make_shared<Origin>(Origin{
-        .kind = LOOPTAP_ORIGIN_WRITE, .place = write->second.place, .batch = write->second.batch});
-    all.freed->tensor = "the parameter " + watched->name();
+    if (is_leaf ? !any(held) : held.nan == 0) return;
+    note_trip();
+    all.freed = std::make_shared<Origin>(origin_in(write));
+    all.freed->tensor = (is_leaf ? "the parameter " : "the buffer ") + watched->name();
     all.freed->held = held;
   });
 }
@@ -114,19 +141,7 @@ OriginPointer origin_of_write(const at::Tensor& tensor) {
     for (const auto& [name, watched] : living(*tensors)) {
       const Counts held = storage_of(watched) == storage_of(tensor) ? count_now(watched) : Counts();
       if (!any(held)) continue;
-      Origin origin{.kind = LOOPTAP_ORIGIN_WRITE,
-                    .place = write.place,
-                    .batch = write.batch >= 0 ? write.batch : all.batch,
-                    .counts = write.counts};
-      const std::int64_t first_light = interpose::light_steps.first_batch;
-      const bool follows_light_steps =
-          first_light >= 0 && all.batch <= interpose::light_steps.batch;
-      if (follows_light_steps && !any(write.counts) && write.batch < first_light) {
-        origin.place = write.usual;
-        origin.is_inexact = true;
-        origin.first_batch = std::max(first_light - 1, std::int64_t{0});
-        origin.batch = std::max(all.batch - 1, origin.first_batch);
-      }
+      Origin origin = origin_in(write);
       // The operator that wrote them may only have passed on what an earlier one had made.
       const Provenance::Entry* made = all.storages.find(key_of(storage_of(tensor)));
       if (made != nullptr && made->origin->kind == LOOPTAP_ORIGIN_RESULT &&

@@ -7,6 +7,7 @@
 #include "torch/infer/observer.hpp"
 #include "torch/infer/phases.hpp"
 #include "torch/interpose/rebinding.hpp"
+#include "torch/interpose/running_module.hpp"
 #include "torch/run/watched_run.hpp"
 #include "torch/tensors/script_tensors.hpp"
 
@@ -112,6 +113,10 @@ class Binding final : public bridge::ScriptBinding {
   }
 
   void call_module(const void* module, bridge::ScriptModuleCall& call) override {
+    if (shortcuts::exist() && shortcuts::see_module(module, is_training_)) {
+      const interpose::RunningModule running(module);
+      return call.run();
+    }
     detail::ObservedCall observed(module, is_training_);
     const auto tensors_from = [&](auto add) {
       bridge::ScriptTensors tensors;
@@ -168,9 +173,6 @@ class Binding final : public bridge::ScriptBinding {
     return std::make_unique<ScriptsUpdate>(*loop, ScriptsOptimizer(optimizer));
   }
 
-  bool see_usual_module(const void* module) override {
-    return shortcuts::exist() && shortcuts::see_module(module, is_training_);
-  }
   bool see_usual_zero_grad() override { return shortcuts::exist() && shortcuts::see_zero_grad(); }
   bool begin_usual_update(const void* optimizer) override {
     return shortcuts::exist() && shortcuts::begin_update(optimizer);

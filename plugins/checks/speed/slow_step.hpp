@@ -17,7 +17,9 @@ struct SlowStep : RunRule {
     spec.rule("slow_step", Severity::warning)
         .explanation(
             "A traced step took at least 4 times the median, and 20 ms more than it. A step that "
-            "was not traced must take 10 times the median, and 0.5 s. The first three steps do "
+            "was not traced must take 10 times the median, and 0.5 s. Or it takes 10 times the "
+            "median and 10 ms, and "
+            "`black_box` has caught three such steps at one place. The first three steps do "
             "not count, and nor do rollouts and evaluations. It is a note until such steps have "
             "cost 0.4 s in all. If the loop spent most of the lost time waiting for a core, the "
             "finding is about the machine.")
@@ -38,6 +40,7 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
       if (steps.size() >= fewest_steps) find_traced(rank, steps, by_rank.size() > 1);
     }
     find_untraced(traced);
+    find_repeated();
     add_watchdogs_words();
     report_worst();
   }
@@ -47,6 +50,7 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
     Finding finding;
     json evidence;
     double own_seconds = 0;  // without the wait for other ranks
+    bool is_repeated = false;
   };
 
   /// A process's first steps are always slow: libraries load and caches fill.
@@ -109,6 +113,58 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
     }
   }
 
+  /// `black_box` catches a part of the stalls, and each line of `steps` has its slowest step.
+  void find_repeated() {
+    constexpr double factor = 10;
+    constexpr double shortest = 0.01;
+    constexpr std::size_t fewest = 3;
+    const double usual = summary_.typical_step;
+    std::map<std::string, std::vector<json>> by_place;
+    std::map<std::int64_t, std::string> places;
+    for (json& each : facts("stalls")) {
+      const std::string line = each.at("line");
+      const std::string place = fmt::format("in `{}`{}", each.at("function").get<std::string>(),
+                                            line.empty() ? "" : " (" + line + ")");
+      const std::int64_t step = each.at("stalled_step");
+      if (is_settling(step) || each.at("rank") != 0) continue;
+      if (const auto known = stalls_.find(step); known != stalls_.end()) {
+        known->second.finding.advice = "It was " + place + ".";
+        known->second.evidence.update({{"function", each.at("function")}, {"line", line}});
+      } else {
+        // The lines of one function that computes are one place.
+        by_place[each.at("is_waiting") == true ? place : each.at("function").get<std::string>()]
+            .push_back(each);
+        places[step] = place;
+      }
+    }
+    for (const auto& [key, caught] : by_place) {
+      const std::int64_t first = caught.front().at("stalled_step");
+      std::vector<double> times;
+      for (const Stretch& each : stretches_) {
+        const auto is_in_it = [&](const json& it) {
+          return it.at("stalled_step") >= each.first_step &&
+                 it.at("stalled_step") < each.first_step + each.steps;
+        };
+        if (each.slowest_seconds >= std::max(factor * usual, shortest) &&
+            std::ranges::any_of(caught, is_in_it))
+          times.push_back(each.slowest_seconds);
+      }
+      if (caught.size() < fewest || times.empty() || usual <= 0) continue;
+      const double seconds = median_of(times);
+      Stall& stall = add(first, seconds, usual, "");
+      stall.finding.text = fmt::format(
+          "at least {} steps stalled {}, from step {} on. The slowest take {}, against a median of "
+          "{}",
+          with_commas(std::ssize(caught)), places.at(first), with_commas(first),
+          show_seconds(seconds), show_seconds(usual));
+      stall.finding.cost_seconds *= static_cast<double>(caught.size());
+      stall.is_repeated = true;
+      stall.evidence.update({{"function", caught.front().at("function")},
+                             {"line", caught.front().at("line")},
+                             {"count", caught.size()}});
+    }
+  }
+
   void add_watchdogs_words() {
     const std::vector<json> hangs = facts("hang");
     for (const json& hang : hangs) {
@@ -133,9 +189,10 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
     // Any machine has a hiccup now and then.
     if (!all.empty() && lost < lost_seconds) {
       for (Stall& each : all) each.finding.severity = Severity::note;
-      all.front().finding.advice +=
-          " So short a stall may come from other work on its cores, such as looptap's in the "
-          "background.";
+      if (!all.front().is_repeated)
+        all.front().finding.advice +=
+            " So short a stall may come from other work on its cores, such as looptap's in the "
+            "background.";
     }
     if (std::ssize(all) > most)
       all[most - 1].finding.advice +=

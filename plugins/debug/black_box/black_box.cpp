@@ -6,6 +6,7 @@
 #include <looptap/plugin/threads.hpp>
 
 #include "debug/black_box/handlers.hpp"
+#include "debug/black_box/stall_watch.hpp"
 #include "debug/black_box/threads.hpp"
 #include "debug/black_box/watchdog.hpp"
 #include "support/stacks/places.hpp"
@@ -29,7 +30,9 @@ struct BlackBox : looptap::Callback {
   bool end_on_hang = false;
 
   static void describe(looptap::Spec<BlackBox>& spec) {
-    spec.summary("Says in which step and line a job has crashed, or where each thread hangs.");
+    spec.summary(
+        "Says in which step and line a job has crashed, where it stalls, or where each thread "
+        "hangs.");
     spec.needs(LOOPTAP_FLIGHT);
     spec.writes_files();
     spec.answers_at_once();
@@ -60,6 +63,7 @@ struct BlackBox : looptap::Callback {
 
   void close() override {
     ticker_.reset();
+    stall_ticker_.reset();
     handlers_.reset();
   }
 
@@ -69,15 +73,19 @@ struct BlackBox : looptap::Callback {
   void arm() {
     handlers_->take_all();
     ticker_.reset();
+    stall_ticker_.reset();
     first_thread_ = looptap::this_thread_id();
     watchdog_ = {look_interval.count(), hang_seconds, hang_factor, progress().batch};
     looked_at_ = Clock::now();
     ticker_ = std::make_unique<looptap::Ticker>("watchdog", look_interval, [this] { tick(); });
+    stall_ticker_.emplace("stalls", StallWatch::interval,
+                          [watch = StallWatch(host())]() mutable { watch.look(); });
   }
 
   /// A loop that comes to its end has not hung, however long the program took after its last step.
   void disarm() {
     ticker_.reset();
+    stall_ticker_.reset();
     if (!hang_.is_null()) take_back();
   }
 
@@ -212,6 +220,7 @@ struct BlackBox : looptap::Callback {
   json hang_;  // null unless the job hangs
   bool has_failed_ = false;
   std::unique_ptr<looptap::Ticker> ticker_;
+  std::optional<looptap::Ticker> stall_ticker_;
 };
 
 }  // namespace

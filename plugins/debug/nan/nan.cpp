@@ -77,7 +77,7 @@ struct Nan : looptap::plugins::ModuleHook {
     // A light step knows of a NaN only as its pass ends, and does not keep the step's inputs.
     if (origins_ && !raise_exception && !save_replay && !operators)
       misses_light_steps_ = take_full_steps_only();
-    on("turned_full", [this](const Event& event) { join_late(event.position()); });
+    on("turned_full", [this](const Event& event) { join(event); });
     on_modules(moments(), [this](const looptap::TensorEvent& event) { see(event); });
     on("batch_start", [this](const Event& event) { begin_step(event.position()); });
     on("eval_batch_start",
@@ -143,9 +143,10 @@ struct Nan : looptap::plugins::ModuleHook {
     if (follows_light_steps && !is_late) check_state();
   }
 
-  /// Something has happened in a light step, or the run is about to close.
-  void join_late(const looptap::Position& position) {
-    finder_->join_step(step_ = joined_at_ = position.batch);
+  /// Light steps have ended, between two steps or inside one.
+  void join(const Event& event) {
+    finder_->join_step(step_ = event.position().batch);
+    if (event.args().number("in_step").value_or(0) != 0) joined_at_ = step_;
     has_checked_state_ = false;
   }
 
