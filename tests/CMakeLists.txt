@@ -111,7 +111,7 @@ function(add_benchmark name library)
   target_link_libraries(bench_${name} PRIVATE ${library})
   target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/core)
   target_compile_definitions(bench_${name} PRIVATE NDEBUG
-    CHECKUP="${PROJECT_SOURCE_DIR}/configs/checkup.yaml" TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
+    TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
   add_dependencies(benchmarks bench_${name} looptap_built_ins looptap_plugin_unruly)
 endfunction()
 add_benchmark(spans looptap::core benchmarks/spans.cpp)

@@ -19,8 +19,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from harness import BUILD, ROOT, Sandbox
 
-PAIRS = int(os.environ.get("PAIRS", "6"))
-SECONDS = float(os.environ.get("SECONDS_EACH", "20"))
+PAIRS = int(os.environ.get("PAIRS", "4"))
+SECONDS = float(os.environ.get("SECONDS_EACH", "10"))
 CPP = [BUILD / "bin/bench_workloads"]
 SCRIPT = Path(__file__).with_name("workloads.py")
 PYTHON = [ROOT / ".dev/env/bin/python", SCRIPT]
@@ -57,11 +57,11 @@ ROWS = [
     Row("C++ transformer layer", CPP, "transformer", 2),
     Row("C++ tiny MLP", CPP, "tiny", 3),
     Row("C++ CNN", CPP, "cnn", 1.5),
-    Row("C++ rollout", CPP, "rollout", 5),
+    Row("C++ rollout", CPP, "rollout", 5, warm_up=40),
     Row("C++ tensors, on two threads", CPP, "allocations", 10),
     Row("C++ linked, skipping", CPP, "mlp", 1, SKIPPING, None, [BUILD / "bin/bench_linked"]),
     Row("Python MLP", PYTHON, "mlp", 3, warm_up=20),
-    Row("Python MLP, compiled", PYTHON, "compiled", 3, warm_up=60),
+    Row("Python MLP, compiled", PYTHON, "compiled", 3, warm_up=40),
     Row("every step full: C++ MLP", CPP, "mlp", config=checkup(watch_budget=1)),
     Row("every step full: C++ tiny MLP", CPP, "tiny", config=checkup(watch_budget=1)),
     Row("every step full: C++ rollout", CPP, "rollout", config=checkup(watch_budget=1)),

@@ -1,7 +1,7 @@
-"""What observing adds to a Python step: looptap, torch.profiler, TraceML and Composer's profiler.
+"""What looptap and Composer's profiler add to a step of Composer's Trainer, and what a span costs.
 
 No tool can be taken out of a process again, so each case has its own, forked from one parent. They
-take turns. An argument keeps only the cases whose names contain it, beside their baselines.
+take turns.
 """
 
 import contextlib
@@ -10,9 +10,7 @@ import itertools
 import json
 import multiprocessing
 import os
-import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -64,48 +62,13 @@ def plain_loop(steps):
         step()
 
 
-def under_looptap(loop, config):
-    def case(steps):
-        import looptap
+def under_looptap(steps):
+    import looptap
 
-        if isinstance(config, dict):
-            Path("c.yaml").write_text(json.dumps(config))
-        run = looptap.Run("c.yaml" if isinstance(config, dict) else config, set=["output_dir=."])
-        with contextlib.closing(run):
-            loop(steps)
-
-    return case
-
-
-def recording(module_spans):
     block = {"prof_schedule": "always", "prof_trace_handlers": ["json"], "sys_prof_cpu": False}
-    return {"profiler": block | {"module_spans": module_spans}}
-
-
-def under_torch_profiler(steps):
-    # Windows keep its memory in bounds. Most rounds have no end of one, and the median is of those.
-    schedule = torch.profiler.schedule(wait=0, warmup=0, active=500)
-    with torch.profiler.profile(schedule=schedule) as profiler:
-        for _ in steps:
-            step()
-            profiler.step()
-
-
-def under_traceml(steps):
-    import traceml_ai
-
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    command = [Path(sys.executable).with_name("traceml"), "serve", f"--aggregator-port={port}"]
-    with subprocess.Popen([*command, "--run-name=r"], stdout=subprocess.DEVNULL) as aggregator:
-        try:
-            waits = {"connect_timeout_sec": 60, "on_missing_aggregator": "raise"}
-            traceml_ai.init(session_id="r", aggregator_port=port, **waits)
-            for _ in steps:
-                with traceml_ai.trace_step(MODEL):
-                    step()
-        finally:
-            aggregator.kill()
+    Path("c.yaml").write_text(json.dumps({"profiler": block | {"module_spans": False}}))
+    with contextlib.closing(looptap.Run("c.yaml", set=["output_dir=."])):
+        composer_loop(steps)
 
 
 def composer_loop(steps, has_profiler=False):
@@ -139,20 +102,10 @@ def composer_loop(steps, has_profiler=False):
     ).fit()
 
 
-CHECKUP = Path(__file__).parents[2] / "configs/checkup.yaml"
-PLAIN = {
-    "a plain loop": plain_loop,
-    "the same again": plain_loop,
-    "looptap, steps and phases (target 1.02)": under_looptap(plain_loop, recording(False)),
-    "looptap, with module spans (target 1.07)": under_looptap(plain_loop, recording(True)),
-    "looptap, the built-in config": under_looptap(plain_loop, CHECKUP),
-    "torch.profiler": under_torch_profiler,
-    "TraceML": under_traceml,
-}
 IN_COMPOSER = {
     "Composer's Trainer": composer_loop,
     "the same again": composer_loop,
-    "looptap in it, steps and phases": under_looptap(composer_loop, recording(False)),
+    "looptap in it, steps and phases": under_looptap,
     "Composer's profiler": lambda steps: composer_loop(steps, has_profiler=True),
 }
 
@@ -190,10 +143,8 @@ def take_turns(cases, folder):
     return [([ns for ns, _ in each[1:]], each[-1][1] - each[0][1]) for each in answers]
 
 
-def compare(cases, wanted, folder):
-    names = [name for index, name in enumerate(cases) if index < 2 or wanted in name]
-    if len(names) == 2:
-        return
+def compare(cases, folder):
+    names = list(cases)
     forks = [take_turns([cases[name] for name in names], folder) for _ in range(FORKS)]
     rounds = [[ns for fork in forks for ns in fork[index][0]] for index in range(len(names))]
     whole = [sum(fork[index][1] for fork in forks) for index in range(len(names))]
@@ -232,6 +183,5 @@ if __name__ == "__main__":
     plain_loop(range(100))
     print(f"A Python MLP step, in thread CPU time; medians of {FORKS * ROUNDS} interleaved rounds.")
     with tempfile.TemporaryDirectory() as scratch:
-        for table in (PLAIN, IN_COMPOSER):
-            compare(table, sys.argv[1] if len(sys.argv) > 1 else "", scratch)
+        compare(IN_COMPOSER, scratch)
         compare_spans(scratch)

@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 
+import nans
 import pytest
 from consumer import SYSTEM_COMPILER, fetch_content, git_repository, make_project, profile_own_loop
 from harness import BUILD, ROOT
@@ -15,6 +16,14 @@ from unmodified import check_unmodified
 pytestmark = pytest.mark.slow
 
 WHEEL = "2.16.0"
+
+
+def check_faults_in_light_steps(box, loops, looptap):
+    shutil.rmtree(box / "r")
+    for name in nans.FAULTS:
+        nans.check_fault(box, loops, name, "watch_budget=0", step=3000, looptap=looptap)
+        shutil.rmtree(box / "r")
+    del box.env["FAULT_STEP"]
 
 
 def check_against(box, prefix, version, more_targets=""):
@@ -48,6 +57,8 @@ target_link_libraries(loops PRIVATE torch)
             words
             in Observed(box, build / "loops", name, 400, looptap=looptap).findings[kind]["text"]
         )
+
+    check_faults_in_light_steps(box, build / "loops", looptap)
 
     box.write("q.yaml", f"plugin_paths: {BUILD / 'examples/plugins'}\ncallbacks: [clip_gradients]")
     refusal = box.run(box / "project/build/mine", LOOPTAP_CONFIG="q.yaml", status=1).stderr

@@ -17,8 +17,6 @@ LightSteps::LightSteps(const Parts& parts, double budget, double seconds_per_tic
 
 void LightSteps::count_full_step(const infer::Shares<record::Tick>& shares,
                                  std::int64_t next_step) {
-  // The hooks also empty the caches, which slows the rest of the step and the one after it.
-  constexpr double after_effects = 1.5;
   counted_until_ = next_step;
   if (std::exchange(has_turned_full_, false) || shares.total() == 0)
     return parts_.time_split.forget_step();
@@ -26,13 +24,15 @@ void LightSteps::count_full_step(const infer::Shares<record::Tick>& shares,
   const auto own = static_cast<double>(shares[Share::looptap]);
   const double programs = static_cast<double>(shares.total()) - own;
   // What is dearer than this happens once, as a checkpoint or a first look at the symbols does.
-  governor_.count_cost(std::min(after_effects * own, 4 * programs), is_budgeted_);
+  governor_.count_cost(std::min(own, 4 * programs), is_budgeted_);
+  light_cost_.learn(shares);
   governor_.count_steps(1, programs);
   if (obstructed_steps_ > 0) obstructed_time_ += shares;
 }
 
 void LightSteps::count_light_steps(std::int64_t next_step) {
-  const infer::Shares<record::Tick> shares = parts_.time_split.take_light_steps();
+  infer::Shares<record::Tick> shares = parts_.time_split.take_light_steps();
+  light_cost_.charge(shares);
   parts_.journal.add_shares(shares);
   governor_.count_steps(next_step - std::exchange(counted_until_, next_step),
                         static_cast<double>(shares.total()));

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "infer/light_cost.hpp"
 #include "infer/time_split.hpp"
 #include "runtime/events/tensor_hooks.hpp"
 #include "runtime/loop/governor.hpp"
@@ -59,6 +60,7 @@ class LightSteps {
   const record::Tick review_interval_;
   EventBus::Topic& turned_full_;
   Governor governor_;
+  infer::LightCost light_cost_;
 
   std::int64_t full_steps_due_ = first_steps;
   std::int64_t wishes_ = 0;

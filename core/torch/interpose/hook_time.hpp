@@ -1,6 +1,7 @@
 // Measures the time that looptap's hooks take in full steps, so that no phase is charged with it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -26,13 +27,13 @@ class HookTime {
   HookTime(const HookTime&) = delete;
   HookTime& operator=(const HookTime&) = delete;
   ~HookTime() {
-    if (is_timed_ && --meter.depth == 0) meter.spent += cycles() - meter.began;
+    if (is_timed_ && --meter.depth == 0) count(cycles() - meter.began);
   }
 
   /// LibTorch's work between these two calls is done only because looptap observes the operator.
   static void begin_detour() { meter.detour_began = cycles(); }
   static void end_detour() {
-    if (meter.depth == 0 && meter.detour_began != 0) meter.spent += cycles() - meter.detour_began;
+    if (meter.depth == 0 && meter.detour_began != 0) count(cycles() - meter.detour_began);
     meter.detour_began = 0;
   }
 
@@ -51,6 +52,13 @@ class HookTime {
     std::uint64_t spent;
     int depth;
   };
+
+  /// A short hook costs as much again outside its timer: on the way there, and in the caches that
+  /// it empties. docs/performance.md sets the result against the measured cost.
+  static void count(std::uint64_t spent) {
+    constexpr std::uint64_t short_hook = 16'000;
+    meter.spent += spent + std::min(spent, short_hook);
+  }
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Meter meter{};
   bool is_timed_;

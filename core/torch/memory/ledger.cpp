@@ -150,10 +150,12 @@ void Ledger::add_sample(const void* address, std::int64_t bytes, const Owner& ow
     tally.samples_left = tally.last_samples =
         has_missed ? std::clamp<std::int16_t>(2 * tally.last_samples, fewest, most) : fewest;
     tally.mark = INT64_MIN;
+    tally.bytes_before_samples = tally.bytes.load(std::memory_order_relaxed);
   }
   if (--tally.samples_left == 0) {
-    const std::int64_t now = tally.bytes.load(std::memory_order_relaxed);
-    tally.mark = now + (std::abs(now) / 4) + ((bytes < small ? 16 : 2) * (bytes + 128));
+    // The count falls while samples take the place of counted blocks.
+    const std::int64_t most_seen = tally.bytes_before_samples;
+    tally.mark = most_seen + (std::abs(most_seen) / 4) + ((bytes < small ? 16 : 2) * (bytes + 128));
   }
   add(address, bytes, owner);
   Block& block = blocks_.at(address);

@@ -41,6 +41,7 @@ struct Tally {
     std::int16_t last_samples = 0;
     /// A block that would raise `bytes` past this is a sample.
     std::int64_t mark = 0;
+    std::int64_t bytes_before_samples = 0;
 
     void count(std::int64_t size, std::int32_t number) {
       bytes.store(bytes.load(std::memory_order_relaxed) + size, std::memory_order_relaxed);

@@ -5,10 +5,9 @@
 
 namespace bench {
 
-inline void start_kineto(const std::unordered_set<at::RecordScope>& scopes = {},
-                         bool profiles_memory = false) {
+inline void start_kineto(const std::unordered_set<at::RecordScope>& scopes = {}) {
   namespace impl = torch::profiler::impl;
-  const impl::ProfilerConfig config(impl::ProfilerState::KINETO, false, profiles_memory);
+  const impl::ProfilerConfig config(impl::ProfilerState::KINETO);
   torch::autograd::profiler::prepareProfiler(config, {impl::ActivityType::CPU});
   torch::autograd::profiler::enableProfiler(config, {impl::ActivityType::CPU}, scopes);
 }

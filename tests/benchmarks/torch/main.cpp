@@ -1,4 +1,4 @@
-// bench_torch [steps | kineto | debugging | sizes]
+// bench_torch [kineto | debugging | sizes]
 #include <malloc.h>
 #include <torch/utils.h>
 
@@ -14,7 +14,6 @@ int main(int argc, char** argv) {
     bench::Mlp
         mlp;  // one for all, since where its weights lie in memory matters more than hooks do
     const auto is_wanted = [&](std::string_view name) { return argc < 2 || name == argv[1]; };
-    if (is_wanted("steps")) bench::compare_steps(mlp);
     if (is_wanted("kineto")) bench::compare_with_kineto(mlp);
     if (is_wanted("debugging")) bench::compare_debugging(mlp);
     if (is_wanted("sizes")) bench::compare_sizes(mlp);

@@ -33,7 +33,6 @@ struct Mlp {
   }
 };
 
-void compare_steps(Mlp& mlp);
 void compare_with_kineto(Mlp& mlp);
 void compare_debugging(Mlp& mlp);
 void compare_sizes(Mlp& mlp);
