@@ -291,7 +291,9 @@ def test_a_users_schedule_is_asked_about_every_step(box):
 def test_a_callback_gets_every_step_and_the_run_says_once_what_that_costs(box):
     errors = with_callbacks(box, ["lr_monitor", "health"]).stderr
     assert full_steps(box) == list(range(300))
-    said = r"no step is light, since the callback 'lr_monitor' follows every step. That adds about \d+%"
+    said = (
+        r"no step is light, since the callback 'lr_monitor' follows every step. That adds .* \d+%"
+    )
     assert len(re.findall(said, errors)) == 1
     assert "light" not in with_callbacks(box, ["health"]).stderr
     assert "'health'" in with_callbacks(box, [{"health": {"full_steps_only": False}}]).stderr

@@ -1,5 +1,5 @@
-"""A loop that goes wrong in step 7 or FAULT_STEP, in the way that its argument names. Tests find its lines by
-their comments."""
+"""A loop that goes wrong in step 7 or FAULT_STEP, in the way that its argument names. Tests find
+its lines by their comments."""
 
 import ctypes
 import os
