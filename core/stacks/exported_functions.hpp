@@ -40,8 +40,9 @@ class ExportedFunctions {
   /// The mangled name; null for code that the library does not export.
   const char* name_at(std::uintptr_t address) const {
     auto found = std::ranges::upper_bound(functions_, address, {}, &Function::begin);
-    if (found-- == functions_.begin() || address - found->begin >= found->size) return nullptr;
-    return found->name;
+    if (found == functions_.begin()) return nullptr;
+    --found;
+    return address - found->begin < found->size ? found->name : nullptr;
   }
 
  private:

@@ -83,7 +83,7 @@ Step rollout() {
   return [=, adam = std::make_shared<torch::optim::Adam>(model->parameters(), 1e-6)]() mutable {
     std::vector<Tensor> states;
     std::vector<Tensor> values;
-    for (int move = 0; move < 4000; ++move)
+    while (values.size() < 4000)
       values.push_back(model->forward(states.emplace_back(torch::rand({1, 8}))));
     const Tensor x = torch::cat(states);
     const Tensor y = (0.5 * torch::cat(values).detach()) + x.sum(1, true);

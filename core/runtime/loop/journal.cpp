@@ -169,9 +169,11 @@ std::string Journal::lines_of(const std::vector<Metric>& metrics, const record::
   std::string middle;
   for (const Metric& metric : metrics) {
     const std::int64_t ms = times.to_ns(metric.tick) / 1'000'000;
-    if ((std::exchange(name, metric.name) != metric.name) | (std::exchange(time, ms) != ms)) {
+    if (ms != time || metric.name != name) {
+      time = ms;
+      name = metric.name;
       detail::append_microseconds(middle = R"(,"time":)", ms);  // it divides by 1,000
-      append_json_string(middle += R"(,"name":)", *name);
+      append_json_string(middle += R"(,"name":)", *metric.name);
       middle += R"(,"value":)";
     }
     detail::append_number(lines += R"({"step":)", metric.step);

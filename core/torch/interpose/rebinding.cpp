@@ -102,7 +102,9 @@ const void* library_at(const void* address) {
 }
 
 /// Until its first call, a slot may hold the address of its library's own stub.
-bool is_unbound(void*& slot) { return library_at(slot) == library_at(&slot); }
+bool is_unbound(void*& slot) {
+  return library_at(slot) == library_at(static_cast<const void*>(&slot));
+}
 
 void* interposer_of(const char* symbol) {
   static void* const library = [] {
@@ -155,7 +157,7 @@ void find_slots(std::span<Route* const> routes) {
       for (Route* route : routes) {
         if (std::strcmp(symbol, route->symbol) == 0 && address != route->real &&
             (address == route->interposer || is_unbound(address)))
-          route->slots.push_back({&address, library.is_sealed(&address)});
+          route->slots.push_back({&address, library.is_sealed(static_cast<const void*>(&address))});
       }
     });
   }

@@ -55,8 +55,7 @@ struct HealthMonitor : GradientCallback {
     steps_ += before >= 0 && end >= before ? end - before : 1;
   }
 
-  void request_sample() const {
-    const std::int64_t gap = gradients_->gap_after(steps_);
+  void request_sample(std::int64_t gap) const {
     if (gradients_every || gap < longest_gap()) host().request_full_step(step_ + gap);
   }
 
@@ -66,7 +65,8 @@ struct HealthMonitor : GradientCallback {
   }
   void on_update(const Parameters& group, std::string_view optimizer) override {
     const std::scoped_lock lock(mutex_);
-    if (gradients_ && gradients_->add(group, optimizer, step_, false)) request_sample();
+    if (gradients_ && gradients_->add(group, optimizer, step_, false))
+      request_sample(gradients_->gap_after(steps_));
   }
   /// Not in the first step, after which it is usually clear that there is an optimizer.
   bool wants_backward() override { return steps_ > 1 && steps_ >= next_sample_; }
@@ -75,7 +75,7 @@ struct HealthMonitor : GradientCallback {
     if (!gradients_) return;
     next_sample_ = steps_ + gradients_->gap_after(steps_);
     gradients_->add(all, "", step_, true);
-    request_sample();
+    request_sample(next_sample_ - steps_);
   }
 
   void count_skip(const Event& event) {
