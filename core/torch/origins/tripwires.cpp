@@ -13,7 +13,10 @@
 namespace looptap::origins {
 namespace {
 
-bool take_flags() { return base::take_float_flags() | std::exchange(trail.has_flags, false); }
+bool take_flags() {
+  const bool are_raised = base::take_float_flags();
+  return std::exchange(trail.has_flags, false) || are_raised;
+}
 
 /// Other types are often computed in float32, and rounded with integers, which raise no flag.
 bool raises_flags(const at::TensorBase& tensor) {
