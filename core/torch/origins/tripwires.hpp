@@ -46,7 +46,8 @@ inline constinit Alerts alerts;
   using Key = c10::DispatchKey;
   constexpr c10::DispatchKeySet usual(
       {Key::CPU, Key::AutogradCPU, Key::ADInplaceOrView, Key::AutocastCPU});
-  if ((tensor.key_set().raw_repr() & ~usual.raw_repr()) != 0 || !tensor.dtype().Match<float>() ||
+  c10::DispatchKeySet keys = usual;  // raw_repr() is not const in LibTorch 2.7
+  if ((tensor.key_set().raw_repr() & ~keys.raw_repr()) != 0 || !tensor.dtype().Match<float>() ||
       tensor.numel() == 0 || !tensor.unsafe_storage())
     return nullptr;
   const void* data =
