@@ -103,8 +103,10 @@ std::string redact_json(std::string_view text) {
       continue;
     if (inside == last_clean) continue;  // as a metric's name is, line after line
     const std::string replacement = replacement_for(text.substr(open, close + 1 - open));
-    if (replacement.empty()) last_clean = inside;
-    if (replacement.empty()) continue;
+    if (replacement.empty()) {
+      last_clean = inside;
+      continue;
+    }
     result.append(text.substr(copied, open - copied)).append(replacement);
     copied = close + 1;
   }

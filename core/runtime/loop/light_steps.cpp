@@ -23,7 +23,7 @@ void LightSteps::count_full_step(const infer::Shares<record::Tick>& shares,
   parts_.time_split.learn_from_step();
   const auto own = static_cast<double>(shares[Share::looptap]);
   const double programs = static_cast<double>(shares.total()) - own;
-  // What is dearer than this happens once, as a checkpoint or a first look at the symbols does.
+  // The cost is capped, since a higher one is rare work, such as a checkpoint or loading symbols.
   governor_.count_cost(std::min(own, 4 * programs), is_budgeted_);
   light_cost_.learn(shares);
   governor_.count_steps(1, programs);
@@ -91,7 +91,8 @@ void LightSteps::note_obstacle(const std::string& obstacle) {
 }
 
 void LightSteps::keep_full_for_a_while() {
-  // A loop that keeps making new optimizers or models has shown its shape by then.
+  // A loop that keeps making new optimizers or models would never have a light step. So after
+  // `many_wishes` with no `long_pause` between them, each gets only two full steps.
   constexpr std::int64_t many_wishes = 8;
   constexpr std::int64_t long_pause = 1000;
   if (counted_until_ > std::exchange(last_wish_, counted_until_) + long_pause) wishes_ = 0;

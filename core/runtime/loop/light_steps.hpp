@@ -1,4 +1,4 @@
-// Owns the switch between light and full steps. docs/performance.md says what each one sees.
+// Owns the switch between light and full steps. docs/light-steps.md says what each one sees.
 #pragma once
 
 #include <string>

@@ -1,5 +1,5 @@
 // The shortest ways through a light step. LibTorch's arithmetic empties the caches, so each of
-// looptap's functions that a step enters costs about 30 ns, however little it does.
+// looptap's functions that a step enters costs cache misses, however little it does.
 //
 // All of this only saves time. The interposers and the light observers are right without it.
 #pragma once

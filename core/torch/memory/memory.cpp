@@ -2,6 +2,7 @@
 
 #include <ATen/SequenceNumber.h>
 #include <c10/core/CPUAllocator.h>
+#include <dlfcn.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/version.h>
 #include <unistd.h>
@@ -13,7 +14,6 @@
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
-#include <dlfcn.h>
 #define LOOPTAP_HAS_DEVICE_CAPACITY
 #endif
 

@@ -9,7 +9,7 @@
 
 namespace looptap::origins {
 
-/// It holds forward and backward.
+/// An operator has the same risk in the forward pass and in the backward pass.
 enum class Risk : std::uint8_t {
   /// It only picks, moves or squashes values. Such operators make most of a typical model's bytes.
   none,

@@ -37,7 +37,8 @@ void see_light_input(const at::Tensor& input, bool is_base) {
   if (!is_base) note_input(input);
 }
 
-/// None if its operator has made other nodes since, and so may have let go of them.
+/// The inputs of the operator that made `node`. Empty if another node has been made since, because
+/// the inputs may have been freed by then.
 c10::SmallVector<at::Tensor, 4> running_inputs(const Node& node) {
   using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   c10::SmallVector<at::Tensor, 4> inputs;
@@ -68,7 +69,7 @@ void check_result(const at::Tensor& result, const Node& node, std::uint32_t outp
   see_result(result, node, output);
 }
 
-/// -inf may be a mask.
+/// Whether the output has a NaN or +inf. Masks use -inf on purpose, so that does not count.
 bool is_spoilt(const at::Tensor& output) {
   if (const Wanted want = wanted(); !want || want.scan_of(output) != Wanted::Scan::now)
     return false;
