@@ -57,10 +57,11 @@ using Words2 [[gnu::vector_size(16)]] = std::uint64_t;
 using Words4 [[gnu::vector_size(32)]] = std::uint64_t;
 using Words8 [[gnu::vector_size(64)]] = std::uint64_t;
 
-[[gnu::target("avx2")]] bool scan_avx2(const char* data, std::size_t bytes, Masks masks) {
+[[gnu::hot, gnu::target("avx2")]] bool scan_avx2(const char* data, std::size_t bytes, Masks masks) {
   return scan<Words4>(data, bytes, masks);
 }
-[[gnu::target("avx512f")]] bool scan_avx512(const char* data, std::size_t bytes, Masks masks) {
+[[gnu::hot, gnu::target("avx512f")]] bool scan_avx512(const char* data, std::size_t bytes,
+                                                      Masks masks) {
   return scan<Words8>(data, bytes, masks);
 }
 #endif
@@ -103,7 +104,7 @@ looptap_non_finite count_each(const char* data, std::size_t count, const FloatFo
 
 }  // namespace
 
-bool has_non_finite_floats(const float* values, std::size_t count) {
+[[gnu::hot, gnu::flatten]] bool has_non_finite_floats(const float* values, std::size_t count) {
   constexpr Masks masks = masks_for(float32);
   return has_non_finite(reinterpret_cast<const char*>(values), count * sizeof(float), masks);
 }

@@ -37,6 +37,7 @@ Tick TimeSplit::without_hooks(Tick begin, Tick now) {
   hook_time_ = std::min(hook_time_, 4 * glue_) + taken;
   const Tick own = std::min(hook_time_, now - begin);
   hook_time_ -= own;
+  in_hooks_ += own;
   totals_[Share::looptap] += own;
   return begin + own;
 }

@@ -112,6 +112,8 @@ class LOOPTAP_API TimeSplit {
   /// `take` gives the time that the calling thread has spent in looptap's hooks since its last
   /// call. In full steps, that is looptap's wherever it falls.
   void meter_hooks(Tick (*take)(Tick now)) { take_hook_time_ = take; }
+  /// What it has charged to looptap in that way, since the last call.
+  Tick take_time_in_hooks() { return std::exchange(in_hooks_, 0); }
 
   bool is_in_program() const { return top() == program; }
   /// Whether the loop's thread is in a callback, or in looptap itself.
@@ -231,6 +233,7 @@ class LOOPTAP_API TimeSplit {
   std::array<Share, deepest> scopes_{program};
 
   Tick (*take_hook_time_)(Tick now) = nullptr;
+  Tick in_hooks_ = 0;
   Tick hook_time_ = 0;  // that no stretch has been long enough for yet
   std::array<Shares<Tick>, share_names.size()> booked_{};  // in this step
   std::array<Division, share_names.size()> divisions_{};

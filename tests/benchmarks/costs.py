@@ -1,10 +1,13 @@
 """What looptap adds to a program: costs.py [TEXT] runs the rows whose names have that text.
 
-The program runs alone and observed at the same time, on one core, so that both meet the same load
-on the host. Each sums the CPU time of all its threads and children. Where its tensors lie in
-memory moves a process's time by a point or two, so a row is the mean of several such pairs.
+The program runs alone and observed at the same time, each on a core of its own. They swap cores
+ten times a second, so that both meet the same load on the host. Each sums the CPU time of all its
+threads and children. Where its tensors lie in memory moves a process's time by a point or two, so
+a row is the mean of several such pairs.
 """
 
+import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -12,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,8 +89,20 @@ def start(box, row, is_observed, cores, times):
         program = row.observed_program or row.program
         command = ["looptap", "run", *config, *settings, "--", *program, row.workload, *times]
     command = ["taskset", "-c", ",".join(map(str, cores)), *command]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(list(map(str, command)), cwd=box.folder, env=box.env, **pipes)
+    with (box / "errors.txt").open("a") as errors:
+        pipes = {"stdout": subprocess.PIPE, "stderr": errors, "text": True}
+        return subprocess.Popen(list(map(str, command)), cwd=box.folder, env=box.env, **pipes)
+
+
+def swap_cores(jobs, cores):
+    for turn in itertools.count():
+        if all(job.poll() is not None for job in jobs):
+            return
+        for number, job in enumerate(jobs):
+            with contextlib.suppress(OSError):  # it has ended
+                for thread in os.listdir(f"/proc/{job.pid}/task"):
+                    os.sched_setaffinity(int(thread), [cores[(turn + number) % 2]])
+        time.sleep(0.1)
 
 
 def measure(row, cores):
@@ -97,10 +111,12 @@ def measure(row, cores):
         box = Sandbox(Path(folder))
         begin = time.monotonic() + row.warm_up
         jobs = [start(box, row, each, cores, (begin, begin + SECONDS)) for each in (False, True)]
-        results = [job.communicate() for job in jobs]
+        if row.workload != "allocations":  # its threads contend only if they have a core each
+            swap_cores(jobs, cores)
+        outputs = [job.communicate()[0] for job in jobs]
         if any(job.returncode != 0 for job in jobs):
-            sys.exit("".join(errors for _, errors in results))
-        alone, observed = (float(output.split()[-1]) for output, _ in results)
+            sys.exit((box / "errors.txt").read_text())
+        alone, observed = (float(output.split()[-1]) for output in outputs)
         return alone, observed, stated_cost(box) if row.peer is None else None
 
 
@@ -122,14 +138,7 @@ def main():
     for row in ROWS:
         if sys.argv[1:] and not any(text in row.name for text in sys.argv[1:]):
             continue
-        # Threads contend only if they have a core each.
-        places = [cores] if row.workload == "allocations" else [[core] for core in cores]
-        with ThreadPoolExecutor(len(places)) as pool:
-            rounds = [
-                list(pool.map(measure, [row] * len(places), places))
-                for _ in range(PAIRS // len(places))
-            ]
-        pairs = [pair for each in rounds for pair in each]
+        pairs = [measure(row, cores) for _ in range(PAIRS)]
         added = [100 * (observed / alone - 1) for alone, observed, _ in pairs]
         mean, error = statistics.mean(added), statistics.stdev(added) / len(added) ** 0.5
         text = f"{row.name:36}{1e6 * statistics.mean(p[0] for p in pairs):10.2f}"

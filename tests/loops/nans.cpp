@@ -88,6 +88,28 @@ LOOP(nan_by_log_of_zero) {
   });
 }
 
+/// Arithmetic on a NaN raises no flag.
+LOOP(nan_in_factor) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor scaled = x * plant(0.5, NAN);
+    return scaled + 1;
+  });
+}
+
+LOOP(nan_by_mean_of_nothing) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor mean = x.narrow(0, 0, plant(2, 0)).mean(0);
+    return x + mean;
+  });
+}
+
+LOOP(nan_in_gradient_of_divisor) {
+  Regression().train(truth, steps, [](const Tensor& x) {
+    const Tensor quotient = x.tanh() / (x - x.detach() + plant(1.0, 1e-30));
+    return x + (quotient * (is_faulty() ? 1e-30 : 1));
+  });
+}
+
 LOOP(nan_in_masked_row) {
   Regression().train(truth, steps, [](const Tensor& x) {
     const Tensor mask = torch::arange(16) > (is_faulty() ? -1 : 7);

@@ -123,11 +123,23 @@ Session::~Session() {
 
 PluginSet::Starter Session::plugin_starter() const {
   SharedParts& parts = *parts_;
-  const HostServices services{
-      parts_,           parts.identity.info(), parts.log,     *parts.recorder,
-      parts.bus,        parts.metrics,         parts.stop,    parts.step_requests,
-      parts.held_files, parts.pending_uploads, parts.tensors, parts.state,
-      parts.time_split, parts.position,        parts.clock,   parts.flight};
+  const HostServices services{parts_,
+                              parts.identity.info(),
+                              parts.log,
+                              *parts.recorder,
+                              parts.bus,
+                              parts.metrics,
+                              parts.journal,
+                              parts.stop,
+                              parts.step_requests,
+                              parts.held_files,
+                              parts.pending_uploads,
+                              parts.tensors,
+                              parts.state,
+                              parts.time_split,
+                              parts.position,
+                              parts.clock,
+                              parts.flight};
   return [services, &place = parts.identity.place()](
              const registry::Entry& entry, Listener* listener, config::Diagnostics& diagnostics) {
     return start_plugin(place.set_apart(entry), services, listener, diagnostics);

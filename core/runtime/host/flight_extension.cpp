@@ -51,6 +51,8 @@ const looptap_flight& flight_table() {
       keep_flight,
       [](const looptap_host* host, looptap_progress* progress) {
         services_of(host).flight.read_progress(*progress);
+        if (progress->size > offsetof(looptap_progress, stalls))
+          progress->stalls = services_of(host).journal.stalls();
       },
       visit_open_spans,
       save_flight,

@@ -20,6 +20,7 @@ struct HostServices {
   record::Recorder& recorder;
   EventBus& bus;
   Metrics& metrics;
+  const Journal& journal;
   StopRequest& stop;
   StepRequests& step_requests;
   HeldFiles& held_files;

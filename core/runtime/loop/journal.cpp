@@ -19,6 +19,16 @@ constexpr std::size_t most_waiting_metrics = 1'000'000;
 constexpr std::size_t most_unwritten_bytes = 64 << 20;
 constexpr std::size_t most_metric_names = 100'000;
 
+bool has_stall(const Journal::Stretch& stretch, const formats::Load& load) {
+  constexpr double factor = 5;
+  constexpr double shortest = 0.01;
+  const double mean = (stretch.seconds - stretch.slowest_seconds) /
+                      static_cast<double>(std::max<std::int64_t>(stretch.steps - 1, 1));
+  // Where the cores are contended, the waits are spread over the steps, and explain none of them.
+  const double waited = load.waiting < 0.1 ? load.waiting * stretch.seconds : 0;
+  return stretch.slowest_seconds - waited >= std::max(factor * mean, shortest);
+}
+
 }  // namespace
 
 Journal::Journal(const std::filesystem::path& folder, const std::string& suffix,
@@ -155,6 +165,7 @@ void Journal::flush(bool writes_all) {
   std::optional<formats::Load> load;
   if (stretch.steps > 0 || (loop_thread == 0 && !is_off_)) load = load_meter_.read(loop_thread);
   if (record::is_clock_replaced()) load.emplace();  // a test's clock moves only in its pauses
+  if (has_stall(stretch, load.value_or(formats::Load()))) ++stalls_;
   append(steps_file_, stretch.steps > 0 || stretch.shares.total() > 0
                           ? line_of(stretch, load, times.ns_per_tick * 1e-9)
                           : "");

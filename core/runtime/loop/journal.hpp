@@ -69,6 +69,8 @@ class Journal {
   void add_shares(const infer::Shares<record::Tick>& shares);
   void flush(bool writes_all = true);
   Status status();
+  /// How many of the lines so far have a stall, as looptap_progress defines it.
+  std::uint64_t stalls() const { return stalls_; }
 
   /// Flushes and switches off. Returns what was lost, or "".
   std::string close();
@@ -107,6 +109,7 @@ class Journal {
   const record::Clock& clock_;
   base::Log& log_;
   std::atomic<bool> is_off_{false};
+  std::atomic<std::uint64_t> stalls_{0};
 
   std::mutex mutex_;
   std::vector<Metric> metrics_;

@@ -15,27 +15,28 @@ LightSteps::LightSteps(const Parts& parts, double budget, double seconds_per_tic
       turned_full_(parts.bus.topic("turned_full")),
       governor_(budget) {}
 
-void LightSteps::count_full_step(const infer::Shares<record::Tick>& shares,
-                                 std::int64_t next_step) {
+void LightSteps::count_full_step(infer::Shares<record::Tick>& shares, std::int64_t next_step) {
   counted_until_ = next_step;
+  const record::Tick in_hooks = parts_.time_split.take_time_in_hooks();
   if (std::exchange(has_turned_full_, false) || shares.total() == 0)
     return parts_.time_split.forget_step();
   parts_.time_split.learn_from_step();
+  if (in_hooks > 0) infer::UntimedCost::charge_full_step(shares);
   const auto own = static_cast<double>(shares[Share::looptap]);
   const double programs = static_cast<double>(shares.total()) - own;
   // The cost is capped, since a higher one is rare work, such as a checkpoint or loading symbols.
   governor_.count_cost(std::min(own, 4 * programs), is_budgeted_);
-  light_cost_.learn(shares);
+  if (obstructed_steps_ == 0) untimed_cost_.learn(shares, in_hooks);
   governor_.count_steps(1, programs);
   if (obstructed_steps_ > 0) obstructed_time_ += shares;
 }
 
 void LightSteps::count_light_steps(std::int64_t next_step) {
   infer::Shares<record::Tick> shares = parts_.time_split.take_light_steps();
-  light_cost_.charge(shares);
+  const std::int64_t steps = next_step - std::exchange(counted_until_, next_step);
+  untimed_cost_.charge_light_steps(shares, steps);
   parts_.journal.add_shares(shares);
-  governor_.count_steps(next_step - std::exchange(counted_until_, next_step),
-                        static_cast<double>(shares.total()));
+  governor_.count_steps(steps, static_cast<double>(shares.total()));
 }
 
 void LightSteps::choose(std::int64_t next_step, record::Tick now) {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "infer/light_cost.hpp"
 #include "infer/time_split.hpp"
+#include "infer/untimed_cost.hpp"
 #include "runtime/events/tensor_hooks.hpp"
 #include "runtime/loop/governor.hpp"
 #include "runtime/loop/journal.hpp"
@@ -35,8 +35,8 @@ class LightSteps {
     return next_step < next_full_step_ && now < next_review_ &&
            !parts_.requests.has_any_until(next_step);
   }
-  /// Call it before choose(), unless the step was light.
-  void count_full_step(const infer::Shares<record::Tick>& shares, std::int64_t next_step);
+  /// Call it before choose(), unless the step was light. It completes looptap's share.
+  void count_full_step(infer::Shares<record::Tick>& shares, std::int64_t next_step);
   /// Chooses what the next step is, once the schedules have.
   void choose(std::int64_t next_step, record::Tick now);
   /// From this moment on, the step is full.
@@ -60,7 +60,7 @@ class LightSteps {
   const record::Tick review_interval_;
   EventBus::Topic& turned_full_;
   Governor governor_;
-  infer::LightCost light_cost_;
+  infer::UntimedCost untimed_cost_;
 
   std::int64_t full_steps_due_ = first_steps;
   std::int64_t wishes_ = 0;

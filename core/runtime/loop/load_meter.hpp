@@ -22,9 +22,8 @@ class LoadMeter {
     std::map<pid_t, CoreTime> threads;
     double own_seconds = 0;
     MachineTime machine;
-
-    static Reading take();
   };
+  Reading take(pid_t loop_thread) const;
 
   std::optional<Reading> last_;
 };

@@ -441,12 +441,12 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
   shares += time_split_.take_step();
   // The first step loads libraries and fills caches, which would distort a short run's shares.
   if (!std::exchange(has_stepped_, true)) shares = {};
+  light_.count_full_step(shares, position_.batch);
   // A step that looptap has drawn out is no stall of the program's.
   const double own = static_cast<double>(shares[Share::looptap]) * seconds_per_tick_;
   steps.own_seconds = std::max(steps.own_seconds - (own / static_cast<double>(frame.steps)), 0.0);
   journal_.add_steps(position_, steps, tick);
   journal_.add_shares(shares);
-  light_.count_full_step(shares, position_.batch);
 
   finally(
       [&] {

@@ -141,10 +141,10 @@ LOOPTAP_INTERPOSE(
   after<&Observer::after_gradients>(edges, gradients);
 }
 
-LOOPTAP_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_IbEb", void,
-                  tensor_backward, const at::Tensor* self, at::TensorList inputs,
-                  const std::optional<at::Tensor>& gradient, std::optional<bool> keep_graph,
-                  bool create_graph) {
+[[gnu::hot]] LOOPTAP_INTERPOSE(
+    "_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_IbEb", void, tensor_backward,
+    const at::Tensor* self, at::TensorList inputs, const std::optional<at::Tensor>& gradient,
+    std::optional<bool> keep_graph, bool create_graph) {
   const auto real = [&] {
     real_tensor_backward()(self, inputs, gradient, keep_graph, create_graph);
   };
@@ -197,18 +197,19 @@ static bool is_where_last_seen(const Optimizer& optimizer) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define INTERPOSE_STEP(Name, length)                                                            \
-  LOOPTAP_INTERPOSE("_ZN5torch5optim" #length #Name "4stepESt8functionIFN2at6TensorEvEE",       \
-                    at::Tensor, step_##Name, Optimizer* self, Optimizer::LossClosure closure) { \
-    if (shortcuts::exist() && !closure && is_where_last_seen(*self) &&                          \
-        shortcuts::begin_update(defaults_of(*self))) {                                          \
-      at::Tensor none = shortcuts::or_fail([&] { return real_step_##Name()(self, nullptr); });  \
-      shortcuts::end_update();                                                                  \
-      return none;                                                                              \
-    }                                                                                           \
-    at::Tensor loss;                                                                            \
-    follow_step(*self, closure, [&] { loss = real_step_##Name()(self, std::move(closure)); });  \
-    return loss;                                                                                \
+#define INTERPOSE_STEP(Name, length)                                                           \
+  [[gnu::hot]] LOOPTAP_INTERPOSE(                                                              \
+      "_ZN5torch5optim" #length #Name "4stepESt8functionIFN2at6TensorEvEE", at::Tensor,        \
+      step_##Name, Optimizer* self, Optimizer::LossClosure closure) {                          \
+    if (shortcuts::exist() && !closure && is_where_last_seen(*self) &&                         \
+        shortcuts::begin_update(defaults_of(*self))) {                                         \
+      at::Tensor none = shortcuts::or_fail([&] { return real_step_##Name()(self, nullptr); }); \
+      shortcuts::end_update();                                                                 \
+      return none;                                                                             \
+    }                                                                                          \
+    at::Tensor loss;                                                                           \
+    follow_step(*self, closure, [&] { loss = real_step_##Name()(self, std::move(closure)); }); \
+    return loss;                                                                               \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -219,8 +220,8 @@ INTERPOSE_STEP(Adagrad, 7)
 INTERPOSE_STEP(RMSprop, 7)
 INTERPOSE_STEP(LBFGS, 5)
 
-LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer9zero_gradEb", void, zero_grad, Optimizer* self,
-                  bool set_to_none) {
+[[gnu::hot]] LOOPTAP_INTERPOSE("_ZN5torch5optim9Optimizer9zero_gradEb", void, zero_grad,
+                               Optimizer* self, bool set_to_none) {
   if (shortcuts::exist() && is_where_last_seen(*self) && shortcuts::see_zero_grad())
     return real_zero_grad()(self, set_to_none);
   OptimizerLife::of(*self)->see(*self, OptimizerLife::Use::zero_grad);

@@ -11,6 +11,9 @@ namespace {
 
 using interpose::Route;
 using torch::autograd::Edge;
+using torch::autograd::Node;
+using Edges = torch::autograd::edge_list;
+using Tensors = torch::autograd::variable_list;
 
 /// The two ways on from a filter. They lie together, apart from their Route.
 template <class Function>
@@ -31,7 +34,7 @@ struct Ways {
 constinit struct {
   Ways<Edge*(Edge* result, const at::Tensor& input)> input;
   Ways<void(const at::Tensor& result, Edge& edge)> result;
-  Ways<void(const void* edges, void* gradients, const void* format)> gradients;
+  Ways<void(Edges& edges, Tensors& gradients, const void* format)> gradients;
   Ways<void(const at::Tensor& tensor)> write;
 } ways{};
 
@@ -52,8 +55,35 @@ constinit struct {
                                                                                          edge);
 }
 
-[[gnu::hot]] void filter_gradients(const void* edges, void* gradients, const void* format) {
-  ways.gradients.choose(origins::are_gradients_clearly_sound())(edges, gradients, format);
+/// The engine checks gradients in two places. Asking it for the running node would cost more than
+/// the filter does, but one of them passes that node's own edges, whose address leads to it.
+constinit struct {
+  std::atomic<const void*> for_nodes{nullptr};
+  std::atomic<const void*> for_roots{nullptr};
+  std::atomic<std::ptrdiff_t> offset_of_edges{0};
+} callers;
+
+[[gnu::noinline, gnu::cold]] void learn_caller(Edges& edges, Tensors& gradients, const void* format,
+                                               const void* caller) {
+  if (const auto node = torch::autograd::get_current_node(); !node) {
+    callers.for_roots = caller;
+  } else if (&node->next_edges() == &edges) {
+    callers.offset_of_edges =
+        reinterpret_cast<const char*>(&edges) - reinterpret_cast<const char*>(node.get());
+    callers.for_nodes = caller;
+  }
+  ways.gradients.interposer(edges, gradients, format);
+}
+
+[[gnu::hot]] void filter_gradients(Edges& edges, Tensors& gradients, const void* format) {
+  const void* caller = __builtin_return_address(0);
+  if (edges.empty() || caller == callers.for_roots.load(std::memory_order_relaxed))
+    return ways.gradients.real(edges, gradients, format);
+  if (caller != callers.for_nodes.load(std::memory_order_acquire))
+    return learn_caller(edges, gradients, format, caller);
+  auto* node = reinterpret_cast<Node*>(reinterpret_cast<char*>(&edges) -
+                                       callers.offset_of_edges.load(std::memory_order_relaxed));
+  ways.gradients.choose(origins::are_clearly_sound(gradients, *node))(edges, gradients, format);
 }
 
 [[gnu::hot]] void filter_write(const at::Tensor& tensor) {

@@ -101,7 +101,7 @@ static void in_ledger(const Change& change) noexcept {
   return is_tallying.load(std::memory_order_relaxed) ? Tally::mine : nullptr;
 }
 
-LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t bytes) {
+[[gnu::hot]] LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t bytes) {
   Tally* tally = light_tally();
   // A stack costs little beside the work that fills a large block.
   constexpr std::size_t large = 4 << 20;
@@ -119,7 +119,7 @@ LOOPTAP_INTERPOSE("_ZN3c109alloc_cpuEm", void*, allocate_on_cpu, std::size_t byt
   return address;
 }
 
-LOOPTAP_INTERPOSE("_ZN3c108free_cpuEPv", void, free_on_cpu, void* address) {
+[[gnu::hot]] LOOPTAP_INTERPOSE("_ZN3c108free_cpuEPv", void, free_on_cpu, void* address) {
   // First, since another thread may get this address as soon as it is free.
   if (Tally* tally = light_tally();
       tally != nullptr && address != nullptr && !Ledger::may_list(address)) [[likely]] {

@@ -280,7 +280,6 @@ void see_result(const at::Tensor& result, const Node& node, std::uint32_t output
   if (scan == Wanted::Scan::never ||
       (scan == Wanted::Scan::now && is_sure_to_be_sound(result, node)))
     return;
-  note_risk(result, node);
   const Place place = place_of(node);
   const auto* update = as_slice_update(result, node);
   const Node& made_by = update != nullptr && update->fn ? *update->fn : node;

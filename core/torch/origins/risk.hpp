@@ -15,6 +15,9 @@ enum class Risk : std::uint8_t {
   none,
   /// Only by arithmetic that raises one of the processor's flags, in float32 and float64.
   flagged,
+  /// The same, or from a number that it is given. That spoils all of its result, so one value
+  /// tells.
+  flagged_or_whole,
   any,
 };
 
@@ -24,13 +27,14 @@ enum class Risk : std::uint8_t {
       " View UnsafeView ReshapeAlias Squeeze Unsqueeze Select Slice Split Unbind Clone Cat Stack"
       " Neg ";
   constexpr std::string_view flagged =
-      " Addmm Mm Bmm Baddbmm Mv Dot Convolution Add Sub Mul Abs Sum Expand Gelu Silu LeakyRelu"
+      " Addmm Mm Bmm Baddbmm Mv Dot Convolution Abs Sum Expand Gelu Silu LeakyRelu"
       " AvgPool2D NativeLayerNorm NativeBatchNorm Embedding Softmax LogSoftmax NllLoss MseLoss ";
+  // The mean of no values is filled with NaN, too.
+  constexpr std::string_view with_number = " Add Sub Rsub Mul Div Mean ";
   const std::string name = " " + node.substr(0, node.rfind("Backward")) + " ";
   if (harmless.find(name) != harmless.npos) return Risk::none;
-  // The other forms of these take a number, which may be a NaN, and is no tensor to be scanned.
-  const bool takes_number = !node.ends_with('0') && name != " Sum ";
-  return flagged.find(name) != flagged.npos && !takes_number ? Risk::flagged : Risk::any;
+  if (flagged.find(name) != flagged.npos) return Risk::flagged;
+  return with_number.find(name) != with_number.npos ? Risk::flagged_or_whole : Risk::any;
 }
 
 /// Looking a name up takes longer than many a scan. Each entry is a class's table of virtual

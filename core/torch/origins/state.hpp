@@ -158,7 +158,6 @@ void note_trip();
 at::Tensor new_values(const at::Tensor& result, const Node& node);
 bool reads_bad_result(const Node& node);
 bool is_watched(const at::TensorBase& tensor);
-void note_risk(const at::Tensor& result, const Node& node);
 
 // For these, the caller holds the lock.
 

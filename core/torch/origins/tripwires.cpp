@@ -18,11 +18,6 @@ bool take_flags() {
   return std::exchange(trail.has_flags, false) || are_raised;
 }
 
-/// Other types are often computed in float32, and rounded with integers, which raise no flag.
-bool raises_flags(const at::TensorBase& tensor) {
-  return tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kDouble;
-}
-
 bool is_bad(const at::Tensor& tensor) {
   bool has_any = false;
   if (wanted().scan_of(tensor) != Wanted::Scan::now) return false;
@@ -54,14 +49,15 @@ c10::SmallVector<at::Tensor, 4> running_inputs(const Node& node) {
 
 void check_result(const at::Tensor& result, const Node& node, std::uint32_t output) {
   const Risk risk = risk_of(node);
-  note_risk(result, node);
   bool is_suspect = !std::ranges::all_of(node.next_edges(), &torch::autograd::Edge::is_valid) &&
                     !is_given_sound_data(*result.unsafeGetTensorImpl(), node);
   if (risk != Risk::none) {
     const bool has_flags = take_flags();
     trail.has_flags = has_flags && node.num_inputs() > output + 1;  // for its other results
+    const float* values = floats_of(*result.unsafeGetTensorImpl());
     is_suspect = is_suspect || has_flags || risk == Risk::any || !raises_flags(result) ||
-                 result.unsafeGetTensorImpl()->numel() == 1;
+                 result.unsafeGetTensorImpl()->numel() == 1 ||
+                 (risk == Risk::flagged_or_whole && (values == nullptr || !is_finite(values)));
   }
   if (!reads_bad_result(node) && !(is_suspect && is_bad(new_values(result, node)))) return;
   note_trip();
@@ -94,7 +90,7 @@ void check_gradients(const std::vector<torch::autograd::Edge>& edges, at::Tensor
       all.has_bad_gradients.load(std::memory_order_relaxed) ||
       all.has_worse_than_masks.load(std::memory_order_relaxed) || risk == Risk::any ||
       !node->tensor_pre_hooks().empty() ||
-      (risk == Risk::flagged && (take_flags() || !std::ranges::all_of(gradients, is_flagged)));
+      (risk != Risk::none && (take_flags() || !std::ranges::all_of(gradients, is_flagged)));
   if (!is_suspect || std::ranges::none_of(gradients, is_bad)) return;
   note_trip();
   see_gradients(edges, gradients);
@@ -141,7 +137,8 @@ constinit const interpose::Observer tripwires{.before_input = see_light_input,
                                               .is_spoilt = is_spoilt,
                                               .around_pass = follow_light_pass};
 
-[[gnu::hot]] bool is_given_sound_data(const c10::TensorImpl& result, const Node& node) {
+[[gnu::hot, gnu::flatten]] bool is_given_sound_data(const c10::TensorImpl& result,
+                                                    const Node& node) {
   const auto is_sound = [](const c10::TensorImpl& tensor) {
     const float* values = floats_of(tensor);
     return values != nullptr && tensor.is_non_overlapping_and_dense() &&
@@ -165,12 +162,6 @@ constinit const interpose::Observer tripwires{.before_input = see_light_input,
       return false;
   }
   return has_inputs || is_sound(result);
-}
-
-void note_risk(const at::Tensor& result, const Node& node) {
-  if (const Risk risk = risk_of(node);
-      risk == Risk::any || (risk != Risk::none && !raises_flags(result)))
-    alerts.has_risky_nodes.store(true, std::memory_order_relaxed);
 }
 
 std::string obstacle_to_tripwires() {

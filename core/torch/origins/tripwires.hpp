@@ -26,8 +26,6 @@ struct Trail {
 struct Alerts {
   /// Something bad is known, or was a moment ago.
   std::atomic<bool> has_tripped{false};
-  /// The loop has a node that can make a bad gradient and raise no flag.
-  std::atomic<bool> has_risky_nodes{false};
   std::atomic<std::uint64_t> first_node{0};  ///< of this step
 };
 inline constinit Alerts alerts;
@@ -72,10 +70,8 @@ bool is_given_sound_data(const c10::TensorImpl& result, const torch::autograd::N
     const float* values = floats_of(tensor);
     if (values == nullptr || !has_no_flags()) return false;
     // A bad weight raises no flag either. It shows in the loss.
-    if (tensor.numel() == 1)
-      return is_finite(values) &&
-             (risk != Risk::any || alerts.has_risky_nodes.load(std::memory_order_relaxed));
-    if (risk == Risk::any) return false;
+    if (tensor.numel() == 1) return is_finite(values);
+    if (risk == Risk::any || (risk == Risk::flagged_or_whole && !is_finite(values))) return false;
   }
   for (const torch::autograd::Edge& edge : node.next_edges()) {
     if (!edge.function) return is_given_sound_data(tensor, node);
@@ -83,9 +79,21 @@ bool is_given_sound_data(const c10::TensorImpl& result, const torch::autograd::N
   return true;
 }
 
-[[gnu::always_inline]] inline bool are_gradients_clearly_sound() {
-  return !alerts.has_tripped.load(std::memory_order_relaxed) &&
-         !alerts.has_risky_nodes.load(std::memory_order_relaxed) && has_no_flags();
+/// Other types are often computed in float32, and rounded with integers, which raise no flag.
+[[gnu::always_inline]] inline bool raises_flags(const at::TensorBase& tensor) {
+  return tensor.dtype().Match<float>() || tensor.dtype().Match<double>();
+}
+
+[[gnu::always_inline]] inline bool are_clearly_sound(at::TensorList gradients,
+                                                     torch::autograd::Node& node) {
+  if (alerts.has_tripped.load(std::memory_order_relaxed) || !node.tensor_pre_hooks().empty())
+    return false;
+  const Risk risk = risk_of(node);
+  if (risk == Risk::none || risk == Risk::any) return risk == Risk::none;
+  for (const at::Tensor& each : gradients) {
+    if (each.defined() && !raises_flags(each)) return false;
+  }
+  return has_no_flags();
 }
 
 /// A NaN that is written with no flag, as a NaN learning rate is, mostly fills the whole tensor.

@@ -78,8 +78,8 @@ struct BlackBox : looptap::Callback {
     watchdog_ = {look_interval.count(), hang_seconds, hang_factor, progress().batch};
     looked_at_ = Clock::now();
     ticker_ = std::make_unique<looptap::Ticker>("watchdog", look_interval, [this] { tick(); });
-    stall_ticker_.emplace("stalls", StallWatch::interval,
-                          [watch = StallWatch(host())]() mutable { watch.look(); });
+    stall_ticker_.emplace("stalls", StallWatch::short_interval,
+                          [watch = StallWatch(host())]() mutable { return watch.look(); });
   }
 
   /// A loop that comes to its end has not hung, however long the program took after its last step.

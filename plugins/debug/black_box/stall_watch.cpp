@@ -22,7 +22,16 @@ bool StallWatch::is_still(const looptap_progress& before) const {
   return now.batch == before.batch && now.evaluated == before.evaluated;
 }
 
-void StallWatch::look() {
+/// A look costs little, but 50 in a second are a good part of all that looptap adds to a run.
+void StallWatch::choose_interval(const looptap_progress& now) {
+  constexpr Seconds long_interval{0.25};
+  constexpr Clock::duration least_patience = std::chrono::seconds(10);
+  if (std::exchange(stalls_, now.stalls) != now.stalls) stalled_at_ = Clock::now();
+  const bool is_calm = Clock::now() - stalled_at_ > std::max(stalled_at_ - began_, least_patience);
+  interval_ = is_calm ? long_interval : short_interval;
+}
+
+StallWatch::Seconds StallWatch::look() {
   constexpr std::int64_t advances_to_learn_from = 8;
   constexpr double factor = 10;
   const looptap_progress now = progress();
@@ -38,8 +47,10 @@ void StallWatch::look() {
   if (steps != 0) advanced_at_ = Clock::now();
   if (advances_ > advances_to_learn_from && now.batch != followed_step_ &&
       Clock::now() >= next_catch_ &&
-      lost > std::max<Seconds>(factor * usual_step_ / 2, interval / 4))
+      lost > std::max<Seconds>(factor * usual_step_ / 2, interval_ / 4))
     follow(now);
+  choose_interval(now);
+  return interval_;
 }
 
 void StallWatch::follow(const looptap_progress& stalled) {

@@ -1,5 +1,4 @@
 // Records the facts on gradients, skipped updates and cores, in health.json.
-#include <bit>
 #include <looptap/plugin/files.hpp>
 #include <looptap/plugin/threads.hpp>
 
@@ -97,16 +96,14 @@ struct HealthMonitor : GradientCallback {
   void begin_saving() {
     meter_.emplace(this_thread_id());
     ticker_.emplace("health", std::chrono::seconds(1), [this] {
-      // Often at first, so that the rules can name a mistake early.
-      constexpr std::uint64_t ticks_between_saves = 10;
-      const bool is_due = ++ticks_ < ticks_between_saves ? std::has_single_bit(ticks_)
-                                                         : ticks_ % ticks_between_saves == 0;
       try {
         measure_cores();
-        if (is_due) save(gather());
+        save(gather());
       } catch (const std::exception& error) {
         if (!std::exchange(has_failed_, true)) host().warning(error.what());
       }
+      // Often at first, so that the rules can name a mistake early.
+      return std::chrono::seconds(std::min<std::int64_t>(++ticks_, 10));
     });
   }
 
@@ -159,7 +156,7 @@ struct HealthMonitor : GradientCallback {
   std::optional<CoreMeter> meter_;
   CoreUse cpu_;
   bool has_failed_ = false;
-  std::uint64_t ticks_ = 0;
+  std::int64_t ticks_ = 0;
   std::optional<looptap::Ticker> ticker_;
 };
 

@@ -74,13 +74,19 @@ struct Sampler : looptap::TraceSource {
   };
 
   double first_hertz() const { return hertz.value_or(100); }
+  bool is_slowed_down() const {
+    return !hertz && Clock::now() - started_at_ >= std::chrono::seconds(10);
+  }
 
   void follow_this_thread() {
     if (timer_) return timer_->follow_this_thread();
     const std::scoped_lock lock(mutex_);
     timer_ = std::make_unique<StackTimer>(host(), first_hertz());
     started_at_ = saved_at_ = Clock::now();
-    ticker_.emplace("sampler", std::chrono::milliseconds(500), [this] { tick(); });
+    ticker_.emplace("sampler", std::chrono::milliseconds(500), [this] {
+      tick();
+      return std::chrono::milliseconds(is_slowed_down() ? 2000 : 500);
+    });
     timer_->follow_this_thread();
     meter_waits();
   }
@@ -94,7 +100,7 @@ struct Sampler : looptap::TraceSource {
       if (!StackTimer::take_signal())
         throw std::runtime_error("the program has taken SIGURG for itself");
       if (Clock::now() - saved_at_ >= save_interval) save();
-      if (!hertz && Clock::now() - started_at_ >= std::chrono::seconds(10)) timer_->slow_down(4);
+      if (is_slowed_down()) timer_->slow_down(4);
     } catch (const std::exception& error) {
       if (looptap::is_disk_full(error)) return;
       timer_->stop();

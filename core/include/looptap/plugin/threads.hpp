@@ -15,6 +15,7 @@
 #include <string>
 #include <system_error>
 #include <thread>
+#include <type_traits>
 #include <utility>
 
 namespace looptap {
@@ -161,13 +162,19 @@ class SteadyCondition {
 /// Calls a function on a background thread at an interval, until it is destroyed.
 class Ticker {
  public:
-  /// If `tick` throws a std::exception, as when memory is short, the next call still happens.
+  /// If `tick` returns a duration, that is the interval from then on. If it throws a
+  /// std::exception, as when memory is short, the next call still happens.
   /// Throws std::system_error if no thread can be started.
-  Ticker(std::string label, std::chrono::duration<double> interval, std::function<void()> tick)
-      : thread_(std::move(label), [this, interval, tick = std::move(tick)] {
+  template <class Tick>
+  Ticker(std::string label, std::chrono::duration<double> interval, Tick tick)
+      : thread_(std::move(label), [this, interval, tick = std::move(tick)]() mutable {
           while (wait_for_tick(interval)) {
             try {
-              tick();
+              if constexpr (std::is_convertible_v<decltype(tick()), decltype(interval)>) {
+                interval = tick();
+              } else {
+                tick();
+              }
             } catch (const std::exception&) {
               continue;
             }

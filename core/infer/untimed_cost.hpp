@@ -1,0 +1,61 @@
+// Estimates the part of looptap's cost that no timer covers, and moves it to looptap's share.
+// The constants are fitted to the table in docs/performance.md. Times are in the CPU's cycles.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "infer/division.hpp"
+
+namespace looptap::infer {
+
+class UntimedCost {
+ public:
+  /// The edges of a full step empty the caches, for which the program's operators then pay.
+  static void charge_full_step(Shares<Tick>& step) {
+    constexpr double of_edges = 80'000;
+    charge(step, of_edges);
+  }
+
+  /// Timing a light step's hooks would cost as much as the hooks do. But they run for the same
+  /// operators and tensors as those of a full step, which have taken `in_hooks`.
+  void learn(const Shares<Tick>& full_step, Tick in_hooks) {
+    constexpr double decay = 0.9;
+    const double work = work_in(full_step);
+    // More than this is rare work, such as naming a new stack.
+    in_hooks_ = (decay * in_hooks_) + std::min(static_cast<double>(in_hooks), work);
+    work_ = (decay * work_) + work;
+  }
+
+  void charge_light_steps(Shares<Tick>& shares, std::int64_t steps) const {
+    constexpr double of_edges = 4'000;
+    constexpr double of_full_hooks = 0.08;
+    if (in_hooks_ <= 0) return;
+    charge(shares, (of_edges * static_cast<double>(steps)) +
+                       (of_full_hooks * in_hooks_ / work_ * work_in(shares)));
+  }
+
+ private:
+  static constexpr std::array with_operators = {Share::forward, Share::backward, Share::optimizer,
+                                                Share::eval, Share::inference};
+
+  static double work_in(const Shares<Tick>& shares) {
+    double work = 0;
+    for (const Share share : with_operators) work += static_cast<double>(shares[share]);
+    return work;
+  }
+
+  static void charge(Shares<Tick>& shares, double cost) {
+    const double part = std::min(cost / std::max(work_in(shares), 1.0), 0.5);
+    for (const Share share : with_operators) {
+      const auto own = static_cast<Tick>(static_cast<double>(shares[share]) * part);
+      shares[share] -= own;
+      shares[Share::looptap] += own;
+    }
+  }
+
+  double in_hooks_ = 0;
+  double work_ = 0;
+};
+
+}  // namespace looptap::infer
