@@ -4,30 +4,13 @@
 #include <array>
 
 #include "cpython/following.hpp"
+#include "cpython/slot.hpp"
 #include "cpython/values.hpp"
 
 namespace looptap::python {
 namespace {
 
-/// One of the C functions of a class. Classes that are written in Python all have the same one.
-template <class Function>
-struct Slot {
-  int number;
-  std::size_t offset;  // the same in every Python
-  Function real = nullptr;
-
-  Function& in(PyObject* type) const {
-    return *reinterpret_cast<Function*>(reinterpret_cast<char*>(type) + offset);
-  }
-  void replace(PyObject* type, Function ours) {
-    if (PyType_GetSlot(reinterpret_cast<PyTypeObject*>(type), number) !=
-        reinterpret_cast<void*>(in(type)))
-      throw Error("this Python keeps its classes in a way that looptap does not know");
-    if (real == nullptr) real = in(type);
-    if (in(type) == real) in(type) = ours;
-  }
-};
-constinit Slot<ternaryfunc> call_slot{Py_tp_call, 128};
+constinit Slot<ternaryfunc> call_slot = slot_for_calls;
 constinit Slot<getiterfunc> iter_slot{Py_tp_iter, 216};
 constinit Slot<iternextfunc> next_slot{Py_tp_iternext, 224};
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "cpython/following.hpp"
+#include "cpython/slot.hpp"
 #include "cpython/values.hpp"
 
 namespace looptap::python {
@@ -72,8 +73,7 @@ Object begin_update(PyObject* arguments) {
   PyObject* optimizer = nullptr;
   PyObject* frame = nullptr;
   int has_closure = 0;
-  int may_skip = 0;
-  parse(arguments, "OOpp", &optimizer, &frame, &has_closure, &may_skip);
+  parse(arguments, "OOp", &optimizer, &frame, &has_closure);
   ++updates().begun;
   bridge::ScriptBinding* binding = binding_for_call();
   if (binding == nullptr) return boolean(false);
@@ -81,10 +81,6 @@ Object begin_update(PyObject* arguments) {
     // One optimizer is a part of another, so no step must wait for it to have its turn.
     if (outer->optimizer != optimizer) end_life(optimizer);
     return boolean(false);
-  }
-  if (has_closure == 0 && may_skip == 0 && binding->begin_usual_update(optimizer)) {
-    updates().open = {nullptr, optimizer, Object::share(frame), {binding, {}}};
-    return boolean(true);
   }
   if (!has_life(optimizer)) settle(optimizer);
   std::unique_ptr<bridge::ScriptUpdate> update;
@@ -119,9 +115,55 @@ void end_update(PyObject* arguments) {
   OpenUpdate* open = following.is_on ? open_update() : nullptr;
   if (open == nullptr || open->frame.get() != frame) return;
   OpenUpdate ended = take(*open);
-  if (ended.usual) return ended.usual.release()->end_usual_update(true);
   with_view(ended.optimizer,
             [&](const auto& view) { ended.update->finish(view, is_skipped != 0); });
+}
+
+// The hooks are objects whose `__call__` is written in Python, so that torch.compile can trace it.
+// A usual light step gets no further than these two, which take the place of their C functions.
+
+constinit Slot<ternaryfunc> hook_slot = slot_for_calls;
+
+/// `arguments` are the optimizer, and the arguments and keywords of its step.
+bool is_plain_step(PyObject* arguments) {
+  static PyObject* const overflow_name = interned("found_inf");
+  if (Py_SIZE(arguments) != 3 || PyTuple_Size(PyTuple_GetItem(arguments, 1)) != 1 ||
+      PyDict_Size(PyTuple_GetItem(arguments, 2)) != 0)
+    return false;
+  // A fused optimizer that is given this may skip its update.
+  const Object fields =
+      Object::take(PyObject_GenericGetDict(PyTuple_GetItem(arguments, 0), nullptr));
+  return PyDict_Contains(fields.get(), overflow_name) == 0;
+}
+
+PyObject* calling_frame() { return reinterpret_cast<PyObject*>(PyEval_GetFrame()); }
+
+PyObject* call_before_step(PyObject* hook, PyObject* arguments, PyObject* keywords) {
+  return for_python([&] {
+    bridge::ScriptBinding* binding = following.binding;
+    PyObject* optimizer = PyTuple_GetItem(arguments, 0);
+    if (!following.is_on || following.is_due || updates().open || !is_plain_step(arguments) ||
+        binding->is_tracing() || !binding->begin_usual_update(optimizer))
+      return Object::take(hook_slot.real(hook, arguments, keywords));
+    ++updates().begun;
+    updates().open = {nullptr, optimizer, Object::share(calling_frame()), {binding, {}}};
+    return Object::share(Py_None);
+  });
+}
+
+PyObject* call_after_step(PyObject* hook, PyObject* arguments, PyObject* keywords) {
+  OpenUpdate* open = following.is_on ? open_update() : nullptr;
+  if (open == nullptr || !open->usual || open->frame.get() != calling_frame())
+    return hook_slot.real(hook, arguments, keywords);
+  return for_python([&] { take(*open).usual.release()->end_usual_update(true); });
+}
+
+void tap_step_hooks(PyObject* arguments) {
+  PyObject* before = nullptr;
+  PyObject* after = nullptr;
+  parse(arguments, "OO", &before, &after);
+  hook_slot.replace(before, call_before_step);
+  hook_slot.replace(after, call_after_step);
 }
 
 Object updates_begun(PyObject* /*arguments*/) {
@@ -147,6 +189,12 @@ void see_scaled_loss(PyObject* arguments) {
     following.binding->see_scaled_loss(tensor_of(scaled), tensor_of(loss));
 }
 
+/// Whether a call of zero_grad would tell the binding nothing just now.
+PyObject* is_zero_grad_usual(PyObject* /*module*/, PyObject* /*none*/) {
+  return PyBool_FromLong(static_cast<long>(
+      !following.is_on || (!updates().open && following.binding->see_usual_zero_grad())));
+}
+
 /// It calls the real method of an optimizer or a module.
 Object zero_grad(PyObject* arguments) {
   PyObject* real = nullptr;
@@ -155,9 +203,7 @@ Object zero_grad(PyObject* arguments) {
   parse(arguments, "OO!O", &real, &PyTuple_Type, &given, &keywords);
   Object result;
   const auto zero = [&] { result = Object::take(PyObject_Call(real, given, keywords)); };
-  const bool is_seen =
-      !following.is_on || (!updates().open && following.binding->see_usual_zero_grad());
-  bridge::ScriptBinding* binding = is_seen ? nullptr : binding_for_call();
+  bridge::ScriptBinding* binding = binding_for_call();
   binding != nullptr&& Py_SIZE(given) > 0 ? binding->zero_grad(PyTuple_GetItem(given, 0), zero)
                                           : zero();
   return result;
@@ -175,9 +221,11 @@ PyMethodDef* update_functions() {
                         function<begin_update>("begin_update"),
                         function<run_closure>("run_closure"),
                         function<end_update>("end_update"),
+                        function<tap_step_hooks>("tap_step_hooks"),
                         function<updates_begun>("updates_begun"),
                         function<skip_update>("skip_update"),
                         function<see_scaled_loss>("see_scaled_loss"),
+                        PyMethodDef{"is_zero_grad_usual", is_zero_grad_usual, METH_NOARGS, nullptr},
                         function<zero_grad>("zero_grad"),
                         PyMethodDef{}};
   return all.data();

@@ -18,12 +18,16 @@ void TimeSplit::catch_up() {
   if (!is_light_ && take_hook_time_ != nullptr) begin = without_hooks(begin, now);
   if (top() == Share::forward) {
     book(Share::forward, Share::forward, now - begin);
-  } else if (top() == Share::optimizer && is_in_chore_) {
+  } else if (top() == Share::optimizer && is_beside_update_) {
     book(stage_, Share::optimizer, now - begin);
   } else if (!is_in_program()) {
     totals_[top()] += now - begin;
   } else if (is_light_ && now - begin <= longest_usual_[stage_]) {
     undivided_[stage_] += now - begin;
+  } else if (const Division& division = divisions_[static_cast<std::size_t>(stage_)];
+             is_light_ && runs_a_model(stage_) && !has_noted_own_code_ &&
+             now - begin <= division.longest_known()) {
+    division.of_long.divide(now - begin, stage_, totals_);
   } else if (is_in_operator_) {
     charge_operator(now - begin);
   } else {
@@ -62,7 +66,7 @@ void TimeSplit::charge_program(Tick begin, Tick end) {
   if (4 * blocked >= 3 * (end - begin))
     blocked = end - begin;  // falling asleep and waking count too
   undecided_.waiting += blocked;
-  if (blocked > 0) careful_edges_ = 1000;
+  if (blocked > 0) edges_after_wait_ = 1000;
   book(stage_, Share::other, end - begin - blocked);
 }
 
@@ -120,13 +124,13 @@ void TimeSplit::show() {
 void TimeSplit::enter(Share share) {
   catch_up();
   if (is_in_program()) decide(share);
-  is_in_chore_ = false;
+  is_beside_update_ = false;
   push(share);
 }
 
 void TimeSplit::enter_aside(Share share) {
   if (share != top()) catch_up();
-  if (share == Share::optimizer) is_in_chore_ = is_in_program();
+  if (share == Share::optimizer) is_beside_update_ = is_in_program();
   push(share);
 }
 
@@ -247,7 +251,8 @@ void TimeSplit::divide(const Shares<Tick>& undivided, Shares<Tick>& totals) cons
   for (std::size_t i = 0; i < divisions_.size(); ++i) {
     const auto stage = static_cast<Share>(i);
     if (undivided[stage] > 0)
-      divisions_[i].divide(undivided[stage], runs_a_model(stage) ? stage : Share::other, totals);
+      divisions_[i].of_usual.divide(undivided[stage], runs_a_model(stage) ? stage : Share::other,
+                                    totals);
   }
 }
 
@@ -255,7 +260,7 @@ void TimeSplit::learn_from_step() {
   for (std::size_t i = 0; i < divisions_.size(); ++i) {
     const auto stage = static_cast<Share>(i);
     divisions_[i].learn(std::exchange(booked_[i], {}), slack_of(stage));
-    longest_usual_[stage] = divisions_[i].longest(slack_of(stage));
+    longest_usual_[stage] = divisions_[i].longest_usual(slack_of(stage));
   }
 }
 
@@ -276,7 +281,7 @@ Share TimeSplit::current_operator() const {
   if (runs_a_model(stage_)) return stage_;
   if (stage_ == Share::backward) return Share::optimizer;
   const Division& between = divisions_[static_cast<std::size_t>(Share::optimizer)];
-  return between.is_mostly(Share::data) ? Share::data : Share::other;
+  return between.of_usual.is_mostly(Share::data) ? Share::data : Share::other;
 }
 
 Share TimeSplit::current() const {

@@ -80,8 +80,8 @@ class LOOPTAP_API TimeSplit {
     totals_[scopes_[1]] += now - std::exchange(last_, now);
     depth_ = 0;
     show_as(Share::other);
-    if (careful_edges_ > 0) [[unlikely]] {
-      --careful_edges_;
+    if (edges_after_wait_ > 0) [[unlikely]] {
+      --edges_after_wait_;
       return_to_program();
     }
   }
@@ -212,9 +212,9 @@ class LOOPTAP_API TimeSplit {
   /// The last phase, or `optimizer` between steps.
   Share stage_ = Share::optimizer;
   /// After a wait, so many more edges read the thread's clock, as in a full step.
-  int careful_edges_ = 0;
+  int edges_after_wait_ = 0;
   bool is_light_ = false;
-  bool is_in_chore_ = false;  // in an optimizer's aside, which light steps do not see
+  bool is_beside_update_ = false;  // as in zero_grad, which light steps do not see
   bool is_in_operator_ = false;
   bool is_data_marked_ = false;
   bool has_noted_own_code_ = false;

@@ -1,4 +1,4 @@
-"""What looptap adds to a program: costs.py [TEXT] runs the rows whose names have that text.
+"""What looptap adds to a program: costs.py [TEXT] runs the rows whose names begin so.
 
 The program runs alone and observed at the same time, each on a core of its own. They swap cores
 ten times a second, so that both meet the same load on the host. Each sums the CPU time of all its
@@ -27,6 +27,7 @@ CPP = [BUILD / "bin/bench_workloads"]
 SCRIPT = Path(__file__).with_name("workloads.py")
 PYTHON = [ROOT / ".dev/env/bin/python", SCRIPT]
 PYTHON_WITH_PEERS = [ROOT / ".dev/interop/bin/python", SCRIPT]
+ORDERS = [(False, True), (True, False)]  # whether each of the two is observed, as they start
 SKIPPING = {"profiler": {"prof_schedule": {"cyclic": {"skip_first": 10**9}}}}
 
 
@@ -60,7 +61,7 @@ ROWS = [
     Row("C++ tiny MLP", CPP, "tiny", 3),
     Row("C++ CNN", CPP, "cnn", 1.5),
     Row("C++ rollout", CPP, "rollout", 5, warm_up=40),
-    Row("C++ tensors, on two threads", CPP, "allocations", 10),
+    Row("C++ tensors, on two threads", CPP, "allocations", 10, warm_up=40),
     Row("C++ linked, skipping", CPP, "mlp", 1, SKIPPING, None, [BUILD / "bin/bench_linked"]),
     Row("Python MLP", PYTHON, "mlp", 3, warm_up=20),
     Row("Python MLP, compiled", PYTHON, "compiled", 3, warm_up=40),
@@ -105,19 +106,19 @@ def swap_cores(jobs, cores):
         time.sleep(0.1)
 
 
-def measure(row, cores):
+def measure(row, cores, order):
     """A step's seconds alone and observed, and what the report says that looptap added."""
     with tempfile.TemporaryDirectory() as folder:
         box = Sandbox(Path(folder))
         begin = time.monotonic() + row.warm_up
-        jobs = [start(box, row, each, cores, (begin, begin + SECONDS)) for each in (False, True)]
+        jobs = [start(box, row, each, cores, (begin, begin + SECONDS)) for each in order]
         if row.workload != "allocations":  # its threads contend only if they have a core each
             swap_cores(jobs, cores)
         outputs = [job.communicate()[0] for job in jobs]
         if any(job.returncode != 0 for job in jobs):
             sys.exit((box / "errors.txt").read_text())
-        alone, observed = (float(output.split()[-1]) for output in outputs)
-        return alone, observed, stated_cost(box) if row.peer is None else None
+        seconds = {each: float(text.split()[-1]) for each, text in zip(order, outputs, strict=True)}
+        return seconds[False], seconds[True], stated_cost(box) if row.peer is None else None
 
 
 def stated_cost(box):
@@ -136,9 +137,9 @@ def main():
     print(f"\nCPU time of all threads, in {PAIRS} pairs of {SECONDS:.0f} s.")
     print(f"{'':36}{'us alone':>10}{'added':>8}{'+-':>6}{'stated':>8}  target")
     for row in ROWS:
-        if sys.argv[1:] and not any(text in row.name for text in sys.argv[1:]):
+        if sys.argv[1:] and not row.name.startswith(tuple(sys.argv[1:])):
             continue
-        pairs = [measure(row, cores) for _ in range(PAIRS)]
+        pairs = [measure(row, cores, ORDERS[pair % 2]) for pair in range(PAIRS)]
         added = [100 * (observed / alone - 1) for alone, observed, _ in pairs]
         mean, error = statistics.mean(added), statistics.stdev(added) / len(added) ** 0.5
         text = f"{row.name:36}{1e6 * statistics.mean(p[0] for p in pairs):10.2f}"

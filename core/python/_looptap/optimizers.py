@@ -28,23 +28,25 @@ def _followed(closure: Callable[..., Any]) -> Callable[..., Any]:
     return uncompiled(call)
 
 
-@uncompiled
-def _before_step(
-    optimizer: Optimizer, arguments: Arguments, keywords: Keywords
-) -> tuple[Arguments, Keywords] | None:
-    if is_dynamo_compiling():
+class _BeforeStep:
+    @uncompiled
+    def __call__(
+        self, optimizer: Optimizer, arguments: Arguments, keywords: Keywords
+    ) -> tuple[Arguments, Keywords] | None:
+        if is_dynamo_compiling():
+            return None
+        is_named = callable(keywords.get("closure"))
+        # An optimizer of the script's own may take anything there, even a model.
+        is_second = len(arguments) > 1 and isinstance(
+            arguments[1], FunctionType | MethodType | functools.partial
+        )
+        if not native.begin_update(optimizer, sys._getframe(1), is_named or is_second):
+            return None
+        if is_named:
+            return arguments, keywords | {"closure": _followed(keywords["closure"])}
+        if is_second:
+            return (optimizer, _followed(arguments[1]), *arguments[2:]), keywords
         return None
-    is_named = callable(keywords.get("closure"))
-    # An optimizer of the script's own may take anything there, even a model.
-    is_second = len(arguments) > 1 and isinstance(
-        arguments[1], FunctionType | MethodType | functools.partial
-    )
-    may_skip = "found_inf" in vars(optimizer)
-    if not native.begin_update(optimizer, sys._getframe(1), is_named or is_second, may_skip):
-        return None
-    if is_named:
-        return arguments, keywords | {"closure": _followed(keywords["closure"])}
-    return ((optimizer, _followed(arguments[1]), *arguments[2:]), keywords) if is_second else None
 
 
 @uncompiled
@@ -53,21 +55,22 @@ def _is_set(flag: object) -> bool:
     return isinstance(flag, torch.Tensor) and flag.is_cpu and bool(flag)
 
 
-@uncompiled
-def _after_step(optimizer: Optimizer, arguments: Arguments, keywords: Keywords) -> None:
-    if is_dynamo_compiling():
-        return
-    # A fused optimizer is given this, and then skips its update by itself.
-    overflow = vars(optimizer).get("found_inf")
-    is_skipped = overflow is not None and _is_set(overflow)
-    native.end_update(sys._getframe(1), is_skipped)
+class _AfterStep:
+    @uncompiled
+    def __call__(self, optimizer: Optimizer, arguments: Arguments, keywords: Keywords) -> None:
+        if is_dynamo_compiling():
+            return
+        # A fused optimizer is given this, and then skips its update by itself.
+        overflow = vars(optimizer).get("found_inf")
+        is_skipped = overflow is not None and _is_set(overflow)
+        native.end_update(sys._getframe(1), is_skipped)
 
 
 def _wrap_zero_grad(owner: Any) -> None:
     real = owner.zero_grad
 
     def zero_grad(*arguments: Any, **keywords: Any) -> Any:
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() or native.is_zero_grad_usual():
             return real(*arguments, **keywords)
         return native.zero_grad(real, arguments, keywords)
 
@@ -101,8 +104,9 @@ def _wrap_scaler(scaler_class: Any) -> None:
 
 @functools.cache
 def install() -> None:
-    register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_after_step)
+    native.tap_step_hooks(_BeforeStep, _AfterStep)
+    register_optimizer_step_pre_hook(_BeforeStep())
+    register_optimizer_step_post_hook(_AfterStep())
     _wrap_zero_grad(Optimizer)
     _wrap_zero_grad(torch.nn.Module)
     _wrap_scaler(torch.amp.GradScaler)

@@ -10,7 +10,12 @@ namespace looptap::runtime {
 class Governor {
  public:
   /// `budget` is the share of the time that full steps may add.
-  explicit Governor(double budget) : budget_(budget) {}
+  explicit Governor(double budget) : whole_budget_(budget), budget_(budget) {}
+
+  /// Full steps that no plugin hears of only keep the shares current, for which few are enough.
+  void set_thrifty(bool is_thrifty) {
+    budget_ = is_thrifty && whole_budget_ < 1 ? whole_budget_ / 10 : whole_budget_;
+  }
 
   /// Steps have taken `time`, apart from what looptap added to them.
   void count_steps(std::int64_t steps, double time) {
@@ -50,6 +55,7 @@ class Governor {
     return (bits ^ (bits >> 32)) * 0xd6e8feb86659fd93;
   }
 
+  double whole_budget_;
   double budget_;
   double cost_ = 0;  // of a usual full step
   double debt_ = 0;  // spent beyond the budget

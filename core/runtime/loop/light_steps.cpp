@@ -25,7 +25,8 @@ void LightSteps::count_full_step(infer::Shares<record::Tick>& shares, std::int64
   const auto own = static_cast<double>(shares[Share::looptap]);
   const double programs = static_cast<double>(shares.total()) - own;
   // The cost is capped, since a higher one is rare work, such as a checkpoint or loading symbols.
-  governor_.count_cost(std::min(own, 4 * programs), is_budgeted_);
+  const auto switches = static_cast<double>(std::exchange(own_time_since_full_step_, 0));
+  governor_.count_cost(std::min(own + switches, 4 * programs), is_budgeted_);
   if (obstructed_steps_ == 0) untimed_cost_.learn(shares, in_hooks);
   governor_.count_steps(1, programs);
   if (obstructed_steps_ > 0) obstructed_time_ += shares;
@@ -34,6 +35,7 @@ void LightSteps::count_full_step(infer::Shares<record::Tick>& shares, std::int64
 void LightSteps::count_light_steps(std::int64_t next_step) {
   infer::Shares<record::Tick> shares = parts_.time_split.take_light_steps();
   const std::int64_t steps = next_step - std::exchange(counted_until_, next_step);
+  own_time_since_full_step_ += shares[Share::looptap];
   untimed_cost_.charge_light_steps(shares, steps);
   parts_.journal.add_shares(shares);
   governor_.count_steps(steps, static_cast<double>(shares.total()));
@@ -45,6 +47,7 @@ void LightSteps::choose(std::int64_t next_step, record::Tick now) {
     count_light_steps(next_step);
   } else {
     last_full_step_ = now;
+    governor_.set_thrifty(std::ranges::none_of(parts_.bus.listeners(), &Listener::hears_steps));
     next_full_step_ = governor_.next_full_step(next_step);
     if (full_steps_due_ > 0) --full_steps_due_;
   }

@@ -143,7 +143,7 @@ Loop::Id Loop::begin_epoch(std::int64_t length) {
   return id;
 }
 
-Loop::Id Loop::begin_step() {
+[[gnu::hot]] Loop::Id Loop::begin_step() {
   if (!infers_steps_ && can_open_at_once()) return open_light_step();
   claim_thread("step()");
   discard_inferred_step();

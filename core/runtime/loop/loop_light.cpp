@@ -4,7 +4,7 @@
 
 namespace looptap::runtime {
 
-Loop::Id Loop::open_light_step() {
+[[gnu::hot]] Loop::Id Loop::open_light_step() {
   const Id id = push_light_step(record::now());
   if (tensors_.begin_light_step()) turn_full();
   return id;
@@ -25,7 +25,7 @@ Loop::Id Loop::open_light_step() {
   return next_id_++;
 }
 
-void Loop::end_light_step(const Hook* before_checkpoint) {
+[[gnu::hot]] void Loop::end_light_step(const Hook* before_checkpoint) {
   const bool wants_full_steps = tensors_.end_light_step();
   const record::Tick now = record::now();
   if (!pop_light_step(now) || wants_full_steps || before_checkpoint != nullptr)

@@ -7,8 +7,9 @@ void Metrics::log(std::string_view name, double value, std::int64_t step) {
   send(name, value, step, true);
 }
 
-void Metrics::log_inferred_loss(std::string_view name, double value, std::int64_t step,
-                                bool tells_callbacks) {
+[[gnu::hot]] void Metrics::log_inferred_loss(std::string_view name, double value, std::int64_t step,
+                                             bool tells_callbacks) {
+  if (bus_.is_light() && name == "loss") return log_light_loss(value, step, record::now());
   if (!has_own_loss_.load(std::memory_order_relaxed)) send(name, value, step, tells_callbacks);
 }
 

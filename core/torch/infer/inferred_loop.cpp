@@ -106,7 +106,7 @@ const char* InferredLoop::obstacle_to_light_steps() const {
   return thread_.has_company() ? "several threads train at the same time" : nullptr;
 }
 
-void InferredLoop::begin_step() {
+[[gnu::hot]] void InferredLoop::begin_step() {
   if (split.is_light() && is_loop_thread()) {
     thread_.note(LoopThread::Stage::begun);
     return steps.log_losses();
@@ -123,7 +123,7 @@ void InferredLoop::begin_step() {
   steps.log_losses();
 }
 
-void InferredLoop::end_step() {
+[[gnu::hot]] void InferredLoop::end_step() {
   thread_.note(LoopThread::Stage::between_steps);
   if (!split.is_light()) {
     own_modules.end_step();

@@ -191,12 +191,12 @@ std::string WatchedRun::obstacle_to_light_steps() const {
   return !tracing_hooks_.empty() ? origins::obstacle_to_tripwires() : "";
 }
 
-bool WatchedRun::begin_light_step() {
+[[gnu::hot]] bool WatchedRun::begin_light_step() {
   if (loop_) loop_->begin_step();
   return interpose::wants_full_steps();
 }
 
-bool WatchedRun::end_light_step() {
+[[gnu::hot]] bool WatchedRun::end_light_step() {
   if (loop_) loop_->end_step();
   light::end_step(loop_.get());
   return interpose::wants_full_steps();
