@@ -6,6 +6,7 @@ variables:
   slow_rank: null             # to see what `looptap report` makes of a straggler
   slow_ms: 20
   slow_from: 0                # the step
+  slow_every: 1               # steps
 
 profiler:
   prof_schedule:

@@ -106,7 +106,8 @@ void train(const looptap::Config& config) {
   double last_loss = 0;
   for (auto i = run.position().batch; i < config.variable("steps", 100); ++i) {
     const torch::Tensor x = torch::randn({32, 16}).to(group.device);
-    if (is_slow && i >= config.variable("slow_from", 0))
+    if (is_slow && i >= config.variable("slow_from", 0) &&
+        i % config.variable("slow_every", 1) == 0)
       std::this_thread::sleep_for(std::chrono::milliseconds(config.variable("slow_ms", 20)));
 
     const auto step = run.step();

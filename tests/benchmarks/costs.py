@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from harness import BUILD, ROOT, Sandbox
 
 PAIRS = int(os.environ.get("PAIRS", "4"))
-SECONDS = float(os.environ.get("SECONDS_EACH", "10"))
+SECONDS = float(os.environ.get("SECONDS_EACH", "8"))
 CPP = [BUILD / "bin/bench_workloads"]
 SCRIPT = Path(__file__).with_name("workloads.py")
 PYTHON = [ROOT / ".dev/env/bin/python", SCRIPT]
@@ -40,7 +40,7 @@ class Row:
     config: dict | None = None  # the built-in one
     peer: str | None = None  # in place of looptap
     observed_program: list | None = None
-    warm_up: float = 12  # in seconds
+    warm_up: float = 12  # in seconds; the sampler slows down after 10
 
 
 def checkup(**keys):
@@ -62,20 +62,37 @@ ROWS = [
     Row("C++ CNN", CPP, "cnn", 1.5),
     Row("C++ rollout", CPP, "rollout", 5, warm_up=40),
     Row("C++ tensors, on two threads", CPP, "allocations", 10, warm_up=40),
-    Row("C++ linked, skipping", CPP, "mlp", 1, SKIPPING, None, [BUILD / "bin/bench_linked"]),
+    Row("C++ linked, skipping", CPP, "mlp", 1, SKIPPING, None, [BUILD / "bin/bench_linked"], 3),
     Row("Python MLP", PYTHON, "mlp", 3, warm_up=20),
     Row("Python MLP, compiled", PYTHON, "compiled", 3, warm_up=40),
     Row("every step full: C++ MLP", CPP, "mlp", config=checkup(watch_budget=1)),
     Row("every step full: C++ tiny MLP", CPP, "tiny", config=checkup(watch_budget=1)),
     Row("every step full: C++ rollout", CPP, "rollout", config=checkup(watch_budget=1)),
     Row("every step full: Python MLP", PYTHON, "mlp", config=checkup(watch_budget=1), warm_up=20),
-    Row("every step full: phases to JSON", CPP, "mlp", config=tracing(module_spans=False)),
-    Row("every step full: modules to JSON", CPP, "mlp", config=tracing()),
-    Row("every step full: nan that raises", CPP, "mlp", config=hook("nan", raise_exception=True)),
-    Row("every step full: nan's operators", CPP, "mlp", config=hook("nan", operators=True)),
+    Row("every step full: lr_monitor", CPP, "mlp", config={"callbacks": ["lr_monitor"]}, warm_up=3),
+    Row(
+        "every step full: phases to JSON", CPP, "mlp", config=tracing(module_spans=False), warm_up=3
+    ),
+    Row("every step full: modules to JSON", CPP, "mlp", config=tracing(), warm_up=3),
+    Row(
+        "every step full: nan that raises",
+        CPP,
+        "mlp",
+        config=hook("nan", raise_exception=True),
+        warm_up=3,
+    ),
+    Row(
+        "every step full: nan's operators",
+        CPP,
+        "mlp",
+        config=hook("nan", operators=True),
+        warm_up=3,
+    ),
     Row("peer: Kineto, C++ MLP", CPP, "mlp", peer="kineto", warm_up=3),
     Row("peer: torch.profiler, Python MLP", PYTHON, "mlp", peer="profiler", warm_up=20),
     Row("peer: TraceML, Python MLP", PYTHON_WITH_PEERS, "mlp", peer="traceml", warm_up=40),
+    Row("floor: an idle thread, C++ tiny MLP", CPP, "tiny", peer="thread", warm_up=3),
+    Row("floor: an idle thread, C++ rollout", CPP, "rollout", peer="thread", warm_up=3),
     Row("noise: C++ MLP against itself", CPP, "mlp", peer="", warm_up=3),
 ]
 
@@ -134,12 +151,14 @@ def stated_cost(box):
 
 def main():
     cores = sorted(os.sched_getaffinity(0))[:2]
-    print(f"\nCPU time of all threads, in {PAIRS} pairs of {SECONDS:.0f} s.")
+    print(f"\nCPU time of all threads, in {PAIRS} pairs of {SECONDS:.0f} s, or 2 without a target.")
     print(f"{'':36}{'us alone':>10}{'added':>8}{'+-':>6}{'stated':>8}  target")
     for row in ROWS:
         if sys.argv[1:] and not row.name.startswith(tuple(sys.argv[1:])):
             continue
-        pairs = [measure(row, cores, ORDERS[pair % 2]) for pair in range(PAIRS)]
+        pairs = [
+            measure(row, cores, ORDERS[pair % 2]) for pair in range(PAIRS if row.target else 2)
+        ]
         added = [100 * (observed / alone - 1) for alone, observed, _ in pairs]
         mean, error = statistics.mean(added), statistics.stdev(added) / len(added) ** 0.5
         text = f"{row.name:36}{1e6 * statistics.mean(p[0] for p in pairs):10.2f}"

@@ -1,5 +1,6 @@
-// workloads NAME BEGIN END [kineto]: trains until the monotonic clock shows END, and prints the CPU
-// time of a step since BEGIN, of all threads and children. Only WITH_RUN does it know of looptap.
+// workloads NAME BEGIN END [kineto | thread]: trains until the monotonic clock shows END, and
+// prints the CPU time of a step since BEGIN, of all threads and children. Only WITH_RUN does it
+// know of looptap.
 #include <malloc.h>
 #include <sys/resource.h>
 #include <torch/nn/functional/loss.h>
@@ -12,6 +13,7 @@
 #include <torch/optim/adam.h>
 #include <torch/optim/sgd.h>
 #include <torch/utils.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -149,7 +151,10 @@ int main(int argc, char** argv) try {
 #else
   Step step = workload(argv[1]);
 #endif
-  if (argc > 4) step = under_kineto(step);
+  const std::string peer = argc > 4 ? argv[4] : "";
+  if (peer == "kineto") step = under_kineto(step);
+  // Once a process has a second thread, malloc and shared pointers use locked instructions.
+  if (peer == "thread") std::thread(pause).detach();
 
   const double begin = std::stod(argv[2]);
   const double end = std::stod(argv[3]);
@@ -158,7 +163,7 @@ int main(int argc, char** argv) try {
   std::int64_t units = 0;
   while (seconds_now() < end) units += step();
   std::printf("%.9g\n", (cpu_seconds() - cpu_before) / static_cast<double>(units));
-  if (argc > 4) bench::stop_kineto();
+  if (peer == "kineto") bench::stop_kineto();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -161,6 +161,27 @@ def test_the_rank_that_never_reached_the_collective_is_named(box):
     assert "rank 1 is between steps 22 and 23" in stacks
 
 
+def test_rare_stalls_are_of_the_rank_that_has_them_and_not_of_one_that_waits(box):
+    launcher = [ROOT / ".dev/env/bin/torchrun", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
+    slow = [f"variables.{each}" for each in ("slow_rank=1", "slow_every=40", "slow_ms=300")]
+    program = ["data_parallel", EXAMPLE, "run_name=r", "variables.steps=1000000", *slow]
+    command = [*launcher, f"--master-port={free_port()}", "--no-python", *program]
+
+    def repeated_stalls():
+        report = json.loads(box.run("looptap", "report", "runs/r", "--json").stdout)
+        return [f for f in report["findings"] if f["kind"] == "slow_step" and "count" in f]
+
+    with running(box, [*command, "callbacks=[black_box]"], GLOO_SOCKET_IFNAME="lo") as job:
+        try:
+            wait_for(lambda: (box / "runs/r/stalls.rank1.jsonl").exists())
+            stall = wait_for(repeated_stalls)[0]
+        finally:
+            job.terminate()
+            job.wait()
+    assert (stall["rank"], stall["step"] % 40) == (1, 0)
+    assert "steps stalled on rank 1 in " in stall["text"]
+
+
 def test_a_rank_that_waits_while_another_evaluates_does_not_hang(box):
     options = {"hang_seconds": 3}
     waits = watched(options, sleep_ms=300, special_step=2, special="wait")

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import time
 
 import health_suite
 import nans
@@ -132,7 +133,7 @@ def test_a_write_that_was_not_seen_gets_a_range_of_steps_and_its_usual_writer(bo
 
 def test_a_node_that_no_full_step_has_made_says_so_and_the_next_steps_are_full(box):
     _, fault = late_fault(box, "unseen_nan_on_new_branch")
-    assert (fault["step"], fault["node"], fault["line"]) == (LATE, "SqrtBackward0", "")
+    assert (fault["step"], fault["node"], fault["line"]) == (LATE, "DivBackward0", "")
     assert "no full one has shown that node's line" in fault["message"]
     assert set(range(LATE, LATE + 16)) <= set(full_steps(box))
 
@@ -147,6 +148,7 @@ def test_a_call_without_gradients_is_checked_too(box):
     ("way", "words"),
     [
         ("nan", "forward: aten::log"),
+        ("nan_gradient", "backward: SqrtBackward0, of aten::sqrt"),
         ("nan_in_function", "backward: Cube.backward, of Cube.forward"),
     ],
 )
@@ -189,7 +191,14 @@ def test_a_late_crash_has_its_step_line_and_last_losses(box, program, death, num
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    ("way", "status"), [("error_in_backward", 1), ("error_in_update", 1), ("segfault", -11)]
+    ("way", "status"),
+    [
+        ("error_in_forward", 1),
+        ("error_in_backward", 1),
+        ("error_in_update", 1),
+        ("segfault", -signal.SIGSEGV),
+        ("interrupt", -signal.SIGINT),
+    ],
 )
 def test_a_scripts_late_ending_has_its_step_and_line(box, way, status):
     box.run(*observed(python("mishaps.py", way, LATE + 5), THRIFTY), status=status, FAULT_STEP=LATE)
@@ -198,33 +207,63 @@ def test_a_scripts_late_ending_has_its_step_and_line(box, way, status):
 
 
 @pytest.mark.unsanitized
-def test_a_late_deadlock_is_located(box):
-    settings = (THRIFTY, "callbacks.black_box.hang_seconds=1")
-    command = under_looptap("loops", "mishap_deadlock", *settings, steps=LATE + 5)
-    with running(box, [*UNHEARD, *command], FAULT_STEP=str(LATE)):
-        wait_for(lambda: (box / "r/hang.json").exists())
-        hang = wait_for(lambda: [f for f in box.findings() if f.get("step") == LATE])[0]
-    assert hang["text"].startswith(f"the job hung in step {LATE} (forward)")
-    assert hang["line"] == planted(said(box))
+def test_a_script_goes_on_after_a_late_update_that_fails(box):
+    box.run(*observed(python("mishaps.py", "caught_in_update", LATE + 5), THRIFTY), FAULT_STEP=LATE)
+    report = json.loads(box.run("looptap", "report", "r", "--json").stdout)
+    assert report["steps"] == LATE + 5
+    assert "crash" not in {finding["kind"] for finding in report["findings"]}
 
 
 @pytest.mark.unsanitized
-def test_a_late_evaluation_is_no_hang(box):
+def test_a_scripts_late_deadlock_is_located(box):
     settings = (THRIFTY, "callbacks.black_box.hang_seconds=1")
-    command = under_looptap("loops", "mishap_only_evaluates", *settings, steps=LATE + 5)
+    command = observed(python("mishaps.py", "deadlock", LATE + 5), *settings)
+    with running(box, [*UNHEARD, *command], FAULT_STEP=str(LATE)):
+        wait_for(lambda: (box / "r/hang.json").exists())
+        place = (LATE, line_of("deadlock"))
+        wait_for(lambda: place in [(f.get("step"), f.get("line")) for f in box.findings()])
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("deadlock", f"the job hung in step {LATE} (forward)"),
+        ("waits", f"the job hung in step {LATE} (forward)"),
+        ("spins", f"in step {LATE} (forward), in `loops::simulate`"),
+        ("loader_waits", f"between steps {LATE - 1} and {LATE}"),
+    ],
+)
+def test_a_late_hang_is_located(box, name, words):
+    settings = (THRIFTY, "callbacks.black_box.hang_seconds=1")
+    command = under_looptap("loops", f"mishap_{name}", *settings, steps=LATE + 5)
+    with running(box, [*UNHEARD, *command], FAULT_STEP=str(LATE)):
+        wait_for(lambda: (box / "r/hang.json").exists())
+        hang = wait_for(lambda: [f for f in box.findings() if f.get("step") == LATE])[0]
+    assert words in hang["text"]
+    assert name == "spins" or planted(said(box)) in hang["text"] + hang["advice"]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", ["only_evaluates", "only_saves"])
+def test_a_late_evaluation_or_save_is_no_hang(box, name):
+    settings = (THRIFTY, "callbacks.black_box.hang_seconds=1")
+    command = under_looptap("loops", f"mishap_{name}", *settings, steps=LATE + 5)
     assert f"between steps {LATE - 1} and" not in box.run(*command, FAULT_STEP=LATE).stderr
 
 
 @pytest.mark.unsanitized
-def test_one_stall_in_a_hundred_steps_has_its_line(box):
+@pytest.mark.parametrize("calm", [0, pytest.param(14, marks=pytest.mark.endurance)])
+def test_one_stall_in_a_hundred_steps_has_its_line(box, calm):
     command = under_looptap("loops", "faulty_rare_waits", THRIFTY, steps=10**9)
-    with running(box, [*UNHEARD, *command]):
+    with running(box, [*UNHEARD, *command], CALM_SECONDS=str(calm)):
 
         def has_named_it():
             stalls = [f for f in box.findings() if f["kind"] == "slow_step" and "count" in f]
             return [f for f in stalls if f["line"] == planted(said(box))]
 
         box.status()
+        time.sleep(calm)
         (stall,) = wait_for(has_named_it)
     assert stall["step"] % 100 == 99
     assert f"({planted(said(box))})" in stall["text"]

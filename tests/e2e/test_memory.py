@@ -26,6 +26,7 @@ STEADY = {
     "steady_with_detached_total": 6000,
     "steady_with_varying_lengths": 200,
 }
+THRIFTY = "watch_budget=0"  # so that these do not depend on full steps that come by chance
 MEMORY_FINDINGS = {"memory_growth", "out_of_memory"}
 
 
@@ -95,7 +96,7 @@ def test_the_events_of_a_window_are_kinetos_and_reach_only_handlers_that_ask(box
 @pytest.mark.parametrize("name", LEAKS)
 def test_a_leak_is_named_by_its_line(box, name):
     steps, each_step, words = LEAKS[name]
-    run = Observed(box, "loops", name, steps)
+    run = Observed(box, "loops", name, steps, THRIFTY)
     finding = run.findings["memory_growth"]
     assert (finding["graphs"] or finding["piles"])[0]["line"] == planted(run.errors)
     assert planted(run.errors) in finding["text"]
@@ -113,7 +114,7 @@ def test_growth_outside_tensors_blames_no_tensor(box):
 
 @pytest.mark.parametrize("name", STEADY)
 def test_a_sound_loop_raises_no_alarm(box, name):
-    run = Observed(box, "loops", name, STEADY[name])
+    run = Observed(box, "loops", name, STEADY[name], THRIFTY)
     assert not MEMORY_FINDINGS & set(run.findings)
     assert "warning: memory" not in run.errors
 

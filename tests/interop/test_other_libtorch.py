@@ -4,26 +4,17 @@ import re
 import shutil
 import sys
 
-import nans
 import pytest
 from consumer import SYSTEM_COMPILER, fetch_content, git_repository, make_project, profile_own_loop
 from harness import BUILD, ROOT
 from loop_shapes import STEPS, Observed, check_steps_and_losses
-from portable import check_first_use, unpacked_archive
+from portable import check_first_use, compile_against, unpacked_archive
 from scripts import SCRIPTS, line_of, observed
 from unmodified import check_unmodified
 
 pytestmark = pytest.mark.slow
 
 WHEEL = "2.16.0"
-
-
-def check_faults_in_light_steps(box, loops, looptap):
-    shutil.rmtree(box / "r")
-    for name in nans.FAULTS:
-        nans.check_fault(box, loops, name, "watch_budget=0", step=3000, looptap=looptap)
-        shutil.rmtree(box / "r")
-    del box.env["FAULT_STEP"]
 
 
 def check_against(box, prefix, version, more_targets=""):
@@ -58,8 +49,6 @@ target_link_libraries(loops PRIVATE torch)
             in Observed(box, build / "loops", name, 400, looptap=looptap).findings[kind]["text"]
         )
 
-    check_faults_in_light_steps(box, build / "loops", looptap)
-
     box.write("q.yaml", f"plugin_paths: {BUILD / 'examples/plugins'}\ncallbacks: [clip_gradients]")
     refusal = box.run(box / "project/build/mine", LOOPTAP_CONFIG="q.yaml", status=1).stderr
     assert re.search(
@@ -82,6 +71,20 @@ def test_one_archive_serves_the_oldest_and_the_newest(box):
     prefix = unpacked_archive(box)
     for libtorch, version in ((sys.prefix, "2.7.0"), (official_wheel(box) / "torch", WHEEL)):
         check_first_use(box, prefix / "bin/looptap", libtorch, version)
+
+
+@pytest.mark.parametrize("version", ["2.7.0", WHEEL])
+def test_faults_in_light_steps(box, version):
+    libtorch = official_wheel(box) / "torch" if version == WHEEL else sys.prefix
+    sources = [*(ROOT / "tests/loops").glob("*.cpp"), ROOT / "tests/loops/marks/marks.cpp"]
+    unit = box.write("unit.cpp", "".join(f'#include "{each}"\n' for each in sources))
+    (box / "bin").mkdir()
+    compile_against(box, libtorch, "bin/loops", unit, "-g1", f"-I{ROOT / 'tests'}")
+    tests = [ROOT / "tests/e2e" / each for each in ("test_light_steps.py", "test_memory.py")]
+    box.run("looptap", "run", "--", "bin/loops", "plain", 1, LOOPTAP_CACHE_DIR=box / "bin/cache")
+    unmodified = "not (script or loops_with or accelerator or kinetos)"
+    options = ["-q", "-n", 2, "-k", unmodified, "-m", "not endurance"]
+    box.run(ROOT / ".dev/env/bin/pytest", *options, *tests, timeout=1800, LOOPS_FROM=box / "bin")
 
 
 def test_pip_installs_from_a_git_url(box):

@@ -299,7 +299,8 @@ LOOP(unseen_nan_in_buffer) {
 
 LOOP(unseen_nan_on_new_branch) {
   Regression().train(truth, steps, [](const Tensor& x) {
-    return current_step >= fault_step(5) ? x + torch::sqrt(x - x.detach()) : x.tanh();
+    if (current_step < fault_step(5)) return x.tanh();
+    return x + (x.tanh() / (x - x.detach() + 1e-30) * 1e-30);
   });
 }
 

@@ -58,10 +58,15 @@ LOOP(faulty_rare_stalls) {
   plain_with_work(truth, steps, [](int step) { return step % 100 == 99 ? 20 : 0; });
 }
 
+/// They begin after CALM_SECONDS.
 LOOP(faulty_rare_waits) {
   WideRegression task;
+  const char* calm = std::getenv("CALM_SECONDS");
+  const auto begin = std::chrono::steady_clock::now() +
+                     std::chrono::seconds(calm != nullptr ? std::stoi(calm) : 0);
   truth.repeat(steps, [&](int step) {
-    if (step % 100 == 99) std::this_thread::sleep_for(here(30ms));
+    if (step % 100 == 99 && std::chrono::steady_clock::now() >= begin)
+      std::this_thread::sleep_for(here(30ms));
     return task.train(truth, task.inputs);
   });
 }

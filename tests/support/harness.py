@@ -85,6 +85,9 @@ class Sandbox:
         self.env["PATH"] = f"{BUILD / 'bin'}:{self.env['PATH']}"
         self.env["PYTHONPATH"] = str(BUILD / "share/looptap/python")
         self.env["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP's threads spin
+        if other := os.environ.get("LOOPS_FROM"):  # a folder with `loops` for another LibTorch
+            self.env["PATH"] = f"{other}:{self.env['PATH']}"
+            self.env["LOOPTAP_CACHE_DIR"] = f"{other}/cache"
 
     def __truediv__(self, name):
         return self.folder / name

@@ -31,28 +31,20 @@ def install_the_wheel(box):
     box.run("venv/bin/pip", "install", "--no-index", packages()[0], PYTHONPATH="")
 
 
-def compile_unmodified(box, libtorch):
+def compile_against(box, libtorch, program, *sources_and_flags):
     """With the system's compiler alone."""
     include, lib = Path(libtorch) / "include", Path(libtorch) / "lib"
     box.run(
-        *(
-            "/usr/bin/g++",
-            "-B/usr/bin",
-            "-std=c++20",
-            ROOT / "examples/unmodified/main.cpp",
-            "-o",
-            "trainer",
-        ),
-        *(
-            f"-I{include}",
-            f"-I{include}/torch/csrc/api/include",
-            f"-L{lib}",
-            "-ltorch_cpu",
-            "-lc10",
-        ),
+        *("/usr/bin/g++", "-B/usr/bin", "-std=c++20", *sources_and_flags, "-o", program),
+        *(f"-I{include}", f"-I{include}/torch/csrc/api/include"),
+        *(f"-L{lib}", "-ltorch_cpu", "-lc10"),
         f"-Wl,-rpath,{lib},--disable-new-dtags,--allow-shlib-undefined",
     )
-    return box / "trainer"
+    return box / program
+
+
+def compile_unmodified(box, libtorch):
+    return compile_against(box, libtorch, "trainer", ROOT / "examples/unmodified/main.cpp")
 
 
 def check_first_use(box, looptap, libtorch, version):

@@ -127,6 +127,28 @@ TEST_CASE("our own time is taken out of whatever it interrupts") {
   CHECK(loop.shares() == "forward 10 looptap 4 ");
 }
 
+TEST_CASE("a light step's long forward pass is divided as those of full steps were") {
+  Timeline loop;
+  const auto full_step = [&](Tick forward, Tick own_code) {
+    loop.in(Share::forward, forward).computes(own_code).in(Share::backward, 2).split.take_step();
+    loop.split.learn_from_step();
+  };
+  const auto light_step = [&](Tick forward) {
+    loop.split.set_light(true);
+    loop.split.begin_forward_at(loop.time);
+    loop.split.end_light_step(loop.computes(forward).time);
+    loop.split.set_light(false);
+    const Shares<Tick> shares = loop.split.take_light_steps();
+    return std::pair(shares[Share::forward], shares[Share::other]);
+  };
+  full_step(100, 0);
+  CHECK(light_step(400'000) == std::pair<Tick, Tick>(0, 400'000));
+  full_step(300'000, 100'000);
+  CHECK(light_step(800'000) == std::pair<Tick, Tick>(600'000, 200'000));
+  CHECK(light_step(120) == std::pair<Tick, Tick>(120, 0));
+  CHECK(light_step(9'000'000) == std::pair<Tick, Tick>(0, 9'000'000));
+}
+
 TEST_CASE("a loop that marks its data has no other") {
   Timeline loop;
   loop.split.leave_data_to_marks();

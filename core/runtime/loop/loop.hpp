@@ -168,8 +168,9 @@ class Loop {
   void end_light_step(const Hook* before_checkpoint);
   /// Returns whether nothing more is due before the next step, which is light too.
   bool pop_light_step(record::Tick now);
-  [[gnu::noinline]] void review(record::Tick now, const Hook* before_checkpoint,
-                                bool wants_full_steps);
+  /// Does what is due, and chooses what the next step is.
+  [[gnu::noinline]] void finish_light_step(record::Tick now, const Hook* before_checkpoint,
+                                           bool wants_full_steps);
   /// Moves the position past a step, and returns what the journal is to know of that step.
   Journal::Steps count_step(const Frame& frame, Outcome outcome, record::Tick now);
   void choose_next_step(record::Tick now);

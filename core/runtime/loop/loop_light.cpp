@@ -29,13 +29,13 @@ namespace looptap::runtime {
   const bool wants_full_steps = tensors_.end_light_step();
   const record::Tick now = record::now();
   if (!pop_light_step(now) || wants_full_steps || before_checkpoint != nullptr)
-    review(now, before_checkpoint, wants_full_steps);
+    finish_light_step(now, before_checkpoint, wants_full_steps);
 }
 
 [[gnu::hot, gnu::flatten]] bool Loop::end_usual_step(record::Tick now, double loss) {
   if (!infers_steps_ || !can_end_at_once()) return false;
   metrics_.log_light_loss(loss, position_.batch, now);
-  if (!pop_light_step(now)) review(now, nullptr, false);
+  if (!pop_light_step(now)) finish_light_step(now, nullptr, false);
   return true;
 }
 
@@ -48,7 +48,8 @@ namespace looptap::runtime {
          bus_.is_quiet() && !after_step_task_.is_due.load(std::memory_order_relaxed);
 }
 
-void Loop::review(record::Tick now, const Hook* before_checkpoint, bool wants_full_steps) {
+void Loop::finish_light_step(record::Tick now, const Hook* before_checkpoint,
+                             bool wants_full_steps) {
   const infer::TimeSplit::Scope ours = time_split_.aside(infer::Share::looptap);
   std::exception_ptr error;
   try {

@@ -15,7 +15,7 @@ class Tensor;
 
 namespace looptap::interpose {
 
-struct LightSteps {
+struct LightState {
   std::atomic<bool> is_on{false};
   std::atomic<bool> wants_full_steps{false};
   /// Whether the loop is a usual one, for which the shortcuts below are worth asking.
@@ -32,7 +32,7 @@ struct LightSteps {
   std::atomic<bridge::RunBridge*> run{nullptr};
   std::atomic<pthread_t> loop_thread{0};
 };
-inline constinit LightSteps light_steps;
+inline constinit LightState light_steps;
 
 inline bool is_light() { return light_steps.is_on.load(std::memory_order_relaxed); }
 

@@ -138,6 +138,13 @@ Ledger::Count Ledger::counted(std::size_t size_class) const {
   return sum;
 }
 
+void Ledger::uncount(void* address) {
+  const std::int64_t size = size_of_block(address);
+  Count& count = other_counts[size_class_of(size)];
+  count = {count.bytes - size, count.blocks - 1};
+  is_estimate_old = true;
+}
+
 void Ledger::add_sample(const void* address, std::int64_t bytes, const Owner& owner,
                         Tally::Class& tally, std::size_t size_class) {
   constexpr std::int16_t fewest = 48;

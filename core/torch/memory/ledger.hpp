@@ -84,6 +84,8 @@ struct Ledger {
                   std::size_t size_class);
   /// Gives the blocks that the tallies count to the holders of the samples.
   void estimate();
+  /// Takes a block out of the tallies, so that it can be listed.
+  void uncount(void* address);
   /// For a block that was freed unseen, and whose address another tensor may have by now.
   void remove_if_parameter(const void* address);
   bool lists(const void* address) const { return blocks_.find(address) != blocks_.end(); }

@@ -308,11 +308,7 @@ void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& para
       const std::scoped_lock lock(ledger().mutex);
       if (interpose::light_steps.first_batch >= 0 && !ledger().lists(storage.data()) &&
           storage.data_ptr().get_deleter() == c10::GetDefaultCPUAllocator()->raw_deleter()) {
-        // A light step has made it, and it is not to count twice.
-        const std::int64_t size = size_of_block(storage.data_ptr().get_context());
-        ledger().other_counts[size_class_of(size)].bytes -= size;
-        --ledger().other_counts[size_class_of(size)].blocks;
-        ledger().is_estimate_old = true;
+        ledger().uncount(storage.data_ptr().get_context());  // a light step has made it
       }
       ledger().claim(storage.data(), static_cast<std::int64_t>(storage.nbytes()), tensor.device(),
                      module);

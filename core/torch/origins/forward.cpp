@@ -263,6 +263,15 @@ at::Tensor new_values(const at::Tensor& result, const Node& node) {
   return update != nullptr ? written_part(result, *update) : result;
 }
 
+void note_place_if_new(const Node& node) {
+  if (!wanted()) return;
+  State& all = state();
+  const std::scoped_lock lock(all.mutex);
+  if (all.usual_places.knows(node)) return;
+  without_failing(
+      [&] { all.usual_places.add(node, node.sequence_nr() - alerts.first_node, place_of(node)); });
+}
+
 bool reads_bad_result(const Node& node) {
   const State& all = state();
   if (!all.has_bad_results.load(std::memory_order_relaxed)) return false;

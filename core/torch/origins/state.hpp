@@ -156,6 +156,8 @@ void follow_light_pass(const interpose::BackwardPass& pass, interpose::Call real
 void note_trip();
 /// The part of `result` that its operator has written; undefined for a view.
 at::Tensor new_values(const at::Tensor& result, const Node& node);
+/// For a node of a branch that no full step has taken, since its gradient may turn out bad.
+void note_place_if_new(const Node& node);
 bool reads_bad_result(const Node& node);
 bool is_watched(const at::TensorBase& tensor);
 

@@ -69,9 +69,10 @@ bool is_given_sound_data(const c10::TensorImpl& result, const torch::autograd::N
   if (risk != Risk::none) {
     const float* values = floats_of(tensor);
     if (values == nullptr || !has_no_flags()) return false;
+    if (risk == Risk::any) return false;
     // A bad weight raises no flag either. It shows in the loss.
     if (tensor.numel() == 1) return is_finite(values);
-    if (risk == Risk::any || (risk == Risk::flagged_or_whole && !is_finite(values))) return false;
+    if (risk == Risk::flagged_or_whole && !is_finite(values)) return false;
   }
   for (const torch::autograd::Edge& edge : node.next_edges()) {
     if (!edge.function) return is_given_sound_data(tensor, node);

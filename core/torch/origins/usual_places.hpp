@@ -41,6 +41,10 @@ class UsualPlaces {
     return std::ranges::find(entries, number, &Entry::number)->place;
   }
 
+  bool knows(const torch::autograd::Node& node) const {
+    return by_shape_.find(shape_of(node, reach)) != by_shape_.end();
+  }
+
   void clear() { by_shape_.clear(); }
 
  private:

@@ -120,21 +120,21 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
     constexpr std::size_t fewest = 3;
     const double usual = summary_.typical_step;
     std::map<std::string, std::vector<json>> by_place;
-    std::map<std::int64_t, std::string> places;
     for (json& each : facts("stalls")) {
       const std::string line = each.at("line");
-      const std::string place = fmt::format("in `{}`{}", each.at("function").get<std::string>(),
-                                            line.empty() ? "" : " (" + line + ")");
+      const std::string function = fmt::format(
+          "{}in `{}`", summary_.has_ranks ? "on " + summary_.who(each.at("rank")) + " " : "",
+          each.at("function").get<std::string>());
+      const std::string place = function + (line.empty() ? "" : " (" + line + ")");
       const std::int64_t step = each.at("stalled_step");
-      if (is_settling(step) || each.at("rank") != 0) continue;
+      if (is_settling(step)) continue;
       if (const auto known = stalls_.find(step); known != stalls_.end()) {
         known->second.finding.advice = "It was " + place + ".";
         known->second.evidence.update({{"function", each.at("function")}, {"line", line}});
       } else {
+        each["place"] = place;
         // The lines of one function that computes are one place.
-        by_place[each.at("is_waiting") == true ? place : each.at("function").get<std::string>()]
-            .push_back(each);
-        places[step] = place;
+        by_place[each.at("is_waiting") == true ? place : function].push_back(each);
       }
     }
     for (const auto& [key, caught] : by_place) {
@@ -155,12 +155,13 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
       stall.finding.text = fmt::format(
           "at least {} steps stalled {}, from step {} on. The slowest take {}, against a median of "
           "{}",
-          with_commas(std::ssize(caught)), places.at(first), with_commas(first),
-          show_seconds(seconds), show_seconds(usual));
+          with_commas(std::ssize(caught)), caught.front().at("place").get<std::string>(),
+          with_commas(first), show_seconds(seconds), show_seconds(usual));
       stall.finding.cost_seconds *= static_cast<double>(caught.size());
       stall.is_repeated = true;
       stall.evidence.update({{"function", caught.front().at("function")},
                              {"line", caught.front().at("line")},
+                             {"rank", caught.front().at("rank")},
                              {"count", caught.size()}});
     }
   }

@@ -77,10 +77,12 @@ void StallWatch::follow(const looptap_progress& stalled) {
   if ((CoreTime::of(thread).waiting - before.waiting) / 1e9 > seen.count() / 2)
     return;  // it lacked a core
 
-  const nlohmann::json frames =
-      place_of(thread, "", frames_of(stacks, std::span(addresses).first(state.depth)), {})
-          .at("frames");
-  if (frames.empty()) return;
+  const nlohmann::json place =
+      place_of(thread, "", frames_of(stacks, std::span(addresses).first(state.depth)), {});
+  const nlohmann::json& frames = place.at("frames");
+  // In a collective it only waits for the rank that stalls, which has its own watch.
+  if (frames.empty() || (place.at("is_in_collective") == true && host_.run().world_size > 1))
+    return;
   host_.record("stalls", {{"stalled_step", stalled.batch},
                           {"share", share},
                           {"is_waiting", state.is_waiting != 0},
