@@ -79,7 +79,10 @@ def test_faults_in_light_steps(box, version):
     sources = [*(ROOT / "tests/loops").glob("*.cpp"), ROOT / "tests/loops/marks/marks.cpp"]
     unit = box.write("unit.cpp", "".join(f'#include "{each}"\n' for each in sources))
     (box / "bin").mkdir()
-    compile_against(box, libtorch, "bin/loops", unit, "-g1", f"-I{ROOT / 'tests'}")
+    # The development build needs a newer one than the system has.
+    (box / "bin/libstdc++.so.6").symlink_to(ROOT / ".dev/env/lib/libstdc++.so.6")
+    flags = ["-g1", f"-I{ROOT / 'tests'}", f"-Wl,-rpath,{box / 'bin'}"]
+    compile_against(box, libtorch, "bin/loops", unit, *flags)
     tests = [ROOT / "tests/e2e" / each for each in ("test_light_steps.py", "test_memory.py")]
     box.run("looptap", "run", "--", "bin/loops", "plain", 1, LOOPTAP_CACHE_DIR=box / "bin/cache")
     unmodified = "not (script or loops_with or accelerator or kinetos)"

@@ -6,6 +6,19 @@
 
 namespace looptap::plugins {
 
+/// How far the bytes have fallen in the second half of the run. Tensors that change their size so
+/// leave holes in the heap, which fill only slowly.
+static double swing_of(const std::vector<Level>& levels) {
+  double highest = 0;
+  double swing = 0;
+  for (const Level& each : levels) {
+    if (2 * each.step < levels.back().step) continue;
+    highest = std::max(highest, each.bytes);
+    swing = std::max(swing, highest - each.bytes);
+  }
+  return swing;
+}
+
 void History::add(std::int64_t steps, std::int64_t step, double seconds, Snapshot snapshot) {
   constexpr std::size_t most_points = 256;
   Point& point =
@@ -75,7 +88,7 @@ std::vector<Growth> History::find_growth() const {
   // The heap grows by itself as it fragments, and all the more while tensors pile up in it.
   const bool has_suspect = !graphs.empty() || tensors_gained > 100 * least_gain;
   if (std::ranges::count(found, "cpu", &Growth::device) == 0)
-    judge("", (has_suspect ? 4 : 32) * mib);
+    judge("", ((has_suspect ? 4 : 32) * mib) + (4 * swing_of(levels_of("cpu"))));
   return found;
 }
 
