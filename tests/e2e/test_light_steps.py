@@ -242,6 +242,9 @@ def test_a_late_hang_is_located(box, name, words):
         hang = wait_for(lambda: [f for f in box.findings() if f.get("step") == LATE])[0]
     assert words in hang["text"]
     assert name == "spins" or planted(said(box)) in hang["text"] + hang["advice"]
+    if name == "deadlock":
+        assert hang["text"].startswith(words)
+        assert hang["line"] == planted(said(box))
 
 
 @pytest.mark.unsanitized

@@ -26,7 +26,10 @@ STEADY = {
     "steady_with_detached_total": 6000,
     "steady_with_varying_lengths": 200,
 }
-THRIFTY = "watch_budget=0"  # so that these do not depend on full steps that come by chance
+# With no budget, a finding cannot depend on full steps that come by chance.
+with_and_without_budget = pytest.mark.parametrize(
+    "settings", [(), ("watch_budget=0",)], ids=["default", "no_budget"]
+)
 MEMORY_FINDINGS = {"memory_growth", "out_of_memory"}
 
 
@@ -94,9 +97,10 @@ def test_the_events_of_a_window_are_kinetos_and_reach_only_handlers_that_ask(box
 
 
 @pytest.mark.parametrize("name", LEAKS)
-def test_a_leak_is_named_by_its_line(box, name):
+@with_and_without_budget
+def test_a_leak_is_named_by_its_line(box, name, settings):
     steps, each_step, words = LEAKS[name]
-    run = Observed(box, "loops", name, steps, THRIFTY)
+    run = Observed(box, "loops", name, steps, *settings)
     finding = run.findings["memory_growth"]
     assert (finding["graphs"] or finding["piles"])[0]["line"] == planted(run.errors)
     assert planted(run.errors) in finding["text"]
@@ -113,8 +117,9 @@ def test_growth_outside_tensors_blames_no_tensor(box):
 
 
 @pytest.mark.parametrize("name", STEADY)
-def test_a_sound_loop_raises_no_alarm(box, name):
-    run = Observed(box, "loops", name, STEADY[name], THRIFTY)
+@with_and_without_budget
+def test_a_sound_loop_raises_no_alarm(box, name, settings):
+    run = Observed(box, "loops", name, STEADY[name], *settings)
     assert not MEMORY_FINDINGS & set(run.findings)
     assert "warning: memory" not in run.errors
 
