@@ -457,7 +457,8 @@ typedef struct looptap_progress {
   int64_t loop_thread LOOPTAP_DEFAULT(0); /* 0 before the first step */
   const char* share LOOPTAP_DEFAULT("");  /* as in looptap_activity; static */
   uint64_t evaluated LOOPTAP_DEFAULT(0);  /* changes as an evaluation or a rollout advances */
-  /* Rises within a second of a step that took 10 ms and 5 times the mean, and lacked no core. */
+  /* Rises soon after a stall: a step that took at least 10 ms and 5 times the mean of the steps
+   * around it. A short wait for a core does not count towards that time. */
   uint64_t stalls LOOPTAP_DEFAULT(0);
 } looptap_progress;
 

@@ -24,8 +24,8 @@ void LightSteps::count_full_step(infer::Shares<record::Tick>& shares, std::int64
   if (in_hooks > 0) infer::UntimedCost::charge_full_step(shares);
   const auto own = static_cast<double>(shares[Share::looptap]);
   const double programs = static_cast<double>(shares.total()) - own;
-  // The cost is capped, since a higher one is rare work, such as a checkpoint or loading symbols.
   const auto switches = static_cast<double>(std::exchange(own_time_since_full_step_, 0));
+  // The cost is capped, since a higher one is rare work, such as a checkpoint or loading symbols.
   governor_.count_cost(std::min(own + switches, 4 * programs), is_budgeted_);
   if (obstructed_steps_ == 0) untimed_cost_.learn(shares, in_hooks);
   governor_.count_steps(1, programs);

@@ -35,7 +35,8 @@ class LightSteps {
     return next_step < next_full_step_ && now < next_review_ &&
            !parts_.requests.has_any_until(next_step);
   }
-  /// Call it before choose(), unless the step was light. It completes looptap's share.
+  /// Call it before choose(), unless the step was light. It also moves the cost that no timer
+  /// covers to looptap's part of `shares`.
   void count_full_step(infer::Shares<record::Tick>& shares, std::int64_t next_step);
   /// Chooses what the next step is, once the schedules have.
   void choose(std::int64_t next_step, record::Tick now);

@@ -55,8 +55,9 @@ constinit struct {
                                                                                          edge);
 }
 
-/// The engine checks gradients in two places. Asking it for the running node would cost more than
-/// the filter does, but one of them passes that node's own edges, whose address leads to it.
+/// The engine calls validate_outputs from two places: for the roots of a pass, and after each node.
+/// The second passes a member of that node, so subtracting the member's offset gives the node. That
+/// is cheaper than asking the engine for it. The return address tells the two callers apart.
 constinit struct {
   std::atomic<const void*> for_nodes{nullptr};
   std::atomic<const void*> for_roots{nullptr};

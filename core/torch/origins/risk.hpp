@@ -15,8 +15,8 @@ enum class Risk : std::uint8_t {
   none,
   /// Only by arithmetic that raises one of the processor's flags, in float32 and float64.
   flagged,
-  /// The same, or from a number that it is given. That spoils all of its result, so one value
-  /// tells.
+  /// As `flagged`, or from a NaN or infinite number that it is given, as in `x * NAN`. Such a
+  /// number spoils every value of the result, so checking the first value is enough.
   flagged_or_whole,
   any,
 };
