@@ -20,6 +20,12 @@ dependencies:
       - lightning
       - transformers
       - accelerate
+      - peft
+      - diffusers
+      - timm
+      - stable-baselines3
+      - pytorch-metric-learning
+      - scikit-learn # bundles the handwritten digits
       - traceml-ai
       - playwright
       - auditwheel
