@@ -77,7 +77,7 @@ MISTAKES: dict[str, Mistake] = {
     "zero_weights": Mistake("identical_units"),
     "rate_too_high": Mistake("dead_units", languages=CPP, has_line=False),
     "collapse": Mistake("dead_units", has_line=False),
-    "late_collapse": Mistake("dead_units", languages=CPP, has_line=False),
+    "collapse_at_lower_rate": Mistake("dead_units", languages=CPP, has_line=False),
 }
 
 LOOK_ALIKES: dict[str, tuple[str, ...]] = {
