@@ -21,6 +21,7 @@ debugging:
 callbacks:
   - black_box                 # says where a job crashed, or where it hangs
   - health                    # records the gradients and the use of cores, for the rules
+  - anatomy                   # examines a few steps call by call, for the rules on everyday mistakes
   - shapes                    # for the report's tree of modules
   - speed_monitor: {full_steps_only: true}   # most steps are light, and these two miss those
   - lr_monitor: {full_steps_only: true}

@@ -69,6 +69,7 @@ endforeach()
 add_built_in(shapes SOURCES profilers/shapes.cpp)
 
 add_built_in(health SOURCES debug/health/*.cpp)
+add_built_in(anatomy SOURCES debug/anatomy/*.cpp)
 
 add_subdirectory(checks)
 add_built_in(report COLD SOURCES tracking/report/*.cpp)

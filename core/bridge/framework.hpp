@@ -28,6 +28,8 @@ struct TensorHook {
   std::vector<std::string> patterns;
   /// The file, line and option of the patterns, with which an error about them begins.
   std::string where;
+  /// The LOOPTAP_CALL_ kinds that its plugin has chosen. For the loop's thread.
+  std::shared_ptr<const std::uint32_t> calls;
   std::atomic<bool> is_on{true};
   /// Like `is_on`, but also between the steps that lead up to one of its own, where data is made.
   std::atomic<bool> is_tracing{false};

@@ -36,7 +36,7 @@ extern "C" {
 #endif
 
 /* Rises whenever this header changes. A host loads only the plugins of its own version. */
-#define LOOPTAP_ABI_VERSION 4
+#define LOOPTAP_ABI_VERSION 5
 
 /* A plugin returns this from a window function or an event function when it could not write for
  * lack of space. Unless it is a guard, it stays switched on. A trace handler then gets nothing more
@@ -600,6 +600,8 @@ enum {
   /* No tensors: one of LibTorch's optimizers has updated a group of parameters. `path` names the
    * optimizer, `type` is its class, and `call` the group's index. */
   LOOPTAP_ON_UPDATE = 256,
+  /* No tensors: the loop's thread has made the `program_call`. See choose_calls. */
+  LOOPTAP_ON_CALL = 512,
   /* The rest are flags, not hook points. */
   LOOPTAP_WITHOUT_SEQUENTIALS = 1 << 16, /* skips one whose first and last children are hooked */
   LOOPTAP_WITHOUT_GRADIENTS = 1 << 17,   /* skips the calls that are made with gradients enabled */
@@ -672,6 +674,68 @@ enum {
   LOOPTAP_OF_FREED = 5
 };
 
+/* The kinds of a program's calls of LibTorch, as bits. None is shown with `infer: false`. */
+enum {
+  /* An operator has returned. Those inside another operator, a backward pass or an optimizer are
+   * not shown. An autograd function of a script's own counts as one, and has no `results`. */
+  LOOPTAP_CALL_OPERATOR = 1,
+  /* A backward pass begins, or has ended. Its `arguments` are the leaves that it reaches, and its
+   * `results` the losses. Its name is "backward"; or "grad" if it stores no gradients. */
+  LOOPTAP_CALL_PASS = 2,
+  LOOPTAP_CALL_PASS_END = 4,
+  LOOPTAP_CALL_ZERO_GRAD = 8,
+  /* The program's own code asks a tensor for its gradient. Only the stack tells more. */
+  LOOPTAP_CALL_GRADIENT_READ = 16,
+  /* An optimizer has made its step. Its `arguments` are the parameters that are not frozen, and
+   * each one's `number` is its learning rate. Its name is the optimizer's class. */
+  LOOPTAP_CALL_UPDATE = 32,
+  /* A watched model is about to run in a new way: for the first time in this mode, or with or
+   * without gradients. A light step turns full for it. */
+  LOOPTAP_CALL_NEW_MODE = 64
+};
+
+/* A tensor or a number that a call is given, or gives. It travels in arrays, and never changes. */
+typedef struct looptap_operand {
+  const char* name;               /* in the operator's schema, as "self"; a list's items share it */
+  const looptap_tensor* tensor;   /* NULL for a number or a bool */
+  double number;                  /* or else NaN */
+  const looptap_tensor* gradient; /* of a leaf that has one; else NULL */
+  const char* parameter;          /* its name, if the program watches it; else NULL */
+  int64_t optimizer;              /* the number of one that holds it, or -1 */
+  /* Tells a parameter, or another leaf that requires gradients, from all that live; else 0. */
+  uint64_t leaf;
+  /* The same for a tensor and its views. No other gets it while operators are being shown. */
+  uint64_t storage;
+  uint64_t gradient_storage; /* that of `gradient`, or 0 */
+  uint64_t node; /* tells the autograd node that made it from this thread's others; 0 if none */
+} looptap_operand;
+
+typedef struct looptap_call {
+  uint32_t size;
+  uint32_t kind;
+  uint32_t has_gradients; /* whether gradients are enabled */
+  int64_t batch;
+  const char* name;       /* "aten::softmax" */
+  const uintptr_t* stack; /* for LOOPTAP_STACKS; it lasts as long as the process */
+  size_t depth;
+  /* For an operator: the innermost module around it that is part of a watched model, as
+   * "path (Type)", and that model's name. Both are NULL if there is none. */
+  const char* module;
+  const char* model;
+  /* The modes of that model and of the innermost module of all: 1 training, 0 eval, -1 unknown. */
+  int32_t model_mode;
+  int32_t module_mode;
+  const looptap_operand* arguments;
+  size_t argument_count;
+  const looptap_operand* results;
+  size_t result_count;
+  const uint64_t* nodes; /* with LOOPTAP_CALL_PASS: all that the pass reaches */
+  size_t node_count;
+} looptap_call;
+
+/* A few of a tensor's values, which may still be on their way from a device. */
+typedef struct looptap_sample looptap_sample;
+
 typedef struct looptap_tensor_event {
   uint32_t size;
   uint32_t moment;
@@ -688,6 +752,7 @@ typedef struct looptap_tensor_event {
   const looptap_parameter* parameters LOOPTAP_DEFAULT(nullptr);
   size_t parameter_count LOOPTAP_DEFAULT(0);
   double learning_rate LOOPTAP_DEFAULT(0); /* NaN if the optimizer's options have none */
+  const looptap_call* program_call LOOPTAP_DEFAULT(nullptr); /* with LOOPTAP_ON_CALL */
 } looptap_tensor_event;
 
 /* [any thread] Called on whichever thread computes, and on several at once if they do. */
@@ -759,6 +824,19 @@ typedef struct looptap_tensors {
                                      size_t dimension, double* out);
   /* [any thread] For a dense floating-point tensor with elements. It waits for a device. */
   const char* (*row_statistics)(const looptap_tensor* tensor, looptap_row_statistics* out);
+
+  /* [loop thread] Sets the LOOPTAP_CALL_ kinds that this plugin's hooks get from now on. At first
+   * they get none. Each operator that is shown costs a few microseconds. */
+  void (*choose_calls)(const looptap_host* host, uint32_t kinds);
+  /* [any thread] Begins to read an evenly spaced grid of values, and never waits for a device. The
+   * grid has at most `rows` rows, each with at most `columns` values along `dimension`. Tensors of
+   * one shape get the same grid. It is empty unless the tensor is dense. */
+  const char* (*sample)(const looptap_tensor* tensor, size_t dimension, size_t rows, size_t columns,
+                        looptap_sample** sample);
+  /* [any thread] Calls `fn` once if the values have arrived, or after waiting if it `waits`. */
+  const char* (*read_sample)(looptap_sample* sample, int waits, looptap_values_fn fn, void* user);
+  /* [any thread] */
+  void (*release_sample)(looptap_sample* sample);
 } looptap_tensors;
 
 /* Who holds the tensors' memory. A program has it if it has LOOPTAP_TENSORS. */

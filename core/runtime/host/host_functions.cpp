@@ -137,6 +137,7 @@ int hook_tensors(HostPointer host, std::uint32_t moments, const char* filter_opt
   }
   auto hook = std::make_shared<bridge::TensorHook>();
   hook->moments = moments;
+  hook->calls = context_of(host).calls;
   if (filter != nullptr) {
     for (const config::Node& pattern : filter->children) hook->patterns.push_back(pattern.text);
     hook->where = filter->origin.str() + ": '" + filter_option + "' of " + entry.title();
@@ -149,6 +150,9 @@ const looptap_tensors* tensors_table() {
   static const looptap_tensors table = [] {
     looptap_tensors whole = *bridge::program_libtorch()->tensors;
     whole.hook = hook_tensors;
+    whole.choose_calls = [](HostPointer host, std::uint32_t kinds) {
+      *context_of(host).calls = kinds;
+    };
     whole.parameters = [](HostPointer host, std::size_t* count) {
       const auto all = services_of(host).tensors.watched().parameters();
       *count = all.size();

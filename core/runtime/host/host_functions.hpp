@@ -38,6 +38,7 @@ struct PluginContext {
   HostServices services;
   Listener* listener = nullptr;  // set only while a callback's start runs
   const Lane* lane = nullptr;    // for a trace source
+  std::shared_ptr<std::uint32_t> calls = std::make_shared<std::uint32_t>(0);  // of choose_calls
 };
 
 PluginContext& context_of(const looptap_host* host);

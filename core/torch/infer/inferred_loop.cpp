@@ -128,6 +128,7 @@ const char* InferredLoop::obstacle_to_light_steps() const {
   if (!split.is_light()) {
     own_modules.end_step();
     waits.end_step();
+    calls.end_step();
   }
   if (!session.infers_steps()) steps.end_marked_step();
 }

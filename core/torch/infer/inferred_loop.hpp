@@ -3,6 +3,7 @@
 #pragma once
 
 #include "torch/infer/device_waits.hpp"
+#include "torch/infer/shown_calls.hpp"
 #include "torch/infer/steps.hpp"
 #include "torch/infer/time_shares.hpp"
 
@@ -101,6 +102,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   OwnModules own_modules{run};
   DeviceWaits waits{run, is_loop_thread};
   Steps steps{run, thread_, watched, own_modules};
+  ShownCalls calls{session, watched};
 };
 
 /// While it lives, what LibTorch does is part of a call that is being followed.

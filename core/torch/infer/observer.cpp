@@ -40,8 +40,27 @@ void end_operator(const at::RecordFunction& /*call*/, at::ObserverContext* /*con
   });
 }
 
+void show_operator(std::optional<at::StepCallbacks>& callbacks) {
+  const auto begin = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    interpose::HookTime::end_detour();
+    const interpose::HookTime timed;
+    if (const auto loop = InferredLoop::of_this_thread()) loop->calls.begin_operator(call);
+    return nullptr;
+  };
+  const auto end = [](const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+    const interpose::HookTime timed;
+    if (const auto loop = InferredLoop::of_this_thread()) loop->calls.end_operator(call);
+  };
+  if (!callbacks)
+    callbacks.emplace(at::RecordFunction::currentThreadId(), at::RecordScope::FUNCTION);
+  callbacks->needs_inputs_ = callbacks->needs_outputs_ = true;
+  callbacks->callbacks_.push_back({begin, end});
+  interpose::HookTime::begin_detour();
+}
+
 void observe_operator(std::optional<at::StepCallbacks>& callbacks) {
   const auto loop = InferredLoop::of_this_thread();
+  if (loop && loop->calls.wants_operator()) show_operator(callbacks);
   if (!loop || !loop->is_in_program()) return;
   if (!loop->split.is_in_program() && !loop->own_modules.is_wanted() && !loop->waits.has_device())
     return;
@@ -119,8 +138,9 @@ void see_new_leaf(const c10::TensorImpl& tensor) {
 
 void see_gradient_read(const c10::TensorImpl& tensor) {
   const auto loop = InferredLoop::of_this_thread();
-  if (loop && loop->is_in_program() && loop->steps.by_hand.is_watching())
-    loop->steps.by_hand.see_gradient_read(tensor);
+  if (!loop || !loop->is_in_program()) return;
+  if (loop->steps.by_hand.is_watching()) loop->steps.by_hand.see_gradient_read(tensor);
+  loop->session.deferring([&] { loop->calls.show(LOOPTAP_CALL_GRADIENT_READ, "grad"); });
 }
 
 // ---- Modules ----
@@ -147,11 +167,12 @@ void begin_module(const void* module, bridge::IsTraining of_script, bool& is_fol
     loop = InferredLoop::of_training_thread(TrainingCall::forward);
   if (!loop) return;
   is_followed = true;
-  if (!loop->is_in_program()) return void(++loop->depth);
+  if (!loop->is_in_program()) return loop->calls.begin_module(module, is_training, ++loop->depth);
   loop->steps.finish_hand_update();
   const auto use = loop->shares.judge_module(module, is_training, loop->steps.has_seen_pass());
   if (use.begins_step) loop->steps.ensure_open();
-  ++loop->depth;
+  loop->calls.see_mode(module, is_training);
+  loop->calls.begin_module(module, is_training, ++loop->depth);
   loop->own_modules.begin(module);
   loop->shares.begin_module(use.share);
 }
@@ -172,6 +193,7 @@ void end_marked_forward(const void* module) {
 
 void end_module(bool is_marked) {
   const auto loop = InferredLoop::of_this_thread();
+  if (loop && !is_marked) loop->calls.end_module(loop->depth);
   if (!loop || (!is_marked && --loop->depth > 0)) return;
   if (!is_marked) loop->shares.end_module();
   loop->own_modules.end();
@@ -202,6 +224,10 @@ void follow_wait(interpose::Call real) {
 
 void see_model(torch::nn::Module& model) {
   if (Program* program = Program::observed()) program->see_model(model);
+}
+
+void see_whole(torch::nn::Module& model) {
+  if (Program* program = Program::observed()) program->see_whole(model);
 }
 
 void see_group(const OptimizerView& optimizer, bool is_first) {
@@ -245,6 +271,7 @@ void see_light_gradient_read(const c10::TensorImpl& tensor) {
 }
 
 constexpr interpose::Observer without_loop{.before_reading_model = see_model,
+                                           .before_changing_model = see_whole,
                                            .after_new_group = see_group};
 
 constexpr interpose::Observer with_loop{.after_listing_callbacks = observe_operator,
@@ -267,6 +294,7 @@ constexpr interpose::Observer with_loop{.after_listing_callbacks = observe_opera
                                         .around_zero_grad = follow_zero_grad,
                                         .around_wait = follow_wait,
                                         .before_reading_model = see_model,
+                                        .before_changing_model = see_whole,
                                         .after_new_group = see_group};
 
 }  // namespace

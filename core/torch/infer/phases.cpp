@@ -1,5 +1,7 @@
 #include "torch/infer/phases.hpp"
 
+#include <c10/util/ScopeExit.h>
+
 #include "torch/optimizers/libtorch_optimizer.hpp"
 
 namespace looptap::infer {
@@ -70,7 +72,8 @@ void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
                                            : InferredLoop::of_training_call(TrainingCall::backward);
   if (!loop || !loop->is_in_program()) return real();
   interpose::light_steps.awaits_forward.store(true, std::memory_order_relaxed);
-  if (!pass.stores_gradients) return follow_grad(*loop, pass, real);
+  const auto shown = [&] { loop->calls.follow_pass(pass, real); };
+  if (!pass.stores_gradients) return follow_grad(*loop, pass, shown);
   // In a marked phase, looptap::backward has shown the hooks the loss.
   const bool is_light = loop->split.is_light();
   const bool is_marked = !is_light && loop->session.is_in(Phase::backward);
@@ -80,7 +83,7 @@ void follow_pass(const interpose::BackwardPass& pass, interpose::Call real) {
   if (!is_marked && !is_light) {
     for (const at::Tensor& loss : pass.losses) loop->watched.show(LOOPTAP_ON_LOSS, "", loss);
   }
-  real();
+  shown();
   phase.end();
 }
 
@@ -93,6 +96,8 @@ void Update::enter_phase() {
 void Update::run_closure(interpose::Call closure) {
   loop_.steps.is_repeating_closure = closure_calls_++ > 0;
   const Inside outside(loop_, 0);
+  loop_.calls.is_hidden = false;
+  const auto hide_again = c10::make_scope_exit([&] { loop_.calls.is_hidden = true; });
   if (!phase_) return closure();
   loop_.split.enter_program();
   const TimeSplit::Scope scope(loop_.split);
@@ -102,6 +107,8 @@ void Update::run_closure(interpose::Call closure) {
 void Update::finish(const OptimizerView& optimizer, bool is_skipped) {
   if (phase_) phase_->end();
   inside_.reset();
+  loop_.calls.is_hidden = false;
+  if (!is_skipped) loop_.calls.show_update(optimizer, stepped_.number);
   loop_.steps.finish_update(optimizer, stepped_, is_skipped);
 }
 
@@ -127,10 +134,11 @@ void follow_zero_grad(const void* optimizer, interpose::Call real) {
   const auto loop = InferredLoop::of_this_thread();
   if (!loop || !loop->is_in_program()) return real();
   loop->steps.see_zero_grad(optimizer);
+  loop->calls.show(LOOPTAP_CALL_ZERO_GRAD, "zero_grad");
   const Inside inside(*loop);
-  if (!loop->split.is_in_program() || loop->split.is_light()) return real();
+  if (!loop->split.is_in_program() || loop->split.is_light()) return loop->calls.hiding(real);
   const TimeSplit::Scope scope = loop->split.aside(Share::optimizer);
-  real();
+  loop->calls.hiding(real);
 }
 
 }  // namespace looptap::infer

@@ -34,10 +34,12 @@ class OpenPhase {
 class Update {
  public:
   Update(InferredLoop& loop, const OptimizerView& optimizer)
-      : loop_(loop), stepped_(loop.steps.begin_update(optimizer)), inside_(std::in_place, loop) {}
+      : loop_(loop), stepped_(loop.steps.begin_update(optimizer)), inside_(std::in_place, loop) {
+    loop.calls.is_hidden = true;
+  }
   Update(const Update&) = delete;
   Update& operator=(const Update&) = delete;
-  ~Update() { loop_.steps.is_repeating_closure = false; }
+  ~Update() { loop_.steps.is_repeating_closure = loop_.calls.is_hidden = false; }
 
   /// A second call does nothing.
   void enter_phase();

@@ -33,6 +33,17 @@ bool are_same(const WeakTensors& some, const WeakTensors& others) {
   return std::ranges::is_permutation(some, others, {}, &WeakTensor::address, &WeakTensor::address);
 }
 
+/// Returns the module's tree if it is new among `models`, and else null.
+ModelPointer remember(torch::nn::Module& module, std::map<const void*, ModelPointer>& models) {
+  constexpr std::size_t most_models = 64;
+  if (models.size() >= most_models) models.clear();
+  // A loop may come here at each step with a model that it never optimises.
+  const auto known = models.find(&module);
+  if (known != models.end() && known->second->still_describes(module)) return nullptr;
+  ModelPointer model = std::make_shared<const hooks::ModuleTree>(module);
+  return models[&module] = std::move(model);
+}
+
 }  // namespace
 
 Program* Program::observed() {
@@ -58,6 +69,7 @@ bool Program::Updater::is_gone() const {
 void Program::reset() {
   const std::scoped_lock lock(mutex_);
   candidates_.clear();
+  wholes_.clear();
   by_module_.clear();
   by_own_parameter_.clear();
   while (!updaters_.empty()) erase(updaters_.begin()->second);
@@ -68,15 +80,41 @@ void Program::reset() {
 }
 
 void Program::see_model(torch::nn::Module& module) {
-  constexpr std::size_t most_candidates = 64;
+  const std::scoped_lock lock(mutex_);
+  if (!model_of(&module)) remember(module, candidates_);
+}
+
+void Program::see_whole(torch::nn::Module& module) {
   const std::scoped_lock lock(mutex_);
   if (model_of(&module)) return;
-  if (candidates_.size() >= most_candidates) candidates_.clear();
-  // A loop may ask at each step for those of a model that it never optimises.
-  const auto known = candidates_.find(&module);
-  if (known != candidates_.end() && known->second->still_describes(module)) return;
-  ModelPointer model = std::make_shared<const hooks::ModuleTree>(module);
-  candidates_[&module] = std::move(model);
+  if (const ModelPointer whole = remember(module, wholes_)) look_at_whole(whole);
+}
+
+void Program::look_for_wholes() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto* models : {&candidates_, &wholes_}) {
+    for (const auto& [root, model] : *models) {
+      if (!model_of(root) && model->find(root) != nullptr) look_at_whole(model);
+    }
+  }
+}
+
+void Program::look_at_whole(const ModelPointer& whole) {
+  const auto is_left_out = [&](const WeakTensor& each) {
+    const at::Tensor parameter = each.lock();
+    return parameter.defined() && parameter.is_leaf() && !by_parameter_.contains(each.address()) &&
+           parameter.grad().defined();
+  };
+  bool has_trained_part = false;
+  bool has_left_out = false;
+  for (const hooks::ModuleNode& node : whole->nodes()) {
+    const ModelPointer part = model_of(node.address);
+    has_trained_part = has_trained_part || (part && part->root() == node.address);
+    has_left_out = has_left_out || (!part && std::ranges::any_of(node.parameters, is_left_out));
+  }
+  if (!has_trained_part || !has_left_out) return;
+  new_.wholes.push_back(whole);
+  note_new();
 }
 
 void Program::see_model(ModelPointer model) {
@@ -87,10 +125,12 @@ void Program::see_model(ModelPointer model) {
 
 void Program::see_trained_model(const ModelPointer& model) {
   const std::scoped_lock lock(mutex_);
-  // A module that two models share belongs to the first.
+  // A module that two models share belongs to the first, unless that is a part of the second.
   const auto put = [&](auto& index, const void* key) {
     ModelPointer& known = index[key];
-    if (!known || known->root() == model->root() || known->is_gone()) known = model;
+    if (!known || known->root() == model->root() || model->find(known->root()) != nullptr ||
+        known->is_gone())
+      known = model;
   };
   for (const hooks::ModuleNode& node : model->nodes()) {
     if (!model_of(node.address)) by_module_.erase(node.address);
@@ -256,6 +296,14 @@ bool Program::is_in(Group group, const at::Tensor& parameter) {
   const std::scoped_lock lock(mutex_);
   const auto [first, end] = by_parameter_.equal_range(parameter.unsafeGetTensorImpl());
   return std::any_of(first, end, [&](const auto& each) { return each.second->group == group; });
+}
+
+std::int64_t Program::optimizer_of(const at::Tensor& parameter) {
+  const std::scoped_lock lock(mutex_);
+  std::int64_t number = -1;
+  for (auto [at, end] = by_parameter_.equal_range(parameter.unsafeGetTensorImpl()); at != end; ++at)
+    number = std::max(number, at->second->number);
+  return number;
 }
 
 std::optional<Group> Program::group_of(const void* optimizer) {

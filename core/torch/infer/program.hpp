@@ -33,6 +33,10 @@ class Program {
   /// The program has asked a module for its parameters, and may be about to optimise them.
   void see_model(torch::nn::Module& module);
   void see_model(ModelPointer model);
+  /// The program treats a module as a model. Its optimizer may hold only a part of it.
+  void see_whole(torch::nn::Module& module);
+  /// Looks for such a model whose other parts get gradients too. Call it after an update.
+  void look_for_wholes();
   void see_trained_model(const ModelPointer& model);
   /// Call it after each parameter group that an optimizer gains.
   void see_optimizer(const OptimizerView& optimizer, bool is_new);
@@ -55,6 +59,8 @@ class Program {
   std::vector<Stepped> see_writes(const std::vector<at::Tensor>& parameters);
 
   bool is_in(Group group, const at::Tensor& parameter);
+  /// The number of an optimizer that holds it, or -1.
+  std::int64_t optimizer_of(const at::Tensor& parameter);
   /// By OptimizerView::identity.
   std::optional<Group> group_of(const void* optimizer);
   /// The groups that these leaves of a graph are in, or would be in if they were updated.
@@ -72,7 +78,8 @@ class Program {
 
   struct Trained {
     std::vector<ModelPointer> models;
-    WeakTensors loose_parameters;  ///< those that are in no model
+    WeakTensors loose_parameters;      ///< those that are in no model
+    std::vector<ModelPointer> wholes;  ///< of which an earlier model has turned out to be a part
   };
   /// What has come to be trained since the last call.
   Trained take_new();
@@ -97,6 +104,7 @@ class Program {
   Updater& updater_of(const OptimizerView& optimizer, bool is_new);
   void set_parameters(Updater& updater, const std::vector<at::Tensor>& parameters);
   void adopt(Updater& updater, const at::Tensor& parameter, std::size_t index);
+  void look_at_whole(const ModelPointer& whole);
   void note_use(Updater& updater);
   void note_new();
   void add_to_index(Updater& updater);
@@ -109,6 +117,7 @@ class Program {
   TensorMutex mutex_;  // reading a model asks it for its parameters
   /// Models whose parameters the program has asked for, by their roots.
   std::map<const void*, ModelPointer> candidates_;
+  std::map<const void*, ModelPointer> wholes_;               // of see_whole
   std::unordered_map<const void*, ModelPointer> by_module_;  // of the models that are trained
   std::unordered_map<const void*, ModelPointer> by_own_parameter_;
   std::size_t modules_after_sweep_ = 0;

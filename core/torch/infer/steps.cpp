@@ -171,8 +171,8 @@ void Steps::count_skip(const Program::Stepped& stepped, bool is_skipped) {
 }
 
 void Steps::count_update(const Program::Stepped& stepped) {
-  release_held();  // a closure's pass comes after begin_update()
-  ++updates_;
+  release_held();                                  // a closure's pass comes after begin_update()
+  if (++updates_ == 2) program.look_for_wholes();  // by now, any updates by hand are known
   thread_.note_update();
   passes_since_update_ = 0;
   const std::vector<Peer> peers = program.take_peers();

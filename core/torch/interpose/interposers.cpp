@@ -37,6 +37,13 @@ auto read_parameters(const torch::nn::Module* module, bool recurse, Real real) {
   return real(module, recurse);
 }
 
+void change_model(torch::nn::Module& module, Call real) {
+  const bool is_outermost = !std::exchange(is_reading_module, true);
+  const auto restore = c10::make_scope_exit([&] { is_reading_module = !is_outermost; });
+  if (is_outermost) before<&Observer::before_changing_model>(module);
+  real();
+}
+
 [[gnu::noinline]] void follow_pass(const BackwardPass& pass, Call real) {
   if (!pass.is_differentiated) note_training();
   around<&Observer::around_pass>(real, pass);
@@ -288,6 +295,16 @@ LOOPTAP_INTERPOSE("_ZN3c1010TensorImpl17release_resourcesEv", void, release_tens
 LOOPTAP_INTERPOSE("_ZNK5torch2nn6Module10parametersEb", TensorVector, parameters,
                   const torch::nn::Module* self, bool recurse) {
   return read_parameters(self, recurse, real_parameters());
+}
+
+LOOPTAP_INTERPOSE("_ZN5torch2nn6Module5trainEb", void, set_mode, torch::nn::Module* self,
+                  bool is_on) {
+  change_model(*self, [&] { real_set_mode()(self, is_on); });
+}
+
+LOOPTAP_INTERPOSE("_ZN5torch2nn6Module2toEN3c106DeviceEb", void, move_model,
+                  torch::nn::Module* self, c10::Device device, bool is_non_blocking) {
+  change_model(*self, [&] { real_move_model()(self, device, is_non_blocking); });
 }
 
 using NamedParameters = torch::OrderedDict<std::string, at::Tensor>;

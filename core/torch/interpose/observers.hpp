@@ -82,6 +82,8 @@ struct Observer {
 
   /// The program asks a model for all its parameters.
   void (*before_reading_model)(torch::nn::Module& model) = nullptr;
+  /// The program sets a model's mode, or moves it to a device.
+  void (*before_changing_model)(torch::nn::Module& model) = nullptr;
   void (*after_new_group)(const OptimizerView& optimizer, bool is_first) = nullptr;
 };
 

@@ -103,7 +103,9 @@ void WatchedRun::watch(const at::Tensor& tensor, const std::string& name) {
 void WatchedRun::watch_inferred() {
   if (!list_.is_inferred() || !infer::Program::observe().has_new()) return;
   infer::Program& program = infer::Program::observe();
-  const infer::Program::Trained trained = program.take_new();
+  infer::Program::Trained trained = program.take_new();
+  // A resumed run would know only the part as it loads the file, so a checkpoint keeps to that.
+  if (!state_.is_in_use()) std::ranges::copy(trained.wholes, std::back_inserter(trained.models));
   for (const auto& model : trained.models) {
     if (model->is_gone() ||
         std::ranges::count(list_.models(), model, &WatchList::WatchedModel::tree) > 0)
@@ -125,7 +127,9 @@ void WatchedRun::list_timed_models() {
   for (const WatchList::WatchedModel& model : list_.models()) {
     if (model.spans) timed.push_back(model.spans);
   }
-  if (loop_) loop_->own_modules.set_models(std::move(timed));
+  if (!loop_) return;
+  loop_->own_modules.set_models(std::move(timed));
+  loop_->calls.forget_modes();
 }
 
 void WatchedRun::add_hook(std::shared_ptr<bridge::TensorHook> hook) {

@@ -152,6 +152,7 @@ void RunState::end_step() {
 bool RunState::is_unmodified() { return !interpose::is_linked; }
 
 void RunState::check() {
+  is_in_use_ = true;
   if (watched_.all_models().empty() && watched_.tensors().empty()) {
     throw Error("there are no weights to save; call looptap::watch(run, *model) before the loop");
   }

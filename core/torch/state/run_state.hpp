@@ -33,6 +33,9 @@ class RunState final : public bridge::State {
   void begin_step(const Position& position);
   void end_step();
 
+  /// Whether the run has been asked about checkpoints, or has loaded one.
+  bool is_in_use() const { return is_in_use_; }
+
   bool is_unmodified() override;
   void check() override;
   void save(const bridge::Saving& saving) override;
@@ -56,6 +59,7 @@ class RunState final : public bridge::State {
   DataPasses passes_;
   std::vector<Extra> extras_;
   std::shared_ptr<ResumedOptimizers> resumed_;  // null once all have stepped
+  bool is_in_use_ = false;
   bool has_stepped_since_resume_ = false;
   Tensors marked_generators_;
   Dict last_own_part_ = make_dict();  // for an amendment

@@ -11,7 +11,7 @@ const at::Tensor* leaf_of(const torch::autograd::Node* node) {
   return accumulator != nullptr ? &accumulator->variable : nullptr;
 }
 
-std::vector<at::Tensor> leaves_under(at::TensorList roots) {
+std::vector<at::Tensor> leaves_under(at::TensorList roots, std::vector<std::uint64_t>* nodes) {
   std::vector<at::Tensor> leaves;
   std::vector<const torch::autograd::Node*> pending;
   ska::flat_hash_set<const torch::autograd::Node*> seen;
@@ -22,7 +22,11 @@ std::vector<at::Tensor> leaves_under(at::TensorList roots) {
   while (!pending.empty()) {
     const torch::autograd::Node* node = pending.back();
     pending.pop_back();
-    if (const at::Tensor* leaf = leaf_of(node)) leaves.push_back(*leaf);
+    if (const at::Tensor* leaf = leaf_of(node)) {
+      leaves.push_back(*leaf);
+    } else if (nodes != nullptr) {
+      nodes->push_back(number_of(*node));
+    }
     for (const torch::autograd::Edge& edge : node->next_edges()) add(edge.function.get());
   }
   return leaves;

@@ -16,6 +16,7 @@
 #include "base/non_finite.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/tensors/reductions.hpp"
+#include "torch/tensors/samples.hpp"
 
 namespace looptap {
 namespace {
@@ -366,7 +367,11 @@ const looptap_tensors& tensor_table() {
       .row_statistics =
           [](const looptap_tensor* handle, looptap_row_statistics* out) {
             return guarded([&] { *out = row_statistics(dense(from_handle(handle))); });
-          }};
+          },
+      .choose_calls = nullptr,
+      .sample = begin_sample,
+      .read_sample = read_sample,
+      .release_sample = release_sample};
   return table;
 }
 

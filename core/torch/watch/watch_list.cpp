@@ -201,7 +201,7 @@ std::span<const looptap_parameter> WatchList::buffers() {
 
 void WatchList::hook(WatchedModel& model, const std::shared_ptr<bridge::TensorHook>& hook) {
   constexpr std::uint32_t of_no_module =
-      LOOPTAP_ON_LOSS | LOOPTAP_ON_LOGGED_TENSOR | LOOPTAP_ON_UPDATE;
+      LOOPTAP_ON_LOSS | LOOPTAP_ON_LOGGED_TENSOR | LOOPTAP_ON_UPDATE | LOOPTAP_ON_CALL;
   if ((hook->moments & ~of_no_module) == 0) return;
   const auto filter = [&](const ModuleInfo& module) {
     return config::passes(hook->patterns, {join_path(model.name, module.path), module.type});
@@ -220,6 +220,7 @@ void WatchList::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
   for (WatchedModel& model : models_) this->hook(model, hook);
   this->hook(outside_, hook);
   is_listed_ = false;  // so that whatever serves the new hook is told of the parameters
+  if ((hook->moments & LOOPTAP_ON_CALL) != 0) call_hooks_.push_back(hook);
   hooks_.push_back(std::move(hook));
 }
 
@@ -310,6 +311,7 @@ void WatchList::close() noexcept {
   for (WatchedModel& model : models_) detach(model);
   detach(outside_);
   hooks_.clear();
+  call_hooks_.clear();
 }
 
 }  // namespace looptap

@@ -67,6 +67,11 @@ class WatchList {
   void list_parameters(bool forced = false);
   std::span<const looptap_parameter> parameters();
   std::span<const looptap_parameter> buffers();
+  /// Null unless the tensor is a watched parameter.
+  const char* name_of(const at::Tensor& tensor) {
+    list_parameters();
+    return parameters_.name_of(tensor);
+  }
   /// Ends the validity of what those two returned, and so lets the program free the tensors.
   void release_parameters() {
     parameters_.release();
@@ -74,6 +79,9 @@ class WatchList {
   }
 
   void add_hook(std::shared_ptr<bridge::TensorHook> hook);
+  using Hooks = std::vector<std::shared_ptr<bridge::TensorHook>>;
+  /// Those with LOOPTAP_ON_CALL.
+  const Hooks& call_hooks() const { return call_hooks_; }
   /// Shows the hooks a tensor that belongs to no module.
   void show(std::uint32_t moment, const char* name, const at::Tensor& tensor) const;
   /// The optimizer, which is the program's nth, has just made its step.
@@ -105,7 +113,8 @@ class WatchList {
   WeakTensors tensors_;
   std::map<std::string, at::Tensor> kept_tensors_;
 
-  std::vector<std::shared_ptr<bridge::TensorHook>> hooks_;
+  Hooks hooks_;
+  Hooks call_hooks_;
   WatchedModel outside_{"", std::make_shared<const hooks::ModuleTree>(), {}};  // for taps
 
   bool is_listed_ = false;

@@ -14,6 +14,7 @@ struct DeadUnits : GradientRule {
         .max(1);
     spec.rule("dead_units", Severity::warning)
         .needs("health", "health")
+        .causes("not_learning")
         .causes_nearby("loss_spike")
         .supersedes("gradient_size/vanishing")
         .supersedes("no_gradient/zero")

@@ -12,6 +12,7 @@ struct Diverged : LossRule {
         .causes("gradient_size/exploding")
         .causes("dead_units")
         .causes_later("nan")
+        .supersedes("not_learning")
         .supersedes("loss_spike")
         .supersedes("gradient_size/vanishing")
         .supersedes("unfinished")

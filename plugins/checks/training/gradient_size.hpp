@@ -9,6 +9,7 @@ struct GradientSize : GradientRule {
     spec.summary("A gradient explodes or vanishes.");
     spec.rule("gradient_size", Severity::warning)
         .needs("health", "health")
+        .causes("not_learning")
         .explanation(
             "A gradient has grown 10,000-fold, or is ten million times its weights; or a layer's "
             "is below 1e-7, and a millionth of another's. A size is a tensor's greatest "

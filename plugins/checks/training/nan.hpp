@@ -11,6 +11,7 @@ struct Nan : RunRule {
     spec.rule("nan", Severity::error)
         .needs("nan", "nan")
         .supersedes("diverged")
+        .supersedes("not_learning")
         .causes("skipped_updates")
         .supersedes("unfinished")
         .supersedes("too_few_steps")

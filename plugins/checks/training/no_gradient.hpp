@@ -14,6 +14,7 @@ struct NoGradient : GradientRule {
         .min(1);
     spec.rule("no_gradient", Severity::warning)
         .needs("health", "health")
+        .causes("not_learning")
         .explanation(
             "A parameter that is not frozen had no gradient in any of its optimizer's updates, or"
             " a weight's gradient was exactly zero in every sample. Either way it cannot learn. "
@@ -51,15 +52,24 @@ auto loss = criterion(head->forward(features), target);)");
     const bool is_all = std::ranges::none_of(parameters, [&](const ParameterHealth& each) {
       return each.optimizer == first.optimizer && each.updates_with_gradient > 0;
     });
+    // A tensor that is in no model is named after its optimizer.
+    const bool are_strays = std::ranges::all_of(missing, [](const ParameterHealth* each) {
+      return each->name.starts_with(each->optimizer + ".");
+    });
     report_on_gradients(
-        {fmt::format("{} got no gradient in any of {} updates, from step {} on",
-                     names_in_words(names_of(missing, parameters)), with_commas(first.updates),
-                     with_commas(first.first_step)),
-         is_all ? "That is all that this optimizer holds. Look for a zero_grad() between "
-                  "backward() and step(), or for an optimizer that was made from another copy "
-                  "of the model."
-                : "Look for a detach(), a no-grad block or a result that the loss does not use. "
-                  "To freeze a layer on purpose, call requires_grad_(false) on its parameters."},
+        {.text = fmt::format("{} got no gradient in any of {} updates, from step {} on",
+                             names_in_words(names_of(missing, parameters)),
+                             with_commas(first.updates), with_commas(first.first_step)),
+         .advice =
+             is_all
+                 ? "That is all that this optimizer holds. Look for a zero_grad() between "
+                   "backward() and step(), or for an optimizer that was made from another copy "
+                   "of the model."
+                 : "Look for a detach(), a no-grad block or a result that the loss does not use. "
+                   "To freeze a layer on purpose, call requires_grad_(false) on its parameters.",
+         .variety = is_all       ? "all"
+                    : are_strays ? "strays"
+                                 : ""},
         evidence_on(missing));
   }
 

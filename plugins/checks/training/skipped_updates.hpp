@@ -10,6 +10,8 @@ struct SkippedUpdates : RunRule {
     spec.summary("A GradScaler skips far more updates than finding its scale takes.");
     spec.rule("skipped_updates", Severity::error)
         .needs("health", "health")
+        .supersedes("never_updated")
+        .supersedes("not_learning")
         .explanation(
             "A `GradScaler` skipped 20 updates in a row, or 20 in all and a tenth of the steps. "
             "Up to 39 at the start do not count if training then goes on. It is an error if the "

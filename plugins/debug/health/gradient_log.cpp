@@ -54,7 +54,18 @@ bool GradientLog::add(const Parameters& group, std::string_view optimizer, std::
     ++entry->health.updates_with_gradient;
     if (is_due) samples.push_back({entry, &parameter, group.ref(parameter.value).shape()});
   }
-  if (!samples.empty()) sample(samples, step);
+  if (samples.empty()) return is_any_due;
+  sample(samples, step);
+  const auto has_gradient = [&](const Sample& each) {
+    return each.entry->health.last_nonzero_step == step;
+  };
+  is_layer_dying_ = std::ranges::any_of(samples, has_gradient) &&
+                    std::ranges::any_of(samples, [&](const Sample& each) {
+                      const ParameterHealth& health = each.entry->health;
+                      return health.is_weight() && !has_gradient(each) && health.recent_size() > 0;
+                    });
+  for (const Sample& each : is_layer_dying_ ? samples : std::vector<Sample>())
+    each.entry->next_sample = 0;
   return is_any_due;
 }
 

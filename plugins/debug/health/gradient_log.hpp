@@ -22,6 +22,9 @@ class GradientLog {
   /// Counts an update of a group, and samples it if that is due or it `is_forced`. Returns
   /// whether it did.
   bool add(const Parameters& group, std::string_view optimizer, std::int64_t step, bool is_forced);
+  /// Whether the last sample has found a layer without gradient that had one before. The next
+  /// updates are then sampled too, to tell soon whether it has died.
+  bool is_layer_dying() const { return is_layer_dying_; }
   std::vector<ParameterHealth> parameters() const;
 
  private:
@@ -52,6 +55,7 @@ class GradientLog {
 
   const looptap_tensors* tensors_;
   std::int64_t longest_gap_;
+  bool is_layer_dying_ = false;
   std::deque<Entry> entries_;
   std::unordered_map<std::string_view, Entry*> by_name_;
 };

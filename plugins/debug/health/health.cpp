@@ -54,6 +54,9 @@ struct HealthMonitor : GradientCallback {
     steps_ += before >= 0 && end >= before ? end - before : 1;
   }
 
+  std::int64_t gap() const {
+    return gradients_->is_layer_dying() ? 1 : gradients_->gap_after(steps_);
+  }
   void request_sample(std::int64_t gap) const {
     if (gradients_every || gap < longest_gap()) host().request_full_step(step_ + gap);
   }
@@ -64,17 +67,16 @@ struct HealthMonitor : GradientCallback {
   }
   void on_update(const Parameters& group, std::string_view optimizer) override {
     const std::scoped_lock lock(mutex_);
-    if (gradients_ && gradients_->add(group, optimizer, step_, false))
-      request_sample(gradients_->gap_after(steps_));
+    if (gradients_ && gradients_->add(group, optimizer, step_, false)) request_sample(gap());
   }
   /// Not in the first step, after which it is usually clear that there is an optimizer.
   bool wants_backward() override { return steps_ > 1 && steps_ >= next_sample_; }
   void on_backward(const Parameters& all) override {
     const std::scoped_lock lock(mutex_);
     if (!gradients_) return;
-    next_sample_ = steps_ + gradients_->gap_after(steps_);
     gradients_->add(all, "", step_, true);
-    request_sample(next_sample_ - steps_);
+    next_sample_ = steps_ + gap();
+    request_sample(gap());
   }
 
   void count_skip(const Event& event) {

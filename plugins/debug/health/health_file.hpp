@@ -8,6 +8,12 @@
 
 namespace looptap::plugins {
 
+/// "encoder.2" for "encoder.2.weight". Any other parameter stands for itself.
+inline std::string module_of(const std::string& parameter) {
+  const bool is_usual = parameter.ends_with(".weight") || parameter.ends_with(".bias");
+  return is_usual ? parameter.substr(0, parameter.rfind('.')) : parameter;
+}
+
 /// A size is the greatest magnitude among a tensor's elements.
 struct ParameterHealth {
   static constexpr std::size_t recent_samples = 8;
@@ -38,12 +44,7 @@ struct ParameterHealth {
   double recent_size() const {
     return recent_sizes.empty() ? 0 : *std::ranges::max_element(recent_sizes);
   }
-  /// "encoder.2" for "encoder.2.weight". Any other parameter stands for itself.
-  std::string module() const {
-    const std::size_t dot = name.rfind('.');
-    const bool is_usual = name.ends_with(".weight") || name.ends_with(".bias");
-    return is_usual ? name.substr(0, dot) : name;
-  }
+  std::string module() const { return module_of(name); }
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParameterHealth, name, optimizer, dimensions, units, first_step,
                                    updates, updates_with_gradient, size, recent_sizes, first_size,

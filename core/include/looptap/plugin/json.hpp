@@ -108,6 +108,15 @@ inline void append_json_value(std::string& out, const looptap_value& value) {
       }
       out += ']';
       break;
+    case LOOPTAP_MAP:
+      out += '{';
+      for (std::uint32_t i = 0; i < value.count; ++i) {
+        if (i > 0) out += ',';
+        append_json_string(out, value.fields[i].name);
+        append_json_value(out += ':', value.fields[i].value);
+      }
+      out += '}';
+      break;
     default:
       out += "null";
   }

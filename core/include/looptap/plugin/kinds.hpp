@@ -162,6 +162,11 @@ class Callback : public detail::Plugin {
     }
   }
 
+  /// The LOOPTAP_CALL_ kinds that a handler of LOOPTAP_ON_CALL gets from now on.
+  void choose_calls(std::uint32_t kinds) const {
+    if (tensors() != nullptr) tensors()->choose_calls(host().abi(), kinds);
+  }
+
   /// The parameters of all that the program watches. For event handlers, and valid until they
   /// return.
   Parameters parameters() const { return {tensors(), host().abi()}; }

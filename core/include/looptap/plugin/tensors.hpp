@@ -146,6 +146,8 @@ class TensorEvent {
   /// With LOOPTAP_ON_UPDATE.
   Parameters parameters() const { return {table_, event_->parameters, event_->parameter_count}; }
   double learning_rate() const { return event_->learning_rate; }
+  /// With LOOPTAP_ON_CALL.
+  const looptap_call& program_call() const { return *event_->program_call; }
 
   const looptap_tensor_event& abi() const { return *event_; }
 

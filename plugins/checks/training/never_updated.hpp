@@ -1,0 +1,180 @@
+#pragma once
+
+#include "checks/shared/anatomy_rule.hpp"
+
+namespace looptap::checks {
+
+struct NeverUpdated : AnatomyRule {
+  static void describe(Spec<NeverUpdated>& spec) {
+    spec.summary("Parameters get gradients, and never change.");
+    spec.rule("never_updated", Severity::warning)
+        .needs("parameters", "anatomy")
+        .causes("not_learning")
+        .supersedes("no_gradient/all")
+        .supersedes("no_gradient/strays")
+        .supersedes("too_few_steps")
+        .explanation(
+            "For 16 steps or more, a layer got gradients and kept its values, and no optimizer "
+            "that makes steps holds it. That is a warning if the layer is a part of a trained "
+            "model or runs inside one, or if an optimizer holds it and never steps. For a network "
+            "of its own, which may be a fixed critic, it is a note.")
+        .wrong(R"(
+Net() : body(32, 64), head(64, 10) { register_module("head", head); })")
+        .right(R"(
+Net() : body(32, 64), head(64, 10) {
+  register_module("body", body);
+  register_module("head", head);
+})");
+  }
+
+  void judge() override {
+    const std::vector<Parameter> all = parameters();
+    const std::vector<Update> made = of_first_rank<Update>("updates");
+    std::set<std::int64_t> stepping;
+    for (const Update& each : made) stepping.insert(each.optimizer);
+    const std::int64_t steps = run().steps;
+    Found idle;
+    Found left_out;
+    Found apart;
+    for (const Parameter& each : all) {
+      const bool is_long_enough = steps == 0 || each.last_step - each.first_step >= 15;
+      if (!each.has_gradient || each.has_changed || !is_long_enough) continue;
+      if (each.optimizer >= 0) {
+        if (!stepping.contains(each.optimizer)) idle.push_back(&each);
+      } else if (steps > 0 && (!each.name.empty() || !each.layer.empty())) {
+        const bool is_part = each.runs_in_model || !each.name.empty();
+        const bool may_be_fixed =
+            each.makes_targets || (each.runs_in_eval_mode && trains_in_training_mode());
+        (is_part && !may_be_fixed ? left_out : apart).push_back(&each);
+      }
+    }
+    const auto stray = std::ranges::find_if(made, [](auto& it) { return !it.strays.empty(); });
+    // All that an optimizer holds may be a copy of what is trained.
+    if (!made.empty() && std::ranges::none_of(all, &Parameter::has_changed) &&
+        std::ranges::all_of(made, [](auto& it) { return it.given_gradients == 0; }))
+      return report_copy(apart.empty() ? left_out : apart, made.front());
+    if (!idle.empty()) report_idle(idle, std::ranges::none_of(all, &Parameter::has_changed));
+    if (!left_out.empty()) report_left_out(left_out, stray != made.end() ? &*stray : nullptr);
+    if (!apart.empty()) report_apart(apart);
+  }
+
+ private:
+  using Found = std::vector<const Parameter*>;
+
+  bool trains_in_training_mode() {
+    if (!has_training_mode_) {
+      has_training_mode_ = std::ranges::any_of(
+          of_first_rank<ForwardPasses>("forward_passes"),
+          [](const ForwardPasses& it) { return it.use == "trained" && it.mode == "training"; });
+    }
+    return *has_training_mode_;
+  }
+
+  static std::vector<std::string> modules_in(const Found& found) {
+    std::vector<std::string> names(found.size());
+    std::ranges::transform(found, names.begin(), &Parameter::name);
+    return modules_of(names);
+  }
+  static std::string line_of(const Found& found) {
+    const auto known = std::ranges::find_if(found, [](auto* it) { return !it->line.empty(); });
+    return known != found.end() ? (*known)->line : "";
+  }
+  /// "`head` gets", or "a Linear with weights of [64, 32] and 2 more layers get".
+  static std::string who_gets(const Found& found) {
+    const std::vector<std::string> modules = modules_in(found);
+    if (!modules.empty()) return names_in_words(modules) + (modules.size() > 1 ? " get" : " gets");
+    return fmt::format("a {} with weights of {}{}", layer_in_words(found.front()->layer),
+                       shape_in_words(found.front()->shape),
+                       found.size() == 1 ? " gets"
+                       : found.size() == 2
+                           ? " and one more layer get"
+                           : fmt::format(" and {} more layers get", found.size() - 1));
+  }
+  static json evidence_on(const Found& found) {
+    json evidence{{"step", found.front()->first_step}, {"line", line_of(found)}};
+    if (const std::vector<std::string> modules = modules_in(found); !modules.empty())
+      evidence.update({{"module", modules.front()}, {"modules", modules}});
+    return evidence;
+  }
+
+  void report_idle(const Found& found, bool is_all) const {
+    constexpr std::int64_t fewest_passes = 32;
+    constexpr std::int64_t most_added_up = 1024;
+    std::int64_t passes = 0;
+    for (const json& fact : facts("backward_passes")) passes = fact.at("count");
+    const std::int64_t steps = run().steps;
+    if (steps == 0 && passes < fewest_passes) return not_seen("the run is too short");
+    if (steps > 0 && !is_all) {
+      return report(
+          {.text = fmt::format("{} gradients, but optimizer{} makes no step{}", who_gets(found),
+                               found.front()->optimizer, at(line_of(found))),
+           .advice = fmt::format("The weights were the same at step {} as at step {}. "
+                                 "Call step() on that optimizer too.",
+                                 with_commas(found.front()->last_step),
+                                 with_commas(found.front()->first_step)),
+           .waits_for_end = found.front()->last_step < most_added_up},
+          evidence_on(found));
+    }
+    const std::vector<LossGraph> graphs = of_first_rank<LossGraph>("loss_graphs");
+    const std::string line = graphs.empty() ? "" : graphs.front().line;
+    report({.text = fmt::format("the loop has made {} and no update{}",
+                                steps > 0 ? with_commas(steps) + " steps"
+                                          : with_commas(passes) + " backward passes",
+                                at(line)),
+            .advice = "The weights have not changed. Call the optimizer's step() after backward().",
+            .waits_for_end = std::max(steps, passes) < most_added_up},
+           {{"step", found.front()->first_step}, {"line", line}});
+  }
+
+  void report_copy(const Found& found, const Update& update) const {
+    if (found.empty()) return;
+    report({fmt::format("{} gradients, but the {} holds other tensors, which get none{}",
+                        who_gets(found), update.type, at(update.line)),
+            "The model was copied or made anew after its optimizer. Make the optimizer last, from "
+            "the parameters of the model that is trained."},
+           {{"step", update.at_step}, {"line", update.line}});
+  }
+
+  void report_left_out(const Found& found, const Update* stray) const {
+    const bool is_registered = !modules_in(found).empty();
+    std::string text = fmt::format(
+        "{} gradients, and {}{}", who_gets(found),
+        !is_registered ? fmt::format("{} in no model or optimizer", found.size() > 1 ? "are" : "is")
+        : modules_in(found).size() > 1 ? "no optimizer holds them"
+                                       : "no optimizer holds it",
+        at(line_of(found)));
+    std::string advice =
+        is_registered
+            ? "Give the optimizer these parameters too. To freeze them on purpose, call "
+              "requires_grad_(" +
+                  spelt("false", "False") + ") on them."
+            : spelt("Pass each child to register_module, before the optimizer is made.",
+                    "Keep layers in an nn.ModuleList, and not in a plain list or dict. Add them "
+                    "before the optimizer is made.");
+    if (stray != nullptr) {
+      text +=
+          fmt::format("; the {} holds {} {} not in the model", stray->type, stray->strays.size(),
+                      stray->strays.size() > 1 ? "tensors that are" : "tensor that is");
+      advice = "A layer was replaced after the optimizer was made. Make the optimizer last.";
+    }
+    // A first stage may train only a part.
+    constexpr std::int64_t steps_to_join_in = 100;
+    report({.text = text,
+            .advice = advice,
+            .waits_for_end = found.front()->last_step < steps_to_join_in},
+           evidence_on(found));
+  }
+
+  void report_apart(const Found& found) const {
+    report({fmt::format("{} gradients that no update uses{}", who_gets(found), at(line_of(found))),
+            "If it should learn, give its parameters to an optimizer. If it is fixed, "
+            "requires_grad_(" +
+                spelt("false", "False") + ") on them spares that work.",
+            Severity::note},
+           evidence_on(found));
+  }
+
+  std::optional<bool> has_training_mode_;
+};
+
+}  // namespace looptap::checks

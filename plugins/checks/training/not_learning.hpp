@@ -1,0 +1,107 @@
+#pragma once
+
+#include "checks/shared/loss_graph.hpp"
+
+namespace looptap::checks {
+
+struct NotLearning : AnatomyRule {
+  std::int64_t steps = 200;
+
+  static void describe(Spec<NotLearning>& spec) {
+    spec.summary("After hundreds of steps, a classifier's loss is still that of guessing.");
+    spec.option("steps", &NotLearning::steps, "The fewest steps after which it is reported.")
+        .min(30);
+    spec.rule("not_learning", Severity::warning)
+        .needs("loss_graphs", "anatomy")
+        .explanation(
+            "The loss is a cross-entropy, and is within 2% of the logarithm of the number of "
+            "classes, or above it. It has not fallen from the middle third of the run to the last, "
+            "and the learning rate is not warming up. Where another rule knows why, its finding "
+            "tells of this one. A loop with a loss for each optimizer, as a GAN has, is left "
+            "alone.")
+        .wrong(R"(
+auto inputs = images.index_select(0, torch::randperm(count));
+auto loss = torch::cross_entropy_loss(model->forward(inputs), labels);)")
+        .right(R"(
+auto order = torch::randperm(count);
+auto inputs = images.index_select(0, order);
+auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_select(0, order));)");
+  }
+
+  void judge() override {
+    const std::vector<LossGraph> graphs = loss_graphs();
+    if (graphs.empty()) return;
+    std::vector<double> curve;
+    std::string metric;
+    bool has_several = false;
+    read("losses", [&](const Fact& loss) {
+      const std::string name = loss["name"].text();
+      has_several = has_several || name.starts_with("loss/");
+      if (curve.empty()) metric = name;
+      if (name == metric) curve.push_back(loss["value"].number());
+    });
+    const std::optional<Level> level = latest_level(graphs);
+    if (has_several || !level || !(level->loss >= 0.98 * level->guess)) return;
+    if (run().steps < steps || curve.size() < 30)
+      return not_seen("the run is too short to tell whether its classifier learns");
+    if (is_falling(curve) || is_warming_up()) return not_seen("the loss has only begun to fall");
+    report({fmt::format("the loss has not fallen: after {} steps it is {:.3g}, and guessing among "
+                        "{} classes gives {:.3g}{}",
+                        with_commas(level->step), level->loss, with_commas(level->classes),
+                        level->guess, at(level->line)),
+            "See that each label still belongs to its input, and try a learning rate that is ten "
+            "times higher or lower."},
+           {{"step", level->step}, {"line", level->line}, {"loss", level->loss}});
+  }
+
+ private:
+  struct Level {
+    std::int64_t step;
+    std::string line;
+    std::int64_t classes;
+    double guess;
+    double loss;
+  };
+
+  /// The mean of the batches that were examined in the last two thirds of the examined steps.
+  static std::optional<Level> latest_level(const std::vector<LossGraph>& graphs) {
+    std::optional<Level> level;
+    int count = 0;
+    for (const LossGraph& graph : graphs) {
+      if (3 * graph.at_step < graphs.back().at_step) continue;
+      const std::vector<Classification> found = classifications_in(graph);
+      // With several tasks, one may be hard; and a discriminator has one loss for each answer.
+      if (found.size() != 1 || found.front().classes < 2) return std::nullopt;
+      const Classification& only = found.front();
+      const double guess = std::log(static_cast<double>(only.classes));
+      if (only.is_by_hand && only.loss > 1.25 * guess) return std::nullopt;  // it may be a sum
+      const double sum = level ? level->loss * count : 0;
+      level = {graph.at_step, only.call->line, only.classes, guess, (sum + only.loss) / ++count};
+    }
+    return level;
+  }
+
+  static bool is_falling(const std::vector<double>& curve) {
+    const std::size_t third = curve.size() / 3;
+    const auto moments = [&](std::size_t first) {
+      double mean = 0;
+      double variance = 0;
+      const auto count = static_cast<double>(third);
+      for (const double each : std::span(curve).subspan(first, third)) mean += each / count;
+      for (const double each : std::span(curve).subspan(first, third))
+        variance += std::pow(each - mean, 2) / count / count;
+      return std::pair(mean, variance);
+    };
+    const auto [before, noise_before] = moments(third);
+    const auto [after, noise_after] = moments(2 * third);
+    return before - after > std::max(3 * std::sqrt(noise_before + noise_after), 0.005 * before);
+  }
+
+  bool is_warming_up() const {
+    const std::vector<Update> all = of_first_rank<Update>("updates");
+    return all.size() > 1 && all.back().optimizer == all.end()[-2].optimizer &&
+           all.back().rate > all.end()[-2].rate;
+  }
+};
+
+}  // namespace looptap::checks

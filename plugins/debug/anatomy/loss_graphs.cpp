@@ -1,0 +1,79 @@
+// The operators between each loss and the last layers.
+#include "debug/anatomy/examination.hpp"
+#include "debug/anatomy/operators.hpp"
+
+namespace looptap::anatomy {
+namespace {
+
+double only_value(const Sample* sample) {
+  return sample != nullptr && sample->values.size() == 1 ? sample->values.front() : NAN;
+}
+
+/// One-hot targets stand for the labels that they were made of.
+const Sample* sample_of(const Operand& input) {
+  const Call* writer = input.has_gradient ? nullptr : input.writer;
+  if (writer != nullptr && writer->name == "to") writer = writer->inputs.front().writer;
+  return writer != nullptr && writer->name == "one_hot" ? writer->inputs.front().sample
+                                                        : input.sample;
+}
+
+LossGraph graph_of(Examination& examination, const Call& pass) {
+  // A loss may add up a term for each of thousands of moves, which are all alike.
+  constexpr std::size_t most_operators = 128;
+  constexpr std::size_t most_inputs = 4;
+  LossGraph graph{.at_step = pass.step,
+                  .line = examination.line_of(pass),
+                  .value = pass.results.size() == 1 ? only_value(pass.results[0].sample) : NAN,
+                  .operators = {}};
+  std::vector<const Call*> calls;
+  const auto index_of = [&](const Call* call) -> std::int64_t {
+    if (call == nullptr) return -1;
+    const auto index = static_cast<std::size_t>(std::ranges::find(calls, call) - calls.begin());
+    graph.is_whole = graph.is_whole && index < most_operators;
+    if (index == calls.size() && index < most_operators) calls.push_back(call);
+    return index < most_operators ? static_cast<std::int64_t>(index) : -1;
+  };
+  for (const Operand& loss : pass.results) index_of(loss.maker);
+  for (std::size_t i = 0; i < calls.size(); ++i) {  // it grows meanwhile
+    const Call& call = *calls[i];
+    GraphOperator made{.name = std::string(call.name),
+                       .line = examination.line_of(call),
+                       .site = reinterpret_cast<std::intptr_t>(call.stack.data()),
+                       .is_layer = call.weight != nullptr,
+                       .shape = call.results.front().shape,
+                       .numbers = {call.numbers.begin(), call.numbers.end()},
+                       .inputs = {},
+                       .value = only_value(call.results.front().sample)};
+    for (const Operand& input :
+         std::span(call.inputs).first(std::min(call.inputs.size(), most_inputs))) {
+      const Sample* sample = made.is_layer ? nullptr : sample_of(input);
+      const bool is_weight = input.source == Source::weights;
+      made.inputs.push_back({std::string(input.name), input.shape, input.has_gradient,
+                             made.is_layer || is_weight ? -1 : index_of(input.maker),
+                             is_weight ? input.leaf->name : "",
+                             sample != nullptr ? sample->summary() : Values()});
+    }
+    graph.operators.push_back(std::move(made));
+  }
+  return graph;
+}
+
+}  // namespace
+
+std::vector<LossGraph> loss_graphs_of(Examination& examination) {
+  constexpr int most_for_one_line = 4;
+  std::vector<LossGraph> graphs;
+  std::map<const void*, int> by_stack;
+  bool has_recurrent_layer = false;
+  for (const Call& call : examination.tape.calls) {
+    has_recurrent_layer =
+        has_recurrent_layer || (call.is_differentiated && is_recurrent(call.name));
+    if (call.kind != LOOPTAP_CALL_PASS || call.results.empty() ||
+        ++by_stack[call.stack.data()] > most_for_one_line)
+      continue;
+    graphs.emplace_back(graph_of(examination, call)).has_recurrent_layer = has_recurrent_layer;
+  }
+  return graphs;
+}
+
+}  // namespace looptap::anatomy
