@@ -114,6 +114,10 @@ bool WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   if (name.empty()) added.name = added.number ? numbered("model", *added.number) : same->name;
 
   added.spans = spans_for(run, tree, added.name);
+  const bool is_whole_of_part = std::ranges::any_of(models_, [&](const WatchedModel& other) {
+    return other.tree->root() != tree->root() && tree->find(other.tree->root()) != nullptr &&
+           !other.tree->is_gone();
+  });
   for (WatchedModel& other : models_) {
     if (replaces(other)) detach(other);
   }
@@ -122,7 +126,7 @@ bool WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   // The spans last, so that they leave out the time of the other hooks.
   for (const auto& each : hooks_) hook(placed, each);
   if (placed.spans) placed.spans->attach();
-  if (is_inferred_ && !rested) ++models_adopted_;
+  if (is_inferred_ && !rested && !is_whole_of_part) ++models_adopted_;
   return true;
 }
 

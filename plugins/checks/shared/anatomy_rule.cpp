@@ -2,9 +2,7 @@
 
 namespace looptap::checks {
 
-void AnatomyRule::say_unexamined() const {
-  not_seen("`anatomy` has seen no backward pass with an update");
-}
+void AnatomyRule::say_unexamined() const { not_seen("`anatomy` has not seen a whole step"); }
 
 std::vector<LossGraph> AnatomyRule::loss_graphs() const {
   std::vector<LossGraph> graphs = of_first_rank<LossGraph>("loss_graphs");
@@ -55,6 +53,7 @@ std::string shape_in_words(const Shape& shape) {
 
 std::string layer_in_words(std::string_view operator_name) {
   if (is_one_of(operator_name, {"lstm", "gru"})) return operator_name == "gru" ? "GRU" : "LSTM";
+  if (is_one_of(operator_name, {"addmm", "matmul", "mm"})) return "Linear";
   std::string words;
   char before = '_';
   for (const char letter : operator_name) {

@@ -36,18 +36,25 @@ Net() : body(32, 64), head(64, 10) {
     Found idle;
     Found left_out;
     Found apart;
+    bool may_be_fixed = false;
     for (const Parameter& each : all) {
       const bool is_long_enough = steps == 0 || each.last_step - each.first_step >= 15;
       if (!each.has_gradient || each.has_changed || !is_long_enough) continue;
       if (each.optimizer >= 0) {
         if (!stepping.contains(each.optimizer)) idle.push_back(&each);
       } else if (steps > 0 && (!each.name.empty() || !each.layer.empty())) {
-        const bool is_part = each.runs_in_model || !each.name.empty();
-        const bool may_be_fixed =
-            each.makes_targets || (each.runs_in_eval_mode && trains_in_training_mode());
-        (is_part && !may_be_fixed ? left_out : apart).push_back(&each);
+        may_be_fixed = may_be_fixed || each.makes_targets;
+        (each.runs_in_model || !each.name.empty() ? left_out : apart).push_back(&each);
       }
     }
+    // A teacher or a critic may be a part of the module that is trained.
+    const auto is_in_training_mode = [](const Parameter* each) {
+      return !each->layer.empty() && !each->runs_in_eval_mode;
+    };
+    if (may_be_fixed ||
+        (std::ranges::any_of(left_out, &Parameter::runs_in_eval_mode) &&
+         std::ranges::none_of(left_out, is_in_training_mode) && trains_in_training_mode()))
+      std::ranges::copy(std::exchange(left_out, {}), std::back_inserter(apart));
     const auto stray = std::ranges::find_if(made, [](auto& it) { return !it.strays.empty(); });
     // All that an optimizer holds may be a copy of what is trained.
     if (!made.empty() && std::ranges::none_of(all, &Parameter::has_changed) &&
@@ -61,13 +68,10 @@ Net() : body(32, 64), head(64, 10) {
  private:
   using Found = std::vector<const Parameter*>;
 
-  bool trains_in_training_mode() {
-    if (!has_training_mode_) {
-      has_training_mode_ = std::ranges::any_of(
-          of_first_rank<ForwardPasses>("forward_passes"),
-          [](const ForwardPasses& it) { return it.use == "trained" && it.mode == "training"; });
-    }
-    return *has_training_mode_;
+  bool trains_in_training_mode() const {
+    return std::ranges::any_of(
+        of_first_rank<ForwardPasses>("forward_passes"),
+        [](const ForwardPasses& it) { return it.use == "trained" && it.mode == "training"; });
   }
 
   static std::vector<std::string> modules_in(const Found& found) {
@@ -137,20 +141,22 @@ Net() : body(32, 64), head(64, 10) {
 
   void report_left_out(const Found& found, const Update* stray) const {
     const bool is_registered = !modules_in(found).empty();
-    std::string text = fmt::format(
-        "{} gradients, and {}{}", who_gets(found),
-        !is_registered ? fmt::format("{} in no model or optimizer", found.size() > 1 ? "are" : "is")
-        : modules_in(found).size() > 1 ? "no optimizer holds them"
-                                       : "no optimizer holds it",
-        at(line_of(found)));
+    std::string text = fmt::format("{} gradients, and {}{}", who_gets(found),
+                                   !is_registered ? fmt::format("{} in no optimizer or known model",
+                                                                found.size() > 1 ? "are" : "is")
+                                   : modules_in(found).size() > 1 ? "no optimizer holds them"
+                                                                  : "no optimizer holds it",
+                                   at(line_of(found)));
     std::string advice =
         is_registered
             ? "Give the optimizer these parameters too. To freeze them on purpose, call "
               "requires_grad_(" +
                   spelt("false", "False") + ") on them."
-            : spelt("Pass each child to register_module, before the optimizer is made.",
-                    "Keep layers in an nn.ModuleList, and not in a plain list or dict. Add them "
-                    "before the optimizer is made.");
+            : spelt(
+                  "Pass each child to register_module, and give the optimizer the whole model's "
+                  "parameters.",
+                  "Keep layers in an nn.ModuleList, and not in a plain list or dict. Add them "
+                  "before the optimizer is made.");
     if (stray != nullptr) {
       text +=
           fmt::format("; the {} holds {} {} not in the model", stray->type, stray->strays.size(),
@@ -173,8 +179,6 @@ Net() : body(32, 64), head(64, 10) {
             Severity::note},
            evidence_on(found));
   }
-
-  std::optional<bool> has_training_mode_;
 };
 
 }  // namespace looptap::checks

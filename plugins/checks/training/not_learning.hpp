@@ -45,13 +45,14 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
     if (run().steps < steps || curve.size() < 30)
       return not_seen("the run is too short to tell whether its classifier learns");
     if (is_falling(curve) || is_warming_up()) return not_seen("the loss has only begun to fall");
-    report({fmt::format("the loss has not fallen: after {} steps it is {:.3g}, and guessing among "
-                        "{} classes gives {:.3g}{}",
-                        with_commas(level->step), level->loss, with_commas(level->classes),
-                        level->guess, at(level->line)),
-            "See that each label still belongs to its input, and try a learning rate that is ten "
-            "times higher or lower."},
-           {{"step", level->step}, {"line", level->line}, {"loss", level->loss}});
+    report(
+        {fmt::format("the loss has not fallen below that of guessing: by step {} it is {:.3g}, and "
+                     "ln({}) is {:.3g}{}",
+                     with_commas(level->step), level->loss, level->classes, level->guess,
+                     at(level->line)),
+         "See that each label still belongs to its input, and try a learning rate that is ten "
+         "times higher or lower."},
+        {{"step", level->step}, {"line", level->line}, {"loss", level->loss}});
   }
 
  private:

@@ -39,7 +39,7 @@ optimizer.step();)");
       if (stale.size() < 2 || !said.insert(first.line).second) continue;
       const std::vector<std::string> modules = modules_of(first.stale);
       const bool is_all = std::ssize(first.stale) >= first.used_gradients || modules.empty();
-      report({fmt::format("the gradients{} are never cleared between updates{}",
+      report({fmt::format("the gradients{} are not cleared between updates{}",
                           is_all ? "" : " of " + names_in_words(modules), at(first.line)),
               fmt::format("The update of step {} also used the gradients of the one before, since "
                           "backward() adds to what is there. Call {} after each update.",

@@ -38,12 +38,13 @@ for (int move = 0; move < 4000; ++move) actions.push_back(policy->forward(state)
           (worst == nullptr || each.calls > worst->calls))
         worst = &each;
     }
-    if (worst == nullptr || trained == 0) return;
-    report({fmt::format(
-                "{} at step {} {} that no backward pass uses{}",
-                worst->calls > 1 ? with_commas(worst->calls) + " forward passes" : "an evaluation",
-                with_commas(worst->at_step), worst->calls > 1 ? "build graphs" : "builds a graph",
-                at(worst->line)),
+    if (worst == nullptr || run().steps == 0) return;
+    report({fmt::format("{} at step {} {} that no backward pass uses{}",
+                        worst->calls > 1 ? (worst->is_cut_short ? "at least " : "") +
+                                               with_commas(worst->calls) + " forward passes"
+                                         : "an evaluation",
+                        with_commas(worst->at_step),
+                        worst->calls > 1 ? "build graphs" : "builds a graph", at(worst->line)),
             "That costs time and memory. Run " + std::string(worst->calls > 1 ? "them" : "it") +
                 " under " + spelt("a torch::NoGradGuard.", "torch.no_grad()."),
             worst->calls >= many ? Severity::warning : Severity::note},

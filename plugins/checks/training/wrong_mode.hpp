@@ -80,12 +80,13 @@ train_epoch(model);)");
     const bool may_be_frozen =
         dropout == nullptr && !has_trained_otherwise && !norm->has_initial_statistics;
     report(
-        {.text = fmt::format("{} trains in eval mode from step {} on, with {} switched off{}",
-                             who(*first), with_commas(first->at_step),
-                             dropout == nullptr ? "BatchNorm"
-                             : norm == nullptr  ? "Dropout"
-                                                : "Dropout and BatchNorm",
-                             at(first->line)),
+        {.text = fmt::format(
+             "{} trains in eval mode from {}, with {} switched off{}", who(*first),
+             has_trained_otherwise ? "step " + with_commas(first->at_step) + " on" : "the start",
+             dropout == nullptr ? "BatchNorm"
+             : norm == nullptr  ? "Dropout"
+                                : "Dropout and BatchNorm",
+             at(first->line)),
          .advice = fmt::format("Call train() on it {}. To freeze only its batch norms, then "
                                "call eval() on those.",
                                has_trained_otherwise ? "after each evaluation" : "before the loop"),

@@ -68,14 +68,18 @@ class Anatomy : public Callback {
   // ---- When to examine ----
 
   void begin(std::int64_t steps, bool shows_operators) {
-    constexpr std::int64_t most_operators = 30'000;
-    constexpr std::size_t most_calls = 70'000;
+    constexpr std::int64_t most_operators = 50'000;
     if (!tape_) {
       tape_ = std::make_unique<Tape>(*tensors());
       progress_ = {};
     }
     progress_.steps_left = std::max(progress_.steps_left, steps);
-    if (shows_operators && tape_->calls.size() < most_calls) operators_left_ = most_operators;
+    show_operators(shows_operators ? most_operators : 0);
+  }
+
+  void show_operators(std::int64_t count) {
+    constexpr std::size_t most_calls = 60'000;
+    if (tape_->calls.size() < most_calls) operators_left_ = std::max(operators_left_, count);
     choose();
   }
 
@@ -109,6 +113,7 @@ class Anatomy : public Callback {
     constexpr std::size_t most_calls = 120'000;
     if (call.kind == LOOPTAP_CALL_NEW_MODE) {
       --new_modes_left_;
+      has_news_ = true;
       return begin(usual_steps, true);
     }
     if (!tape_) return;
@@ -124,9 +129,13 @@ class Anatomy : public Callback {
       ++operators_;
       if (--operators_left_ == 0) {
         tape_->note_gap();
+        progress_.is_cut_short = true;
         choose();
       }
     }
+    // After a long rollout, the next pass may be a usual one.
+    if (call.kind == LOOPTAP_CALL_PASS_END && std::exchange(progress_.is_cut_short, false))
+      show_operators(5'000);
     // Without an update, a step that is inferred never ends.
     if ((call.kind == LOOPTAP_CALL_PASS_END && ++progress_.passes >= most_passes) ||
         tape_->calls.size() >= most_calls)
@@ -164,8 +173,10 @@ class Anatomy : public Callback {
     constexpr std::uint64_t fewest = 256;
     if (has_ended_step_) return;
     const auto passes = static_cast<std::uint64_t>(++passes_);
-    if (passes >= fewest && std::has_single_bit(passes))
+    if (passes >= fewest && std::has_single_bit(passes)) {
       host().record("backward_passes", {{"count", passes_}});
+      if (passes == 4 * fewest) host().emit("new_facts");
+    }
     hand_over(false);
   }
 
@@ -177,6 +188,7 @@ class Anatomy : public Callback {
       finished_.push_back(std::move(arriving_.front()));
       arriving_.pop_front();
       if (waits) continue;
+      if (!tape_ && std::exchange(has_news_, false)) host().emit("new_facts");
       if (!ticker_)
         ticker_.emplace("anatomy", std::chrono::hours(1), [this] { record_finished(); });
       ticker_->hurry();
@@ -228,6 +240,7 @@ class Anatomy : public Callback {
     std::int64_t passes = 0;
     std::int64_t updates = 0;
     bool awaits_optimizer = false;
+    bool is_cut_short = false;
   } progress_;
   std::deque<std::unique_ptr<Tape>> arriving_;  // their samples are on their way from a device
   std::int64_t next_step_ = 0;
@@ -236,6 +249,7 @@ class Anatomy : public Callback {
   std::int64_t operators_ = 0;
   std::int64_t passes_ = 0;  // before the first step has ended
   bool has_ended_step_ = false;
+  bool has_news_ = true;  // the first examination, or one of a new mode, is worth judging soon
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 
   std::mutex mutex_;

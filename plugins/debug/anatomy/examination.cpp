@@ -37,6 +37,9 @@ Examination::Examination(const Tape& tape, const looptap_stacks& stacks, std::st
       earlier.reaches_layer =
           earlier.reaches_layer ||
           (input.has_gradient && (result.reaches_layer || call.weight != nullptr));
+      earlier.reaches_trained_layer =
+          earlier.reaches_trained_layer ||
+          (input.has_gradient && (result.reaches_trained_layer || call.is_trained_layer()));
       earlier.is_normalised = earlier.is_normalised || call.name.ends_with("_norm");
     }
   }

@@ -14,7 +14,8 @@ struct Fate {
   bool reaches_number = false;  // a tensor of one element
   bool is_scored = false;       // they are compared with data, and that reaches a number
   bool reaches_layer = false;   // with gradients
-  bool is_normalised = false;   // by the next operator
+  bool reaches_trained_layer = false;
+  bool is_normalised = false;  // by the next operator
 };
 
 /// Making it and using it is too slow for the loop's thread.

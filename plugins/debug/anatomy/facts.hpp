@@ -117,15 +117,16 @@ struct ForwardPasses {
   bool has_graph = false;
   /// "trained", "feeds_training", "scored", "none" or "unknown"
   std::string use;
-  bool is_updated = false;  // some of the weights that these passes use change meanwhile
-  std::int64_t calls = 0;   // of the layer that ran most often
+  bool is_updated = false;    // some of the weights that these passes use change meanwhile
+  bool is_cut_short = false;  // the step had more operators than were examined
+  std::int64_t calls = 0;     // of the layer that ran most often
   std::string line;
   std::vector<LayerInput> inputs;
   std::vector<ModalCalls> modal;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ForwardPasses, at_step, rank, examination, model,
-                                                mode, has_graph, use, is_updated, calls, line,
-                                                inputs, modal)
+                                                mode, has_graph, use, is_updated, is_cut_short,
+                                                calls, line, inputs, modal)
 
 // ---- The topic `call_orders` ----
 
@@ -184,7 +185,7 @@ struct Parameter {
   std::int64_t optimizer = -1;
   std::string layer;  // the operator that uses it as a weight; empty if none was seen to
   std::string line;
-  bool runs_in_model = false;  // inside the forward of a watched one
+  bool runs_in_model = false;  // inside a watched one's forward, or between trained layers
   bool runs_in_eval_mode = false;
   bool makes_targets = false;  // it is also applied to data that no trained layer has made
   bool is_last = false;        // no layer comes after it

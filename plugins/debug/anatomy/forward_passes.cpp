@@ -45,8 +45,8 @@ class Sorter {
     for (auto call = calls.begin(); call != calls.end(); ++call) {
       if (call->kind == LOOPTAP_CALL_PASS) last_pass = call;
       if (!call->is_operator()) note_changes(*call);
-      if (call->follows_gap)
-        steps_with_gaps_.insert(std::prev(call, call == calls.begin() ? 0 : 1)->step);
+      if (call->follows_gap && call != calls.begin() && std::prev(call)->is_operator())
+        steps_with_gaps_.insert(std::prev(call)->step);
     }
     for (auto call = calls.begin(); call != calls.end(); ++call) {
       if (call->is_operator()) add(*call, call > last_pass || last_pass == calls.begin());
@@ -95,6 +95,7 @@ class Sorter {
       fact.mode = mode_name(call.model_mode);
       fact.has_graph = call.has_graph();
       fact.use = use;
+      fact.is_cut_short = steps_with_gaps_.contains(call.step);
       fact.line = examination_.loop_line_of(call);
     }
     if (call.weight != nullptr)

@@ -68,7 +68,7 @@ std::vector<LossGraph> loss_graphs_of(Examination& examination) {
   for (const Call& call : examination.tape.calls) {
     has_recurrent_layer =
         has_recurrent_layer || (call.is_differentiated && is_recurrent(call.name));
-    if (call.kind != LOOPTAP_CALL_PASS || call.results.empty() ||
+    if (call.kind != LOOPTAP_CALL_PASS || call.results.empty() || call.follows_gap ||
         ++by_stack[call.stack.data()] > most_for_one_line)
       continue;
     graphs.emplace_back(graph_of(examination, call)).has_recurrent_layer = has_recurrent_layer;

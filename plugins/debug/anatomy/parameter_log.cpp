@@ -1,15 +1,17 @@
 #include "debug/anatomy/parameter_log.hpp"
 
+#include <ranges>
+
 namespace looptap::anatomy {
 namespace {
 
-/// A sample's columns are the units. Rounding may tell equal units apart a little.
-bool has_equal_units(const Sample& sample) {
+/// Rounding may tell equal units apart a little.
+bool has_equal_units(const Sample& sample, bool are_rows) {
   for (std::size_t i = 0; i < sample.values.size(); ++i) {
-    const double first = sample.values[i - (i % sample.columns)];
+    const double first = sample.values[are_rows ? i % sample.columns : i - (i % sample.columns)];
     if (!(std::abs(sample.values[i] - first) <= 1e-5 * std::abs(first))) return false;
   }
-  return sample.columns > 1;
+  return are_rows ? sample.values.size() > sample.columns : sample.columns > 1;
 }
 
 /// Whether both calls are made inside one call of a forward function.
@@ -53,7 +55,8 @@ void ParameterLog::note_values(const Call& call, const Operand& operand) {
   }
   fact.last_step = call.step;
   fact.has_changed = fact.has_changed || sample->digest() != entry.first_digest;
-  fact.has_equal_units = fact.has_equal_units && has_equal_units(*sample);
+  entry.has_units_last = entry.has_units_last || operand.leaf->has_units_last;
+  fact.has_equal_units = fact.has_equal_units && has_equal_units(*sample, entry.has_units_last);
   fact.is_zero = fact.is_zero && sample->is_zero();
 }
 
@@ -72,11 +75,13 @@ void ParameterLog::note_layers(Examination& examination) {
   std::unordered_set<const Leaf*> seen;
   for (const Call& call : examination.tape.calls) {
     if (call.weight == nullptr) continue;
-    (call.datum != nullptr ? given_data : given_activations).insert(call.weight);
+    if (examination.fate_of(call).feeds_training)
+      (call.datum != nullptr ? given_data : given_activations).insert(call.weight);
     if (!call.is_differentiated || !seen.insert(call.weight).second) continue;
     Parameter& fact = entry_for(*call.weight).fact;
     fact.layer = call.name;
-    fact.runs_in_model = fact.runs_in_model || !call.module.empty();
+    fact.runs_in_model = fact.runs_in_model || !call.module.empty() ||
+                         (call.follows_trained && examination.fate_of(call).reaches_trained_layer);
     fact.runs_in_eval_mode = call.module_mode == 0;
     fact.is_last = !examination.fate_of(call).reaches_layer;
     // Naming a line takes time, and a model may have thousands of layers.
@@ -97,7 +102,9 @@ std::vector<Parameter> ParameterLog::add(Examination& examination) {
   if (entries_.size() > most_parameters) entries_.clear();
   std::unordered_set<const Leaf*> reached;
   for (const Call& call : examination.tape.calls) {
-    for (const Operand& each : call.is_operator() ? std::span<const Operand>() : call.inputs) {
+    if (call.is_operator()) continue;
+    // A pass reaches the last layers first, and the ids should follow the model.
+    for (const Operand& each : call.inputs | std::views::reverse) {
       note_values(call, each);
       if (call.kind == LOOPTAP_CALL_PASS) reached.insert(each.leaf);
     }

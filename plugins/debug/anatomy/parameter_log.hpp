@@ -15,6 +15,7 @@ class ParameterLog {
   struct Entry {
     Parameter fact;
     std::optional<std::int64_t> first_digest{};
+    bool has_units_last = false;
     std::optional<Parameter> recorded{};
   };
 

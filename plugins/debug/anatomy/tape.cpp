@@ -26,14 +26,13 @@ static bool is_layers_own(std::string_view argument) {
          argument.starts_with("w_") || argument.starts_with("b_");
 }
 
-Leaf* Tape::leaf_of(const looptap_operand& shown, const Operand& operand, std::string_view call) {
+Leaf* Tape::leaf_of(const looptap_operand& shown, const Operand& operand) {
   Leaf*& leaf = by_address_[shown.leaf];
   if (leaf == nullptr || leaf->shape != operand.shape)
     leaf = &leaves.emplace_back(Leaf{shown.leaf, "", operand.shape});
   if (shown.parameter != nullptr && leaf->name != shown.parameter) leaf->name = shown.parameter;
   leaf->optimizer = shown.optimizer;
-  leaf->is_weight = leaf->is_weight || shown.parameter != nullptr || is_layers_own(operand.name) ||
-                    operand.name == "mat2" || (call == "matmul" && operand.name == "other");
+  leaf->is_weight = leaf->is_weight || shown.parameter != nullptr;
   return leaf;
 }
 
@@ -53,16 +52,24 @@ Operand Tape::operand_of(const looptap_operand& shown, std::string_view call) {
   if (shown.node != 0) {
     const auto maker = by_node_.find(shown.node);
     operand.maker = maker != by_node_.end() ? maker->second : nullptr;
-    if (operand.maker == nullptr && operand.writer == nullptr) operand.source = Source::activation;
+    if (operand.leaf == nullptr && operand.writer == nullptr) operand.source = Source::activation;
   } else if (shown.leaf != 0) {
-    Leaf* leaf = leaf_of(shown, operand, call);
-    if (leaf->is_weight) {
-      operand.source = Source::weights;
-      operand.leaf = leaf;
-      operand.writer = nullptr;
-      if (shown.storage != 0) storages_[shown.storage] = {Source::weights, leaf, nullptr};
-    }
+    operand.leaf = leaf_of(shown, operand);
+    // An input whose gradient is wanted keeps its past, such as the model that made it.
+    if (operand.leaf->is_weight)
+      std::tie(operand.source, operand.writer) = std::pair(Source::weights, nullptr);
+    if (shown.storage != 0)
+      storages_[shown.storage] = {operand.source, operand.leaf, operand.writer};
   }
+  if (operand.leaf == nullptr || operand.source == Source::activation) return operand;
+  const bool is_right_factor =
+      operand.name == "mat2" || (call == "matmul" && operand.name == "other");
+  Leaf& leaf = *operand.leaf;
+  leaf.is_weight = leaf.is_weight || is_right_factor || is_layers_own(operand.name) ||
+                   (call == "addmm" && operand.name == "self");
+  if (shown.leaf != 0 && (is_right_factor || call.starts_with("conv_transpose")))
+    leaf.has_units_last = true;
+  if (leaf.is_weight) operand.source = Source::weights;
   return operand;
 }
 
@@ -82,8 +89,15 @@ void Tape::add(const looptap_call& shown) {
                                        .model_mode = shown.model_mode,
                                        .module_mode = shown.module_mode,
                                        .has_gradients = shown.has_gradients != 0,
-                                       .follows_gap = std::exchange(has_gap_, false)});
+                                       .follows_gap = has_gap_});
+  has_gap_ = has_gap_ && !call.is_operator();
   call.is_operator() ? add_operator(call, shown) : add_pass_or_update(call, shown);
+  // A rollout has thousands of transposed weights, which their storage tells all about.
+  if (call.is_view && call.inputs.size() == 1 && call.inputs.front().leaf != nullptr &&
+      call.inputs.front().writer == nullptr && call.name == "t" && !call.follows_gap) {
+    by_node_.erase(call.results.front().node);
+    calls.pop_back();
+  }
 }
 
 void Tape::note_gap() {
@@ -127,6 +141,8 @@ void Tape::add_operator(Call& call, const looptap_call& shown) {
     }
     tensors.push_back(each.tensor);
     const Operand& input = call.inputs.emplace_back(operand_of(each, call.name));
+    call.follows_trained = call.follows_trained || (input.has_gradient && input.writer != nullptr &&
+                                                    input.writer->passes_on_trained());
     // A function of the program's own runs in no module that looptap sees.
     if (call.model_mode < 0 && input.source == Source::activation && input.writer != nullptr) {
       call.model = input.writer->model;
@@ -166,7 +182,8 @@ void Tape::note_results(Call& call, const looptap_call& shown) {
   }
   for (const looptap_operand& each : results) {
     const auto known = storages_.find(each.storage);
-    const bool is_parameter = known != storages_.end() && known->second.writer == nullptr;
+    const bool is_parameter = known != storages_.end() && known->second.writer == nullptr &&
+                              known->second.leaf != nullptr;
     if (each.storage == 0 || (call.is_in_place && is_parameter)) continue;
     storages_[each.storage] = made;
     if (!call.is_in_place) gradient_storages_.erase(each.storage);

@@ -20,7 +20,8 @@ struct Leaf {
   std::string name;
   Shape shape;
   std::int64_t optimizer = -1;
-  bool is_weight = false;  // and not an input whose gradient is wanted
+  bool is_weight = false;       // and not an input whose gradient is wanted
+  bool has_units_last = false;  // as in `x.mm(weight)`; usually they are its first dimension
   int passes_since_update = 0;
 };
 
@@ -62,6 +63,10 @@ struct Call {
   const Operand* datum = nullptr;  // what it is given, if it is a first layer
   bool is_differentiated = false;  // a backward pass has reached its node
 
+  bool follows_trained = false;  // its gradients go on to a layer that an optimizer holds
+
+  bool is_trained_layer() const { return weight != nullptr && weight->optimizer >= 0; }
+  bool passes_on_trained() const { return follows_trained || is_trained_layer(); }
   bool is_operator() const { return kind == LOOPTAP_CALL_OPERATOR; }
   bool has_graph() const { return !results.empty() && results.front().node != 0; }
   bool reads(Source source) const;
@@ -91,7 +96,7 @@ class Tape {
 
   std::string_view intern(std::string_view text) { return *texts_.emplace(text).first; }
   Operand operand_of(const looptap_operand& shown, std::string_view call);
-  Leaf* leaf_of(const looptap_operand& shown, const Operand& operand, std::string_view call);
+  Leaf* leaf_of(const looptap_operand& shown, const Operand& operand);
   void add_operator(Call& call, const looptap_call& shown);
   void note_results(Call& call, const looptap_call& shown);
   void sample_operator(Call& call, std::span<const looptap_tensor* const> inputs);

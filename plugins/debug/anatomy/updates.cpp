@@ -37,6 +37,8 @@ class UpdateReader {
       if (call.kind == LOOPTAP_CALL_PASS && call.name == "backward") begin_pass(call);
       if (call.kind == LOOPTAP_CALL_PASS_END && call.name == "backward") end_pass(call);
       if (call.kind == LOOPTAP_CALL_UPDATE) update(call);
+      if (call.is_in_place && !call.inputs.empty() && call.inputs.front().source == Source::weights)
+        last_write_ = &call;
     }
     return std::move(updates_);
   }
@@ -66,7 +68,7 @@ class UpdateReader {
     if (hand.parameters > 0) {
       hand.has_changed = true;
       hand.used_gradients = hand.given_gradients;
-      hand.line = examination_.line_of(*last_pass_);
+      hand.line = examination_.line_of(last_write_ != nullptr ? *last_write_ : *last_pass_);
       updates_.push_back(std::move(hand));
     }
     last_pass_ = &pass;
@@ -133,6 +135,7 @@ class UpdateReader {
   std::unordered_map<const Leaf*, LeafState> states_;
   std::int64_t clearings_ = 0;  // calls that may have cleared a gradient
   const Call* last_pass_ = nullptr;
+  const Call* last_write_ = nullptr;  // to a weight
   std::vector<Update> updates_;
 };
 

@@ -36,6 +36,10 @@ struct Report : looptap::Callback {
     // Until the first step, the folder may still hold a run that this one overwrites.
     on("batch_end",
        [this](const looptap::Event&) { has_stepped_.store(true, std::memory_order_relaxed); });
+    on("new_facts", [this](const looptap::Event&) {
+      has_new_facts_ = true;
+      if (host().run().if_exists != LOOPTAP_IF_EXISTS_OVERWRITE) has_stepped_ = true;
+    });
     ticker_.emplace("report", std::chrono::milliseconds(500), [this] { check_if_due(); });
   }
 
@@ -58,6 +62,8 @@ struct Report : looptap::Callback {
   void check_if_due() {
     const Clock::time_point began = Clock::now();
     if (!has_stepped_) next_check_ = (started_ = began) + first_pause;
+    // The facts take a moment to reach their files.
+    if (has_new_facts_.exchange(false)) next_check_ = std::min(next_check_, began + first_pause);
     if (began < next_check_) return;
     std::istringstream lines(
         child_.run({host().run().check_program, host().run().folder}).value_or(""));
@@ -72,6 +78,7 @@ struct Report : looptap::Callback {
 
   looptap::RunPath path_;
   std::atomic<bool> has_stepped_{false};
+  std::atomic<bool> has_new_facts_{false};
   Clock::time_point started_ = Clock::now();
   Clock::time_point next_check_ = started_ + first_pause;
   std::set<std::string> said_;  // rules' ids
