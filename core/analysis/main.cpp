@@ -7,9 +7,25 @@
 
 #include <csignal>
 #include <looptap/plugin/files/atomic_file.hpp>
+#include <looptap/plugin/files/file_lock.hpp>
+#include <thread>
 
 #include "analysis/report/report.hpp"
+#include "formats/control/control_files.hpp"
 #include "support/text/text.hpp"
+
+/// The ranks of a job end at about the same time, and some rules compare their last facts.
+static void wait_for_other_ranks(const std::filesystem::path& folder) {
+  const looptap::formats::ControlFiles files(folder);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  const std::vector<nlohmann::json> statuses = files.statuses();
+  const std::int64_t ranks = statuses.empty() ? 0 : statuses.front().value("world_size", 0);
+  for (std::int64_t rank = 1; rank < ranks; ++rank) {
+    while (looptap::FileLock::is_held(files.lock(rank)) &&
+           std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
 
 int main(int argc, char** argv) {
   using namespace looptap;
@@ -17,6 +33,7 @@ int main(int argc, char** argv) {
     if (argc != 2 && argc != 3)
       throw std::runtime_error("jobs start this program; use `looptap report`");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (argc == 3) wait_for_other_ranks(argv[1]);
     const analysis::Report report(argv[1]);
     if (argc == 3) {
       fmt::print("{}", report.text());

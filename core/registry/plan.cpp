@@ -207,10 +207,13 @@ void add_recorders(const Checks& checks, const Node& config, Plan& plan,
   names.emplace_back(config::reporting_callback);
   for (const std::string& name : names) {
     if (mentions(config, name)) continue;
-    if (std::optional<Entry> entry =
-            checker.imply_callback(name, config.find("checks")->key_origin))
-      (entry->plugin->is_trace_source() ? plan.sources : plan.callbacks)
-          .push_back(std::move(*entry));
+    std::optional<Entry> entry = checker.imply_callback(name, config.find("checks")->key_origin);
+    if (!entry) continue;
+    std::vector<Entry>& entries = entry->plugin->is_trace_source() ? plan.sources : plan.callbacks;
+    // Callbacks close in order, and the report should have the recorders' last facts.
+    const auto report = std::ranges::find_if(
+        entries, [](const Entry& each) { return each.plugin->name == config::reporting_callback; });
+    entries.insert(report, std::move(*entry));
   }
 }
 

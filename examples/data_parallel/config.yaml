@@ -7,6 +7,8 @@ variables:
   slow_ms: 20
   slow_from: 0                # the step
   slow_every: 1               # steps
+  average: true               # false, or `same_data: true`, makes a mistake that the report names
+  same_data: false
 
 profiler:
   prof_schedule:
@@ -14,3 +16,4 @@ profiler:
 
 callbacks:
   - checkpoint: {every: 50}
+  - anatomy

@@ -98,7 +98,8 @@ void train(const looptap::Config& config) {
   nn::Sequential model(nn::Linear(16, 64), nn::Tanh(), nn::Dropout(0.05), nn::Linear(64, 1));
   model->to(group.device);
   torch::optim::SGD optimizer(model->parameters(), torch::optim::SGDOptions(0.02).momentum(0.9));
-  torch::manual_seed(1 + run.ranks().rank);  // and data of its own
+  // And data of its own.
+  torch::manual_seed(1 + (config.variable("same_data", false) ? 0 : run.ranks().rank));
   looptap::watch(run, *model);
   looptap::watch(run, optimizer);
 
@@ -114,7 +115,7 @@ void train(const looptap::Config& config) {
     optimizer.zero_grad();
     const torch::Tensor loss = torch::mse_loss(model->forward(x), x.mean(1, true));
     looptap::backward(run, loss);
-    average_gradients(run, *group.backend, model->parameters());
+    if (config.variable("average", true)) average_gradients(run, *group.backend, model->parameters());
     optimizer.step();
     run.log("loss", last_loss = loss.item<double>());
     if (i % 10 == 9) barrier(run, *group.backend);

@@ -108,7 +108,11 @@ def test_a_finding_is_accepted_for_all_modules_or_some(box, ignore, left):
     found = [each["parameters"] for each in facts["findings"] if each["kind"] == "no_gradient"]
     assert found == ([left] if left else [])
     assert facts["checks"]["no_gradient"] == ("found" if left else "ignored")
-    assert facts["verdict"] == ("problems" if left else "sound")
+    # That release did not record what the rules on everyday mistakes need.
+    assert facts["verdict"] == ("problems" if left else "unknown")
+    others = ("--ignore", ",".join(in_state(facts, "not_seen")))
+    verdict = report(box, "--set", f"checks.ignore={ignore}", *others)["verdict"]
+    assert verdict == ("problems" if left else "sound")
 
 
 @pytest.mark.parametrize(
@@ -162,7 +166,8 @@ def test_a_busy_machine_changes_neither_the_verdict_nor_the_gate(box):
     lines = [usual | {"first_step": 100 * i, "slowest_step": 100 * i + 50} for i in range(4)]
     lines[3] |= {"seconds": 2.1, "slowest_seconds": 2, "load": load}
     box.write("r/steps.jsonl", "\n".join(map(json.dumps, lines)))
-    flags = ("--ignore", "no_gradient,skipped_updates", "--fail-on", "warning")
+    ignored = ["no_gradient", *in_state(report(box), "not_seen")]
+    flags = ("--ignore", ",".join(ignored), "--fail-on", "warning")
     facts = report(box, *flags)
     assert ({"cpu_contention", "slow_step"} < set(kinds(facts)), facts["verdict"]) == (
         True,

@@ -171,3 +171,11 @@ def test_the_trainer_moves_adagrads_state_and_does_not_wait_at_each_step(box):
     losses = json_lines(box / "r/metrics.jsonl")
     assert [line["step"] for line in losses] == list(range(20))
     assert all(math.isfinite(line["value"]) for line in losses)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_mistake_is_named_on_a_device_without_a_wait(box, program):
+    options = ("wait=0", "zero_grad=0", "capture=17")
+    run = train(box, {"callbacks": ["anatomy"]}, *options, program=program)
+    assert (run["syncs"], run["capture_violations"]) == (0, 0)
+    assert report(box)["findings"]["stale_gradients"]["line"] == line_of("optimizer.step()")

@@ -72,7 +72,7 @@ class Job {
     const auto marked = run_.step();
 #endif
     stand_in::set_capturing(step == option("capture"));
-    optimizer.zero_grad();
+    if (option("zero_grad") != 0) optimizer.zero_grad();
     const torch::Tensor output = model_->forward(step == option("nan_input") ? x / 0 * 0 : x);
     if (step == option("nan_backward"))
       output.register_hook([](const torch::Tensor& gradient) { return gradient * NAN; });
@@ -162,6 +162,7 @@ class Job {
       {"nan_update", -1},    // the step in which one does after that pass, as by bad clipping
       {"capture", -1},       // the step that is captured as a graph
       {"leak", 0},           // how many KiB each step keeps
+      {"zero_grad", 1},      // 0 forgets it
       {"collective", 0},
       {"plain_backward", 0},  // 1 calls loss.backward(), even with looptap linked
       {"trainer", 0},

@@ -1,4 +1,4 @@
-"""Chromium, as a pytest fixture, with no way off the machine."""
+"""The fixtures that several files share: Chromium, with no way off the machine, and a cache."""
 
 import shutil
 
@@ -13,3 +13,9 @@ def browser():
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=[offline])
+
+
+@pytest.fixture(scope="session")
+def binding_cache(tmp_path_factory):
+    """So that the part for this environment's LibTorch is built once."""
+    return tmp_path_factory.mktemp("cache")

@@ -3,7 +3,10 @@
 import json
 from dataclasses import dataclass
 
+from mistake_suite import MISTAKES, RANK_MISTAKES
+
 TRAINING_KINDS = {"loss_spike", "diverged", "no_gradient", "gradient_size", "dead_units", "nan"}
+TRAINING_KINDS |= {each.rule for each in (MISTAKES | RANK_MISTAKES).values()}
 
 
 @dataclass
@@ -31,11 +34,11 @@ FAULTS = {
     "rate_for_one_step": Fault("loss_spike", range(101, 103)),
     "rising_rate": Fault("diverged", range(80, 200)),
     "high_rate": Fault("diverged", range(1, 5)),
-    "logits_for_nll": Fault("diverged", range(1, 20)),
+    "logits_for_nll": Fault("loss_input", range(1)),
     "unused_layer": Fault("no_gradient", range(1), "mixer"),
     "detach": Fault("no_gradient", range(1), "encoder"),
     "rounding": Fault("no_gradient", range(1), "encoder"),
-    "late_zero_grad": Fault("no_gradient", range(1), "0"),
+    "late_zero_grad": Fault("call_order", range(1)),
     "deep_sigmoids": Fault("gradient_size", range(300), "0"),
     "chaotic_rnn": Fault("gradient_size", range(300)),
     "dead_channels": Fault("dead_units", range(1), "3"),

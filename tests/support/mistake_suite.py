@@ -18,6 +18,7 @@ class Mistake:
     words: tuple[str, ...] = ()  # that the finding's text has
     steps: int = 300
     has_line: bool = True  # which ends in a comment with the loop's name
+    words_in_cpp: tuple[str, ...] | None = None  # where they differ
 
 
 MISTAKES: dict[str, Mistake] = {
@@ -41,7 +42,7 @@ MISTAKES: dict[str, Mistake] = {
     "stale_by_hand": Mistake("stale_gradients"),
     "only_head_trained": Mistake("never_updated", languages=CPP, words=("body", "norm")),
     "layer_left_out": Mistake("never_updated", languages=PYTHON, words=("head",)),
-    "group_left_out": Mistake("never_updated", words=("reduce",)),
+    "group_left_out": Mistake("never_updated", words=("reduce",), words_in_cpp=("[16, 64]",)),
     "unregistered": Mistake("never_updated", languages=CPP, words=("Linear",)),
     "plain_list": Mistake("never_updated"),
     "head_replaced": Mistake("never_updated", words=("head",)),
@@ -57,7 +58,7 @@ MISTAKES: dict[str, Mistake] = {
     "no_eval": Mistake("wrong_mode", words=("Dropout", "BatchNorm")),
     "no_eval_with_batch_norm": Mistake("wrong_mode"),
     "dropout_ignores_mode": Mistake("wrong_mode"),
-    "rollout_with_graph": Mistake("unused_graph", steps=12),
+    "rollout_with_graph": Mistake("unused_graph", words=("4,000 forward passes",), steps=12),
     "evaluation_with_graph": Mistake("unused_graph"),
     "raw_inputs": Mistake("input_scale"),
     "raw_regression_inputs": Mistake("input_scale", "note"),

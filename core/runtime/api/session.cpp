@@ -221,7 +221,7 @@ void Session::close(Outcome outcome) {
   parts_->journal.flush();
   if (control_) control_->close(has_finished);
   parts_->flight.close();
-  plugins_.close_callbacks();
+  plugins_.close_callbacks([this] { parts_->journal.flush_facts(); });
   parts_->state.set_loop(nullptr);  // a plugin that was abandoned may outlive the loop
   stores_.close(close_timeout_);
   bus().mute();

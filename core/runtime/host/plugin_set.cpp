@@ -202,9 +202,10 @@ void PluginSet::close_handlers() {
   bus_.drain();  // the files that they announced last
 }
 
-void PluginSet::close_callbacks() {
+void PluginSet::close_callbacks(const std::function<void()>& before_each) {
   for (const auto& [instance, listener] : on_loop_thread_) {
     if (listener != nullptr) listener->is_paused = true;
+    before_each();
     const auto failure = instance->call(instance->functions().close);
     if (!failure) continue;
     const std::string message = instance->entry().title() + " failed to close: " + failure->message;

@@ -59,7 +59,8 @@ class PluginSet {
 
   // The two parts of closing, in order. A guard's error is deferred.
   void close_handlers();
-  void close_callbacks();
+  /// `before_each` lets one read what those before it have recorded.
+  void close_callbacks(const std::function<void()>& before_each);
   /// A line for each plugin: what failed or was lost, or "".
   std::vector<std::string> reports() const;
 

@@ -126,6 +126,13 @@ void Journal::flush_if_due() {
   flush(false);
 }
 
+void Journal::flush_facts() {
+  std::unique_lock lock(mutex_);
+  const bool has_facts = !facts_.empty();
+  lock.unlock();
+  if (has_facts) flush();
+}
+
 void Journal::flush(bool writes_all) {
   const std::scoped_lock files_lock(files_mutex_);
   std::vector<Metric> metrics;

@@ -68,6 +68,8 @@ class Journal {
   /// Of the steps that have been added, or of what followed the last.
   void add_shares(const infer::Shares<record::Tick>& shares);
   void flush(bool writes_all = true);
+  /// Flushes only if a fact is waiting.
+  void flush_facts();
   Status status();
   /// How many of the lines so far have a stall, as looptap_progress defines it.
   std::uint64_t stalls() const { return stalls_; }

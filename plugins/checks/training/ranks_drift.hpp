@@ -64,7 +64,10 @@ loss = criterion(model(inputs), labels))");
         names.push_back(apart->first.names[i]);
     }
     const std::int64_t step = apart->first.at_step;
-    const bool may_be_averaged = !began_apart && come_closer(pairs);
+    std::ranges::sort(names);
+    // A loop that averages its weights now and then lets all of them part in between.
+    const bool may_yet_meet = !began_apart && names.size() == apart->first.names.size();
+    const bool may_be_averaged = may_yet_meet && come_closer(pairs);
     const std::string when =
         began_apart ? "from the start"
         : std::prev(apart)->first.at_step == step - 1
@@ -81,8 +84,7 @@ loss = criterion(model(inputs), labels))");
                                   "Their gradients are not averaged. Call the model through its "
                                   "DistributedDataParallel wrapper, or all-reduce every gradient."),
             .severity = may_be_averaged ? Severity::note : Severity::error,
-            // A loop may average the weights only now and then.
-            .waits_for_end = !began_apart && pairs.back().first.at_step < step + 100},
+            .waits_for_end = may_yet_meet && pairs.back().first.at_step < step + 100},
            {{"step", std::max<std::int64_t>(step - 1, 0)},
             {"line", one.line},
             {"parameters", names},

@@ -23,7 +23,7 @@ std::int64_t next_round_step(std::int64_t after) {
   return ((after / longest_gap) + 1) * longest_gap;
 }
 
-/// Leaves out what is not a finite number, or is empty, as a reader's defaults are.
+/// Leaves out numbers that are not finite, and samples that were not taken.
 void leave_out_blanks(json& fact) {
   for (auto item = fact.begin(); fact.is_structured() && item != fact.end();) {
     leave_out_blanks(*item);
@@ -222,9 +222,10 @@ class Anatomy : public Callback {
     record("call_orders", std::vector{call_order_of(examination)});
   }
 
-  void record(const char* topic, json facts) const {
-    leave_out_blanks(facts);
-    for (json& fact : facts) {
+  template <class Fact>
+  void record(const char* topic, const std::vector<Fact>& facts) const {
+    for (json fact : facts) {
+      leave_out_blanks(fact);
       fact.erase("rank");  // the host adds it
       const ValueTree tree(fact);
       const looptap_host* abi = host().abi();

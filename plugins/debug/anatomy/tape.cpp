@@ -222,8 +222,16 @@ void Tape::sample_operator(Call& call, std::span<const looptap_tensor* const> in
 
 // ---- Passes and updates ----
 
+/// Of a model with very many parameters, some stand for all. Those that no optimizer holds have a
+/// limit of their own.
+bool Tape::follows(const looptap_operand& leaf) {
+  constexpr std::size_t most_leaves = 1024;
+  std::unordered_set<std::uint64_t>& followed = followed_.at(leaf.optimizer >= 0 ? 1 : 0);
+  if (followed.size() < most_leaves) followed.insert(leaf.leaf);
+  return followed.contains(leaf.leaf);
+}
+
 void Tape::add_pass_or_update(Call& call, const looptap_call& shown) {
-  constexpr std::size_t most_leaves = 4096;
   constexpr std::size_t rows = 4;
   constexpr std::size_t units = 16;
   for (const std::uint64_t node : std::span(shown.nodes, shown.node_count)) {
@@ -235,9 +243,8 @@ void Tape::add_pass_or_update(Call& call, const looptap_call& shown) {
     Operand& result = call.results.emplace_back(operand_of(loss, call.name));
     if (elements_of(result.shape) == 1) result.sample = samples.take(loss.tensor, 0, 1, 1);
   }
-  for (const looptap_operand& each :
-       std::span(shown.arguments, std::min(shown.argument_count, most_leaves))) {
-    if (each.tensor == nullptr || each.leaf == 0) continue;
+  for (const looptap_operand& each : std::span(shown.arguments, shown.argument_count)) {
+    if (each.tensor == nullptr || each.leaf == 0 || !follows(each)) continue;
     Operand& operand = call.inputs.emplace_back(operand_of(each, call.name));
     Leaf& leaf = *(operand.leaf = by_address_.at(each.leaf));
     operand.holds_gradient = each.gradient != nullptr;

@@ -1,6 +1,7 @@
 // The calls of one examination, each with where its tensors came from.
 #pragma once
 
+#include <array>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -100,6 +101,7 @@ class Tape {
   void add_operator(Call& call, const looptap_call& shown);
   void note_results(Call& call, const looptap_call& shown);
   void sample_operator(Call& call, std::span<const looptap_tensor* const> inputs);
+  bool follows(const looptap_operand& leaf);
   void add_pass_or_update(Call& call, const looptap_call& shown);
 
   const looptap_tensors& table_;
@@ -109,6 +111,7 @@ class Tape {
   std::unordered_set<std::uint64_t> gradient_storages_;
   std::unordered_map<std::uint64_t, Call*> by_node_;
   std::map<std::tuple<const Leaf*, std::int64_t, bool>, int> inputs_sampled_;
+  std::array<std::unordered_set<std::uint64_t>, 2> followed_;
   bool has_gap_ = false;
 };
 
