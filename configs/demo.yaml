@@ -29,6 +29,7 @@ debugging:
 
 callbacks:
   - health: {}
+  - anatomy: {}
   - shapes: {}
   - runtime_estimator: {}
   - run_record: {}

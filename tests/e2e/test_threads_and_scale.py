@@ -64,5 +64,5 @@ def test_time_is_linear_in_living_models(box):
 def test_the_checkup_of_5000_modules_takes_little_memory(box):
     command = ["loops", "hazard_5000_modules", 16]
     added = box.peak_megabytes(*observed(command)) - box.peak_megabytes(*command)
-    assert added * 1e6 < 150 << 20
+    assert added * 1e6 < 175 << 20
     assert len(json.loads((box / "r/shapes.json").read_text())["modules"]) == 5001

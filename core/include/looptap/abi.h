@@ -689,8 +689,9 @@ enum {
   /* An optimizer has made its step. Its `arguments` are the parameters that are not frozen, and
    * each one's `number` is its learning rate. Its name is the optimizer's class. */
   LOOPTAP_CALL_UPDATE = 32,
-  /* A watched model is about to run in a new way: for the first time in this mode, or with or
-   * without gradients. A light step turns full for it. */
+  /* A model is about to run in a new way, and a light step turns full for it. Its name is "mode" if
+   * a watched model first runs in this mode, with or without gradients. It is "repeats" if far more
+   * passes with gradients than ever have come since the last backward pass. */
   LOOPTAP_CALL_NEW_MODE = 64
 };
 
@@ -725,6 +726,7 @@ typedef struct looptap_call {
   /* The modes of that model and of the innermost module of all: 1 training, 0 eval, -1 unknown. */
   int32_t model_mode;
   int32_t module_mode;
+  uint32_t is_in_unwatched_module; /* whether that innermost one is in no watched model */
   const looptap_operand* arguments;
   size_t argument_count;
   const looptap_operand* results;

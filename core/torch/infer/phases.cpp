@@ -48,9 +48,10 @@ static void in_share(InferredLoop& loop, Share share, interpose::Call body) {
 
 static void see_pass(InferredLoop& loop, const interpose::BackwardPass& pass) {
   loop.steps.finish_hand_update();
+  loop.shares.see_pass();  // before a new step forgets the evaluation
   loop.steps.ensure_open();
   const TimeSplit::Scope ours = loop.split.aside(Share::looptap);
-  loop.shares.see_pass();
+  interpose::light_steps.first_module.store(nullptr, std::memory_order_relaxed);
   loop.waits.see_pass(pass.losses);
   loop.steps.see_pass(pass.losses, pass.inputs);
 }

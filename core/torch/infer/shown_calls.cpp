@@ -22,13 +22,30 @@ static std::int32_t mode_of(const hooks::ModuleTree& model, bridge::IsTraining i
                                              : -1;
 }
 
+bool ShownCalls::is_any_interested() const {
+  return std::ranges::any_of(hooks_, [](const auto& hook) {
+    return (*hook->calls & LOOPTAP_CALL_NEW_MODE) != 0 && hook->is_tracing;
+  });
+}
+
+void ShownCalls::count_forward(const void* module) {
+  constexpr auto relaxed = std::memory_order_relaxed;
+  interpose::LightState& state = interpose::light_steps;
+  const void* first = state.first_module.load(relaxed);
+  if (first != nullptr && first != module) return;
+  const std::int64_t calls = first != nullptr ? state.calls_of_first.load(relaxed) + 1 : 1;
+  state.first_module.store(module, relaxed);
+  state.calls_of_first.store(calls, relaxed);
+  if (calls <= most_forwards_ || !is_any_interested()) return;
+  most_forwards_ = 2 * calls;
+  run_.turn_full();
+  show(LOOPTAP_CALL_NEW_MODE, "repeats");
+}
+
 void ShownCalls::look_at_mode(const void* module, bridge::IsTraining is_training,
                               std::uintptr_t key) {
   constexpr std::size_t most_known = 100'000;
-  const auto is_interested = [](const auto& hook) {
-    return (*hook->calls & LOOPTAP_CALL_NEW_MODE) != 0 && hook->is_tracing;
-  };
-  if (std::ranges::none_of(hooks_, is_interested)) return;
+  if (!is_any_interested()) return;
   if (known_modules_.size() >= most_known) forget_modes();
   if (known_modules_.empty()) known_models_.clear();
   known_modules_.insert(key);
@@ -39,20 +56,22 @@ void ShownCalls::look_at_mode(const void* module, bridge::IsTraining is_training
            .second)
     return;
   run_.turn_full();
-  show(LOOPTAP_CALL_NEW_MODE, "");
+  show(LOOPTAP_CALL_NEW_MODE, "mode");
 }
 
 void ShownCalls::begin_module(const void* module, bridge::IsTraining is_training, int depth) {
   if (interpose::is_light() || !wants(LOOPTAP_CALL_OPERATOR)) return;
   // A script's modes are read now, since its operators run without the interpreter's lock.
-  Module entry = modules_.empty() ? Module{0, "", "", -1, -1} : modules_.back();
+  Module entry = modules_.empty() ? Module{0, "", "", -1, -1, false} : modules_.back();
   entry.depth = depth;
+  entry.is_watched = false;
   entry.own_mode = static_cast<std::int32_t>(is_training(module));
   for (const WatchList::WatchedModel& model : watched_.models()) {
     const hooks::ModuleNode* node = model.tree->find(module);
     if (node == nullptr) continue;
     entry.label = module_label(join_path(model.name, node->path), node->type);
     entry.model = model.name;
+    entry.is_watched = true;
     entry.model_mode = mode_of(*model.tree, is_training);
     break;
   }
@@ -120,6 +139,7 @@ void ShownCalls::deliver(std::uint32_t kind, const char* name, const Operands& a
                           is_watched ? module->model.c_str() : nullptr,
                           module != nullptr ? module->model_mode : -1,
                           module != nullptr ? module->own_mode : -1,
+                          module != nullptr && !module->is_watched ? 1U : 0U,
                           arguments.data(),
                           arguments.size(),
                           results.data(),

@@ -21,6 +21,7 @@ class ShownCalls {
   /// The program's own code calls a module. A light step turns full if the model's mode is new.
   void see_mode(const void* module, bridge::IsTraining is_training) {
     if (hooks_.empty()) return;
+    if (c10::GradMode::is_enabled()) count_forward(module);
     const std::uintptr_t key = key_of(module, is_training(module));
     if (known_modules_.find(key) == known_modules_.end()) look_at_mode(module, is_training, key);
   }
@@ -60,6 +61,7 @@ class ShownCalls {
     std::string model;
     std::int32_t model_mode;
     std::int32_t own_mode;
+    bool is_watched;
   };
   using Operands = c10::SmallVector<looptap_operand, 8>;
 
@@ -71,6 +73,8 @@ class ShownCalls {
            (c10::GradMode::is_enabled() ? 2 : 0);
   }
 
+  bool is_any_interested() const;
+  void count_forward(const void* module);
   void look_at_mode(const void* module, bridge::IsTraining is_training, std::uintptr_t key);
   const std::vector<std::string>& argument_names(const at::RecordFunction& call);
   std::uint64_t identify_storage(const at::Tensor& tensor);
@@ -85,6 +89,7 @@ class ShownCalls {
 
   ska::flat_hash_set<std::uintptr_t> known_modules_;  // by key_of
   ska::flat_hash_set<std::uintptr_t> known_models_;
+  std::int64_t most_forwards_ = 1;  // that are known to come before one backward pass
   std::vector<Module> modules_;
 
   bool is_in_operator_ = false;

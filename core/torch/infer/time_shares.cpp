@@ -6,7 +6,9 @@ TimeShares::ModuleUse TimeShares::judge_module(const void* module, bridge::IsTra
                                                bool has_seen_pass) {
   const bool records_gradients = c10::GradMode::is_enabled();
   const bool is_in_training_mode = is_training(module);
-  const bool needs_model = !is_in_training_mode || (!has_seen_pass && records_gradients);
+  const bool needs_model =
+      !is_in_training_mode ||
+      (records_gradients && (!has_seen_pass || !has_trained_in_training_mode_));
   const ModelPointer model = needs_model ? Program::observe().model_of(module) : nullptr;
   // One module in evaluation mode may only be frozen, so the whole model has to be.
   const bool is_in_eval_mode =
@@ -19,7 +21,7 @@ TimeShares::ModuleUse TimeShares::judge_module(const void* module, bridge::IsTra
     return {Share::eval};
   // A loss module has no mode of its own to tell that it is part of an evaluation.
   if (split_.is_in_evaluation() && !Program::observe().model_of(module)) return {Share::eval};
-  has_trained_in_training_mode_ = has_trained_in_training_mode_ || is_in_training_mode;
+  if (model && !is_in_eval_mode) has_trained_in_training_mode_ = true;
   return {Share::forward, model != nullptr || has_seen_pass};
 }
 

@@ -22,6 +22,9 @@ struct LightState {
   std::atomic<bool> has_shortcuts{false};
   /// Whether a module or a parameter that is used now may begin a forward pass.
   std::atomic<bool> awaits_forward{true};
+  /// The first module to be called with gradients since the last backward pass, and how often.
+  std::atomic<const void*> first_module{nullptr};
+  std::atomic<std::int64_t> calls_of_first{0};
   /// The hooks that the program has registered itself, which light steps serve too.
   std::atomic<int> module_hooks{0};
   /// The step that is running, or else the next; or the first that has turned full since. The run

@@ -53,6 +53,9 @@ using namespace light;
     light_steps.awaits_forward.store(true, relaxed);
     return false;
   }
+  // A second forward pass before the backward pass may be an evaluation.
+  const void* first = light_steps.first_module.load(relaxed);
+  if (module == first) return false;
   if (!light_steps.awaits_forward.load(relaxed)) return true;
   const auto loop = loop_in_program();
   if (!loop) return false;
@@ -62,6 +65,10 @@ using namespace light;
     if (!loop->session.begin_usual_step(now)) return false;
     loop->note_step_begun();
     loop->split.begin_forward_at(now);
+  }
+  if (first == nullptr) {
+    light_steps.first_module.store(module, relaxed);
+    light_steps.calls_of_first.store(1, relaxed);
   }
   light_steps.awaits_forward.store(false, relaxed);
   return true;
@@ -81,6 +88,7 @@ using namespace light;
   const infer::Tick now = cycles();
   if (!loop->split.is_in_forward() && !loop->session.begin_usual_step(now)) return false;
   loop->steps.see_usual_pass(*value);
+  light_steps.first_module.store(nullptr, relaxed);
   loop->split.enter_at(Share::backward, now);
   ++loop->depth;
   return true;

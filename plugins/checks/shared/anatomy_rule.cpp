@@ -7,7 +7,8 @@ void AnatomyRule::say_unexamined() const { not_seen("`anatomy` has not seen a wh
 std::vector<LossGraph> AnatomyRule::loss_graphs() const {
   std::vector<LossGraph> graphs = of_first_rank<LossGraph>("loss_graphs");
   const std::size_t hidden = std::erase_if(graphs, [](auto& it) { return it.operators.empty(); });
-  if (graphs.empty() && hidden > 0) not_seen("the loss is computed in compiled code");
+  if (graphs.empty() && hidden > 0)
+    not_seen("the loss is computed in compiled code; one run without compiling shows it");
   if (graphs.empty() && hidden == 0) say_unexamined();
   return graphs;
 }
@@ -18,7 +19,7 @@ std::vector<ForwardPasses> AnatomyRule::forward_passes() const {
   if (orders.empty()) {
     say_unexamined();
   } else if (std::ranges::min(orders, {}, &CallSequence::hidden_share).hidden_share > 0.5) {
-    not_seen("the layers run in compiled code");
+    not_seen("the layers run in compiled code; one run without compiling shows them");
   }
   return passes;
 }

@@ -60,8 +60,11 @@ static std::optional<Classification> as_classification(const LossGraph& graph,
   const GraphInput& target = call.inputs[1];
   constexpr double mean = 1;
   const double loss = call.number("reduction", mean) == mean ? call.value : NAN;
-  // Soft targets and a target for each pixel are no labels of a batch.
-  const bool has_labels = elements_of(target.shape) == scores.front();
+  // A target for each pixel is no label of a batch. Soft ones are recorded as their likeliest
+  // class.
+  const bool has_labels =
+      elements_of(target.shape) == scores.front() ||
+      (call.name == "cross_entropy_loss" && scores.size() == 2 && scores[1] <= 1024);
   if (call.name == "cross_entropy_loss" || is_nll(call.name))
     return Classification{&call, scores.at(scores.size() > 1 ? 1 : 0),
                           has_labels ? target.values : Values(), loss, false};

@@ -16,7 +16,7 @@ struct CallOrder : AnatomyRule {
         .explanation(
             "The order is backward(), a GradScaler's unscale_(), clipping, step(), and then "
             "zero_grad(). The rule finds gradients that are cleared between the backward pass and "
-            "the update, a loop that clips only before the pass or after the update, and one that "
+            "the update, or before each of several passes that should add up; a loop that clips only before the pass or after the update; and one that "
             "clips gradients which are still scaled.")
         .wrong(R"(
 loss.backward();
@@ -31,6 +31,7 @@ optimizer.step();)");
   void judge() override {
     const std::vector<CallSequence> orders = of_first_rank<CallSequence>("call_orders");
     find_clearing(orders);
+    find_lost_passes(orders);
     find_clipping(orders);
   }
 
@@ -72,6 +73,33 @@ optimizer.step();)");
               .variety = "cleared"},
              {{"step", first.at_step}, {"line", line.empty() ? first.line : line}});
       return;
+    }
+  }
+
+  /// A loop means to add up several passes, and clears the gradients before each.
+  void find_lost_passes(const std::vector<CallSequence>& orders) const {
+    std::map<std::string, std::vector<std::int64_t>> steps;  // by the line of zero_grad
+    for (const CallSequence& order : orders) {
+      const std::vector<OrderedCall>& calls = order.calls;
+      for (std::size_t i = 0; i + 3 < calls.size(); ++i) {
+        const auto next =
+            std::find_if(calls.begin() + static_cast<std::ptrdiff_t>(i) + 3, calls.end(),
+                         [](auto& it) { return !is_one_of(it.call, {"clip", "unscale"}); });
+        if (calls[i].call == "backward" && calls[i + 1].call == "zero_grad" &&
+            calls[i + 2].call == "backward" && calls[i].site == calls[i + 2].site &&
+            next != calls.end() && next->call == "update")
+          steps[calls[i + 1].line].push_back(next->at_step);
+      }
+    }
+    for (const auto& [line, each] : steps) {
+      if (each.size() < 3) continue;
+      report(
+          {.text = "the gradients of backward passes are cleared before any update has used them" +
+                   at(line),
+           .advice = "Only the last pass before each step() counts. To add up several, call "
+                     "zero_grad() only after step().",
+           .variety = "cleared"},
+          {{"step", each.front()}, {"line", line}});
     }
   }
 

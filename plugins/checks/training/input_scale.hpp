@@ -18,7 +18,8 @@ struct InputScale : AnatomyRule {
             "The inputs of a first layer have a root mean square of 20 or more, and no "
             "normalisation follows it. That is a note, unless another rule finds that training "
             "has suffered. It is a warning if an evaluation's inputs are 8 times as large or as "
-            "small as all the training's, or lie 4 deviations away.")
+            "small as all the training's, lie 4 deviations away, or only one of the two is "
+            "standardised.")
         .wrong(R"(
 auto scores = model->forward(pixels.to(torch::kFloat));)")
         .right(R"(
@@ -78,6 +79,11 @@ auto scores = model->forward(pixels.to(torch::kFloat) / 255);)");
     }
   }
 
+  static bool is_standardised(const Values& values, const Values& raw) {
+    return values.mean < values.deviation && values.least < 0 &&
+           values.deviation >= 1.8 * raw.deviation;
+  }
+
   static bool is_on_other_scale(const LayerInput& input, const Inputs& trained) {
     constexpr std::int64_t fewest_samples = 8;
     const Values& now = input.values;
@@ -85,8 +91,13 @@ auto scores = model->forward(pixels.to(torch::kFloat) / 255);)");
     return std::ranges::all_of(trained, [&](const LayerInput* each) {
       const Values& usual = each->values;
       const double ratio = now.magnitude() / usual.magnitude();
+      // Images from 0 to 1, beside standardised ones.
+      const bool is_one_standardised =
+          elements_of(input.shape) >= 16 * input.shape.front() &&
+          (now.least >= 0 ? is_standardised(usual, now)
+                          : usual.least >= 0 && is_standardised(now, usual));
       return usual.deviation > 0 &&
-             (ratio >= 8 || ratio <= 1.0 / 8 ||
+             (is_one_standardised || ratio >= 8 || ratio <= 1.0 / 8 ||
               std::abs(now.mean - usual.mean) >= 4 * std::max(now.deviation, usual.deviation));
     });
   }

@@ -50,19 +50,24 @@ scheduler.step();)");
  private:
   void report_since(const Update& since, const Update& first, const Update& last) const {
     const bool has_decayed = &since != &first;
-    report({fmt::format("the learning rate is too small to change the weights, {}{}",
-                        has_decayed
-                            ? fmt::format("from step {} at the latest", with_commas(since.at_step))
-                            : "from the first step",
-                        at(since.line)),
-            has_decayed
-                ? fmt::format("It fell from {:.2g} to {:.2g} by then, and to {:.2g} by step {}. A "
-                              "scheduler that is meant for epochs may be stepped at each batch.",
-                              first.rate, since.rate, last.rate, with_commas(last.at_step))
-                : fmt::format("At {:.2g}, an update of this {} moves them by {:.1g} of their size. "
-                              "Raise the rate.",
-                              since.rate, since.type, since.change)},
-           {{"step", since.at_step}, {"line", since.line}, {"rate", since.rate}});
+    report(
+        {fmt::format("the learning rate is too small to change the weights, {}{}",
+                     has_decayed
+                         ? fmt::format("from step {} at the latest", with_commas(since.at_step))
+                         : "from the first step",
+                     at(since.line)),
+         has_decayed
+             ? fmt::format(
+                   "It fell from {:.2g} to {:.2g} by then, and was still no higher at step {}. A "
+                   "scheduler that is meant for epochs may be stepped at each batch.",
+                   first.rate, since.rate, with_commas(last.at_step))
+         : since.rate == 0
+             ? "It is 0. A warm-up may never be stepped: call the scheduler's step() after each "
+               "update."
+             : fmt::format("At {:.2g}, an update of this {} moves them by {:.1g} of their size. "
+                           "Raise the rate.",
+                           since.rate, since.type, since.change)},
+        {{"step", since.at_step}, {"line", since.line}, {"rate", since.rate}});
   }
 };
 

@@ -11,6 +11,7 @@ struct LossInput : AnatomyRule {
         .needs("loss_graphs", "anatomy")
         .causes("diverged")
         .causes("not_learning")
+        .supersedes("no_gradient/zero")
         .supersedes("gradient_size")
         .supersedes("loss_spike")
         .explanation(
@@ -49,6 +50,7 @@ auto loss = torch::cross_entropy_loss(scores, labels);)");
   std::optional<Fault> fault_of(const LossGraph& graph, const GraphOperator& call) const {
     if (auto fault = softmax_twice(graph, call)) return fault;
     if (auto fault = sigmoid_twice(graph, call)) return fault;
+    if (auto fault = single_class(graph, call)) return fault;
     if (auto fault = wrong_dimension(graph, call)) return fault;
     return no_logarithms(graph, call);
   }
@@ -56,6 +58,10 @@ auto loss = torch::cross_entropy_loss(scores, labels);)");
   static std::string name_of(const GraphOperator& call) {
     if (call.name == "cross_entropy_loss") return "cross_entropy";
     return is_nll(call.name) ? "nll_loss" : call.name;
+  }
+  /// " in `3 (Softmax)` (model.cpp:12)", with as much of that as is known.
+  static std::string place_of(const GraphOperator& call) {
+    return (call.module.empty() ? "" : " in `" + call.module + "`") + at(call.line);
   }
   static bool keeps_kind(const GraphOperator& call) {
     return only_reshapes(call) || only_rescales(call) ||
@@ -76,18 +82,20 @@ auto loss = torch::cross_entropy_loss(scores, labels);)");
       return Fault{{.text = "the loss applies softmax to the output of a sigmoid" + at(call.line),
                     .advice = "cross_entropy takes raw scores, and cannot fall far on values "
                               "between 0 and 1. Pass it the scores from before the sigmoid" +
-                              at(maker->line) + ".",
+                              place_of(*maker) + ".",
                     .variety = "sigmoid_before_softmax"},
                    &call};
     }
     if (given != "softmax" && !are_probabilities(call.inputs.front().values)) return std::nullopt;
     return Fault{
         {.text = "the loss applies softmax twice" + at(call.line),
-         .advice = fmt::format("{} is given {}, and applies its own softmax. Pass it the scores "
-                               "from before the first one.",
-                               name_of(call),
-                               given == "softmax" ? "the output of softmax" + at(maker->line)
-                                                  : "probabilities, whose rows sum to 1"),
+         .advice = fmt::format(
+             "{} is given {}, and applies a softmax of its own. {}", name_of(call),
+             given == "softmax" ? "the output of softmax" + place_of(*maker)
+                                : "probabilities, whose rows sum to 1",
+             call.name == "logsumexp"
+                 ? "Pass it raw scores; or if this is Categorical(logits=...), write probs=."
+                 : "Pass it the raw scores that the probabilities were made of."),
          .variety = "softmax_twice"},
         &call};
   }
@@ -114,9 +122,24 @@ auto loss = torch::cross_entropy_loss(scores, labels);)");
                           at(call.line),
                   .advice = fmt::format("{} is given the output of {}{}, and applies its own "
                                         "sigmoid. Pass it the scores from before the {}.",
-                                        call.name, maker->name, at(maker->line),
+                                        call.name, maker->name, place_of(*maker),
                                         is_sigmoid ? "first one" : "softmax"),
                   .variety = "sigmoid_twice"},
+                 &call};
+  }
+
+  static std::optional<Fault> single_class(const LossGraph& graph, const GraphOperator& call) {
+    const Shape& shape = call.inputs.front().shape;
+    const GraphOperator* layer = maker_of(graph, call.inputs.front());
+    if ((call.name != "cross_entropy_loss" && !call.name.ends_with("softmax")) ||
+        shape.size() != 2 || shape[0] == 1 || shape[1] != 1 || call.number("dim", 1) == 0 ||
+        layer == nullptr || !layer->is_layer)
+      return std::nullopt;
+    return Fault{{.text = name_of(call) + " runs over a single output, and so gives a constant" +
+                          at(call.line),
+                  .advice = "For two classes, give the last layer two outputs, or keep one and use "
+                            "binary_cross_entropy_with_logits.",
+                  .variety = "single_class"},
                  &call};
   }
 
@@ -161,13 +184,19 @@ auto loss = torch::cross_entropy_loss(scores, labels);)");
 
   std::optional<Fault> no_logarithms(const LossGraph& graph, const GraphOperator& call) const {
     const GraphInput& input = call.inputs.front();
-    if ((!is_nll(call.name) && call.name != "kl_div") || input.values.greatest < 0.01)
+    if ((!is_nll(call.name) && !is_one_of(call.name, {"kl_div", "ctc_loss"})) ||
+        input.values.greatest < 0.01)
       return std::nullopt;
     // nll_loss only picks values. It may pick an action's, or a part of a cross-entropy.
     const bool has_other_use =
         input.from >= 0 && users_of(graph, graph.operators.at(input.from)).size() > 1;
     if (is_nll(call.name) && (has_other_use || !is_term(graph, call))) return std::nullopt;
     const bool is_softmaxed = are_probabilities(input.values);
+    // One less the label's probability is a loss of its own.
+    const auto adds_one = [](const GraphOperator* user) {
+      return user->name == "add" && user->number("other", 0) == 1;
+    };
+    if (is_softmaxed && std::ranges::any_of(users_of(graph, call), adds_one)) return std::nullopt;
     return Fault{
         {.text = fmt::format("{} is given {}, and takes log-probabilities{}", name_of(call),
                              is_softmaxed ? "probabilities" : "raw scores", at(call.line)),

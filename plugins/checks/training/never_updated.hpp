@@ -17,7 +17,7 @@ struct NeverUpdated : AnatomyRule {
             "For 16 steps or more, a layer got gradients and kept its values, and no optimizer "
             "that makes steps holds it. That is a warning if the layer is a part of a trained "
             "model or runs inside one, or if an optimizer holds it and never steps. For a network "
-            "of its own, which may be a fixed critic, it is a note.")
+            "of its own, which may be a fixed critic, it is a note. A layer that a forward makes anew in each step is a warning too.")
         .wrong(R"(
 Net() : body(32, 64), head(64, 10) { register_module("head", head); })")
         .right(R"(
@@ -57,9 +57,13 @@ Net() : body(32, 64), head(64, 10) {
       std::ranges::copy(std::exchange(left_out, {}), std::back_inserter(apart));
     const auto stray = std::ranges::find_if(made, [](auto& it) { return !it.strays.empty(); });
     // All that an optimizer holds may be a copy of what is trained.
-    if (!made.empty() && std::ranges::none_of(all, &Parameter::has_changed) &&
-        std::ranges::all_of(made, [](auto& it) { return it.given_gradients == 0; }))
-      return report_copy(apart.empty() ? left_out : apart, made.front());
+    const auto gets_none = [](const Update& each) { return each.given_gradients == 0; };
+    if (made.size() > 1 && gets_none(made.back()) && gets_none(made.end()[-2]) &&
+        apart.size() + left_out.size() > 0)
+      return report_copy(apart.empty() ? left_out : apart,
+                         *std::find_if_not(made.rbegin(), made.rend(), gets_none).base());
+    find_remade(all);
+    if (steps == 0 && idle.empty()) not_seen("no update was seen");
     if (!idle.empty()) report_idle(idle, std::ranges::none_of(all, &Parameter::has_changed));
     if (!left_out.empty()) report_left_out(left_out, stray != made.end() ? &*stray : nullptr);
     if (!apart.empty()) report_apart(apart);
@@ -130,8 +134,30 @@ Net() : body(32, 64), head(64, 10) {
            {{"step", found.front()->first_step}, {"line", line}});
   }
 
+  /// A layer that a forward makes is a new tensor in each step, or new values at an old address.
+  void find_remade(const std::vector<Parameter>& all) const {
+    std::map<std::pair<std::string, Shape>, Found> by_line;
+    for (const Parameter& each : all) {
+      if (each.name.empty() && each.optimizer < 0 && each.is_unregistered && each.runs_in_model)
+        by_line[{each.line, each.shape}].push_back(&each);
+    }
+    for (const auto& [place, found] : by_line) {
+      const auto lasts = [](const Parameter* each) {
+        return !each->has_changed && each->last_step > each->first_step;
+      };
+      if (std::ranges::any_of(found, lasts) ||
+          found.back()->last_step - found.front()->first_step < 15)
+        continue;
+      return report({fmt::format("a {} with weights of {} is made anew in each step{}",
+                                 layer_in_words(found.front()->layer), shape_in_words(place.second),
+                                 at(place.first)),
+                     "So it has random weights each time, and never learns. Make it once, in the "
+                     "model's constructor."},
+                    {{"step", found.front()->first_step}, {"line", place.first}});
+    }
+  }
+
   void report_copy(const Found& found, const Update& update) const {
-    if (found.empty()) return;
     report({fmt::format("{} gradients, but the {} holds other tensors, which get none{}",
                         who_gets(found), update.type, at(update.line)),
             "The model was copied or made anew after its optimizer. Make the optimizer last, from "

@@ -14,7 +14,7 @@ struct NotLearning : AnatomyRule {
     spec.rule("not_learning", Severity::warning)
         .needs("loss_graphs", "anatomy")
         .explanation(
-            "The loss is a cross-entropy, and is within 2% of the logarithm of the number of "
+            "The loss is a cross-entropy, and is within 1% of the logarithm of the number of "
             "classes, or above it. It has not fallen from the middle third of the run to the last, "
             "and the learning rate is not warming up. Where another rule knows why, its finding "
             "tells of this one. A loop with a loss for each optimizer, as a GAN has, is left "
@@ -41,18 +41,18 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
       if (name == metric) curve.push_back(loss["value"].number());
     });
     const std::optional<Level> level = latest_level(graphs);
-    if (has_several || !level || !(level->loss >= 0.98 * level->guess)) return;
+    if (has_several || !level || !(level->loss >= 0.99 * level->guess)) return;
     if (run().steps < steps || curve.size() < 30)
       return not_seen("the run is too short to tell whether its classifier learns");
     if (is_falling(curve) || is_warming_up()) return not_seen("the loss has only begun to fall");
-    report(
-        {fmt::format("the loss has not fallen below that of guessing: by step {} it is {:.3g}, and "
-                     "ln({}) is {:.3g}{}",
-                     with_commas(level->step), level->loss, level->classes, level->guess,
-                     at(level->line)),
-         "See that each label still belongs to its input, and try a learning rate that is ten "
-         "times higher or lower."},
-        {{"step", level->step}, {"line", level->line}, {"loss", level->loss}});
+    report({fmt::format("the loss {} the level of guessing: by step {} it is {:.3g}, and "
+                        "ln({}) is {:.3g}{}",
+                        has_learned(graphs) ? "has risen back to" : "has not fallen from",
+                        with_commas(level->step), level->loss, level->classes, level->guess,
+                        at(level->line)),
+            "See that each label still belongs to its input, and try a learning rate that is ten "
+            "times higher or lower."},
+           {{"step", level->step}, {"line", level->line}, {"loss", level->loss}});
   }
 
  private:
@@ -80,6 +80,14 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
       level = {graph.at_step, only.call->line, only.classes, guess, (sum + only.loss) / ++count};
     }
     return level;
+  }
+
+  static bool has_learned(const std::vector<LossGraph>& graphs) {
+    return std::ranges::any_of(graphs, [](const LossGraph& graph) {
+      return std::ranges::any_of(classifications_in(graph), [](const Classification& each) {
+        return each.loss < 0.7 * std::log(static_cast<double>(each.classes));
+      });
+    });
   }
 
   static bool is_falling(const std::vector<double>& curve) {

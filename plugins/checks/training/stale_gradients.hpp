@@ -29,7 +29,9 @@ optimizer.step();)");
 
   void judge() override {
     std::map<std::int64_t, std::vector<Update>> by_optimizer;
+    std::set<std::int64_t> optimizers;
     for (Update& each : updates()) {
+      optimizers.insert(each.optimizer);
       std::erase_if(each.stale, [&](const std::string& name) { return is_ignored(name); });
       if (!each.stale.empty()) by_optimizer[each.optimizer].push_back(std::move(each));
     }
@@ -38,14 +40,16 @@ optimizer.step();)");
       const Update& first = stale.front();
       if (stale.size() < 2 || !said.insert(first.line).second) continue;
       const std::vector<std::string> modules = modules_of(first.stale);
-      const bool is_all = std::ssize(first.stale) >= first.used_gradients || modules.empty();
+      const bool is_all =
+          (optimizers.size() == 1 && std::ssize(first.stale) >= first.used_gradients) ||
+          modules.empty();
       report({fmt::format("the gradients{} are not cleared between updates{}",
                           is_all ? "" : " of " + names_in_words(modules), at(first.line)),
               fmt::format("The update of step {} also used the gradients of the one before, since "
                           "backward() adds to what is there. Call {} after each update.",
                           with_commas(first.at_step),
                           optimizer < 0 ? "zero_() on each gradient"
-                                        : "zero_grad() on this " + first.type)},
+                                        : "zero_grad() on their " + first.type)},
              {{"step", first.at_step}, {"line", first.line}, {"modules", modules}});
     }
   }

@@ -14,8 +14,7 @@ struct WrongMode : AnatomyRule {
             "dropout "
             "or batch norm is off; or a pass that trains nothing, and whose output is compared "
             "with targets, runs dropout or changes a batch norm's statistics. If that output is "
-            "not seen to be compared, it is a note. So is a model that only keeps batch norms "
-            "frozen from the start.")
+            "not seen to be compared, it is a note. So is a model that is in eval mode from the start, if it has only trained batch norms, or plays rollouts.")
         .wrong(R"(
 model->eval();
 evaluate(model);
@@ -77,8 +76,13 @@ train_epoch(model);)");
     const ModalCalls* dropout = find(*first, "dropout", false);
     const ModalCalls* norm = find(*first, "batch_norm", false);
     if (dropout == nullptr && norm == nullptr) return false;
+    // A policy must act in its update as it did in its rollouts.
+    const bool has_rollouts = std::ranges::any_of(all, [](const ForwardPasses* each) {
+      return each->calls >= 8 && !each->has_graph && each->use != "scored";
+    });
     const bool may_be_frozen =
-        dropout == nullptr && !has_trained_otherwise && !norm->has_initial_statistics;
+        !has_trained_otherwise &&
+        (has_rollouts || (dropout == nullptr && !norm->has_initial_statistics));
     report(
         {.text = fmt::format(
              "{} trains in eval mode from {}, with {} switched off{}", who(*first),
@@ -102,29 +106,49 @@ train_epoch(model);)");
     });
   }
 
+  static bool is_evaluation(const ForwardPasses& passes, const Passes& all) {
+    if (passes.use != "scored") return false;
+    if (passes.inputs.empty()) return true;
+    const LayerInput& input = passes.inputs.front();
+    const auto is_same = [&](const LayerInput& other) {
+      return other.parameter == input.parameter && other.values.digest == input.values.digest;
+    };
+    // Monte Carlo dropout passes one batch many times.
+    if (passes.calls > 2 && std::ranges::count_if(passes.inputs, is_same) > 1) return false;
+    // A second look at a training batch is no evaluation, unless that batch is all the data.
+    std::array<bool, 2> has_trained_on{};  // another batch, and this one
+    for (const ForwardPasses* each : all) {
+      if (each->use == "trained" && !each->inputs.empty())
+        has_trained_on.at(std::ranges::any_of(each->inputs, is_same) ? 1 : 0) = true;
+    }
+    return !has_trained_on[0] || !has_trained_on[1];
+  }
+
   bool find_evaluation(const Passes& all) const {
     if (std::ranges::none_of(all, [](auto* it) { return it->is_updated; })) return false;
     const ForwardPasses* found = nullptr;
+    bool is_scored = false;
     for (const ForwardPasses* each : all) {
       if (find(*each, "dropout", true) == nullptr && find(*each, "batch_norm", true) == nullptr)
         continue;
       const bool is_unscored =
           each->use == "none" && !each->has_graph && each->at_step > 0 && each->mode == "training";
-      if (each->use == "scored" ? found == nullptr || found->use != "scored"
-                                : is_unscored && found == nullptr)
+      if (is_evaluation(*each, all) ? !std::exchange(is_scored, true)
+                                    : (is_unscored || each->use == "scored") && found == nullptr)
         found = each;
     }
     if (found == nullptr) return false;
     const ModalCalls* dropout = find(*found, "dropout", true);
     const ModalCalls* norm = find(*found, "batch_norm", true);
-    const bool is_scored = found->use == "scored";
     // In eval mode, only a function that is not told the mode stays active.
     const bool is_functional = found->mode == "eval";
     const std::string& line =
         is_functional ? (dropout != nullptr ? dropout : norm)->line : found->line;
     report(
         {.text = fmt::format("{} at step {} {}{}",
-                             is_scored ? "an evaluation" : "a pass without gradients",
+                             is_scored          ? "an evaluation"
+                             : found->has_graph ? "a pass that trains nothing"
+                                                : "a pass without gradients",
                              with_commas(found->at_step),
                              dropout == nullptr ? "changed BatchNorm's statistics"
                              : norm == nullptr  ? "ran Dropout"

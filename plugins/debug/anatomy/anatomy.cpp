@@ -46,6 +46,8 @@ class Anatomy : public Callback {
     take_full_steps_only();
     on_tensors(LOOPTAP_ON_CALL, [this](const TensorEvent& event) { see(event.program_call()); });
     on("batch_end", [this](const Event& event) { end_step(event.position().batch); });
+    on("turned_full",
+       [this](const Event& event) { has_turned_full_ = event.args().number("in_step") == 1; });
     on("after_backward", [this](const Event&) { count_pass(); });
     begin(first_steps, true);
   }
@@ -83,6 +85,18 @@ class Anatomy : public Callback {
     choose();
   }
 
+  void stop_operators() {
+    operators_left_ = 0;
+    tape_->note_gap();
+    choose();
+  }
+
+  void examine_news() {
+    if (!tape_) --new_modes_left_;
+    has_news_ = has_turned_full_ = true;
+    begin(usual_steps, true);
+  }
+
   void end() {
     if (!tape_->calls.empty()) arriving_.push_back(std::move(tape_));
     tape_.reset();
@@ -92,9 +106,9 @@ class Anatomy : public Callback {
 
   void choose() const {
     constexpr std::uint32_t of_gradients = LOOPTAP_CALL_PASS | LOOPTAP_CALL_PASS_END |
-                                           LOOPTAP_CALL_ZERO_GRAD | LOOPTAP_CALL_GRADIENT_READ |
-                                           LOOPTAP_CALL_UPDATE;
-    choose_calls((tape_ ? of_gradients : 0) | (operators_left_ > 0 ? LOOPTAP_CALL_OPERATOR : 0) |
+                                           LOOPTAP_CALL_GRADIENT_READ | LOOPTAP_CALL_UPDATE;
+    choose_calls(LOOPTAP_CALL_ZERO_GRAD | (tape_ ? of_gradients : 0) |
+                 (operators_left_ > 0 ? LOOPTAP_CALL_OPERATOR : 0) |
                  (new_modes_left_ > 0 ? LOOPTAP_CALL_NEW_MODE : 0));
   }
 
@@ -112,10 +126,10 @@ class Anatomy : public Callback {
     constexpr std::int64_t most_passes = 256;
     constexpr std::size_t most_calls = 120'000;
     if (call.kind == LOOPTAP_CALL_NEW_MODE) {
-      --new_modes_left_;
-      has_news_ = true;
-      return begin(usual_steps, true);
+      if (!tape_ || call.name != std::string_view("repeats")) examine_news();
+      return;
     }
+    if (call.kind == LOOPTAP_CALL_ZERO_GRAD) has_cleared_ = true;
     if (!tape_) return;
     tape_->add(call);
     if (call.kind == LOOPTAP_CALL_UPDATE) ++progress_.updates;
@@ -128,9 +142,8 @@ class Anatomy : public Callback {
     if (call.kind == LOOPTAP_CALL_OPERATOR) {
       ++operators_;
       if (--operators_left_ == 0) {
-        tape_->note_gap();
         progress_.is_cut_short = true;
-        choose();
+        stop_operators();
       }
     }
     // After a long rollout, the next pass may be a usual one.
@@ -151,10 +164,18 @@ class Anatomy : public Callback {
   }
 
   void end_step(std::int64_t next) {
-    has_ended_step_ = true;
+    // A step that has turned full in its middle may have cleared its gradients unseen.
+    const bool is_whole =
+        std::exchange(has_ended_step_, true) && !std::exchange(has_turned_full_, false);
+    if (!std::exchange(has_cleared_, false) && is_whole && std::exchange(always_clears_, false) &&
+        !tape_)
+      begin(usual_steps + 1, false);
     if (tape_) {
       ++progress_.steps;
       --progress_.steps_left;
+      // A large model's operators take much memory, and two steps show them well enough.
+      if (progress_.steps == usual_steps && operators_left_ > 0 && tape_->calls.size() > 5'000)
+        stop_operators();
       if (is_complete()) end();
     }
     if (next >= next_step_ && next_step_ > 0) {
@@ -250,7 +271,10 @@ class Anatomy : public Callback {
   std::int64_t operators_ = 0;
   std::int64_t passes_ = 0;  // before the first step has ended
   bool has_ended_step_ = false;
-  bool has_news_ = true;  // the first examination, or one of a new mode, is worth judging soon
+  bool has_turned_full_ = false;
+  bool has_cleared_ = false;   // in this step
+  bool always_clears_ = true;  // the first full step that does not is a reason to examine
+  bool has_news_ = true;       // the first examination, or one of a new mode, is worth judging soon
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 
   std::mutex mutex_;

@@ -64,13 +64,14 @@ CallSequence call_order_of(Examination& examination) {
   CallSequence order{
       examination.first_step(), 0, {}, hidden_share_of(examination.tape), examination.language};
   for (const Call& call : examination.tape.calls) {
-    // Python multiplies a norm's reciprocal by the limit, and C++ divides the limit by the norm.
-    if (!order.calls.empty() && order.calls.back().call == "clip" && call.name == "mul" &&
-        std::isnan(order.calls.back().limit) && is_inside(examination, call, "clip_grad"))
-      order.calls.back().limit = std::min(call.number("other", NAN), 1e300);
+    // Python multiplies a norm's reciprocal by the limit, and C++ fills a tensor with the limit.
+    if (!order.calls.empty() && order.calls.back().call == "clip" &&
+        is_one_of(call.name, {"mul", "fill_"}) && std::isnan(order.calls.back().limit) &&
+        is_inside(examination, call, "clip_grad"))
+      order.calls.back().limit = std::min(call.number("other", call.number("value", NAN)), 1e300);
     const std::string_view word = word_for(examination, call);
     if (word.empty()) continue;
-    OrderedCall made{std::string(word), examination.line_of(call), call.step};
+    OrderedCall made{std::string(word), examination.line_of(call), call.step, call.site()};
     const auto repeats = [&](const OrderedCall& it) {
       return it.call == made.call && it.line == made.line && it.at_step == made.at_step;
     };

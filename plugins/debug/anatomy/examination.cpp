@@ -63,15 +63,21 @@ static std::string place_of(const looptap_frame& frame) {
   return line.empty() ? frame.function : line;
 }
 
+/// A trainer's package calls on the script's behalf, and is no place to mend anything.
+static bool is_users(const looptap_frame& frame) {
+  return frame.is_programs != 0 && !has_part(frame.file, "-packages/");
+}
+
 std::string Examination::line_of(const Call& call) {
   const std::vector<looptap_frame>& frames = frames_of(call);
-  const auto own = std::ranges::find(frames, 1U, &looptap_frame::is_programs);
+  auto own = std::ranges::find_if(frames, is_users);
+  if (own == frames.end()) own = std::ranges::find(frames, 1U, &looptap_frame::is_programs);
   return own != frames.end() ? place_of(*own) : "";
 }
 
 std::string Examination::loop_line_of(const Call& call) {
   for (const looptap_frame& frame : frames_of(call)) {
-    if (frame.is_programs != 0 && !is_forward(frame)) return place_of(frame);
+    if (is_users(frame) && !is_forward(frame)) return place_of(frame);
   }
   return line_of(call);
 }

@@ -52,6 +52,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GraphInput, name, shape, has_gra
 struct GraphOperator {
   std::string name;  // without "aten::"
   std::string line;
+  std::string module;
   std::int64_t site = 0;  // the same for each call with the same stack
   bool is_layer = false;
   Shape shape;  // of its result
@@ -63,8 +64,8 @@ struct GraphOperator {
     return numbers.contains(key) ? numbers.at(key) : otherwise;
   }
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GraphOperator, name, line, site, is_layer, shape,
-                                                numbers, inputs, value)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GraphOperator, name, line, module, site, is_layer,
+                                                shape, numbers, inputs, value)
 
 /// The operators between a backward pass's loss and the last layers.
 struct LossGraph {
@@ -72,12 +73,9 @@ struct LossGraph {
   std::int64_t rank = 0;
   std::string line;  // of the backward pass
   double value = NAN;
-  bool is_whole = true;                  // and not cut short
-  bool has_recurrent_layer = false;      // anywhere before the loss
   std::vector<GraphOperator> operators;  // the loss first
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LossGraph, at_step, rank, line, value, is_whole,
-                                                has_recurrent_layer, operators)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LossGraph, at_step, rank, line, value, operators)
 
 // ---- The topic `forward_passes` ----
 
@@ -135,9 +133,10 @@ struct OrderedCall {
   std::string call;
   std::string line;
   std::int64_t at_step = 0;
-  double limit = NAN;  // of a clip, if it is known
+  std::int64_t site = 0;  // the same for each call with the same stack
+  double limit = NAN;     // of a clip, if it is known
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderedCall, call, line, at_step, limit)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderedCall, call, line, at_step, site, limit)
 
 /// Of one examination.
 struct CallSequence {
@@ -187,9 +186,10 @@ struct Parameter {
   std::string line;
   bool runs_in_model = false;  // inside a watched one's forward, or between trained layers
   bool runs_in_eval_mode = false;
-  bool makes_targets = false;  // it is also applied to data that no trained layer has made
-  bool is_last = false;        // no layer comes after it
-  bool has_gradient = false;   // other than zero
+  bool is_unregistered = false;  // it runs in a module that is in no watched model
+  bool makes_targets = false;    // it is also applied to data that no trained layer has made
+  bool is_last = false;          // no layer comes after it
+  bool has_gradient = false;     // other than zero
   bool has_changed = false;
   bool has_equal_units = false;  // whenever it was seen
   bool is_zero = false;          // likewise
@@ -200,8 +200,9 @@ struct Parameter {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Parameter, id, rank, name, shape, optimizer, layer,
                                                 line, runs_in_model, runs_in_eval_mode,
-                                                makes_targets, is_last, has_gradient, has_changed,
-                                                has_equal_units, is_zero, first_step, last_step)
+                                                is_unregistered, makes_targets, is_last,
+                                                has_gradient, has_changed, has_equal_units, is_zero,
+                                                first_step, last_step)
 
 // ---- The topic `weights`, in a job with several ranks ----
 

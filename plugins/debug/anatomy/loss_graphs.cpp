@@ -1,6 +1,5 @@
 // The operators between each loss and the last layers.
 #include "debug/anatomy/examination.hpp"
-#include "debug/anatomy/operators.hpp"
 
 namespace looptap::anatomy {
 namespace {
@@ -29,7 +28,6 @@ LossGraph graph_of(Examination& examination, const Call& pass) {
   const auto index_of = [&](const Call* call) -> std::int64_t {
     if (call == nullptr) return -1;
     const auto index = static_cast<std::size_t>(std::ranges::find(calls, call) - calls.begin());
-    graph.is_whole = graph.is_whole && index < most_operators;
     if (index == calls.size() && index < most_operators) calls.push_back(call);
     return index < most_operators ? static_cast<std::int64_t>(index) : -1;
   };
@@ -38,7 +36,8 @@ LossGraph graph_of(Examination& examination, const Call& pass) {
     const Call& call = *calls[i];
     GraphOperator made{.name = std::string(call.name),
                        .line = examination.line_of(call),
-                       .site = reinterpret_cast<std::intptr_t>(call.stack.data()),
+                       .module = std::string(call.module),
+                       .site = call.site(),
                        .is_layer = call.weight != nullptr,
                        .shape = call.results.front().shape,
                        .numbers = {call.numbers.begin(), call.numbers.end()},
@@ -47,11 +46,16 @@ LossGraph graph_of(Examination& examination, const Call& pass) {
     for (const Operand& input :
          std::span(call.inputs).first(std::min(call.inputs.size(), most_inputs))) {
       const Sample* sample = made.is_layer ? nullptr : sample_of(input);
+      Values values;
+      if (sample != nullptr) {
+        const bool is_soft =
+            call.has_soft_labels && sample == input.sample && input.name == "target";
+        values = (is_soft ? sample->likeliest() : *sample).summary();
+      }
       const bool is_weight = input.source == Source::weights;
       made.inputs.push_back({std::string(input.name), input.shape, input.has_gradient,
                              made.is_layer || is_weight ? -1 : index_of(input.maker),
-                             is_weight ? input.leaf->name : "",
-                             sample != nullptr ? sample->summary() : Values()});
+                             is_weight ? input.leaf->name : "", values});
     }
     graph.operators.push_back(std::move(made));
   }
@@ -64,14 +68,11 @@ std::vector<LossGraph> loss_graphs_of(Examination& examination) {
   constexpr int most_for_one_line = 4;
   std::vector<LossGraph> graphs;
   std::map<const void*, int> by_stack;
-  bool has_recurrent_layer = false;
   for (const Call& call : examination.tape.calls) {
-    has_recurrent_layer =
-        has_recurrent_layer || (call.is_differentiated && is_recurrent(call.name));
     if (call.kind != LOOPTAP_CALL_PASS || call.results.empty() || call.follows_gap ||
         ++by_stack[call.stack.data()] > most_for_one_line)
       continue;
-    graphs.emplace_back(graph_of(examination, call)).has_recurrent_layer = has_recurrent_layer;
+    graphs.push_back(graph_of(examination, call));
   }
   return graphs;
 }

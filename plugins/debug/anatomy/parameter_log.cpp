@@ -14,6 +14,10 @@ bool has_equal_units(const Sample& sample, bool are_rows) {
   return are_rows ? sample.values.size() > sample.columns : sample.columns > 1;
 }
 
+bool is_suspect(const Parameter& fact) {
+  return !fact.has_changed || fact.has_equal_units || fact.name.empty();
+}
+
 /// Whether both calls are made inside one call of a forward function.
 bool share_a_forward(std::span<const looptap_frame> some, std::span<const looptap_frame> others) {
   for (auto one = some.rbegin(), other = others.rbegin();
@@ -83,11 +87,12 @@ void ParameterLog::note_layers(Examination& examination) {
     fact.runs_in_model = fact.runs_in_model || !call.module.empty() ||
                          (call.follows_trained && examination.fate_of(call).reaches_trained_layer);
     fact.runs_in_eval_mode = call.module_mode == 0;
+    fact.is_unregistered = call.is_in_unwatched_module;
     fact.is_last = !examination.fate_of(call).reaches_layer;
     // Naming a line takes time, and a model may have thousands of layers.
-    if (!fact.has_changed || fact.has_equal_units) fact.line = examination.line_of(call);
-    if (call.module.empty() && !fact.has_changed) outside.push_back(&call);
-    if (fact.has_changed) in_model = &call;
+    if (is_suspect(fact)) fact.line = examination.line_of(call);
+    if (call.module.empty() && is_suspect(fact)) outside.push_back(&call);
+    if (fact.has_changed && !fact.name.empty()) in_model = &call;
     if (in_model == nullptr) continue;
     look_at_outside();
     if (in_model == &call) outside.clear();
@@ -115,8 +120,7 @@ std::vector<Parameter> ParameterLog::add(Examination& examination) {
     if (!leaf.is_weight || !reached.contains(&leaf)) continue;
     Entry& entry = entry_for(leaf);
     // Time tells more of one that stands still, and nothing more of the others.
-    if (entry.recorded && entry.fact.has_changed && !entry.fact.has_equal_units)
-      entry.recorded->last_step = entry.fact.last_step;
+    if (entry.recorded && !is_suspect(entry.fact)) entry.recorded->last_step = entry.fact.last_step;
     if (std::exchange(entry.recorded, entry.fact) != entry.fact) facts.push_back(entry.fact);
   }
   return facts;

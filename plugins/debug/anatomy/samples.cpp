@@ -15,6 +15,15 @@ std::int64_t Sample::digest() const {
   return static_cast<std::int64_t>(std::hash<std::string_view>()(bytes) >> 11);
 }
 
+Sample Sample::likeliest() const {
+  Sample places;
+  for (std::size_t first = 0; first + columns <= values.size(); first += columns) {
+    const auto row = std::span(values).subspan(first, columns);
+    places.values.push_back(static_cast<double>(std::ranges::max_element(row) - row.begin()));
+  }
+  return places;
+}
+
 static double log_sum_exp(std::span<const double> row) {
   const double greatest = std::ranges::max(row);
   double sum = 0;

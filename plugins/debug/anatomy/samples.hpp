@@ -16,6 +16,8 @@ struct Sample {
   bool is_zero() const;
   std::int64_t digest() const;
   Values summary() const;
+  /// The place of each row's greatest value.
+  Sample likeliest() const;
 };
 
 /// The loop's thread takes them. Any thread may read them, once they have all arrived.

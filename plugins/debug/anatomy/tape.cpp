@@ -88,6 +88,7 @@ void Tape::add(const looptap_call& shown) {
                                        .model = intern(shown.model ? shown.model : ""),
                                        .model_mode = shown.model_mode,
                                        .module_mode = shown.module_mode,
+                                       .is_in_unwatched_module = shown.is_in_unwatched_module != 0,
                                        .has_gradients = shown.has_gradients != 0,
                                        .follows_gap = has_gap_});
   has_gap_ = has_gap_ && !call.is_operator();
@@ -125,7 +126,9 @@ static void find_layer(Call& call) {
   const bool is_update = !call.has_gradients && !call.has_graph() && weight != nullptr &&
                          (call.is_in_place || (datum != nullptr && datum->shape == weight->shape &&
                                                !is_layers_own(weight->name)));
-  if (weight == nullptr || call.is_view || is_update || (!reads_activation && datum == nullptr))
+  const bool compares = is_loss(call.name) || call.name == "sub";
+  if (weight == nullptr || call.is_view || is_update || compares ||
+      (!reads_activation && datum == nullptr))
     return;
   call.weight = weight->leaf;
   if (!reads_activation) call.datum = datum;
@@ -195,7 +198,7 @@ static std::optional<std::size_t> class_dimension(const Call& call) {
   const auto dimensions = std::ssize(call.inputs.front().shape);
   if (dimensions == 0) return std::nullopt;
   if (call.name == "cross_entropy_loss" || is_nll(call.name)) return dimensions > 1 ? 1 : 0;
-  if (!is_softmax(call.name) && call.name != "kl_div") return std::nullopt;
+  if (!is_softmax(call.name) && !is_one_of(call.name, {"kl_div", "ctc_loss"})) return std::nullopt;
   return (static_cast<std::int64_t>(call.number("dim", -1)) + dimensions) % dimensions;
 }
 
@@ -213,8 +216,11 @@ void Tape::sample_operator(Call& call, std::span<const looptap_tensor* const> in
   if (!call.has_graph()) return;
   if (const auto dimension = class_dimension(call))
     take(call.inputs.data(), *dimension, 4, most_classes);
-  if (const Operand* labels = is_loss(call.name) ? call.input("target") : nullptr)
-    take(labels, 0, 1, 256);
+  if (const Operand* labels = is_loss(call.name) ? call.input("target") : nullptr) {
+    call.has_soft_labels = call.name == "cross_entropy_loss" && labels->shape.size() == 2 &&
+                           labels->shape == call.inputs.front().shape && labels->shape[1] <= 1024;
+    call.has_soft_labels ? take(labels, 1, 32, 1024) : take(labels, 0, 1, 256);
+  }
   if (is_one_of(call.name, {"gather", "index"}) && inputs.size() > 1)
     take(&call.inputs.back(), 0, 1, 256);
   if (const Operand* variance = call.input("running_var")) take(variance, 0, 1, 8);

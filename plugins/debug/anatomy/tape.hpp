@@ -53,7 +53,9 @@ struct Call {
   std::string_view model;
   std::int32_t model_mode = -1;  // its own, or else that of the call which made its input
   std::int32_t module_mode = -1;
+  bool is_in_unwatched_module = false;
   bool has_gradients = false;
+  bool has_soft_labels = false;  // its target has a probability for each class
   bool is_view = false;
   bool is_in_place = false;
   bool follows_gap = false;  // operators before it are missing
@@ -68,6 +70,7 @@ struct Call {
 
   bool is_trained_layer() const { return weight != nullptr && weight->optimizer >= 0; }
   bool passes_on_trained() const { return follows_trained || is_trained_layer(); }
+  std::int64_t site() const { return reinterpret_cast<std::intptr_t>(stack.data()); }
   bool is_operator() const { return kind == LOOPTAP_CALL_OPERATOR; }
   bool has_graph() const { return !results.empty() && results.front().node != 0; }
   bool reads(Source source) const;
