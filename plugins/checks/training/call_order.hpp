@@ -16,7 +16,8 @@ struct CallOrder : AnatomyRule {
         .explanation(
             "The order is backward(), a GradScaler's unscale_(), clipping, step(), and then "
             "zero_grad(). The rule finds gradients that are cleared between the backward pass and "
-            "the update, or before each of several passes that should add up; a loop that clips only before the pass or after the update; and one that "
+            "the update, or before each of several passes that should add up; a loop that clips "
+            "only before the pass or after the update; and one that "
             "clips gradients which are still scaled.")
         .wrong(R"(
 loss.backward();
@@ -87,7 +88,7 @@ optimizer.step();)");
                          [](auto& it) { return !is_one_of(it.call, {"clip", "unscale"}); });
         if (calls[i].call == "backward" && calls[i + 1].call == "zero_grad" &&
             calls[i + 2].call == "backward" && calls[i].site == calls[i + 2].site &&
-            next != calls.end() && next->call == "update")
+            !calls[i + 2].has_new_weights && next != calls.end() && next->call == "update")
           steps[calls[i + 1].line].push_back(next->at_step);
       }
     }

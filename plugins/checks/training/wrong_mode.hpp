@@ -14,7 +14,8 @@ struct WrongMode : AnatomyRule {
             "dropout "
             "or batch norm is off; or a pass that trains nothing, and whose output is compared "
             "with targets, runs dropout or changes a batch norm's statistics. If that output is "
-            "not seen to be compared, it is a note. So is a model that is in eval mode from the start, if it has only trained batch norms, or plays rollouts.")
+            "not seen to be compared, it is a note. So is a model that is in eval mode from the "
+            "start, if it has only trained batch norms, or plays rollouts.")
         .wrong(R"(
 model->eval();
 evaluate(model);
@@ -78,7 +79,8 @@ train_epoch(model);)");
     if (dropout == nullptr && norm == nullptr) return false;
     // A policy must act in its update as it did in its rollouts.
     const bool has_rollouts = std::ranges::any_of(all, [](const ForwardPasses* each) {
-      return each->calls >= 8 && !each->has_graph && each->use != "scored";
+      return !each->has_graph && each->is_updated &&
+             (each->use == "feeds_training" || (each->calls >= 8 && each->use != "scored"));
     });
     const bool may_be_frozen =
         !has_trained_otherwise &&

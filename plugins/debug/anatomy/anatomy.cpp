@@ -167,9 +167,8 @@ class Anatomy : public Callback {
     // A step that has turned full in its middle may have cleared its gradients unseen.
     const bool is_whole =
         std::exchange(has_ended_step_, true) && !std::exchange(has_turned_full_, false);
-    if (!std::exchange(has_cleared_, false) && is_whole && std::exchange(always_clears_, false) &&
-        !tape_)
-      begin(usual_steps + 1, false);
+    const bool has_stopped_clearing =
+        !std::exchange(has_cleared_, false) && is_whole && std::exchange(always_clears_, false);
     if (tape_) {
       ++progress_.steps;
       --progress_.steps_left;
@@ -178,6 +177,7 @@ class Anatomy : public Callback {
         stop_operators();
       if (is_complete()) end();
     }
+    if (has_stopped_clearing) begin(first_steps, false);
     if (next >= next_step_ && next_step_ > 0) {
       new_modes_left_ = std::min(new_modes_left_ + 1, most_new_modes);
       begin(usual_steps, can_afford_operators());

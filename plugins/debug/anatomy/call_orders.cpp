@@ -44,6 +44,23 @@ std::string_view word_for(Examination& examination, const Call& call) {
              : "write";
 }
 
+/// Follows the weights through the passes of one update, which L-BFGS moves between them.
+class WeightsWatch {
+ public:
+  bool have_moved(const Call& pass) {
+    for (const Operand& each : pass.inputs) {
+      if (each.sample == nullptr || !each.leaf->is_weight) continue;
+      const std::int64_t digest = each.sample->digest();
+      have_moved_ = have_moved_ || digests_.try_emplace(each.leaf, digest).first->second != digest;
+    }
+    return have_moved_;
+  }
+
+ private:
+  std::unordered_map<const Leaf*, std::int64_t> digests_;
+  bool have_moved_ = false;
+};
+
 double hidden_share_of(const Tape& tape) {
   std::unordered_set<const Leaf*> trained;
   std::unordered_set<const Leaf*> used;
@@ -63,6 +80,7 @@ double hidden_share_of(const Tape& tape) {
 CallSequence call_order_of(Examination& examination) {
   CallSequence order{
       examination.first_step(), 0, {}, hidden_share_of(examination.tape), examination.language};
+  WeightsWatch weights;
   for (const Call& call : examination.tape.calls) {
     // Python multiplies a norm's reciprocal by the limit, and C++ fills a tensor with the limit.
     if (!order.calls.empty() && order.calls.back().call == "clip" &&
@@ -72,6 +90,8 @@ CallSequence call_order_of(Examination& examination) {
     const std::string_view word = word_for(examination, call);
     if (word.empty()) continue;
     OrderedCall made{std::string(word), examination.line_of(call), call.step, call.site()};
+    if (word == "backward") made.has_new_weights = weights.have_moved(call);
+    if (word == "update") weights = {};
     const auto repeats = [&](const OrderedCall& it) {
       return it.call == made.call && it.line == made.line && it.at_step == made.at_step;
     };

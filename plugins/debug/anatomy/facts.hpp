@@ -133,10 +133,12 @@ struct OrderedCall {
   std::string call;
   std::string line;
   std::int64_t at_step = 0;
-  std::int64_t site = 0;  // the same for each call with the same stack
-  double limit = NAN;     // of a clip, if it is known
+  std::int64_t site = 0;         // the same for each call with the same stack
+  bool has_new_weights = false;  // a backward pass, against the first since the last update
+  double limit = NAN;            // of a clip, if it is known
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderedCall, call, line, at_step, site, limit)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OrderedCall, call, line, at_step, site,
+                                                has_new_weights, limit)
 
 /// Of one examination.
 struct CallSequence {
