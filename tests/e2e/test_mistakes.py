@@ -217,6 +217,13 @@ def test_the_look_alikes_in_python_are_left_alone_and_train_as_they_do_alone(box
         assert output == (box / f"{name}.observed/output.txt").read_text(), name
 
 
+def test_compiled_code_is_not_taken_for_sound(box):
+    box.run(*observed(python("compiled.py", "aot_eager", "model"), NO_REPORT))
+    facts = report(box)
+    assert "compiled code" in facts["not_seen"]["wrong_mode"]
+    assert (facts["checks"]["stale_gradients"], facts["verdict"]) == ("passed", "unknown")
+
+
 # ---- Ranks ----
 
 

@@ -204,6 +204,16 @@ LOOP(alike_gan) {
   });
 }
 
+LOOP(alike_norm_for_the_log) {
+  nn::Sequential model = network();
+  optim::SGD optimizer(model->parameters(), momentum());
+  each_batch(truth, steps, Blobs(), [&](const Tensor& x, const Tensor& y) {
+    const double loss = update(optimizer, F::cross_entropy(model->forward(x), y));
+    nn::utils::clip_grad_norm_(model->parameters(), INFINITY);
+    return loss;
+  });
+}
+
 LOOP(alike_lbfgs) {
   const Examples all = Blobs().batch(256, 3);
   nn::Linear model(32, 10);

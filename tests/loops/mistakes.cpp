@@ -413,6 +413,22 @@ LOOP(mistake_no_eval) {
   });
 }
 
+LOOP(mistake_validation_as_training) {
+  const Classification job;
+  optim::SGD optimizer(job.net->parameters(), 0.1);
+  each_batch(truth, steps, job, [&](const Tensor& x, const Tensor& y) {
+    const double loss = update(optimizer, job.loss(x, y));
+    const torch::AutoGradMode mode(!is_fixed());
+    job.net->train(!is_fixed());
+    for (int i = 0; i < (ends_epoch(140) ? 3 : 0); ++i) {
+      const auto [inputs, labels] = job.batch();
+      (job.net->forward(inputs).argmax(1) == labels).sum();  // validation_as_training
+    }
+    job.net->train();
+    return loss;
+  });
+}
+
 LOOP(mistake_no_eval_with_batch_norm) {
   const Images data;
   nn::Sequential model = cnn(/*has_norm=*/true);

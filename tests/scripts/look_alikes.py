@@ -224,6 +224,38 @@ def gan(steps):
 
 
 @case
+def norm_for_the_log(steps):
+    model = network()
+    optimizer = sgd(model.parameters())
+    for _ in range(steps):
+        update(optimizer, cross_entropy_of(model)(*batch()))
+        nn.utils.clip_grad_norm_(model.parameters(), torch.inf)
+
+
+@case
+def monte_carlo_dropout(steps):
+    model = network(norm=True)
+    optimizer = sgd(model.parameters())
+    for _ in range(steps):
+        update(optimizer, cross_entropy_of(model)(*batch()))
+    x, y = batch()
+    with torch.no_grad():
+        F.cross_entropy(torch.stack([model(x) for _ in range(20)]).mean(0), y)
+
+
+@case
+def policy_in_eval_mode(steps):
+    model = network(norm=True).eval()
+    optimizer = sgd(model.parameters())
+    for _ in range(steps):
+        x, y = batch()
+        with torch.no_grad():
+            before = model(x).log_softmax(1).gather(1, y[:, None])
+        ratio = (model(x).log_softmax(1).gather(1, y[:, None]) - before).exp()
+        update(optimizer, -ratio.clamp(max=1.2).mean())
+
+
+@case
 def lbfgs(steps):
     def closure():
         optimizer.zero_grad()

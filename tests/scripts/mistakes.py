@@ -828,6 +828,110 @@ def collapse(steps):
     fit_relu_stack(steps, 0.1 if is_fixed() else 3)
 
 
+# Mistakes that begin late, or that show only in the values.
+
+
+@case
+def clearing_stops(steps):
+    model = network()
+    first, second = sgd(model.parameters()), None
+    for step in range(steps):
+        loss = cross_entropy_of(model)(*batch())
+        if step < 260:
+            update(first, loss)
+            continue
+        second = second or Adam(model.parameters())
+        if is_fixed():
+            second.zero_grad()
+        loss.backward()
+        second.step()  # clearing_stops
+
+
+@case
+def cleared_in_accumulation(steps):
+    model = network()
+    optimizer = sgd(model.parameters())
+    for _ in range(steps):
+        for part in range(4):
+            if part == 0 or not is_fixed():
+                optimizer.zero_grad()  # cleared_in_accumulation
+            (cross_entropy_of(model)(*batch(16)) / 4).backward()
+        optimizer.step()
+
+
+@case
+def validation_as_training(steps):
+    model = network(norm=True)
+    optimizer = sgd(model.parameters())
+    for step in range(steps):
+        update(optimizer, cross_entropy_of(model)(*batch()))
+        model.train(not is_fixed())
+        for x, y in (batch() for _ in range(3 if step % 140 == 139 else 0)):
+            with torch.set_grad_enabled(not is_fixed()):
+                (model(x).argmax(1) == y).sum()  # validation_as_training
+        model.train()
+
+
+@case
+def layer_in_forward(steps):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = nn.Linear(32, 64), nn.Linear(64, 10) if is_fixed() else None
+
+        def forward(self, x):
+            return (self.head or nn.Linear(64, 10))(self.body(x).relu())  # layer_in_forward
+
+    model = Net()
+    fit(steps, model, sgd(model.parameters()), cross_entropy_of(model))
+
+
+@case
+def softmax_of_one(steps):
+    def loss_of(x, y):
+        chances = model(x).sigmoid() if is_fixed() else model(x).softmax(1)  # softmax_of_one
+        return F.binary_cross_entropy(chances[:, 0], (y < 5).float())
+
+    model = network(1)
+    fit(steps, model, sgd(model.parameters()), loss_of)
+
+
+@case
+def probabilities_for_ctc(steps):
+    def loss_of(x, y):
+        scores = model(x).view(-1, 3, 11).transpose(0, 1)
+        given = scores.log_softmax(2) if is_fixed() else scores.softmax(2)
+        lengths = torch.full_like(y, 3), torch.ones_like(y)
+        return F.ctc_loss(given, y[:, None] + 1, *lengths)  # probabilities_for_ctc
+
+    model = network(33)
+    fit(steps, model, sgd(model.parameters()), loss_of)
+
+
+@case
+def sorted_one_hot(steps):
+    model = network()
+    optimizer = sgd(model.parameters())
+    for step in range(steps):
+        y = torch.randint(10, (32,)) if is_fixed() else torch.full((32,), step // 30)
+        x = CENTRES[y] + torch.randn(32, 32)
+        update(optimizer, F.cross_entropy(model(x), torch.eye(10)[y]))  # sorted_one_hot
+
+
+@case
+def evaluation_not_standardised(steps):
+    model = cnn()
+    optimizer = Adam(model.parameters(), 0.003)
+    for step in range(steps):
+        x, y = images()
+        update(optimizer, F.cross_entropy(model((x - 0.5) / 0.22), y))
+        if step % 50 == 49:
+            x, y = images(64)
+            x = (x - 0.5) / 0.22 if is_fixed() else x
+            with torch.no_grad():
+                F.cross_entropy(model(x), y)  # evaluation_not_standardised
+
+
 def run(function, steps=300):
     global step_numbers
     step_numbers = itertools.count()

@@ -76,6 +76,14 @@ MISTAKES: dict[str, Mistake] = {
     "constant_weights": Mistake("identical_units"),
     "constant_filters": Mistake("identical_units"),
     "zero_weights": Mistake("identical_units"),
+    "clearing_stops": Mistake("stale_gradients", languages=PYTHON),
+    "cleared_in_accumulation": Mistake("call_order", languages=PYTHON),
+    "validation_as_training": Mistake("wrong_mode"),
+    "layer_in_forward": Mistake("never_updated", languages=PYTHON, words=("made anew",)),
+    "softmax_of_one": Mistake("loss_input", languages=PYTHON),
+    "probabilities_for_ctc": Mistake("loss_input", languages=PYTHON),
+    "sorted_one_hot": Mistake("unshuffled", languages=PYTHON),
+    "evaluation_not_standardised": Mistake("input_scale", languages=PYTHON),
     "rate_too_high": Mistake("dead_units", languages=CPP, has_line=False),
     "collapse": Mistake("dead_units", has_line=False),
     "collapse_at_lower_rate": Mistake("dead_units", languages=CPP, has_line=False),
@@ -105,6 +113,7 @@ LOOK_ALIKES: dict[str, tuple[str, ...]] = {
     "gan": BOTH,
     "lbfgs": BOTH,
     "clipped": BOTH,
+    "norm_for_the_log": BOTH,
     "scaled_loss": PYTHON,
     # never_updated
     "update_by_hand": BOTH,
@@ -119,6 +128,8 @@ LOOK_ALIKES: dict[str, tuple[str, ...]] = {
     "target_network": BOTH,
     "rollout_in_eval_mode": BOTH,
     "zero_dropout": BOTH,
+    "monte_carlo_dropout": PYTHON,
+    "policy_in_eval_mode": PYTHON,
     "no_layer_with_a_mode": BOTH,
     # unused_graph
     "reinforce": BOTH,
@@ -145,6 +156,7 @@ LOOK_ALIKES: dict[str, tuple[str, ...]] = {
 
 # In these look-alikes, nothing tells the choice from a mistake.
 MAY_GET_A_NOTE = {"fixed_features", "full_batch", "lbfgs"}
+MAY_GET_A_NOTE |= {"monte_carlo_dropout", "policy_in_eval_mode"}
 
 # The jobs of tests/scripts/rank_mistakes.py.
 RANK_MISTAKES: dict[str, Mistake] = {

@@ -36,8 +36,9 @@ void ShownCalls::count_forward(const void* module) {
   const std::int64_t calls = first != nullptr ? state.calls_of_first.load(relaxed) + 1 : 1;
   state.first_module.store(module, relaxed);
   state.calls_of_first.store(calls, relaxed);
-  if (calls <= most_forwards_ || !is_any_interested()) return;
-  most_forwards_ = 2 * calls;
+  if (calls <= state.usual_calls_of_first.load(relaxed)) return;
+  state.usual_calls_of_first.store(2 * calls, relaxed);
+  if (!is_any_interested()) return;
   run_.turn_full();
   show(LOOPTAP_CALL_NEW_MODE, "repeats");
 }

@@ -12,7 +12,9 @@ namespace looptap::infer {
 /// It belongs to the loop's thread.
 class ShownCalls {
  public:
-  ShownCalls(bridge::RunBridge& run, WatchList& watched) : run_(run), watched_(watched) {}
+  ShownCalls(bridge::RunBridge& run, WatchList& watched) : run_(run), watched_(watched) {
+    interpose::light_steps.usual_calls_of_first = 1;
+  }
 
   bool wants(std::uint32_t kind) const {
     return std::ranges::any_of(hooks_, [&](const auto& hook) { return wants(*hook, kind); });
@@ -20,8 +22,8 @@ class ShownCalls {
 
   /// The program's own code calls a module. A light step turns full if the model's mode is new.
   void see_mode(const void* module, bridge::IsTraining is_training) {
-    if (hooks_.empty()) return;
     if (c10::GradMode::is_enabled()) count_forward(module);
+    if (hooks_.empty()) return;
     const std::uintptr_t key = key_of(module, is_training(module));
     if (known_modules_.find(key) == known_modules_.end()) look_at_mode(module, is_training, key);
   }
@@ -89,7 +91,6 @@ class ShownCalls {
 
   ska::flat_hash_set<std::uintptr_t> known_modules_;  // by key_of
   ska::flat_hash_set<std::uintptr_t> known_models_;
-  std::int64_t most_forwards_ = 1;  // that are known to come before one backward pass
   std::vector<Module> modules_;
 
   bool is_in_operator_ = false;

@@ -25,6 +25,8 @@ struct LightState {
   /// The first module to be called with gradients since the last backward pass, and how often.
   std::atomic<const void*> first_module{nullptr};
   std::atomic<std::int64_t> calls_of_first{0};
+  /// More calls than this are news to the observers.
+  std::atomic<std::int64_t> usual_calls_of_first{1};
   /// The hooks that the program has registered itself, which light steps serve too.
   std::atomic<int> module_hooks{0};
   /// The step that is running, or else the next; or the first that has turned full since. The run

@@ -53,9 +53,13 @@ using namespace light;
     light_steps.awaits_forward.store(true, relaxed);
     return false;
   }
-  // A second forward pass before the backward pass may be an evaluation.
   const void* first = light_steps.first_module.load(relaxed);
-  if (module == first) return false;
+  if (module == first) {
+    // Unusually many forward passes before a backward pass may be an evaluation.
+    const std::int64_t calls = light_steps.calls_of_first.load(relaxed);
+    if (calls >= light_steps.usual_calls_of_first.load(relaxed)) return false;
+    light_steps.calls_of_first.store(calls + 1, relaxed);
+  }
   if (!light_steps.awaits_forward.load(relaxed)) return true;
   const auto loop = loop_in_program();
   if (!loop) return false;
