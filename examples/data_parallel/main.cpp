@@ -115,7 +115,8 @@ void train(const looptap::Config& config) {
     optimizer.zero_grad();
     const torch::Tensor loss = torch::mse_loss(model->forward(x), x.mean(1, true));
     looptap::backward(run, loss);
-    if (config.variable("average", true)) average_gradients(run, *group.backend, model->parameters());
+    if (config.variable("average", true))
+      average_gradients(run, *group.backend, model->parameters());
     optimizer.step();
     run.log("loss", last_loss = loss.item<double>());
     if (i % 10 == 9) barrier(run, *group.backend);

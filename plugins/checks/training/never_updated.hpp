@@ -17,7 +17,8 @@ struct NeverUpdated : AnatomyRule {
             "For 16 steps or more, a layer got gradients and kept its values, and no optimizer "
             "that makes steps holds it. That is a warning if the layer is a part of a trained "
             "model or runs inside one, or if an optimizer holds it and never steps. For a network "
-            "of its own, which may be a fixed critic, it is a note. A layer that a forward makes anew in each step is a warning too.")
+            "of its own, which may be a fixed critic, it is a note. A layer that a forward makes "
+            "anew in each step is a warning too.")
         .wrong(R"(
 Net() : body(32, 64), head(64, 10) { register_module("head", head); })")
         .right(R"(
