@@ -10,7 +10,7 @@ profiler:
     - json:                   # for Perfetto
         num_traces_to_keep: 20
         merged_trace_max_size: 64MiB
-  sampler: true               # names your own functions and lines
+  sampler: true               # names your own functions and lines, on any thread
   memory: true                # says who holds the memory, and names leaks
 
 debugging:
@@ -22,6 +22,7 @@ callbacks:
   - black_box                 # says where a job crashed, or where it hangs
   - health                    # records the gradients and the use of cores, for the rules
   - anatomy                   # examines a few steps call by call, for the rules on everyday mistakes
+  - operator_times            # times the operators of a few steps, to name the heaviest
   - shapes                    # for the report's tree of modules
   - speed_monitor: {full_steps_only: true}   # most steps are light, and these two miss those
   - lr_monitor: {full_steps_only: true}

@@ -67,6 +67,7 @@ foreach(name speed_monitor lr_monitor optimizer_monitor activation_monitor runti
   add_built_in(${name} SOURCES monitors/${name}.cpp)
 endforeach()
 add_built_in(shapes SOURCES profilers/shapes.cpp)
+add_built_in(operator_times SOURCES profilers/operator_times.cpp)
 
 add_built_in(health SOURCES debug/health/*.cpp)
 add_built_in(anatomy SOURCES debug/anatomy/*.cpp)

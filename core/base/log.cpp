@@ -52,7 +52,8 @@ void Log::write(std::uint32_t level, std::string_view given, bool is_from_progra
   if (level < level_) return;
   const std::string message = secrets::redact(given);
   const std::string line = stamped(level, message);
-  if (rank_ == 0 || level >= LOOPTAP_LOG_WARNING) {
+  const bool is_hidden = level == LOOPTAP_LOG_DETAIL && is_brief_ && level_ > LOOPTAP_LOG_DEBUG;
+  if ((rank_ == 0 && !is_hidden) || level >= LOOPTAP_LOG_WARNING) {
     const std::string rank = rank_ == 0 ? "" : fmt::format("[rank {}] ", rank_);
     print_line(rank + (is_from_program ? line : own_line(level, message)));
   }

@@ -25,6 +25,8 @@ class Log {
       : level_(level), rank_(rank) {}
 
   void set_level(std::uint32_t level) { level_ = level; }
+  /// From now on, details reach standard error only at the level `debug`.
+  void keep_details_to_file() { is_brief_ = true; }
   /// Earlier messages are written to the file too. With no file, they are discarded.
   void keep_in(const std::optional<std::filesystem::path>& file);
   /// Stops writing to the file. For a forked child, where a thread that no longer exists may hold
@@ -38,6 +40,7 @@ class Log {
 
   std::atomic<std::uint32_t> level_;
   const std::int64_t rank_;
+  std::atomic<bool> is_brief_{false};
   std::atomic<bool> has_left_file_{false};
   std::mutex mutex_;
   std::optional<std::string> early_{std::in_place};

@@ -20,6 +20,7 @@ struct BindingSettings {
   bool infers = false;
   std::optional<std::int64_t> step_optimizer{};
   bool counts_cycles = false;  ///< the run's ticks are those of the CPU's cycle counter
+  bool has_checkpoints = false;
 };
 
 /// bridge::of(run) gives it. For the loop's thread, unless stated.
@@ -83,6 +84,14 @@ class RunBridge {
   /// It also returns true if a training step is open already.
   virtual bool begin_usual_step(infer::Tick now) = 0;
   virtual bool end_usual_step(infer::Tick now, double loss) = 0;
+  /// Ends it as one of `count` calls of a model. The call had returned `idle` ticks ago.
+  virtual void end_inferred_call(std::int64_t count, infer::Tick idle) = 0;
+  /// The steps so far were calls of a model, and now the program trains. They count from 0 again.
+  virtual void forget_calls() = 0;
+  /// The open step trains another model than the one before, or has another optimizer. `model`
+  /// counts from 0, in the order in which they were first trained.
+  virtual void switch_model(std::int64_t model, bool is_new) = 0;
+  virtual bool has_told_position() const = 0;
   /// Ends it as an exception would.
   virtual void abort_inferred_step() noexcept = 0;
 

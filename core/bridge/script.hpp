@@ -18,6 +18,7 @@ struct ScriptModule {
   ScriptLife life;
   std::string type;
   bool has_forward;
+  bool is_torchscript;
   ScriptTensors parameters;
   ScriptTensors buffers;
   /// Each has a name, and its place in the model.

@@ -17,11 +17,14 @@ struct Following {
   PyObject* settle = nullptr;
   bool is_due = false;
   bool has_seen_pass = false;
+  /// Whether `settle` is also called with each module that the binding has not been shown.
+  bool wants_modules = false;
 };
 inline constinit Following following;
 
-/// Calls `following.settle` now, with an optimizer that it has not shown the binding, or None.
-void settle(PyObject* unknown_optimizer);
+/// Calls `following.settle` now, with an optimizer or a module that it has not shown the binding,
+/// or None.
+void settle(PyObject* unknown);
 /// Null if the call that the script is making is to be left alone.
 bridge::ScriptBinding* binding_for_call();
 

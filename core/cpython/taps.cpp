@@ -54,9 +54,11 @@ PyObject* unwrapped(PyObject* module) {
 }
 
 PyObject* call_module(PyObject* module, PyObject* arguments, PyObject* keywords) {
-  if (!following.is_on && !following.is_due) return call_slot.real(module, arguments, keywords);
+  if (!following.is_on && !following.is_due && !following.wants_modules)
+    return call_slot.real(module, arguments, keywords);
   return for_python([&] {
     ModuleCall call(module, arguments, keywords);
+    if (following.wants_modules && !has_life(unwrapped(module))) settle(unwrapped(module));
     bridge::ScriptBinding* binding = binding_for_call();
     binding != nullptr ? binding->call_module(unwrapped(module), call) : call.run();
     return std::move(call.result);
@@ -156,15 +158,29 @@ PyObject* synchronize(PyObject* module, PyObject* none) {
   });
 }
 
+void want_modules(PyObject* arguments) {
+  int is_wanted = 0;
+  parse(arguments, "p", &is_wanted);
+  following.wants_modules = is_wanted != 0;
+}
+
+Object has_seen_pass(PyObject* /*arguments*/) { return boolean(following.has_seen_pass); }
+
+Object knows(PyObject* arguments) {
+  PyObject* module = nullptr;
+  parse(arguments, "O", &module);
+  return boolean(has_life(module));
+}
+
 void tap_wait(PyObject* arguments) {
   real_synchronize = replace_function(arguments, METH_NOARGS, synchronize);
 }
 
 }  // namespace
 
-void settle(PyObject* unknown_optimizer) {
+void settle(PyObject* unknown) {
   following.is_due = false;
-  const Object arguments = Object::take(PyTuple_Pack(1, unknown_optimizer));
+  const Object arguments = Object::take(PyTuple_Pack(1, unknown));
   const auto call = [&] {
     const bool is_put_off = call_uncompiled(following.settle, arguments.get()).get() == Py_True;
     following.is_due = is_put_off;
@@ -183,6 +199,8 @@ bridge::ScriptBinding* binding_for_call() {
 PyMethodDef* tap_functions() {
   static std::array all{function<tap_modules>("tap_modules"), function<tap_loaders>("tap_loaders"),
                         function<tap_backward>("tap_backward"), function<tap_wait>("tap_wait"),
+                        function<want_modules>("want_modules"), function<knows>("knows"),
+                        function<has_seen_pass>("has_seen_pass"),
                         PyMethodDef{}};
   return all.data();
 }

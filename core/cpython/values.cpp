@@ -113,11 +113,14 @@ bridge::ScriptModel read_model(PyObject* description) {
     PyObject* object = nullptr;
     const char* type = nullptr;
     int has_forward = 0;
+    int is_torchscript = 0;
     PyObject* parameters = nullptr;
     PyObject* buffers = nullptr;
     PyObject* children = nullptr;
-    parse(entry, "OspOOO", &object, &type, &has_forward, &parameters, &buffers, &children);
-    bridge::ScriptModule module{object, life_of(object), type, has_forward != 0, {}, {}, {}};
+    parse(entry, "OspOOOp", &object, &type, &has_forward, &parameters, &buffers, &children,
+          &is_torchscript);
+    bridge::ScriptModule module{
+        object, life_of(object), type, has_forward != 0, is_torchscript != 0, {}, {}, {}};
     add_tensors(parameters, module.parameters);
     add_tensors(buffers, module.buffers);
     for_each(children, [&](PyObject* child) {

@@ -8,6 +8,8 @@ namespace {
 
 /// More updates than a round gives to one group: a Wasserstein GAN begins with 100 of its critic.
 constexpr std::int64_t longest_turn = 128;
+/// As many as a group mostly has, in a first round whose other groups have not even run yet.
+constexpr std::int64_t first_turn = 6;
 /// A group that was given up is awaited again if it comes back within this many updates.
 constexpr std::int64_t regular_interval = 16;
 /// It limits memory in a loop whose updates are not seen.
@@ -61,25 +63,27 @@ bool Rounds::is_in_round(Group group) const {
 
 /// Whether the round that has just ended had one more update to come.
 bool Rounds::is_straggler(Group group) const {
-  return round_.empty() && closer_ == group && closing_updates_ < longest_turn;
+  return round_.empty() && lead_ && lead_ != group && histories_.at(group).was_in_last_round &&
+         closing_updates_ < longest_turn;
 }
 
 /// How many updates the round may have while it waits for the groups that it lacks; 0 if it lacks
-/// none. A group that has not even run is waited for only until another has its second turn.
+/// none. A group that has not even run is waited for only until another has its second turn,
+/// except in the first round.
 std::int64_t Rounds::patience(std::span<const Peer> peers) const {
   std::int64_t most = 0;
   for (const Peer& peer : peers) {
     const History& history = histories_.at(peer.group);
     if (!history.is_awaited || is_in_round(peer.group)) continue;
-    const bool is_in_use = history.has_run || (history.was_in_last_round && closer_);
-    most = std::max(most, is_in_use ? longest_turn : 2);
+    const bool is_in_use = history.has_run || (history.was_in_last_round && lead_);
+    most = std::max(most, is_in_use ? longest_turn : steps_ == 0 ? first_turn : 2);
   }
   return most;
 }
 
-std::int64_t Rounds::updates_at_end() const {
-  const auto is_other = [&](const Update& each) { return each.group != round_.back().group; };
-  return std::find_if(round_.rbegin(), round_.rend(), is_other) - round_.rbegin();
+std::int64_t Rounds::updates_after_lead() const {
+  const auto is_lead = [&](const Update& each) { return each.group == round_.front().group; };
+  return std::find_if(round_.rbegin(), round_.rend(), is_lead) - round_.rbegin();
 }
 
 void Rounds::add_to_last_round(Group group) {
@@ -108,7 +112,7 @@ Progress Rounds::update(Group group, std::span<const Peer> peers, std::optional<
     return progress;
   }
   release_held(progress);
-  if (is_complete_ && group != round_.back().group) {
+  if (is_complete_ && (group == lead_ || !is_in_round(group))) {
     std::vector<Pass> next = first_of_burst_ < round_.size() ? std::vector<Pass>() : passes_;
     end_round(progress);
     passes_ = std::move(next);
@@ -121,7 +125,8 @@ Progress Rounds::update(Group group, std::span<const Peer> peers, std::optional<
 
   const std::int64_t limit = patience(peers);
   if (limit == 0) {
-    is_complete_ = closer_ == group && updates_at_end() < closing_updates_;
+    is_complete_ = lead_ == round_.front().group && lead_ != group &&
+                   updates_after_lead() < closing_updates_;
     if (!is_complete_) end_round(progress);
   } else if (std::ranges::count(round_, group, &Update::group) >= limit) {
     for (const Peer& peer : peers) histories_[peer.group].is_awaited &= is_in_round(peer.group);
@@ -155,11 +160,9 @@ void Rounds::end_round(Progress& progress) {
   // Groups that one backward pass serves, such as an encoder and its decoder, close it together.
   const bool has_closer = !round_.empty() && round_.back().group != round_.front().group &&
                           round_.back().follows_backward;
-  const std::optional<Group> closer =
-      has_closer ? std::optional(round_.back().group) : std::nullopt;
-  const bool is_new_pattern = closer != closer_;
-  closer_ = closer;
-  closing_updates_ = has_closer ? updates_at_end() : 0;
+  const std::optional<Group> lead = has_closer ? std::optional(round_.front().group) : std::nullopt;
+  const bool is_new_pattern = std::exchange(lead_, lead) != lead;
+  closing_updates_ = has_closer ? updates_after_lead() : 0;
   std::vector<Loss>& out = has_closer && is_new_pattern ? held_ : progress.losses;
   out.insert(out.end(), losses.begin(), losses.end());
   round_.clear();
@@ -204,7 +207,7 @@ Progress Rounds::finish() {
   Progress progress;
   release_held(progress);
   if (round_.empty()) return progress;
-  if (closer_ && std::ranges::count(round_, round_.front().group, &Update::group) <=
+  if (lead_ && std::ranges::count(round_, round_.front().group, &Update::group) <=
                      last_round_[round_.front().group]) {
     end_round(progress);  // the loop stopped part of the way through a round
     release_held(progress);

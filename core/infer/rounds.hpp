@@ -100,7 +100,7 @@ class LOOPTAP_API Rounds {
   bool is_in_round(Group group) const;
   bool is_straggler(Group group) const;
   std::int64_t patience(std::span<const Peer> peers) const;
-  std::int64_t updates_at_end() const;
+  std::int64_t updates_after_lead() const;
   void end_round(Progress& progress);
   void end_as_single_steps(Progress& progress, bool is_last);
   void release_held(Progress& progress);
@@ -113,9 +113,10 @@ class LOOPTAP_API Rounds {
   std::int64_t updates_ = 0;
   std::int64_t steps_ = 0;
 
-  // A round's last group may be updated several times. How often is learnt from the round before.
+  // The groups after a round's first, its lead, may be updated several times. How many updates
+  // they have is learnt from the round before.
   bool is_complete_ = false;
-  std::optional<Group> closer_;
+  std::optional<Group> lead_;  // empty if the last round had no such groups
   std::int64_t closing_updates_ = 0;
   std::vector<Loss> held_;  // the first such round's, which a later update may still change
   std::map<Group, std::int64_t> last_round_;

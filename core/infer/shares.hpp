@@ -16,10 +16,11 @@ enum class Share : std::uint8_t {
   device_wait,
   other,
   looptap,
+  collective_wait,  // the flight file stores these numbers, so new ones come last
 };
-inline constexpr std::array<const char*, 9> share_names = {"data",        "forward", "backward",
-                                                           "optimizer",   "eval",    "inference",
-                                                           "device_wait", "other",   "looptap"};
+inline constexpr std::array<const char*, 10> share_names = {
+    "data",      "forward",     "backward", "optimizer", "eval",
+    "inference", "device_wait", "other",    "looptap",   "collective_wait"};
 
 inline const char* name_of(Share share) { return share_names.at(static_cast<std::size_t>(share)); }
 

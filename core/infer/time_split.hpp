@@ -115,6 +115,7 @@ class LOOPTAP_API TimeSplit {
   /// What it has charged to looptap in that way, since the last call.
   Tick take_time_in_hooks() { return std::exchange(in_hooks_, 0); }
 
+  Tick now() { return clock_.now(); }
   bool is_in_program() const { return top() == program; }
   /// Whether the loop's thread is in a callback, or in looptap itself.
   bool is_aside() const { return top() == Share::looptap || top() == Share::other; }

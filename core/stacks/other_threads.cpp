@@ -15,6 +15,8 @@
 #include <vector>
 
 #include "stacks/capture.hpp"
+#include "support/system/proc.hpp"
+#include "support/system/signal_stack.hpp"
 #include "support/system/thread_id.hpp"
 
 namespace looptap::stacks {
@@ -43,6 +45,8 @@ struct Answer {
 constinit Answer answer;
 
 void give_stack(int /*signal*/, siginfo_t* /*info*/, void* context) {
+  const stack_t& stack = static_cast<const ucontext_t*>(context)->uc_stack;
+  if (stack.ss_size > 0 && stack.ss_size < least_signal_stack) return;
   if (pid_t self = this_thread_id(); !answer.asked.compare_exchange_strong(self, 0)) return;
   answer.depth = capture(answer.addresses, context);
   answer.is_given = true;
@@ -63,21 +67,31 @@ int signal_for_stacks() {
   return 0;
 }
 
+/// A thread that blocks a signal may also be one that reads it with sigwait.
+bool takes_signal(pid_t thread, int signal) {
+  const std::string status = contents_of(fmt::format("/proc/self/task/{}/status", thread));
+  const std::size_t at = status.find("SigBlk:");
+  return signal != 0 && at != std::string::npos &&
+         (std::strtoull(&status[at + 7], nullptr, 16) >> (signal - 1) & 1) == 0;
+}
+
 /// A timer on the thread's CPU time fires only while it computes, and so never in a wait.
-std::size_t capture_running(pid_t thread, std::span<Address> addresses) {
+std::size_t capture_running(pid_t thread, int signal, std::span<Address> addresses) {
   sigevent event{};
   event.sigev_notify = SIGEV_THREAD_ID;
-  event.sigev_signo = signal_for_stacks();
+  event.sigev_signo = signal;
   event._sigev_un._tid = thread;
   const auto cpu_clock = static_cast<clockid_t>((~static_cast<unsigned>(thread) << 3) | 6);
   timer_t timer{};
-  if (event.sigev_signo == 0 || timer_create(cpu_clock, &event, &timer) != 0) return 0;
+  if (timer_create(cpu_clock, &event, &timer) != 0) return 0;
   answer.is_given = false;
   answer.asked = thread;
   const itimerspec soon{{}, {0, 100'000}};
   timer_settime(timer, 0, &soon, nullptr);
-  for (int waited = 0; waited < 30 && !answer.is_given; ++waited)
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  for (int waited = 0; waited < 10 && !answer.is_given; ++waited) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    if (timespec used{}; clock_gettime(cpu_clock, &used) != 0) break;  // the thread has ended
+  }
   timer_delete(timer);
   if (answer.asked.exchange(0) != 0) return 0;
   while (!answer.is_given) std::this_thread::yield();
@@ -96,7 +110,9 @@ ThreadStack capture_thread(pid_t thread, std::span<Address> addresses) {
   for (int attempt = 0; attempt < attempts; ++attempt) {
     const std::vector<Address> call = system_call_of(thread);
     if (call.empty()) {
-      if (const std::size_t depth = capture_running(thread, addresses)) return {depth};
+      const int signal = signal_for_stacks();
+      if (!takes_signal(thread, signal)) return {};
+      if (const std::size_t depth = capture_running(thread, signal, addresses)) return {depth};
       continue;
     }
     const std::size_t depth = capture_from(thread, call.back(), call.end()[-2], addresses);

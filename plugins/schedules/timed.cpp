@@ -24,7 +24,7 @@ struct Timed : looptap::Schedule {
   }
 
   Action action(const looptap::Position& at) override {
-    if (at.first_batch != resumed_at_) {
+    if (at.first_batch != resumed_at_ || (window_ && at.batch < window_->batch)) {
       resumed_at_ = at.first_batch;
       window_.reset();
     }

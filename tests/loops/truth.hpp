@@ -62,6 +62,7 @@ class Truth {
     for (const auto& [name, value] : losses)
       std::printf("%d %s %.17g\n", steps_, name.c_str(), value);
     ++steps_;
+    ends_.push_back(Clock::now());
   }
 
   /// As JSON, on standard error.
@@ -70,6 +71,11 @@ class Truth {
     for (const auto& [share, seconds] : seconds_)
       text += c10::str(text.empty() ? "" : ", ", '"', share, "\": ", seconds);
     std::fprintf(stderr, "truth: {%s}\n", text.c_str());
+    if (steps_ < 4) return;
+    // A step ends somewhere between two marks, so these bound the time of all steps but the first.
+    const std::chrono::duration<double> least = ends_.end()[-2] - ends_[1];
+    const std::chrono::duration<double> most = Clock::now() - ends_.front();
+    std::fprintf(stderr, "own clock: %.6f %.6f %d\n", least.count(), most.count(), steps_);
   }
 
  private:
@@ -96,6 +102,7 @@ class Truth {
   Clock::time_point switched_at_;
   std::map<std::string, double> seconds_;
   int steps_ = 0;
+  std::vector<Clock::time_point> ends_;
 };
 
 using Loop = void (*)(Truth& truth, int steps);

@@ -11,6 +11,7 @@ import os
 import sys
 import time
 
+import own_clock
 import quick_torch  # noqa: F401
 import torch
 import torch.nn.functional as F
@@ -28,6 +29,7 @@ def loop(function):
 
 def tell(step, loss, name="loss"):
     print(step, name, repr(loss.item() if torch.is_tensor(loss) else loss))
+    own_clock.mark(step)
 
 
 class Block(nn.Module):
@@ -319,12 +321,14 @@ def run_in_folder(name, steps):
     os.makedirs(name, exist_ok=True)
     os.chdir(name)
     with open("losses.txt", "w") as file, contextlib.redirect_stdout(file):
-        run(name, steps)
+        with open("errors.txt", "w") as errors, contextlib.redirect_stderr(errors):
+            run(name, steps)
 
 
 def run(name, steps):
     torch.manual_seed(0)
     LOOPS[name](steps)
+    own_clock.tell()
 
 
 if __name__ == "__main__":

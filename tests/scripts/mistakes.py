@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 
+import own_clock
 import quick_torch  # noqa: F401
 import torch
 import torch.nn.functional as F
@@ -33,6 +34,7 @@ def is_fixed():
 
 def tell(loss):
     print(next(step_numbers), "loss", repr(loss.item()))
+    own_clock.mark()
 
 
 def batch(size=64, noise=1.5):
@@ -937,7 +939,9 @@ def run(function, steps=300):
     step_numbers = itertools.count()
     torch.manual_seed(0)
     CENTRES.normal_()
-    return function(steps)
+    result = function(steps)
+    own_clock.tell()
+    return result
 
 
 def main(cases):

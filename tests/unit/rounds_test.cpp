@@ -73,10 +73,21 @@ TEST_CASE("groups that do not run in each other's turns still make one round") {
 }
 
 TEST_CASE("an optimizer whose model does not run is not waited for") {
-  const Played played("AAAABBBB", "AB", "");
-  CHECK(played.marked == "AA|A|A|BB|B|B|");
-  CHECK(played.steps == 8);
-  CHECK(played.losses == "0:0 1:1 2:2 3:3 4:4 5:5 6:6 7:7 ");
+  const Played played("AAAAAAAABBB", "AB", "");
+  CHECK(played.marked == "AAAAAA|A|A|BB|B|");
+  CHECK(played.steps == 11);
+  CHECK(played.losses == "0:0 1:1 2:2 3:3 4:4 5:5 6:6 7:7 8:8 9:9 10:10 ");
+}
+
+TEST_CASE("a generator that runs only in its own turn is waited for in the first round") {
+  CHECK(Played(repeated("CCCCCG", 20), "CG", "").steps == 20);
+}
+
+TEST_CASE("an actor and a scalar that take turns twice are part of their critic's round") {
+  const Played played(repeated("CCASAS", 99) + "C", "CAS", "");
+  CHECK(played.steps == 100);
+  CHECK(played.marked.ends_with("|CCASAS|CCASAS|C"));
+  CHECK(played.rounds.last_round() == std::map<Group, std::int64_t>{{'A', 2}, {'C', 2}, {'S', 2}});
 }
 
 TEST_CASE("steps that waited in vain for a frozen model's optimizer are counted late") {

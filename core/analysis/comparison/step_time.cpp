@@ -12,7 +12,7 @@ constexpr double drift = 0.12;
 constexpr double drift_if_load_is_unknown = 0.5;
 constexpr double most_explained = 0.95;
 
-double mean_step(const RunData& run) {
+double mean_of_warm_steps(const RunData& run) {
   double seconds = 0;
   double steps = 0;
   for (const Stretch& each : run.stretches) {
@@ -68,7 +68,7 @@ bool has_blocks(const RunData& run) { return !measurements(run, true).empty(); }
 
 std::optional<StepTime> step_time_of(const RunData& run, bool by_blocks) {
   constexpr std::size_t fewest = 3;
-  const double mean = mean_step(run);
+  const double mean = mean_of_warm_steps(run);
   if (mean <= 0) return std::nullopt;
   const std::vector<double> all = measurements(run, by_blocks);
   StepTime step{mean, std::nullopt, mean};

@@ -13,6 +13,9 @@ std::optional<double> step_of(const Finding& finding) {
 
 bool explains(const Finding& cause, const looptap_effect& declared, const Finding& effect) {
   if (declared.id != effect.kind && declared.id != effect.kind + "/" + effect.variety) return false;
+  if (cause.facts.contains("model") && effect.facts.contains("model") &&
+      cause.facts.at("model") != effect.facts.at("model"))
+    return false;
   if (declared.relation == LOOPTAP_SUPERSEDES) return cause.severity <= effect.severity;
   const std::optional<double> first = step_of(cause);
   const std::optional<double> second = step_of(effect);

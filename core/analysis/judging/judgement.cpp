@@ -5,6 +5,7 @@
 #include <looptap/plugin/text.hpp>
 
 #include "analysis/judging/folding.hpp"
+#include "analysis/judging/naming.hpp"
 #include "analysis/judging/rule_process.hpp"
 #include "analysis/judging/topics.hpp"
 
@@ -26,6 +27,8 @@ class Judge {
           "`--set plugin_paths=FOLDER` says where its checks are, and `--config` replaces them.");
     for (const ChosenRule& rule : checks_.rules) result_.rules.push_back(apply(rule));
     fold_effects(result_.findings, checks_);
+    name_models(result_.findings, run_);
+    name_numbered_modules(result_.findings, run_);
     // Within a severity, findings on correctness, which cost no time, come first. Those on speed
     // follow, the costliest first.
     std::ranges::stable_sort(result_.findings, {}, [](const Finding& each) {
@@ -33,6 +36,7 @@ class Judge {
     });
     result_.findings.insert(result_.findings.begin(), given.begin(), given.end());
     std::ranges::stable_sort(result_.findings, {}, &Finding::severity);
+    result_.is_inference = is_inference(run_);
     result_.verdict = verdict();
     if (checks_.has_gate) check_gate();
     return std::move(result_);
@@ -50,8 +54,12 @@ class Judge {
   }
 
   RuleState apply(const ChosenRule& rule) {
+    const bool is_on_training = rule.entry.plugin->group == registry::training_group;
     const auto state = [&](std::string_view name, const std::string& why = "") {
-      return RuleState{rule.id(), rule.entry.plugin->group, name, why};
+      const bool needs_training = name == "not_seen" && is_on_training && is_inference(run_) &&
+                                  !why.ends_with("was off") && !why.ends_with("failed");
+      return RuleState{rule.id(), rule.entry.plugin->group, name,
+                       needs_training ? only_runs_model : why};
     };
     if (!rule.runs()) return state("ignored");
     const std::span needs(rule.declared().needs, rule.declared().need_count);
@@ -69,7 +77,10 @@ class Judge {
           "This is a fault of the rule, and says nothing about the run.");
       return state("not_seen", "the rule failed");
     }
-    result_.findings.insert(result_.findings.end(), result.findings.begin(), result.findings.end());
+    for (const Finding& finding : result.findings) {
+      result_.findings.push_back(finding);
+      if (is_on_training) note_model(result_.findings.back(), run_);
+    }
     if (!result.findings.empty()) return state("found");
     if (!result.not_seen.empty()) return state("not_seen", result.not_seen);
     for (const looptap_need& need : needs) {
@@ -95,7 +106,7 @@ class Judge {
       if (result_.rules[i].state == "not_seen" || checks_.rules[i].use == ChosenRule::Use::left_out)
         is_known = false;
     }
-    return is_known && has_run_any ? "sound" : "unknown";
+    return is_known && has_run_any && !result_.is_inference ? "sound" : "unknown";
   }
 
   bool is_selected_by_id(const std::string& id) const {

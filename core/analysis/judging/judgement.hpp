@@ -7,6 +7,9 @@
 
 namespace looptap::analysis {
 
+/// Why a rule on training is not seen, where that is the reason.
+inline constexpr const char* only_runs_model = "the program only runs a model";
+
 struct RuleState {
   std::string id;
   std::string group;
@@ -20,6 +23,7 @@ struct Judgement {
   /// "problems" with an error or a warning on the program. Else "sound" if the rules on training
   /// were all seen and no rule failed, and "unknown" if not.
   std::string_view verdict;
+  bool is_inference = false;
   /// Whether a built-in rule was not seen because its recorder was off, which `inherits: checkup`
   /// would mend.
   bool lacks_checkup = false;

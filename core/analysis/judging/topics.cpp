@@ -23,7 +23,13 @@ json run_fact(const RunData& run) {
   const Traced& traced = run.traced;
   std::vector<std::string> unreadable = traced.unreadable;
   std::ranges::copy(run.unreadable, std::back_inserter(unreadable));
+  json turns = json::array();
+  for (const auto& [step, model] : run.models.from_step)
+    turns.push_back({{"first_step", step}, {"model", model}});
   return {{"steps", all_steps(run)},
+          {"step_seconds", mean_step(run) / 1e9},
+          {"is_inference", is_inference(run)},
+          {"turns", turns},
           {"typical_step_seconds", typical_step(run) / 1e9},
           {"shares", by_share(run.seconds)},
           {"ranks", run.statuses.size()},
@@ -31,6 +37,7 @@ json run_fact(const RunData& run) {
           {"unreadable", unreadable},
           {"traced",
            {{"steps", traced.active_steps},
+            {"which", traced_in_words(run)},
             {"usual_step_seconds", traced.in_usual_step(traced.usual_ns) / 1e9},
             {"dropped_records", traced.dropped},
             {"has_data_spans", traced.has_data_spans},
@@ -76,6 +83,9 @@ std::optional<std::vector<json>> derived_facts(const RunData& run, const std::st
     facts = run.statuses;
   } else if (topic == "steps") {
     std::ranges::transform(run.stretches, std::back_inserter(facts), stretch_fact);
+  } else if (topic == "ranks") {
+    for (const auto& [rank, loop] : run.loops)
+      facts.push_back({{"rank", rank}, {"steps", loop.steps}, {"shares", by_share(loop.seconds)}});
   } else if (topic == "spans") {
     for (const auto& row : run.traced.modules) facts.push_back(span_fact(run.traced, row, true));
     for (const auto& row : run.traced.spans) facts.push_back(span_fact(run.traced, row, false));
@@ -96,10 +106,10 @@ bool give(const UseFact& use, std::span<const looptap_arg> fields) {
 
 // The next two topics can have millions of facts, so they do not go through JSON.
 
-void read_losses(const Losses& losses, const UseFact& use) {
-  for (const auto& [name, values] : losses.curves) {
+void read_losses(const RunData& run, const UseFact& use) {
+  for (const auto& [name, values] : run.losses.curves) {
     for (const auto& [step, value] : values) {
-      const looptap_arg fields[] = {Arg("value", value), Arg("step", step), Arg("name", name)};
+      const looptap_arg fields[] = {Arg("value", value), Arg("step", step), Arg("name", name), Arg("model", run.models.at(step))};
       if (!give(use, fields)) return;
     }
   }
@@ -138,10 +148,10 @@ bool was_on(const RunData& run, const std::string& plugin) {
 std::string what_is_missing(const RunData& run, const looptap_need& need) {
   const std::string topic = need.topic;
   const std::string recorder = need.recorder != nullptr ? need.recorder : "";
-  if (topic == "run") return "";
+  if (topic == "run" || topic == "models") return "";
   if (topic == "status" || topic == "crash" || topic == "hang")
     return run.statuses.empty() ? "the folder does not say how the job ended" : "";
-  if (topic == "steps") return run.stretches.empty() ? "no step was recorded" : "";
+  if (topic == "steps" || topic == "ranks") return run.stretches.empty() ? "no step was recorded" : "";
   if (topic == "losses")
     return run.losses.curves.empty() ? "no loss was recorded; log one as the metric `loss`" : "";
   if (topic == "traced_steps" || topic == "spans")
@@ -167,7 +177,7 @@ bool has_failed(const RunData& run, const std::string& recorder) {
 
 void read_topic(const RunData& run, const std::string& topic, const UseFact& use) {
   const auto use_json = [&](const json& fact) { return use(ValueTree(fact).root()); };
-  if (topic == "losses") return read_losses(run.losses, use);
+  if (topic == "losses") return read_losses(run, use);
   if (topic == "traced_steps") return read_traced_steps(run.traced, use);
   if (const auto facts = derived_facts(run, topic)) {
     for (const json& fact : *facts) {

@@ -56,7 +56,7 @@ std::vector<Finding> find_between(const RunData& before, const RunData& after) {
   std::vector<Finding> findings;
   if (old_step > 0 && new_step > 0 && is_clear(old_step, new_step)) {
     const double ratio = new_step / old_step;
-    findings.push_back(change("step", old_step, new_step, "a step",
+    findings.push_back(change("step", old_step, new_step, "the median step",
                               fmt::format("{:.0f}% ", 100 * std::abs(ratio - 1)),
                               {{"ratio", ratio}}));
   }

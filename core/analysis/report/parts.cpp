@@ -51,6 +51,8 @@ json findings_to_json(const std::vector<Finding>& findings) {
 
 std::string verdict_in_words(const Judgement& judgement) {
   if (judgement.verdict == "problems") return "";
+  if (judgement.is_inference)
+    return "The program only runs a model, and nothing in that stands out as wrong.";
   if (judgement.verdict != "sound")
     return "There is too little to go on, since not all the rules on training were checked.";
   const bool has_warning =
@@ -73,8 +75,11 @@ std::vector<std::string> coverage_in_words(const Judgement& judgement) {
                                     ? fmt::format("all {}", checked)
                                     : fmt::format("{} of {}", checked, judgement.rules.size()))};
   if (!ignored.empty()) lines.push_back(fmt::format("Ignored: {}.", fmt::join(ignored, ", ")));
-  for (const auto& [reason, ids] : unseen_by_reason)
-    lines.push_back(fmt::format("Not seen: {}, since {}.", fmt::join(ids, ", "), reason));
+  for (const auto& [reason, ids] : unseen_by_reason) {
+    lines.push_back(reason == only_runs_model
+                        ? fmt::format("Not seen: {} rules on training, since {}.", ids.size(), reason)
+                        : fmt::format("Not seen: {}, since {}.", fmt::join(ids, ", "), reason));
+  }
   if (judgement.lacks_checkup)
     lines.emplace_back(
         "To switch those plugins on, add `inherits: checkup` to the config, or select their rules "

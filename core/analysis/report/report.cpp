@@ -2,40 +2,15 @@
 
 #include <fmt/ranges.h>
 
-#include <looptap/event.hpp>
-
 #include "analysis/report/changes.hpp"
+#include "analysis/report/figures.hpp"
 #include "analysis/report/parts.hpp"
-#include "support/text/json_values.hpp"
 #include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
 namespace {
 
 using nlohmann::json;
-
-std::string losses_in_words(const RunData& run) {
-  constexpr std::size_t most = 6;
-  std::string text = run.losses.curves.empty() ? "No loss was recorded.\n" : "";
-  std::size_t count = 0;
-  for (const auto& [name, values] : run.losses.curves) {
-    if (++count > most) return text + "The page has the other losses.\n";
-    text += fmt::format("{} went from {:.4g} at step {} to {:.4g} at step {}.\n",
-                        name == "loss" ? "The loss" : "`" + printable(name) + "`",
-                        values.front().value, with_commas(values.front().step), values.back().value,
-                        with_commas(values.back().step));
-  }
-  return text;
-}
-
-json losses_of(const RunData& run) {
-  json losses = json::object();
-  for (const auto& [name, values] : run.losses.curves) {
-    losses[name] = {{"first", json_of(Arg("", values.front().value).value)},
-                    {"last", json_of(Arg("", values.back().value).value)}};
-  }
-  return losses;
-}
 
 std::map<std::string, double> device_seconds_by_module(const RunData& run) {
   std::map<std::string, double> seconds;
@@ -60,13 +35,8 @@ std::string Report::text() const {
   const bool is_faster = std::ranges::count(judgement_.findings, "faster_step", &Finding::kind) > 0;
   std::string text = is_faster ? "" : verdict_in_words(judgement_);
   text += (text.empty() ? "" : "\n") + findings_in_words(findings_to_json(judgement_.findings));
-  text += losses_in_words(run_);
-  if (const double step = typical_step(run_); step > 0) {
-    text += "A step takes " + show_time(step) + ".\n";
-    if (const std::string shares = shares_in_words(run_); !shares.empty())
-      text += "The time goes to: " + shares + ".\n";
-    text += memory_in_words(memory_of(run_));
-  }
+  text += losses_in_words(run_) + time_in_words(run_);
+  if (all_steps(run_) > 0) text += memory_in_words(memory_of(run_));
   text += fmt::format("{}\n", fmt::join(coverage_in_words(judgement_), "\n"));
   redactor_.redact(text);
   return text;
@@ -80,7 +50,10 @@ json Report::facts() const {
              {"losses", losses_of(run_)},
              {"experiment", experiment_of(run_)},
              {"steps", all_steps(run_)},
+             {"step_seconds", mean_step(run_) / 1e9},
              {"shares", shares_of(run_)}};
+  if (run_.models.count() > 1) facts["models"] = models_of(run_);
+  if (is_inference(run_)) facts["calls"] = calls_of(run_);
   for (const RuleState& rule : judgement_.rules) {
     facts["checks"][rule.id] = rule.state;
     if (rule.state == "not_seen") facts["not_seen"][rule.id] = rule.why_not_seen;

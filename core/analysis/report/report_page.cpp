@@ -1,5 +1,6 @@
 // The data of a report's page.
 #include "analysis/report/changes.hpp"
+#include "analysis/report/figures.hpp"
 #include "analysis/report/html.hpp"
 #include "analysis/report/module_tree.hpp"
 #include "analysis/report/parts.hpp"
@@ -56,9 +57,9 @@ json split_by_phase(const RunData& run) {
   return {{"names", part_names}, {"ranks", ranks}};
 }
 
-json sampled_stacks(const Samples& samples) {
+json sampled_stacks(const Samples::Stacks& samples) {
   json stacks = json::array();
-  for (const auto& [names, count] : samples) stacks.push_back({count, names});
+  for (const auto& [names, seconds] : samples) stacks.push_back({seconds, names});
   return stacks;
 }
 
@@ -138,10 +139,15 @@ std::string Report::html() const {
             {"losses", loss_names(run_)},
             {"moduleTree", module_tree(run_)},
             {"usualStep", traced.in_usual_step(traced.usual_ns)},
-            {"typicalStep", typical_step(run_)},
+            {"time", time_in_words(run_)},
+            {"noun", is_inference(run_) ? "call" : "step"},
+            {"steps", all_steps(run_)},
+            {"tracedSteps", traced_in_words(run_)},
+            {"turns", run_.models.from_step},
             {"stepTimes", step_times(run_)},
             {"shares", shares_of(run_)},
-            {"samples", sampled_stacks(run_.samples)},
+            {"samples", sampled_stacks(run_.samples.loop)},
+            {"threads", sampled_stacks(run_.samples.threads)},
             {"memory", memory_of(run_)},
             {"phases", split_by_phase(run_)},
             {"timeline", timeline_of(traced)},

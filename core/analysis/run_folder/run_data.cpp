@@ -12,6 +12,7 @@
 #include "analysis/run_folder/topic_files.hpp"
 #include "analysis/run_folder/trace_digest.hpp"
 #include "formats/control/control_files.hpp"
+#include "support/numbers/numbers.hpp"
 
 namespace looptap::analysis {
 namespace {
@@ -19,15 +20,26 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-/// The Unix time at which the last attempt that did not resume began, or 0. Whatever is older in
-/// the folder belongs to another run.
-double time_of_fresh_start(const fs::path& folder, std::int64_t rank) {
-  double time = 0;
-  for_each_line(folder / ("steps" + rank_suffix(rank) + ".jsonl"), [&](const json& line) {
+fs::path steps_file(const fs::path& folder, std::int64_t rank) {
+  return folder / ("steps" + rank_suffix(rank) + ".jsonl");
+}
+
+/// Of the last attempt that did not resume, in Unix time, or 0.
+struct FreshStart {
+  double time = 0;               // whatever is older in the folder belongs to another run
+  std::int64_t training_ns = 0;  // if calls of a model were its steps until then
+};
+
+FreshStart fresh_start(const fs::path& folder, std::int64_t rank) {
+  FreshStart start;
+  for_each_line(steps_file(folder, rank), [&](const json& line) {
+    const std::int64_t training_ns = line.value("training_began_ns", std::int64_t{0});
     // Within the range in which it can be counted in nanoseconds.
-    if (line.at("first_step") == 0) time = std::clamp(line.value("started", 0.0), 0.0, 9e9);
+    if (line.at("first_step") == 0 && (training_ns == 0 || line.contains("started")))
+      start = {std::clamp(line.value("started", 0.0), 0.0, 9e9)};
+    if (training_ns != 0) start.training_ns = training_ns;
   });
-  return time;
+  return start;
 }
 
 void refuse_several_runs(const fs::path& folder, const std::set<std::string>& names) {
@@ -82,10 +94,10 @@ void read_metrics(RunData& run, double began, const std::optional<formats::Fligh
   }
 }
 
-void add_stretch(RunData& run, const Stretch& stretch) {
-  while (!run.stretches.empty() && run.stretches.back().first_step >= stretch.first_step)
-    run.stretches.pop_back();
-  run.stretches.push_back(stretch);
+void add_stretch(std::vector<Stretch>& stretches, const Stretch& stretch) {
+  while (!stretches.empty() && stretches.back().first_step >= stretch.first_step)
+    stretches.pop_back();
+  stretches.push_back(stretch);
 }
 
 /// The steps from `first` on, which a job that died had no time to write.
@@ -103,37 +115,90 @@ Stretch last_stretch(const formats::Flight& flight, std::int64_t first) {
   return last;
 }
 
-void read_stretches(RunData& run, const std::optional<formats::Flight>& flight) {
+Stretch stretch_in(const json& line, std::int64_t next_step) {
+  Stretch stretch{line.at("first_step"),
+                  line.at("steps"),
+                  line.at("seconds"),
+                  line.at("between_seconds"),
+                  line.at("slowest_step"),
+                  line.at("slowest_seconds"),
+                  line.at("first_step") != next_step};
+  stretch.quickest = line.value("quickest", std::vector<double>());
+  if (line.contains("load")) stretch.load = line["load"].get<formats::Load>();
+  stretch.first_steps = line.value("first_steps", stretch.begins_attempt ? 1 : 0);
+  stretch.after_loop_seconds = line.value("after_loop_seconds", 0.0);
+  const json shares = line.value("shares", json::object());
+  for (std::size_t i = 0; i < infer::share_names.size(); ++i)
+    stretch.shares.all.at(i) = std::clamp(shares.value(infer::share_names.at(i), 0.0), 0.0, 1e9);
+  return stretch;
+}
+
+struct StepsFile {
+  std::vector<Stretch> stretches;
+  StepTimes times;
   std::int64_t next_step = -1;
-  double started = 0;
-  for_each_line(run.folder / "steps.jsonl", [&](const json& line) {
-    Stretch stretch{line.at("first_step"),
-                    line.at("steps"),
-                    line.at("seconds"),
-                    line.at("between_seconds"),
-                    line.at("slowest_step"),
-                    line.at("slowest_seconds"),
-                    line.at("first_step") != next_step};
-    stretch.quickest = line.value("quickest", std::vector<double>());
-    if (line.contains("load")) stretch.load = line["load"].get<formats::Load>();
-    const json shares = line.value("shares", json::object());
-    for (std::size_t i = 0; i < infer::share_names.size(); ++i)
-      stretch.shares.all.at(i) = std::clamp(shares.value(infer::share_names.at(i), 0.0), 0.0, 1e9);
-    // A line without steps has the evaluation that followed the last.
-    if (stretch.steps == 0 && !run.stretches.empty()) run.stretches.back().shares += stretch.shares;
+  double started = 0;  // its last attempt
+
+  explicit StepsFile(const fs::path& file) {
+    for_each_line(file, [this](const json& line) { add(line); });
+  }
+
+  void add(const json& line) {
+    const Stretch stretch = stretch_in(line, next_step);
+    // A line without steps has the passes that followed the last.
+    if (stretch.steps == 0 && !stretches.empty()) {
+      stretches.back().shares += stretch.shares;
+      stretches.back().after_loop_seconds += stretch.after_loop_seconds;
+    }
     if (stretch.steps < 1 || stretch.steps > INT32_MAX || stretch.first_step > INT64_MAX / 2)
       return;
-    add_stretch(run, stretch);
+    add_stretch(stretches, stretch);
     next_step = stretch.first_step + stretch.steps;
     started = line.value("started", started);
-  });
-  if (flight) {
-    const bool has_lines = started > (static_cast<double>(flight->head().start_ns) / 1e9) - 0.002;
-    Stretch last = last_stretch(*flight, has_lines ? next_step : 0);
-    last.begins_attempt = !has_lines;
-    if (last.steps > 0) add_stretch(run, last);
+    if (stretch.first_step == 0) times = {};
+    for (const json& pair : line.value("times", json::array()))
+      times.counts[pair.at(0)] += pair.at(1).get<double>();
+    for (const json& seconds : line.value("earliest", json::array())) {
+      if (stretch.first_step < 10) times.earliest.push_back(seconds);
+    }
   }
-  for (const Stretch& stretch : run.stretches) run.seconds += stretch.shares;
+
+  LoopTime loop_time() const {
+    LoopTime loop;
+    for (const Stretch& each : stretches) {
+      loop.seconds += each.shares;
+      loop.steps += each.steps - std::clamp<std::int64_t>(each.first_steps, 0, each.steps);
+    }
+    return loop;
+  }
+};
+
+void read_stretches(RunData& run, const std::optional<formats::Flight>& flight) {
+  for (const auto& [rank, file] : topic_files(run.folder, "steps")) {
+    if (rank != 0) run.loops[rank] = StepsFile(file).loop_time();
+  }
+  StepsFile file(steps_file(run.folder, 0));
+  run.seconds = (run.loops[0] = file.loop_time()).seconds;
+  run.times = std::move(file.times);
+  run.stretches = std::move(file.stretches);
+  if (!flight) return;
+  const bool has_lines =
+      file.started > (static_cast<double>(flight->head().start_ns) / 1e9) - 0.002;
+  Stretch last = last_stretch(*flight, has_lines ? file.next_step : 0);
+  last.begins_attempt = !has_lines;
+  if (last.steps > 0) add_stretch(run.stretches, last);
+}
+
+void read_model_turns(RunData& run) {
+  read_topic_files(run.folder, "models", run.start_of, [&](const json& fact) {
+    const auto count_at = [&](const char* key) {
+      const json value = fact.is_object() ? fact.value(key, json()) : json();
+      return value.is_number_unsigned() && value < INT32_MAX ? value.get<std::int64_t>() : -1;
+    };
+    if (count_at("step") > 0 && count_at("model") >= 0 && fact.at("rank") == 0)
+      run.models.from_step[count_at("step")] = count_at("model");
+    return true;
+  });
 }
 
 void read_shapes(RunData& run, const RunStart& began) {
@@ -157,7 +222,41 @@ std::int64_t all_steps(const RunData& run) {
       steps, run.traced.active_steps / std::max<std::int64_t>(std::ssize(run.traced.steps), 1));
 }
 
+double mean_step(const RunData& run) {
+  const auto loop = run.loops.find(0);
+  if (loop != run.loops.end() && loop->second.steps > 0 && run.seconds.total() > 0)
+    return run.seconds.total() / static_cast<double>(loop->second.steps) * 1e9;
+  double seconds = 0;
+  double steps = 0;
+  for (const Stretch& each : run.stretches) {
+    seconds += each.seconds;
+    steps += static_cast<double>(each.steps);
+  }
+  return steps > 0 ? seconds / steps * 1e9 : typical_step(run);
+}
+
+std::string traced_in_words(const RunData& run) {
+  std::vector<std::int64_t> steps;
+  for (const TracedStep& each : run.traced.of_first_rank()) {
+    if (!each.is_warmup) steps.push_back(each.batch);
+  }
+  const char* noun = is_inference(run) ? "call" : "step";
+  if (steps.size() < 2) return steps.empty() ? "" : noun + (" " + with_commas(steps.front()));
+  const std::string range = with_commas(steps.front()) + " to " + with_commas(steps.back());
+  return steps.back() - steps.front() + 1 == std::ssize(steps)
+             ? fmt::format("{}s {}", noun, range)
+             : fmt::format("the {} traced {}s from {}", with_commas(std::ssize(steps)), noun, range);
+}
+
+bool is_inference(const RunData& run) {
+  using infer::Share;
+  return run.seconds[Share::eval] + run.seconds[Share::inference] > 0 &&
+         run.seconds[Share::backward] + run.seconds[Share::optimizer] == 0 &&
+         run.losses.curves.empty();
+}
+
 double typical_step(const RunData& run) {
+  if (!run.times.counts.empty()) return run.times.quantile(0.5) * 1e9;
   const double traced = median_over(run.traced.of_first_rank(), &TracedStep::total);
   if (traced > 0) return traced;
   return looptap::median_over(run.stretches, [](const Stretch& each) {
@@ -185,11 +284,12 @@ RunData read_run(const fs::path& folder) {
     starts[0] = (static_cast<double>(flight->head().start_ns) / 1e9) - 0.002;
   const RunStart& began = run.start_of = [starts, folder = run.folder](std::int64_t rank) mutable {
     const auto [start, is_new] = starts.try_emplace(rank);
-    if (is_new) start->second = time_of_fresh_start(folder, rank);
+    if (is_new) start->second = fresh_start(folder, rank).time;
     return start->second;
   };
   run.traced = digest_traces(
-      run.folder, [&](std::int64_t rank) { return static_cast<std::int64_t>(began(rank) * 1e9); });
+      run.folder, [&](std::int64_t rank) { return static_cast<std::int64_t>(began(rank) * 1e9); },
+      fresh_start(run.folder, 0).training_ns);
   // A folder may be renamed between attempts, so names count only where no config says that it is
   // one run's.
   if (attempts == 0) refuse_several_runs(folder, run.traced.run_names);
@@ -199,6 +299,7 @@ RunData read_run(const fs::path& folder) {
   });
   read_metrics(run, began(0), flight);
   read_stretches(run, flight);
+  read_model_turns(run);
   run.samples = read_samples(run.folder, began);
   run.memory = read_memory_files(run.folder, began);
   read_shapes(run, began);

@@ -13,9 +13,11 @@
 #include <span>
 
 #include "analysis/run_folder/losses.hpp"
+#include "analysis/run_folder/model_turns.hpp"
 #include "analysis/run_folder/operator_uses.hpp"
 #include "analysis/run_folder/samples.hpp"
 #include "analysis/run_folder/series.hpp"
+#include "analysis/run_folder/step_times.hpp"
 #include "formats/load.hpp"
 #include "infer/shares.hpp"
 #include "support/numbers/median.hpp"
@@ -130,13 +132,24 @@ struct Stretch {
   infer::Shares<double> shares{};  // in seconds; all 0 in the folder of release 0.1
   std::vector<double> quickest{};  // the lowest means of ten steps in a row, in seconds
   std::optional<formats::Load> load{};
+  std::int64_t first_steps = 0;   // of an attempt or of a model, which its shares leave out
+  double after_loop_seconds = 0;  // of passes after the last update, which are no share
+};
+
+/// A rank's whole loop.
+struct LoopTime {
+  infer::Shares<double> seconds;
+  std::int64_t steps = 0;  // that those cover
 };
 
 struct RunData {
   std::filesystem::path folder;
   Traced traced;
   std::vector<Stretch> stretches;
-  infer::Shares<double> seconds;  // of the whole loop
+  infer::Shares<double> seconds;           // of the first rank's whole loop
+  std::map<std::int64_t, LoopTime> loops;  // by rank
+  StepTimes times;
+  ModelTurns models;
   Samples samples;
   std::map<std::int64_t, nlohmann::json> memory;     // each rank's memory.json
   nlohmann::json shapes = nlohmann::json::object();  // by module, as in shapes.json
@@ -171,8 +184,14 @@ RunData read_run(const std::filesystem::path& folder);
 
 /// How many steps the run made.
 std::int64_t all_steps(const RunData& run);
-/// In nanoseconds, from the traces where there are any.
+/// In nanoseconds: the time that the shares divide, over the steps that they cover.
+double mean_step(const RunData& run);
+/// In nanoseconds: the median step.
 double typical_step(const RunData& run);
+/// "steps 4 to 13", or "the 30 traced steps from 4 to 5,013"; "" if there are none.
+std::string traced_in_words(const RunData& run);
+/// Whether its steps are calls of a model, and train nothing.
+bool is_inference(const RunData& run);
 
 /// The median of `measure` over the steps, without the warm-up steps.
 template <class Measure>

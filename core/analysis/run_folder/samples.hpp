@@ -5,8 +5,13 @@
 
 namespace looptap::analysis {
 
-/// The count of each stack, whose names are its share and then its functions, outermost first.
-using Samples = std::map<std::vector<std::string>, std::int64_t>;
+struct Samples {
+  /// The seconds of each stack, whose functions come outermost first.
+  using Stacks = std::map<std::vector<std::string>, double>;
+
+  Stacks loop;     // each begins with its share
+  Stacks threads;  // each begins with its thread's name
+};
 
 Samples read_samples(const std::filesystem::path& folder, const RunStart& began);
 

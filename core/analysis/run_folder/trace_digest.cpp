@@ -288,7 +288,8 @@ class Digest {
 }  // namespace
 
 Traced digest_traces(const std::filesystem::path& folder,
-                     const std::function<std::int64_t(std::int64_t rank)>& began_ns) {
+                     const std::function<std::int64_t(std::int64_t rank)>& began_ns,
+ std::int64_t training_ns) {
   Digest digest;
   std::vector<std::filesystem::path> files = trace_files(folder);
   std::erase_if(files, [&](const auto& file) { return is_in_inner_run(file, folder); });
@@ -306,6 +307,7 @@ Traced digest_traces(const std::filesystem::path& folder,
       formats::read_windows(file, [&](const formats::SavedWindow& saved) {
         windows.add(saved.rank, saved.window.begin_ns);
         if (saved.window.end_ns < began_ns(saved.rank)) return digest.note_earlier_run();
+        if (saved.window.begin_ns < training_ns && saved.rank == 0) return;
         digest.add(saved.rank, saved.window, saved.records);
       });
     } catch (const std::exception& error) {

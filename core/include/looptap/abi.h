@@ -191,6 +191,7 @@ typedef struct looptap_artifact {
 enum {
   LOOPTAP_LOG_DEBUG = 10,
   LOOPTAP_LOG_INFO = 20,
+  LOOPTAP_LOG_DETAIL = 21, /* like INFO, but a run that prints a report keeps it to its log file */
   LOOPTAP_LOG_WARNING = 30,
   LOOPTAP_LOG_ERROR = 40,
   LOOPTAP_LOG_CRITICAL = 50
@@ -422,6 +423,8 @@ typedef struct looptap_thread_state {
   /* The thread that holds the mutex that it waits for, or 0. Trust it only if the stack shows
    * pthread_mutex_lock, since another futex may look like a mutex. */
   int64_t mutex_owner LOOPTAP_DEFAULT(0);
+  /* Whether its wait is one for another thread: on a lock, a condition, a future or a join. */
+  uint32_t waits_for_thread LOOPTAP_DEFAULT(0);
 } looptap_thread_state;
 
 /* [any thread] Called on the thread that asks. */
@@ -692,7 +695,10 @@ enum {
   /* A model is about to run in a new way, and a light step turns full for it. Its name is "mode" if
    * a watched model first runs in this mode, with or without gradients. It is "repeats" if far more
    * passes with gradients than ever have come since the last backward pass. */
-  LOOPTAP_CALL_NEW_MODE = 64
+  LOOPTAP_CALL_NEW_MODE = 64,
+  /* An operator has returned, also one inside a backward pass or an optimizer, but none inside
+   * another operator. It has its `seconds` and `share`, and no operands. */
+  LOOPTAP_CALL_TIMED_OPERATOR = 128
 };
 
 /* A tensor or a number that a call is given, or gives. It travels in arrays, and never changes. */
@@ -733,6 +739,8 @@ typedef struct looptap_call {
   size_t result_count;
   const uint64_t* nodes; /* with LOOPTAP_CALL_PASS: all that the pass reaches */
   size_t node_count;
+  double seconds;    /* that the host spent in it */
+  const char* share; /* of the loop's time, as in looptap_activity */
 } looptap_call;
 
 /* A few of a tensor's values, which may still be on their way from a device. */

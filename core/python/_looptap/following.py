@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
+from torch.nn import Module
 from torch.optim import Optimizer
 
 from _looptap import binding, compiling, models, native, optimizers, runs
@@ -65,16 +66,21 @@ def _show_what_is_trained(unknown: Optimizer | None) -> None:
         native.see_optimizer(optimizer)
 
 
-def settle(unknown: Optimizer | None) -> bool:
+def settle(unknown: Optimizer | Module | None) -> bool:
     """Called before a module, a loader, a backward pass or an update. True puts it off."""
     if compiling.is_tracing():
         return True
     if runs.is_awaited and torch.utils.data.get_worker_info() is None:
         runs.ensure_run()
+    native.want_modules(False)
     if runs.current is None or not runs.current.looks_at_loop:
         return False
     try:
-        _show_what_is_trained(unknown)
+        _show_what_is_trained(None if isinstance(unknown, Module) else unknown)
+        if isinstance(unknown, Module) and not native.knows(unknown):
+            _search.look_around(unknown)
+        is_training = _shown_optimizers or native.has_seen_pass()
+        native.want_modules(_search.is_behind or not is_training)
     except Exception as error:
         native.warn(f"the script's models could not be read, so some are not seen: {error!r}")
     return False
@@ -120,7 +126,7 @@ def install() -> None:
 def _say_if_nothing_trained(use_of_children: resource.struct_rusage) -> None:
     # A launcher trains nothing itself, so one that has had children since is told nothing.
     if runs.is_awaited and resource.getrusage(resource.RUSAGE_CHILDREN) == use_of_children:
-        binding.say("looptap: nothing was recorded, since the script ended before it trained")
+        binding.say("looptap: nothing was recorded, since the script ran no model")
 
 
 def follow_unasked() -> None:
@@ -130,4 +136,7 @@ def follow_unasked() -> None:
     if seed := os.environ.get("LOOPTAP_SEED"):
         torch.manual_seed(int(seed))
     if os.environ["LOOPTAP_PYTHON"] == str(os.getpid()):
+        # The script may only call a model. Its workers get a run only if they train.
+        models.tap_new_classes()
+        native.want_modules(True)
         atexit.register(_say_if_nothing_trained, resource.getrusage(resource.RUSAGE_CHILDREN))

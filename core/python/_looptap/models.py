@@ -16,7 +16,7 @@ from torch.utils.data import dataloader
 from _looptap import native
 
 # As bridge::ScriptModel: each module, its class, whether it has a forward, its parameters, its
-# buffers and its children.
+# buffers, its children, and whether it is TorchScript.
 Description = list[tuple[Any, ...]]
 
 
@@ -45,6 +45,17 @@ def tap_classes() -> None:
     )
 
 
+def tap_new_classes() -> None:
+    """Python gives each new class its own function for calls."""
+
+    def init_subclass(new: type, /, **keywords: Any) -> None:
+        super(Module, new).__init_subclass__(**keywords)  # type: ignore[arg-type]
+        native.tap_modules(Module, [new], wrapper_classes())
+
+    Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, arg-type]
+    tap_classes()
+
+
 def _parts(module: Module, kind: str) -> dict[str, Any]:
     """Not through its methods, which a class may override, and which fail while it is made."""
     return {name: part for name, part in vars(module).get(kind, {}).items() if part is not None}
@@ -63,7 +74,10 @@ def describe(model: Module, wrappers: dict[type, str]) -> Description:
         has_forward = inspect.getattr_static(module, "forward", None) is not Module.forward
         children: list[tuple[str, int]] = []
         tensors = _parts(module, "_parameters"), _parts(module, "_buffers")
-        entries.append((module, type(module).__name__, has_forward, *tensors, children))
+        is_script = isinstance(module, torch.jit.ScriptModule)
+        kind = getattr(module, "original_name", "") if is_script else ""
+        kind = kind or type(module).__name__
+        entries.append((module, kind, has_forward, *tensors, children, is_script))
         above |= {place}
         for name, child in _parts(module, "_modules").items():
             # A module may refer back to one that holds it.
@@ -108,12 +122,18 @@ def outermost_models(among: list[Any] | None = None) -> list[Description]:
     return [description for key, description in models.items() if key not in inner]
 
 
+def _parameters_in(description: Description) -> set[int]:
+    return {id(tensor) for entry in description for tensor in entry[3].values()}
+
+
 class Search:
     """A search takes tens of milliseconds, and a script may make an optimizer at every step."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._seconds_spent = 0.0
+        # Whether the last search was left out, so that models must be found as they are called.
+        self.is_behind = False
         self._found: dict[int, tuple[weakref.ref[Module], set[int]]] = {}
 
     def look_for(self, parameters: Iterable[torch.Tensor] | None) -> None:
@@ -123,15 +143,29 @@ class Search:
         if wanted is not None and not wanted.difference(*(ids for _, ids in self._found.values())):
             return
         began = time.monotonic()
-        if self._seconds_spent > 1 + (began - self._began) / 100:
+        self.is_behind = self._seconds_spent > 1 + (began - self._began) / 100
+        if self.is_behind:
             return
         for description in outermost_models():
-            model = description[0][0]
-            held = {id(tensor) for entry in description for tensor in entry[3].values()}
+            held = _parameters_in(description)
             if held if wanted is None else held & wanted:
-                native.see_model(description)
-                self._found[id(model)] = weakref.ref(model), held
+                self._show(description)
         self._seconds_spent += time.monotonic() - began
+
+    def look_around(self, module: Module) -> None:
+        """Shows the binding the model of a module that is being called, or else that module."""
+        description = describe(module, wrapper_classes())
+        held = _parameters_in(description)
+        if held:
+            self.look_for(tensor for entry in description for tensor in entry[3].values())
+        if not native.knows(module):
+            self._show(description)
+
+    def _show(self, description: Description) -> None:
+        native.see_model(description)
+        model = description[0][0]
+        if held := _parameters_in(description):
+            self._found[id(model)] = weakref.ref(model), held
 
     def show_again(self) -> None:
         """Their parameters have been given other tensors."""

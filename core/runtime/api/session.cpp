@@ -25,6 +25,11 @@ void remove_numbered(const std::filesystem::path& path) {
   for (int n = first_free_number(path); n-- > 0;) std::filesystem::remove(numbered_name(path, n));
 }
 
+bool has_callback(const registry::Plan& plan, std::string_view name) {
+  return std::ranges::any_of(plan.callbacks,
+                             [&](const registry::Entry& each) { return each.plugin->name == name; });
+}
+
 }  // namespace
 
 Session::SharedParts::SharedParts(const registry::Plan& plan, const Cluster& cluster)
@@ -49,9 +54,11 @@ Session::Session(const registry::Plan& plan, const Cluster& cluster)
                 plan.device_time && !plan.is_idle(),
                 plan.infers && !plan.is_idle(),
                 plan.step_optimizer,
-                record::use_cycle_counter},
+                record::use_cycle_counter,
+                has_callback(plan, "checkpoint")},
       close_timeout_(plan.close_timeout) {
   for (const char* event : run_wide_events) bus().topic(event).is_run_wide = true;
+  if (has_callback(plan, "report")) run_log().keep_details_to_file();
   for (const std::string& warning : plan.warnings) log(LogLevel::warning, warning);
   if (plan.enable_determinism) determinism_ = bridge::program_libtorch()->enable_determinism();
   identity().apply_seed();
@@ -227,7 +234,7 @@ void Session::close(Outcome outcome) {
   bus().mute();
   determinism_.reset();
 
-  if (!note_on_modules.empty()) log(LogLevel::info, note_on_modules);
+  if (!note_on_modules.empty()) run_log().write(LOOPTAP_LOG_DETAIL, note_on_modules);
   report_losses();
   folder_lock_.reset();
   has_closed_ = true;

@@ -96,6 +96,12 @@ class Session final : public bridge::RunBridge {
   bool end_usual_step(record::Tick now, double loss) override {
     return loop_.end_usual_step(now, loss);
   }
+  void end_inferred_call(std::int64_t count, record::Tick idle) override {
+    loop_.end_inferred_call(count, idle);
+  }
+  void forget_calls() override { loop_.forget_calls(); }
+  void switch_model(std::int64_t model, bool is_new) override { loop_.switch_model(model, is_new); }
+  bool has_told_position() const override { return loop_.has_told_position(); }
   void abort_inferred_step() noexcept override {
     deferring([&] { loop_.end_inferred_step(1, Outcome::unfinished); });
   }

@@ -22,6 +22,7 @@ class TensorHooks {
   void check_patterns() {
     if (!std::exchange(has_checked_patterns_, true)) check_patterns_of_all();
   }
+  void check_patterns_again() { has_checked_patterns_ = false; }
   /// The same for one callback, which is about to be switched on.
   void check_patterns(const Listener& listener) const;
   void watch_inferred() {

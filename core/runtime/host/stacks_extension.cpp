@@ -56,6 +56,8 @@ const char* capture_other_thread(std::int64_t thread, std::uintptr_t* addresses,
         stacks::read_safely(stack.futex, &mutex, sizeof(mutex)) == sizeof(mutex) &&
         mutex.__data.__lock == 2;
     state->mutex_owner = is_locked ? mutex.__data.__owner : 0;
+    if (state->size > offsetof(looptap_thread_state, waits_for_thread))
+      state->waits_for_thread = stack.futex != 0 ? 1 : 0;
   });
 }
 

@@ -96,9 +96,18 @@ void Journal::add_steps(const Position& position, const Steps& steps, record::Ti
   stretch_.seconds += steps.seconds;
   stretch_.between_seconds += steps.between_seconds;
   add_to_block(steps);
+  if (steps.is_first || earliest_left_ > 0) add_early(steps);
+  if (!steps.is_first) stretch_.times.add(steps.own_seconds);
+  if (steps.is_first && stretch_.first_step + stretch_.steps > steps.count) return;
   if (steps.own_seconds < stretch_.slowest_seconds) return;
   stretch_.slowest_seconds = steps.own_seconds;
   stretch_.slowest_step = position.batch - 1;
+}
+
+void Journal::add_early(const Steps& steps) {
+  if (steps.is_first) stretch_.first_steps += steps.count;
+  if (earliest_left_ > 0) stretch_.earliest.push_back(steps.own_seconds);
+  earliest_left_ = std::max(earliest_left_ - 1, 0);
 }
 
 void Journal::add_to_block(const Steps& steps) {
@@ -118,6 +127,27 @@ void Journal::add_shares(const infer::Shares<record::Tick>& shares) {
   if (is_off_ || position_.batch == 0) return;
   if (stretch_.steps == 0) stretch_.first_step = position_.batch;
   stretch_.shares += shares;
+  without_gradients_ += shares[infer::Share::eval] + shares[infer::Share::inference];
+}
+
+void Journal::add_last_passes(const infer::Shares<record::Tick>& shares) {
+  std::unique_lock lock(mutex_);
+  // A loop that evaluates after each epoch does so after its last one too.
+  if (2 * without_gradients_ >= shares.total()) return lock.unlock(), add_shares(shares);
+  if (is_off_ || position_.batch == 0) return;
+  if (stretch_.steps == 0) stretch_.first_step = position_.batch;
+  stretch_.after_loop = shares.total();
+}
+
+void Journal::start_over() {
+  const std::scoped_lock lock(files_mutex_, mutex_);
+  stretch_ = {};
+  position_ = {};
+  block_steps_ = 0;
+  block_seconds_ = 0;
+  without_gradients_ = 0;
+  earliest_left_ = earliest_steps;
+  started_over_at_ = record::now();
 }
 
 void Journal::flush_if_due() {
@@ -150,7 +180,8 @@ void Journal::flush(bool writes_all) {
   // Shares that have come just after their steps wait for the next line.
   const Stretch stretch =
       writes_all || stretch_.steps > 0 ? std::exchange(stretch_, {}) : Stretch();
-  if (stretch.steps > 0) previous_stretch_ = stretch;
+  if (stretch.steps > 0)
+    std::tie(previous_steps_, previous_seconds_) = std::pair(stretch.steps, stretch.seconds);
   lock.unlock();
   if (bytes_until_thin_ <= 0) {
     std::set<const std::string*> names;
@@ -173,7 +204,7 @@ void Journal::flush(bool writes_all) {
   if (stretch.steps > 0 || (loop_thread == 0 && !is_off_)) load = load_meter_.read(loop_thread);
   if (record::is_clock_replaced()) load.emplace();  // a test's clock moves only in its pauses
   if (has_stall(stretch, load.value_or(formats::Load()))) ++stalls_;
-  append(steps_file_, stretch.steps > 0 || stretch.shares.total() > 0
+  append(steps_file_, stretch.steps > 0 || stretch.shares.total() + stretch.after_loop > 0
                           ? line_of(stretch, load, times.ns_per_tick * 1e-9)
                           : "");
 }
@@ -235,6 +266,16 @@ std::string Journal::line_of(const Stretch& stretch, const std::optional<formats
   if (const auto end = std::ranges::find(stretch.quickest, HUGE_VAL);
       end != stretch.quickest.begin())
     line += fmt::format(R"(,"quickest":[{:.6g}])", fmt::join(stretch.quickest.begin(), end, ","));
+  if (stretch.steps > 0) line += R"(,"times":)" + stretch.times.to_json();
+  if (stretch.first_steps > 0) line += fmt::format(R"(,"first_steps":{})", stretch.first_steps);
+  if (!stretch.earliest.empty())
+    line += fmt::format(R"(,"earliest":[{:.6g}])", fmt::join(stretch.earliest, ","));
+  if (stretch.after_loop > 0) {
+    line += fmt::format(R"(,"after_loop_seconds":{:.6g})",
+                        static_cast<double>(stretch.after_loop) * seconds_per_tick);
+  }
+  if (const record::Tick at = started_over_at_.exchange(0); at != 0)
+    line += fmt::format(R"(,"training_began_ns":{})", clock_.map_at(at).to_ns(at));
   if (load) {
     line += fmt::format(
         R"(,"load":{{"running":{:.3f},"waiting":{:.3f},"all_waiting":{:.3f},"others":{:.2f},)"
@@ -274,8 +315,8 @@ void Journal::append(File& file, const std::string& lines) {
 
 Journal::Status Journal::status() {
   const std::scoped_lock lock(mutex_);
-  const double seconds = stretch_.seconds + previous_stretch_.seconds;
-  const auto steps = static_cast<double>(stretch_.steps + previous_stretch_.steps);
+  const double seconds = stretch_.seconds + previous_seconds_;
+  const auto steps = static_cast<double>(stretch_.steps + previous_steps_);
   const record::Tick now = record::now();
   return {position_, seconds > 0 ? steps / seconds : 0,
           static_cast<double>(clock_.map_at(now).length_ns(now - last_step_)) * 1e-9, latest_};

@@ -14,6 +14,7 @@
 #include "infer/shares.hpp"
 #include "record/clock.hpp"
 #include "runtime/loop/load_meter.hpp"
+#include "runtime/loop/step_times.hpp"
 
 namespace looptap::runtime {
 
@@ -31,6 +32,10 @@ class Journal {
     infer::Shares<record::Tick> shares{};
     /// The three lowest means of ten steps in a row, in order. A busy machine affects these least.
     std::array<double, 3> quickest{HUGE_VAL, HUGE_VAL, HUGE_VAL};
+    std::int64_t first_steps = 0;  // those of `steps` that `shares` leaves out
+    record::Tick after_loop = 0;
+    std::vector<double> earliest{};  // the times of those that are among the process's first ten
+    StepTimes times{};               // of all but first steps
   };
   /// The steps that have just ended: one, unless several were counted at once.
   struct Steps {
@@ -39,6 +44,7 @@ class Journal {
     double between_seconds;
     /// Without looptap's work, and a rollout or an evaluation before it, which are no stall.
     double own_seconds;
+    bool is_first = false;  // of the run, or of a model
   };
   struct Status {
     Position position;
@@ -65,8 +71,12 @@ class Journal {
   void add_fact(const std::string& topic, std::string fields, std::int64_t step);
   /// `position` already counts them.
   void add_steps(const Position& position, const Steps& steps, record::Tick now);
-  /// Of the steps that have been added, or of what followed the last.
+  /// Of the steps that have been added.
   void add_shares(const infer::Shares<record::Tick>& shares);
+  /// Of the passes without gradients that followed the last step.
+  void add_last_passes(const infer::Shares<record::Tick>& shares);
+  /// The steps so far were none, and the next is step 0.
+  void start_over();
   void flush(bool writes_all = true);
   /// Flushes only if a fact is waiting.
   void flush_facts();
@@ -78,6 +88,8 @@ class Journal {
   std::string close();
 
  private:
+  static constexpr int earliest_steps = 10;
+
   struct Metric {
     const std::string* name;  // a key of latest_
     double value;
@@ -98,6 +110,7 @@ class Journal {
   };
   [[gnu::noinline]] void look_up(std::string_view name);
   [[gnu::noinline]] void grow_metrics();
+  [[gnu::noinline]] void add_early(const Steps& steps);
   void add_to_block(const Steps& steps);
   void flush_if_due();
   static std::string lines_of(const std::vector<Metric>& metrics, const record::TickMap& times);
@@ -117,7 +130,11 @@ class Journal {
   std::vector<Metric> metrics_;
   std::vector<Fact> facts_;
   Stretch stretch_;
-  Stretch previous_stretch_;
+  std::int64_t previous_steps_ = 0;  // of the last line
+  double previous_seconds_ = 0;
+  int earliest_left_ = earliest_steps;
+  record::Tick without_gradients_ = 0;  // in all steps
+  std::atomic<record::Tick> started_over_at_{0};
   std::int64_t block_steps_ = 0;
   double block_seconds_ = 0;
   Position position_;

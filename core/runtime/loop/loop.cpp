@@ -167,12 +167,13 @@ void Loop::end_gap() {
   const auto shares = time_split_.take_before_step();
   shares_before_step_ += shares;
   follows_inference_ = shares[Share::eval] + shares[Share::inference] > 0;
-  const record::Tick rest =
-      shares[Share::other] + shares[Share::forward] + shares[Share::device_wait];
+  const record::Tick rest = shares[Share::other] + shares[Share::forward] +
+                            shares[Share::device_wait] + shares[Share::collective_wait];
   const bool is_data = 4 * rest <= shares[Share::data] ||
                        static_cast<double>(rest) * seconds_per_tick_ < negligible_seconds;
   const record::Label* label = is_data ? stages_.of(Phase::data).span : unknown;
-  if (follows_inference_) label = shares[Share::eval] > 0 ? evaluation : rollout;
+  if (idle_after_call_) label = is_data ? label : unknown;
+  if (follows_inference_ && !idle_after_call_) label = shares[Share::eval] > 0 ? evaluation : rollout;
   gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(label) : std::nullopt;
 }
 
@@ -438,13 +439,19 @@ void Loop::end_step(const Frame& frame, Outcome outcome, const Hook* before_chec
   }
   Journal::Steps steps = count_step(frame, outcome, tick);
   infer::Shares<record::Tick> shares = std::exchange(shares_before_step_, {});
+  const bool counts_gap = !is_first_step_ && !follows_inference_ && !idle_after_call_;
+  const record::Tick own_in_gap = counts_gap ? 0 : shares[Share::looptap];
   shares += time_split_.take_step();
-  // The first step loads libraries and fills caches, which would distort a short run's shares.
-  if (!std::exchange(has_stepped_, true)) shares = {};
+  record::Tick own = shares[Share::looptap] - own_in_gap;
+  // A first step loads libraries and fills caches, which would distort a short run's figures.
+  steps.is_first = std::exchange(is_first_step_, false);
+  if (steps.is_first) shares = {};
   light_.count_full_step(shares, position_.batch);
+  if (!steps.is_first) own = shares[Share::looptap] - own_in_gap;
   // A step that looptap has drawn out is no stall of the program's.
-  const double own = static_cast<double>(shares[Share::looptap]) * seconds_per_tick_;
-  steps.own_seconds = std::max(steps.own_seconds - (own / static_cast<double>(frame.steps)), 0.0);
+  const double own_seconds = static_cast<double>(own) * seconds_per_tick_;
+  steps.own_seconds =
+      std::max(steps.own_seconds - (own_seconds / static_cast<double>(frame.steps)), 0.0);
   journal_.add_steps(position_, steps, tick);
   journal_.add_shares(shares);
 
@@ -491,6 +498,11 @@ Journal::Steps Loop::count_step(const Frame& frame, Outcome outcome, record::Tic
   position_.epoch_wct += seconds;
   position_.total_wct += seconds;
   previous_edge_ = now;
+  if (idle_after_call_) [[unlikely]] {
+    const double idle = static_cast<double>(*idle_after_call_) * seconds_per_tick_;
+    return {frame.steps, seconds, std::min(between + idle, seconds),
+            std::max(seconds - between - idle, 0.0)};
+  }
   return {frame.steps, seconds, between,
           (follows_inference_ ? seconds - between : seconds) / steps};
 }
@@ -506,6 +518,42 @@ void Loop::end_inferred_step(std::int64_t count, Outcome outcome) {
   if (step == nullptr) return;
   step->steps = count;
   end(step->id, outcome);
+}
+
+void Loop::end_inferred_call(std::int64_t count, record::Tick idle) {
+  idle_after_call_ = idle;
+  end_inferred_step(count, Outcome::finished);
+}
+
+void Loop::forget_calls() {
+  if (!bus_.on_loop_thread()) take_over();
+  turn_full();
+  discard_inferred_step();
+  windows_.cross(Edge::end_of_epoch, position_);
+  position_ = {.epoch = position_.epoch, .epoch_length = position_.epoch_length};
+  idle_after_call_.reset();
+  is_first_step_ = true;
+  journal_.start_over();
+  show_between_steps();
+  metrics_.set_step(0);
+  tensors_.check_patterns_again();
+  light_.keep_full_for_a_while();
+  windows_.cross(Edge::next_step, position_);
+  forget_gap();
+  emit(&bus_.topic("calls_forgotten"));
+}
+
+void Loop::switch_model(std::int64_t model, bool is_new) {
+  constexpr double shortest_pause = 0.5;
+  metrics_.record("models", fmt::format(R"(,"model":{})", model));
+  const double gap =
+      static_cast<double>(step_begin_ - std::min(previous_edge_, step_begin_)) * seconds_per_tick_;
+  if (!is_new && gap < std::max(shortest_pause, 100 * position_.batch_wct)) return;
+  // The time between two fits belongs to neither.
+  turn_full();
+  previous_edge_ = step_begin_;
+  gap_.reset();
+  is_first_step_ = true;
 }
 
 void Loop::discard_inferred_step() {
@@ -558,7 +606,7 @@ Outcome Loop::close(Outcome outcome) noexcept {
   infer::Shares<record::Tick> last;
   for (const Share share : {Share::eval, Share::inference})
     last[share] = shares_before_step_[share];
-  journal_.add_shares(last);
+  journal_.add_last_passes(last);
   if (!frames_.empty()) end_quietly(frames_.front().id, outcome);
   bus_.deferring([&] { end_implicit_fit(outcome); });
   windows_.cross(Edge::end_of_run, position_);

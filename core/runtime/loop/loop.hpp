@@ -79,6 +79,9 @@ class Loop {
   void end_inferred_step(std::int64_t count, Outcome outcome);
   bool begin_usual_step(record::Tick now);
   bool end_usual_step(record::Tick now, double loss);
+  void end_inferred_call(std::int64_t count, record::Tick idle);
+  void forget_calls();
+  void switch_model(std::int64_t model, bool is_new);
 
   /// For the program. A plugin may resume the run first.
   const Position& tell_position() {
@@ -205,7 +208,10 @@ class Loop {
   bool in_implicit_fit_ = false;
   bool marks_data_ = false;
   bool infers_steps_ = false;
-  bool has_stepped_ = false;
+  /// The open step, or else the next, is the first of the run or of a model.
+  bool is_first_step_ = true;
+  /// If steps are calls of a model: how long ago the last one had returned as its step ended.
+  std::optional<record::Tick> idle_after_call_;
   bool is_mid_epoch_ = false;  // the next epoch scope carries on with an epoch that has started
   bool closed_ = false;
   /// Of an epoch that was resumed part of the way through.

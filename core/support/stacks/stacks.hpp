@@ -28,6 +28,19 @@ inline std::string operator_name(std::string_view function) {
   return "aten::" + std::string(function.begin(), overload);
 }
 
+/// A trainer's package calls on the script's behalf, and is no place to mend anything.
+inline bool is_users(const looptap_frame& frame) {
+  return frame.is_programs != 0 &&
+         std::string_view(frame.file).find("-packages/") == std::string_view::npos;
+}
+
+/// The innermost frame of the user's, or else of the program's; or null.
+inline const looptap_frame* innermost_own(std::span<const looptap_frame> frames) {
+  auto own = std::ranges::find_if(frames, is_users);
+  if (own == frames.end()) own = std::ranges::find(frames, 1U, &looptap_frame::is_programs);
+  return own != frames.end() ? &*own : nullptr;
+}
+
 struct NamedStack {
   std::vector<looptap_frame> own;  ///< the program's frames, outermost first
   /// The operator that the innermost of those has called, or else the library's function; or "".

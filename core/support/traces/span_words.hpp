@@ -21,6 +21,12 @@ inline SpanModule module_of(const std::string& span) {
   return {label.substr(0, type), label.substr(type + 2, label.size() - type - 3)};
 }
 
+/// Whether a path, as "0" or "model1.2.0", tells a reader nothing of its module.
+inline bool is_only_a_number(std::string_view path) {
+  if (path.starts_with("model") && path.find('.') != path.npos) path.remove_prefix(5);
+  return !path.empty() && path.find_first_not_of("0123456789.") == path.npos;
+}
+
 /// "`encoder.2` backward" for the span "backward/encoder.2 (Linear)".
 inline std::string span_in_words(const std::string& span) {
   if (span == "event/dataloader") return "the wait for data";
@@ -32,7 +38,8 @@ inline std::string span_in_words(const std::string& span) {
   if (slash == span.npos || (kind != "forward" && kind != "backward"))
     return "`" + printable(span) + "`";
   const std::string module = span.substr(slash + 1);
-  return "`" + printable(module.substr(0, module.rfind(" ("))) + "` " + kind;
+  const std::string path = module.substr(0, module.rfind(" ("));
+  return "`" + printable(is_only_a_number(path) ? module : path) + "` " + kind;
 }
 
 }  // namespace looptap

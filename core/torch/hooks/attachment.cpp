@@ -262,14 +262,14 @@ bool ObservedCall::becomes_wanted(const Tensors& outputs) {
 ObservedCall::~ObservedCall() {
   // TorchScript may end a call on another thread.
   if (hooks::running_module == module_) hooks::running_module = outer_module_;
-  end_marked_call();
+  end_forward();
   while (entered_ > 0) observers_[--entered_].attachment->fail();
   if (is_followed_) interpose::after<&interpose::Observer::after_module>(!is_built_in_);
 }
 
-void ObservedCall::end_marked_call() const {
-  if (is_followed_ && !is_built_in_)
-    interpose::after<&interpose::Observer::after_marked_forward>(module_);
+void ObservedCall::end_forward() const {
+  if (is_followed_ && (!is_built_in_ || !interpose::is_light()))
+    interpose::after<&interpose::Observer::after_forward>(module_, !is_built_in_);
 }
 
 void ObservedCall::enter(const Tensors& inputs) {
@@ -281,7 +281,7 @@ void ObservedCall::enter(const Tensors& inputs) {
 
 void ObservedCall::leave(const Tensors& outputs) {
   const interpose::HookTime timed;
-  end_marked_call();
+  end_forward();
   try {
     while (entered_ > 0) observers_[--entered_].attachment->leave(outputs);
   } catch (...) {

@@ -20,6 +20,7 @@ OpenLoop& open_loop() {
 }
 constinit std::atomic<bool> has_open_loop{false};
 constinit std::atomic<bool> has_unclaimed{false};
+constinit std::atomic<bool> may_count_calls{false};
 
 }  // namespace
 
@@ -37,12 +38,16 @@ std::shared_ptr<InferredLoop> InferredLoop::attach(Run& run, WatchList& watched)
   static std::once_flag once;
   std::call_once(once, pthread_atfork, nullptr, nullptr, [] {
     mine = nullptr;
-    has_open_loop = has_unclaimed = false;
+    has_open_loop = has_unclaimed = may_count_calls = false;
     std::construct_at(&open_loop().mutex);
   });
   // A program that may yet call step() must find the position where it left it.
   if (interpose::is_linked && interpose::program_calls("_ZN7looptap3Run4stepEv")) return loop;
   loop->session.infer_steps();
+  // A checkpoint is restored as the first step begins, so that must be a step of training.
+  may_count_calls = !loop->session.settings().has_checkpoints &&
+                    !(interpose::is_linked && interpose::program_calls("_ZNK2at6Tensor9_backward"));
+  if (may_count_calls) loop->steps.calls.allow();
   const std::scoped_lock lock(open_loop().mutex);
   open_loop().loop = loop;
   has_open_loop = has_unclaimed = true;
@@ -64,6 +69,18 @@ InferredLoop::Held InferredLoop::of_training_thread(TrainingCall call) {
   const Held held(*loop);
   if (loop->session.is_in_step()) loop->steps.open();  // the open one carries on here
   return of_this_thread();
+}
+
+InferredLoop::Held InferredLoop::of_calling_thread(const void* module,
+                                                   bridge::IsTraining is_training) {
+  if (!may_count_calls.load(std::memory_order_relaxed) || is_loop_thread()) return {};
+  std::unique_lock lock(open_loop().mutex);
+  const std::shared_ptr<InferredLoop> loop = open_loop().loop;
+  lock.unlock();
+  if (!loop || !loop->steps.calls.may_count()) return may_count_calls = false, Held();
+  return loop->steps.calls.wants_thread(module, is_training, is_unclaimed())
+             ? of_training_thread(TrainingCall::model)
+             : Held();
 }
 
 InferredLoop::Held InferredLoop::of_training_call(TrainingCall call) {
@@ -137,9 +154,7 @@ std::string InferredLoop::close(bool has_finished) {
   stop_waiting_for_threads();
   thread_.close();
   --detail::hook_count;
-  const std::string on_steps = steps.close(has_finished);
-  const std::string on_modules = own_modules.close();
-  return on_steps + (on_steps.empty() || on_modules.empty() ? "" : "\n") + on_modules;
+  return steps.close(has_finished);
 }
 
 }  // namespace looptap::infer

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "torch/infer/device_waits.hpp"
+#include "torch/infer/scripted_modules.hpp"
 #include "torch/infer/shown_calls.hpp"
 #include "torch/infer/steps.hpp"
 #include "torch/infer/time_shares.hpp"
@@ -53,6 +54,8 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   static Held of_training_thread(TrainingCall call);
   /// The loop, if the program's own code on its thread is making a call that only training makes.
   static Held of_training_call(TrainingCall call);
+  /// The loop, if its steps are calls of a model, and this call makes it pass to this thread.
+  static Held of_calling_thread(const void* module, bridge::IsTraining is_training);
   /// What the calling thread's operator is for; `other` unless it is the loop's.
   static Share share_of_this_thread() {
     if (!is_loop_thread()) return Share::other;
@@ -98,8 +101,9 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   bridge::RunBridge& session;
   WatchList& watched;
 
-  TimeShares shares{split};
+  TimeShares shares{split, session.position()};
   OwnModules own_modules{run};
+  ScriptedModules scripted_modules;
   DeviceWaits waits{run, is_loop_thread};
   Steps steps{run, thread_, watched, own_modules};
   ShownCalls calls{session, watched};

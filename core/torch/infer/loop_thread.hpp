@@ -7,8 +7,8 @@
 
 namespace looptap::infer {
 
-/// A call that only a training loop makes.
-enum class TrainingCall : std::uint8_t { forward, backward, update };
+/// A call that only the loop makes. `model` is for a program whose steps are calls of a model.
+enum class TrainingCall : std::uint8_t { forward, backward, update, model };
 
 /// Any thread may use it, except where stated.
 class LoopThread {
@@ -86,6 +86,7 @@ class LoopThread {
   static constexpr std::int64_t settled = 16;
 
   bool should_take(TrainingCall call) const {
+    if (call == TrainingCall::model) return true;
     if (other_updates_.load(relaxed) >= settled) return call != TrainingCall::forward;
     const bool updates = owner_updates_.load(relaxed);
     // Threads that train at the same time would pass the loop to and fro, and mix up their steps.

@@ -4,11 +4,18 @@
 #include <torch/csrc/autograd/function.h>
 
 #include "torch/infer/phases.hpp"
+#include "torch/interpose/running_module.hpp"
 
 namespace looptap::infer {
 namespace {
 
 // ---- Operators ----
+
+at::StepCallbacks& ensure(std::optional<at::StepCallbacks>& callbacks) {
+  return callbacks
+             ? *callbacks
+             : callbacks.emplace(at::RecordFunction::currentThreadId(), at::RecordScope::FUNCTION);
+}
 
 std::unique_ptr<at::ObserverContext> begin_operator(const at::RecordFunction& call) {
   interpose::HookTime::end_detour();
@@ -51,22 +58,53 @@ void show_operator(std::optional<at::StepCallbacks>& callbacks) {
     const interpose::HookTime timed;
     if (const auto loop = InferredLoop::of_this_thread()) loop->calls.end_operator(call);
   };
-  if (!callbacks)
-    callbacks.emplace(at::RecordFunction::currentThreadId(), at::RecordScope::FUNCTION);
-  callbacks->needs_inputs_ = callbacks->needs_outputs_ = true;
+  ensure(callbacks).needs_inputs_ = true;
+  callbacks->needs_outputs_ = true;
   callbacks->callbacks_.push_back({begin, end});
   interpose::HookTime::begin_detour();
 }
 
+void name_scripted_module(std::optional<at::StepCallbacks>& callbacks) {
+  const auto begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+    const interpose::HookTime timed;
+    if (const auto loop = InferredLoop::of_this_thread()) {
+      const TimeSplit::Scope ours = loop->split.aside(Share::looptap);
+      loop->scripted_modules.begin_operator();
+    }
+    return nullptr;
+  };
+  const auto end = [](const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+    if (const auto loop = InferredLoop::of_this_thread()) loop->scripted_modules.end_operator(call);
+  };
+  ensure(callbacks).needs_outputs_ = true;
+  callbacks->callbacks_.push_back({begin, end});
+}
+
+/// LibTorch calls both the beginnings and the ends in their order. So the timer begins last and
+/// ends first.
+void time_operator(at::StepCallbacks& callbacks) {
+  const auto begin = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (const auto loop = InferredLoop::of_this_thread()) loop->calls.begin_timing(call);
+    return nullptr;
+  };
+  const auto end = [](const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+    if (const auto loop = InferredLoop::of_this_thread()) loop->calls.end_timing(call);
+  };
+  callbacks.callbacks_.insert(callbacks.callbacks_.begin(), {nullptr, end});
+  callbacks.callbacks_.push_back({begin, nullptr});
+}
+
 void observe_operator(std::optional<at::StepCallbacks>& callbacks) {
   const auto loop = InferredLoop::of_this_thread();
+  const auto times = c10::make_scope_exit([&] {
+    if (loop && loop->calls.wants_time()) time_operator(ensure(callbacks));
+  });
+  if (loop && loop->scripted_modules.wants_operator()) name_scripted_module(callbacks);
   if (loop && loop->calls.wants_operator()) show_operator(callbacks);
   if (!loop || !loop->is_in_program()) return;
   if (!loop->split.is_in_program() && !loop->own_modules.is_wanted() && !loop->waits.has_device())
     return;
-  if (!callbacks)
-    callbacks.emplace(at::RecordFunction::currentThreadId(), at::RecordScope::FUNCTION);
-  callbacks->needs_inputs_ = callbacks->needs_inputs_ || loop->waits.has_device();
+  ensure(callbacks).needs_inputs_ |= loop->waits.has_device();
   // Last, so that LibTorch's profiler has finished with the operator if ours ends a step.
   callbacks->callbacks_.push_back({begin_operator, end_operator});
   interpose::HookTime::begin_detour();
@@ -154,12 +192,14 @@ void see_own_parameters(Program& program, const void* module, bool is_scripts) {
 }
 
 void begin_module(const void* module, bridge::IsTraining of_script, bool& is_followed) {
+  const bridge::IsTraining is_training = of_script != nullptr ? of_script : interpose::is_training;
   auto loop = InferredLoop::of_this_thread();
+  if (!loop && interpose::running_module == nullptr)
+    loop = InferredLoop::of_calling_thread(module, is_training);
   const bool may_train = InferredLoop::is_unclaimed() ||
                          (LoopThread::has_this_thread_updated() && !InferredLoop::is_loop_thread());
   if (!loop && !may_train) return;
   Program& program = Program::observe();
-  const bridge::IsTraining is_training = of_script != nullptr ? of_script : interpose::is_training;
   // With gradients, the parameters show in the graph.
   if (!at::GradMode::is_enabled() && program.has_several_groups())
     see_own_parameters(program, module, of_script != nullptr);
@@ -167,12 +207,20 @@ void begin_module(const void* module, bridge::IsTraining of_script, bool& is_fol
     loop = InferredLoop::of_training_thread(TrainingCall::forward);
   if (!loop) return;
   is_followed = true;
-  if (!loop->is_in_program()) return loop->calls.begin_module(module, is_training, ++loop->depth);
-  loop->steps.finish_hand_update();
-  const auto use = loop->shares.judge_module(module, is_training, loop->steps.has_seen_pass());
-  if (use.begins_step) loop->steps.ensure_open();
+  const auto enter = [&] {
+    loop->calls.begin_module(module, is_training, ++loop->depth);
+    if (of_script != nullptr && !loop->split.is_light() && loop->run.is_recording())
+      loop->scripted_modules.begin_module(module, loop->depth, loop->watched);
+  };
+  if (!loop->is_in_program()) return enter();
+  Steps& steps = loop->steps;
+  steps.finish_hand_update();
+  const auto use = steps.calls.may_count() && steps.calls.begin_module(module, is_training)
+                       ? TimeShares::ModuleUse{Share::inference}
+                       : loop->shares.judge_module(module, is_training, steps.has_seen_pass());
+  if (use.begins_step) steps.ensure_open();
   loop->calls.see_mode(module, is_training);
-  loop->calls.begin_module(module, is_training, ++loop->depth);
+  enter();
   loop->own_modules.begin(module);
   loop->shares.begin_module(use.share);
 }
@@ -181,14 +229,17 @@ void begin_marked_module(const void* module, bool& is_followed) {
   const auto loop = InferredLoop::of_this_thread();
   if (!loop || !loop->is_in_program()) return;
   is_followed = true;
+  if (loop->steps.calls.may_count()) loop->steps.calls.begin_marked_module();
   loop->steps.finish_hand_update();
   if (at::GradMode::is_enabled() && loop->steps.has_seen_pass() && !loop->split.is_in_evaluation())
     loop->steps.ensure_open();
   loop->own_modules.begin_marked(module);
 }
 
-void end_marked_forward(const void* module) {
-  if (const auto loop = InferredLoop::of_this_thread()) loop->own_modules.end_marked(module);
+void end_forward(const void* module, bool is_marked) {
+  const auto loop = InferredLoop::of_this_thread();
+  if (!loop) return;
+  is_marked ? loop->own_modules.end_marked(module) : loop->scripted_modules.end_module(loop->depth);
 }
 
 void end_module(bool is_marked) {
@@ -197,6 +248,7 @@ void end_module(bool is_marked) {
   if (!loop || (!is_marked && --loop->depth > 0)) return;
   if (!is_marked) loop->shares.end_module();
   loop->own_modules.end();
+  loop->steps.calls.end_module(is_marked);
 }
 
 // ---- Loaders and waits ----
@@ -220,10 +272,23 @@ void follow_wait(interpose::Call real) {
   real();
 }
 
+void follow_collective(interpose::Call real) {
+  const auto loop = InferredLoop::of_this_thread();
+  if (!loop || loop->split.current() == Share::collective_wait) return real();
+  const Inside inside(*loop, loop->depth + 1);
+  const TimeSplit::Scope scope = loop->split.aside(Share::collective_wait);
+  LOOPTAP_SPAN(loop->run, "collective_wait", "collective");
+  real();
+}
+
 // ---- Models and optimizers, which the program may make before its run ----
 
 void see_model(torch::nn::Module& model) {
   if (Program* program = Program::observed()) program->see_model(model);
+}
+
+void see_script(torch::jit::Module& model, const void* address) {
+  if (Program* program = Program::observed()) program->see_model(model, address);
 }
 
 void see_whole(torch::nn::Module& model) {
@@ -285,7 +350,7 @@ constexpr interpose::Observer with_loop{.after_listing_callbacks = observe_opera
                                         .before_gradient_read = see_gradient_read,
                                         .before_module = begin_module,
                                         .before_marked_module = begin_marked_module,
-                                        .after_marked_forward = end_marked_forward,
+                                        .after_forward = end_forward,
                                         .after_module = end_module,
                                         .after_sampling = see_sampling,
                                         .before_stack = see_stack,
@@ -293,6 +358,8 @@ constexpr interpose::Observer with_loop{.after_listing_callbacks = observe_opera
                                         .around_step = follow_step,
                                         .around_zero_grad = follow_zero_grad,
                                         .around_wait = follow_wait,
+                                        .around_collective = follow_collective,
+                                        .before_script_method = see_script,
                                         .before_reading_model = see_model,
                                         .before_changing_model = see_whole,
                                         .after_new_group = see_group};

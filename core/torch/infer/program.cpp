@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "torch/interpose/light_steps.hpp"
+#include "torch/interpose/observers.hpp"
 #include "torch/tensors/graph.hpp"
 #include "torch/tensors/plain.hpp"
 
@@ -17,6 +17,7 @@ constinit std::atomic<Program*> the_program{nullptr};
 /// The group of raw tensors that each update replaces. Those that are written to count down from
 /// it.
 constexpr std::int64_t replaced_tensors = -1;
+constexpr std::size_t most_candidates = 64;
 
 bool holds(const hooks::ModuleTree& model, const at::Tensor& parameter) {
   return model.owner_of(parameter.unsafeGetTensorImpl()) != nullptr;
@@ -35,8 +36,7 @@ bool are_same(const WeakTensors& some, const WeakTensors& others) {
 
 /// Returns the module's tree if it is new among `models`, and else null.
 ModelPointer remember(torch::nn::Module& module, std::map<const void*, ModelPointer>& models) {
-  constexpr std::size_t most_models = 64;
-  if (models.size() >= most_models) models.clear();
+  if (models.size() >= most_candidates) models.clear();
   // A loop may come here at each step with a model that it never optimises.
   const auto known = models.find(&module);
   if (known != models.end() && known->second->still_describes(module)) return nullptr;
@@ -75,6 +75,8 @@ void Program::reset() {
   while (!updaters_.empty()) erase(updaters_.begin()->second);
   numbers_.clear();
   ungrouped_.clear();
+  called_.clear();
+  watched_called_.clear();
   optimizers_made_ = 0;
   take_new();
 }
@@ -117,11 +119,84 @@ void Program::look_at_whole(const ModelPointer& whole) {
   note_new();
 }
 
-void Program::see_model(ModelPointer model) {
+void Program::see_model(const ModelPointer& model) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(candidates_, [](const auto& each) { return each.second->has_lost_owner(); });
-  candidates_[model->root()] = std::move(model);
+  candidates_[model->root()] = model;
+  for (const hooks::ModuleNode& node : model->nodes()) {
+    for (const WeakTensor& each : node.parameters) {
+      const auto updater = by_parameter_.find(each.address());
+      if (updater == by_parameter_.end() || by_own_parameter_.contains(each.address())) continue;
+      model->lineage = updater->second->lineage;
+      see_trained_model(new_.models.emplace_back(model));
+      return note_new();
+    }
+  }
 }
+
+void Program::see_model(torch::jit::Module& module, const void* address) {
+  const std::scoped_lock lock(mutex_);
+  const auto known = candidates_.find(address);
+  // A copy of a model has the same class, and may lie where that one did.
+  const auto is_stale = [](const hooks::ModuleNode& node) {
+    return !node.parameters.empty() && node.parameters.front().is_gone();
+  };
+  if (known != candidates_.end() && known->second->is_untapped() &&
+      !known->second->has_lost_owner() && !is_stale(known->second->nodes().back()))
+    return;
+  if (candidates_.size() >= most_candidates) candidates_.clear();
+  called_.erase(address);
+  see_model(hooks::ModuleTree::of_untapped(module));
+}
+
+// ---- Models that are only called ----
+
+Program::Called Program::model_to_call(const void* module, bridge::IsTraining is_training) {
+  constexpr std::size_t most_modules = 100'000;
+  const std::scoped_lock lock(mutex_);
+  const auto known = called_.find(module);
+  if (known != called_.end() && known->second.tree->find(module) != nullptr) return known->second;
+  Called called{model_of(module)};
+  for (const auto* models : {&candidates_, &wholes_}) {
+    for (const auto& [root, each] : *models) {
+      const bool is_larger = !called.tree || each->nodes().size() > called.tree->nodes().size();
+      if (is_larger && each->find(module) != nullptr) called.tree = each;
+    }
+  }
+  // An LSTM asks for its own parameters, which does not make it the whole model.
+  called.is_part = is_training == interpose::is_training &&
+                   (!called.tree || (called.tree->root() == module && !wholes_.contains(module)));
+  if (called.is_part) {
+    if (interpose::own_parameters(module).empty()) return {};
+    called.tree = std::make_shared<const hooks::ModuleTree>(
+        *static_cast<torch::nn::Module*>(const_cast<void*>(module)));
+  }
+  if (!called.tree) return {};
+  const auto has_weights = [](const hooks::ModuleNode& node) { return !node.parameters.empty(); };
+  if (!called.tree->is_untapped() && std::ranges::none_of(called.tree->nodes(), has_weights))
+    return {};
+  if (called_.size() >= most_modules) called_.clear();
+  return called_[module] = called;
+}
+
+void Program::watch_called(const ModelPointer& model) {
+  const std::scoped_lock lock(mutex_);
+  std::weak_ptr<const hooks::ModuleTree>& known = watched_called_[model->root()];
+  if (!known.owner_before(model) && !model.owner_before(known)) return;
+  known = new_.called.emplace_back(model);
+  note_new();
+}
+
+void Program::forget_called() {
+  const std::scoped_lock lock(mutex_);
+  called_.clear();
+  watched_called_.clear();
+  new_.called.clear();
+  new_.forgets_called = true;
+  note_new();
+}
+
+// ---- Models that are trained ----
 
 void Program::see_trained_model(const ModelPointer& model) {
   const std::scoped_lock lock(mutex_);
@@ -184,6 +259,8 @@ void Program::set_parameters(Updater& updater, const std::vector<at::Tensor>& pa
   }
   remove_from_index(updater);
   updater.parameters = std::move(after);
+  if (updater.lineage < 0 && !updater.parameters.empty())
+    updater.lineage = lineage_of(updater.parameters);
   updater.group = updater.number;
   const void* first = updater.parameters.empty() ? nullptr : updater.parameters.front().address();
   for (auto [at, end] = by_parameter_.equal_range(first); at != end; ++at) {
@@ -192,6 +269,35 @@ void Program::set_parameters(Updater& updater, const std::vector<at::Tensor>& pa
   add_to_index(updater);
   note_use(updater);
   forget_gone();
+}
+
+std::int64_t Program::lineage_of(const WeakTensors& parameters) {
+  std::int64_t lineage = -1;
+  std::set<const hooks::ModuleTree*> models;
+  for (const WeakTensor& each : parameters) {
+    const auto updater = by_parameter_.find(each.address());
+    if (lineage < 0 && updater != by_parameter_.end()) lineage = updater->second->lineage;
+    const auto model = by_own_parameter_.find(each.address());
+    if (model == by_own_parameter_.end()) continue;
+    if (lineage < 0) lineage = model->second->lineage;
+    models.insert(model->second.get());
+  }
+  if (lineage < 0) lineage = lineages_++;
+  for (const hooks::ModuleTree* model : models) model->lineage = lineage;
+  return lineage;
+}
+
+void Program::rest(std::span<const Stepped> updaters) {
+  const std::scoped_lock lock(mutex_);
+  for (const Stepped& each : updaters) {
+    // One that has run in this step, as a teacher does, is still in use.
+    const auto found = active_.find(each.number);
+    if (found == active_.end() || found->second->awaits_update) continue;
+    found->second->last_use = -1;
+    active_.erase(found);
+    new_.has_resting = true;
+    note_new();
+  }
 }
 
 void Program::note_new() {
@@ -289,7 +395,7 @@ Program::Stepped Program::see_step(const OptimizerView& optimizer) {
   if (!std::exchange(updater.is_libtorchs, true)) has_own_optimizer_ = --not_libtorchs_ > 0;
   note_use(updater);
   updater.awaits_update = false;
-  return {updater.number, updater.group};
+  return {updater.number, updater.group, updater.lineage};
 }
 
 bool Program::is_in(Group group, const at::Tensor& parameter) {
@@ -326,7 +432,7 @@ std::vector<Program::Stepped> Program::see_writes(const std::vector<at::Tensor>&
         updaters_.try_emplace(replaced_tensors, Updater{replaced_tensors, replaced_tensors});
     if (is_new) add_to_index(entry->second);
     note_use(entry->second);
-    return {{replaced_tensors, replaced_tensors}};
+    return {{replaced_tensors, replaced_tensors, replaced_tensors}};
   }
   std::vector<Stepped> stepped;
   std::vector<at::Tensor> unknown;
@@ -345,7 +451,7 @@ std::vector<Program::Stepped> Program::see_writes(const std::vector<at::Tensor>&
     // A write beside one of LibTorch's optimizers is weight decay, clipping or the like.
     if (smallest != nullptr && !is_libtorchs &&
         std::ranges::count(stepped, smallest->group, &Stepped::group) == 0)
-      stepped.push_back({smallest->number, smallest->group});
+      stepped.push_back({smallest->number, smallest->group, smallest->lineage});
   }
   if (unknown.empty()) return stepped;
 
@@ -354,11 +460,12 @@ std::vector<Program::Stepped> Program::see_writes(const std::vector<at::Tensor>&
     const std::int64_t number = next_by_hand();
     if (updaters_.contains(number)) erase(updaters_.at(number));
     add_to_index(updaters_[number] = {number, number});
-    by_hand = stepped.insert(by_hand, {number, number});
+    by_hand = stepped.insert(by_hand, {number, number, -1});
   }
   Updater& updater = updaters_.at(by_hand->number);
   for (const auto& [name, tensor] : living(updater.parameters)) unknown.push_back(tensor);
   set_parameters(updater, unknown);
+  by_hand->model = updater.lineage;
   return stepped;
 }
 
@@ -408,6 +515,7 @@ std::vector<Peer> Program::take_peers() {
                                            (updater.awaits_update ? longest_wait : longest_pause)) {
       updater.last_use = -1;
       active_.erase(updater.number);
+      new_.has_resting = true;
       note_new();
     } else {
       peers.push_back({updater.group, std::exchange(updater.has_run, false)});

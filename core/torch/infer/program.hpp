@@ -24,7 +24,7 @@ class Program {
   static Program* observed();
   static Program& observe();
 
-  /// With no more optimizers or models than this, none is ever resting.
+  /// With no more optimizers than this, one rests only when the loop has turned to a new model.
   static constexpr std::size_t few = 32;
 
   /// Forgets all that it has seen.
@@ -32,7 +32,9 @@ class Program {
 
   /// The program has asked a module for its parameters, and may be about to optimise them.
   void see_model(torch::nn::Module& module);
-  void see_model(ModelPointer model);
+  /// An optimizer may hold its parameters already.
+  void see_model(const ModelPointer& model);
+  void see_model(torch::jit::Module& module, const void* address);
   /// The program treats a module as a model. Its optimizer may hold only a part of it.
   void see_whole(torch::nn::Module& module);
   /// Looks for such a model whose other parts get gradients too. Call it after an update.
@@ -46,12 +48,14 @@ class Program {
   /// Whether see_use() has any effect, and backward passes have to be told apart.
   bool has_several_groups() const { return optimizers_alive_.load(std::memory_order_relaxed) != 1; }
   bool has_optimizers() const { return optimizers_alive_.load(std::memory_order_relaxed) > 0; }
+  bool has_made_optimizer() const { return optimizers_made_.load(std::memory_order_relaxed) > 0; }
   /// Whether an optimizer may be of the program's own class, since its step() has not been seen.
   bool has_own_optimizer() const { return has_own_optimizer_.load(std::memory_order_relaxed); }
 
   struct Stepped {
     std::int64_t number;  ///< in the order in which the program made its optimizers
     Group group;
+    std::int64_t model;  ///< the same for optimizers that train one model, or parts of it
   };
   /// One of LibTorch's own optimizers is in its step().
   Stepped see_step(const OptimizerView& optimizer);
@@ -72,6 +76,19 @@ class Program {
   /// The trained model that a module is part of, or null.
   ModelPointer model_of(const void* module);
 
+  // ---- For a program that only calls its models ----
+
+  struct Called {
+    ModelPointer tree;     ///< null for a module that has no weights, and is in no model
+    bool is_part = false;  ///< the tree is only this module's, and its model is not known
+  };
+  Called model_to_call(const void* module, bridge::IsTraining is_training);
+  /// take_new() gives it, if it has not done so yet.
+  void watch_called(const ModelPointer& model);
+  void forget_called();
+
+  /// The loop has turned away from these optimizers. They rest until they are used again.
+  void rest(std::span<const Stepped> updaters);
   /// Whether these parameters have been trained, but have long been left alone. Once they are used
   /// again, take_new() gives their model once more.
   bool is_resting(const WeakTensors& parameters);
@@ -80,6 +97,9 @@ class Program {
     std::vector<ModelPointer> models;
     WeakTensors loose_parameters;      ///< those that are in no model
     std::vector<ModelPointer> wholes;  ///< of which an earlier model has turned out to be a part
+    std::vector<ModelPointer> called;  ///< they are only called, and not trained
+    bool forgets_called = false;
+    bool has_resting = false;
   };
   /// What has come to be trained since the last call.
   Trained take_new();
@@ -93,6 +113,7 @@ class Program {
     WeakTensors parameters{};
     std::function<bool()> is_destroyed{};  // empty if that cannot be known
     std::string model_class{};
+    std::int64_t lineage = -1;
     bool is_libtorchs = false;  // its step() has been seen
     bool has_run = false;
     bool awaits_update = false;  // it has run since its own last update
@@ -104,6 +125,7 @@ class Program {
   Updater& updater_of(const OptimizerView& optimizer, bool is_new);
   void set_parameters(Updater& updater, const std::vector<at::Tensor>& parameters);
   void adopt(Updater& updater, const at::Tensor& parameter, std::size_t index);
+  std::int64_t lineage_of(const WeakTensors& parameters);
   void look_at_whole(const ModelPointer& whole);
   void note_use(Updater& updater);
   void note_new();
@@ -121,6 +143,8 @@ class Program {
   std::unordered_map<const void*, ModelPointer> by_module_;  // of the models that are trained
   std::unordered_map<const void*, ModelPointer> by_own_parameter_;
   std::size_t modules_after_sweep_ = 0;
+  std::unordered_map<const void*, Called> called_;  // by module
+  std::unordered_map<const void*, std::weak_ptr<const hooks::ModuleTree>> watched_called_;
   Trained new_;
   std::atomic<bool> has_new_{false};
 
@@ -132,7 +156,8 @@ class Program {
   std::int64_t not_libtorchs_ = 0;
   std::int64_t updates_ = 0;
   std::size_t updaters_after_sweep_ = 0;
-  std::int64_t optimizers_made_ = 0;
+  std::int64_t lineages_ = 0;
+  std::atomic<std::int64_t> optimizers_made_{0};
   std::atomic<std::int64_t> optimizers_alive_{0};
   std::atomic<bool> has_own_optimizer_{false};
   /// In a program without optimizers: those that have run since the last update, and are in no

@@ -146,7 +146,9 @@ void ShownCalls::deliver(std::uint32_t kind, const char* name, const Operands& a
                           results.data(),
                           results.size(),
                           nodes.data(),
-                          nodes.size()};
+                          nodes.size(),
+                          kind == LOOPTAP_CALL_TIMED_OPERATOR ? seconds_ : 0,
+                          name_of(run_.time_split().current())};
   looptap_tensor_event event{
       sizeof(looptap_tensor_event), LOOPTAP_ON_CALL, "", "", nullptr, 0, nullptr, 0, nullptr, 0};
   event.program_call = &call;
@@ -193,6 +195,21 @@ void ShownCalls::end_operator(const at::RecordFunction& call) {
   });
   inputs_.clear();
   is_in_operator_ = false;
+}
+
+void ShownCalls::begin_timing(const at::RecordFunction& call) {
+  // A function of a script's own, or a collective, is no operator of that kind.
+  if (!std::string_view(call.name()).starts_with("aten::") || OwnOperators::are_running()) return;
+  timed_ = &call;
+  timed_since_ = std::chrono::steady_clock::now();
+}
+
+void ShownCalls::end_timing(const at::RecordFunction& call) {
+  if (timed_ != &call) return;
+  seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - timed_since_).count();
+  const interpose::HookTime timed;
+  run_.deferring([&] { deliver(LOOPTAP_CALL_TIMED_OPERATOR, call.name(), {}, {}); });
+  timed_ = nullptr;
 }
 
 // ---- Passes and updates ----

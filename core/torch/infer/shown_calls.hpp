@@ -40,6 +40,10 @@ class ShownCalls {
   void begin_operator(const at::RecordFunction& call);
   void end_operator(const at::RecordFunction& call);
 
+  bool wants_time() const { return timed_ == nullptr && wants(LOOPTAP_CALL_TIMED_OPERATOR); }
+  void begin_timing(const at::RecordFunction& call);
+  void end_timing(const at::RecordFunction& call);
+
   /// Makes the pass, with `real`.
   void follow_pass(const interpose::BackwardPass& pass, interpose::Call real);
   /// Makes a call whose inner calls are not shown.
@@ -93,6 +97,9 @@ class ShownCalls {
   ska::flat_hash_set<std::uintptr_t> known_models_;
   std::vector<Module> modules_;
 
+  const at::RecordFunction* timed_ = nullptr;
+  std::chrono::steady_clock::time_point timed_since_;
+  double seconds_ = 0;  // of the last timed operator
   bool is_in_operator_ = false;
   std::vector<c10::IValue> inputs_;                                  // of the running operator
   std::unordered_map<const char*, std::vector<std::string>> names_;  // by the operators' names

@@ -8,9 +8,11 @@
 namespace looptap::infer {
 
 constexpr std::int64_t passes_to_learn_from = 16;
+constexpr std::int64_t most_late_without_word = 6;
 
 Steps::Steps(Run& run, LoopThread& thread, WatchList& watched, OwnModules& own_modules)
-    : run_(run),
+    : calls(bridge::of(run), [this] { open(); }),
+      run_(run),
       bridge_(bridge::of(run)),
       split_(bridge_.time_split()),
       thread_(thread),
@@ -27,6 +29,7 @@ void Steps::end_marked_step() {
   bridge_.deferring([&] {
     release_held();
     finish_hand_update();
+    turns_.end_step();
     for (const Loss& loss : rounds_.end_step().losses) add(loss, bridge_.position().batch);
     // Hold the inferred loss back if the program may log a loss itself after this step.
     if (!losses_.may_log_loss()) losses_.log();
@@ -34,6 +37,7 @@ void Steps::end_marked_step() {
 }
 
 void Steps::ensure_open() {
+  if (calls.may_count()) calls.stop();
   if (!bridge_.infers_steps() || bridge_.is_in_step() || device::is_capturing()) return;
   open();
 }
@@ -62,7 +66,8 @@ void Steps::advance(const Progress& progress) {
   for (const Loss& loss : progress.losses) add(loss, first + loss.step);
   losses_.log();
   if (progress.steps == 0) return;
-  if (progress.steps > 2) steps_counted_late_ += progress.steps;
+  if (progress.steps > most_late_without_word) steps_counted_late_ += progress.steps;
+  if (!thread_.has_company()) turns_.end_step();
   end_steps(progress.steps);
 }
 
@@ -174,6 +179,7 @@ void Steps::count_update(const Program::Stepped& stepped) {
   release_held();                                  // a closure's pass comes after begin_update()
   if (++updates_ == 2) program.look_for_wholes();  // by now, any updates by hand are known
   thread_.note_update();
+  turns_.see_update(stepped);
   passes_since_update_ = 0;
   const std::vector<Peer> peers = program.take_peers();
   if (!bridge_.infers_steps()) return void(rounds_.update(stepped.group, peers, false));
@@ -223,6 +229,7 @@ std::string Steps::describe() const {
 }
 
 std::string Steps::close(bool has_finished) {
+  if (std::string on_calls = calls.close(); !on_calls.empty()) return on_calls;
   if (bridge_.infers_steps() && has_finished) {
     bridge_.deferring([&] {
       release_held();

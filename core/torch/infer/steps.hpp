@@ -6,6 +6,8 @@
 #include "torch/infer/hand_updates.hpp"
 #include "torch/infer/loop_thread.hpp"
 #include "torch/infer/losses.hpp"
+#include "torch/infer/model_calls.hpp"
+#include "torch/infer/model_turns.hpp"
 #include "torch/infer/own_modules.hpp"
 #include "torch/infer/program.hpp"
 #include "torch/watch/watch_list.hpp"
@@ -75,6 +77,7 @@ class Steps {
   }
 
   HandUpdates by_hand;
+  ModelCalls calls;
   Program& program = Program::observe();
   /// LBFGS evaluates the loss several times in a step, and only the first time counts.
   bool is_repeating_closure = false;
@@ -113,6 +116,7 @@ class Steps {
   std::int64_t usual_steps_ = 0;
   bool is_marked_ = false;  // the usual step, by the program
   Rounds rounds_;
+  ModelTurns turns_{bridge_};
   Losses losses_;
   std::set<Group> updated_by_hand_;  // since the last backward pass
   std::int64_t rounds_ended_ = 0;

@@ -15,7 +15,7 @@ TimeShares::ModuleUse TimeShares::judge_module(const void* module, bridge::IsTra
       model && model->find(model->root()) != nullptr && !is_training(model->root());
   if (!records_gradients) {
     const bool is_eval = is_in_eval_mode || (split_.is_in_evaluation() && !model);
-    return {is_eval ? Share::eval : Share::inference};
+    return {is_eval && !is_rollout(module) ? Share::eval : Share::inference};
   }
   if (is_in_eval_mode && has_trained_in_training_mode_ && !split_.is_in_forward())
     return {Share::eval};
@@ -23,6 +23,23 @@ TimeShares::ModuleUse TimeShares::judge_module(const void* module, bridge::IsTra
   if (split_.is_in_evaluation() && !Program::observe().model_of(module)) return {Share::eval};
   if (model && !is_in_eval_mode) has_trained_in_training_mode_ = true;
   return {Share::forward, model != nullptr || has_seen_pass};
+}
+
+/// An evaluation seldom has more passes than the training before it had steps.
+bool TimeShares::is_rollout(const void* module) {
+  constexpr std::int64_t fewest_passes = 64;
+  const auto are_many = [&] {
+    return evaluated_ >= fewest_passes && evaluated_ > 4 * (evaluated_at_ - evaluated_before_);
+  };
+  if (const std::int64_t step = position_.batch; step != evaluated_at_ || evaluated_ == 0) {
+    // The first passes, before any training, say nothing of the later ones.
+    was_rollout_ = evaluated_at_ > 0 && are_many();
+    evaluated_before_ = std::exchange(evaluated_at_, step);
+    first_evaluated_ = module;
+    evaluated_ = 0;
+  }
+  if (module == first_evaluated_) ++evaluated_;
+  return was_rollout_ || are_many();
 }
 
 void TimeShares::begin_operator(const char* name) {

@@ -1,6 +1,8 @@
 // Tells TimeSplit which share of the time the program's modules, operators and loaders belong to.
 #pragma once
 
+#include <looptap/event.hpp>
+
 #include "infer/time_split.hpp"
 #include "torch/infer/program.hpp"
 
@@ -9,7 +11,7 @@ namespace looptap::infer {
 /// It belongs to the loop's thread, and hears only of the calls that the program itself makes.
 class TimeShares {
  public:
-  explicit TimeShares(TimeSplit& split) : split_(split) {}
+  TimeShares(TimeSplit& split, const Position& position) : split_(split), position_(position) {}
 
   struct ModuleUse {
     Share share;
@@ -47,7 +49,17 @@ class TimeShares {
   }
 
  private:
+  bool is_rollout(const void* module);
+
   TimeSplit& split_;
+  const Position& position_;
+  // Of the latest passes in eval mode, between two steps.
+  const void* first_evaluated_ = nullptr;
+  std::int64_t evaluated_ = 0;
+  std::int64_t evaluated_at_ = 0;
+  std::int64_t evaluated_before_ = 0;
+  bool was_rollout_ = false;
+
   bool has_read_parameter_ = false;  // in this operator
   bool has_entered_share_ = false;
   bool has_trained_in_training_mode_ = false;

@@ -73,7 +73,9 @@ template <class Real>
 // outermost ones, costs far less than registering it, which would slow every operator down.
 LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
                   std::optional<at::StepCallbacks>, step_callbacks, at::RecordScope scope) {
-  return is_light() ? real_step_callbacks()(scope) : list_callbacks(real_step_callbacks(), scope);
+  return is_light() && !light_steps.counts_calls.load(std::memory_order_relaxed)
+             ? real_step_callbacks()(scope)
+             : list_callbacks(real_step_callbacks(), scope);
 }
 
 // An operator that records gradients calls this for each input, before it computes.
@@ -108,6 +110,25 @@ LOOPTAP_INTERPOSE("_ZN5torch4cuda11synchronizeEl", void, synchronize_cuda, std::
 LOOPTAP_INTERPOSE("_ZN2at11accelerator17synchronizeDeviceEa", void, synchronize_device,
                   c10::DeviceIndex index) {
   around<&Observer::around_wait>([&] { real_synchronize_device()(index); });
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define INTERPOSE_WORK(name, Class)                                                              \
+  LOOPTAP_INTERPOSE("_ZN4c10d" Class "4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE", bool, \
+                    name, void* self, std::chrono::milliseconds timeout) {                       \
+    bool is_done = false;                                                                        \
+    around<&Observer::around_collective>([&] { is_done = real_##name()(self, timeout); });       \
+    return is_done;                                                                              \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+INTERPOSE_WORK(wait_for_work, "4Work")
+INTERPOSE_WORK(wait_to_send, "16ProcessGroupGloo8SendWork")
+INTERPOSE_WORK(wait_to_receive, "16ProcessGroupGloo8RecvWork")
+
+// DistributedDataParallel waits here for its all-reduces, as a backward pass ends.
+LOOPTAP_INTERPOSE("_ZN4c10d7Reducer17finalize_backwardEv", void, finish_reduction, void* self) {
+  around<&Observer::around_collective>([&] { real_finish_reduction()(self); });
 }
 
 // ---- Loaders ----
@@ -305,6 +326,11 @@ LOOPTAP_INTERPOSE("_ZN5torch2nn6Module5trainEb", void, set_mode, torch::nn::Modu
 LOOPTAP_INTERPOSE("_ZN5torch2nn6Module2toEN3c106DeviceEb", void, move_model,
                   torch::nn::Module* self, c10::Device device, bool is_non_blocking) {
   change_model(*self, [&] { real_move_model()(self, device, is_non_blocking); });
+}
+
+LOOPTAP_INTERPOSE("_ZN5torch2nn6Module4loadERNS_9serialize12InputArchiveE", void, load_model,
+                  torch::nn::Module* self, void* archive) {
+  change_model(*self, [&] { real_load_model()(self, archive); });
 }
 
 using NamedParameters = torch::OrderedDict<std::string, at::Tensor>;

@@ -20,6 +20,8 @@ struct LightState {
   std::atomic<bool> wants_full_steps{false};
   /// Whether the loop is a usual one, for which the shortcuts below are worth asking.
   std::atomic<bool> has_shortcuts{false};
+  /// Whether steps are calls of a model. Even light ones then show their operators to observers.
+  std::atomic<bool> counts_calls{false};
   /// Whether a module or a parameter that is used now may begin a forward pass.
   std::atomic<bool> awaits_forward{true};
   /// The first module to be called with gradients since the last backward pass, and how often.

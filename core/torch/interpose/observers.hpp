@@ -16,6 +16,9 @@
 namespace torch::nn {
 class Module;
 }
+namespace torch::jit {
+struct Module;
+}
 namespace torch::optim {
 class Optimizer;
 }
@@ -63,8 +66,9 @@ struct Observer {
   void (*before_module)(const void* module, bridge::IsTraining is_training,
                         bool& is_followed) = nullptr;
   void (*before_marked_module)(const void* module, bool& is_followed) = nullptr;
-  /// The forward has returned or thrown, and the module's hooks are still to run.
-  void (*after_marked_forward)(const void* module) = nullptr;
+  /// The forward has returned or thrown, and the module's hooks are still to run. It may come
+  /// twice, and in a light step it comes only for a marked module.
+  void (*after_forward)(const void* module, bool is_marked) = nullptr;
   void (*after_module)(bool is_marked) = nullptr;
   /// In a light step: whether the hooks must see this output of a call without gradients after all.
   bool (*is_spoilt)(const at::Tensor& output) = nullptr;
@@ -79,10 +83,14 @@ struct Observer {
   void (*around_zero_grad)(const void* optimizer, Call real) = nullptr;
   /// A wait for an accelerator that is no operator.
   void (*around_wait)(Call real) = nullptr;
+  /// A wait for other ranks.
+  void (*around_collective)(Call real) = nullptr;
 
+  /// The program runs a method of a TorchScript module that has no taps.
+  void (*before_script_method)(torch::jit::Module& model, const void* address) = nullptr;
   /// The program asks a model for all its parameters.
   void (*before_reading_model)(torch::nn::Module& model) = nullptr;
-  /// The program sets a model's mode, or moves it to a device.
+  /// The program sets a model's mode, loads it, or moves it to a device.
   void (*before_changing_model)(torch::nn::Module& model) = nullptr;
   void (*after_new_group)(const OptimizerView& optimizer, bool is_first) = nullptr;
 };

@@ -32,7 +32,8 @@ void take_shortcuts(bool is_light, const InferredLoop* loop) {
   light_steps.has_shortcuts = is_usual;
   light_steps.awaits_forward = loop != nullptr;
   const Routes routes = is_usual || loop == nullptr ? Routes::usual : Routes::light;
-  choose_routes(is_light ? routes : Routes::interposed, traces_nans());
+  const bool shows_operators = !is_light || (light_steps.counts_calls && traces_nans());
+  choose_routes(shows_operators ? Routes::interposed : routes, traces_nans());
 }
 
 void end_step(const InferredLoop* loop) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "torch/interpose/running_module.hpp"
 #include "torch/origins/state.hpp"
 #include "torch/tensors/plain.hpp"
 
@@ -59,6 +60,7 @@ std::unique_ptr<at::ObserverContext> begin_scanned_operator(const at::RecordFunc
     add_tensors(input, want, seen->inputs);
   for (const at::Tensor& tensor :
        ignores_old_values(name) ? OperatorTensors() : seen->overwritten) {
+    if (interpose::is_light() && !alerts.has_tripped.load(std::memory_order_relaxed)) break;
     if (const Counts held = want.count(tensor); any(held)) {
       seen->overwritten_held = held;
       seen->overwritten_keys.push_back(key_of(storage_of(tensor)));
@@ -95,6 +97,7 @@ void judge_output(const char* name, const Operator& seen, const at::Tensor& outp
     return;
   }
   const Busy busy;
+  if (interpose::is_light()) note_trip();
   const OriginPointer origin = all.storages.origin_for(
       counts, bad_inputs, [&] { return origin_in_operator(name, seen, counts); });
   note_in_storage(output, counts, origin);
@@ -102,10 +105,21 @@ void judge_output(const char* name, const Operator& seen, const at::Tensor& outp
   if (!only_fills(origin->operator_name)) note_recent(origin);
 }
 
+/// In a light step, most operators can make no NaN without raising one of the processor's flags.
+bool is_suspect(std::string_view name) {
+  if (!interpose::is_light() || alerts.has_tripped.load(std::memory_order_relaxed)) return true;
+  const bool has_flags = base::take_float_flags();
+  // MKL computes these, and clears the flags.
+  return std::exchange(trail.has_flags, false) || has_flags ||
+         has_any_of(name, std::array{"::log", "sqrt", "::exp", "::pow", "::acos", "::asin",
+                                     "::atanh", "::erfinv", "::lgamma"});
+}
+
 void end_scanned_operator(const at::RecordFunction& call, at::ObserverContext* context) {
   const auto* seen = static_cast<const Operator*>(context);
   const Wanted want = wanted();
-  if (seen != nullptr && want && seen->next_node == at::sequence_number::peek()) {
+  if (seen != nullptr && want && seen->next_node == at::sequence_number::peek() &&
+      is_suspect(call.name())) {
     OperatorTensors outputs = seen->overwritten;
     for (const c10::IValue& output : outputs.empty() ? call.outputs() : std::vector<c10::IValue>())
       add_tensors(output, want, outputs);
@@ -125,7 +139,15 @@ void end_scanned_operator(const at::RecordFunction& call, at::ObserverContext* c
 }  // namespace
 
 void observe_operator(std::optional<at::StepCallbacks>& callbacks) {
-  if (is_in_operator || (wanted().flags & LOOPTAP_TRACE_OPERATORS) == 0 ||
+  if (is_in_operator) return;
+  // A program that only calls its model has no other operators to trace. In a light step, the
+  // output of a C++ module is enough, since no line of the program's lies inside it.
+  const bool is_of_call =
+      interpose::light_steps.counts_calls.load(std::memory_order_relaxed) &&
+      !(interpose::is_light() && interpose::running_module != nullptr &&
+ bridge::interpreter() == nullptr);
+  if (const Wanted want = wanted();
+      !want || ((want.flags & LOOPTAP_TRACE_OPERATORS) == 0 && !is_of_call) ||
       OwnOperators::are_running() || torch::autograd::get_current_graph_task_id() != -1)
     return;
   if (!callbacks)

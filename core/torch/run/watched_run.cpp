@@ -19,14 +19,15 @@ static std::string name_silent_modules(const WatchList::WatchedModel& model) {
   for (const hooks::ModuleNode& node : model.tree->nodes()) {
     saw_any = saw_any || node.has_fired;
     // Tensor hooks cannot see an own class without that line, which an unmodified program lacks.
-    const bool is_expected = node.has_forward && (!node.is_own || interpose::is_linked);
+    const bool is_expected = node.has_forward && (!node.is_own || interpose::is_linked) &&
+                             (interpose::is_linked || !node.parameters.empty());
     if (node.has_fired || node.was_inferred || !is_expected || ++silent > most) continue;
     names += (silent == 1 ? "" : ", ") + module_label(join_path(model.name, node.path), node.type);
   }
   if (silent == 0 || !saw_any) return "";
   if (silent > most) names += " and " + std::to_string(silent - most) + " more";
-  if (model.tree->is_interpreted())
-    return "these modules were not called, or only inside compiled code: " + names;
+  if (!interpose::is_linked)
+    return "in the traced steps, these modules did not run, or only in compiled code: " + names;
   return (model.spans ? "these modules have no spans: " : "the hooks never saw these modules: ") +
          names +
          (interpose::is_linked
@@ -85,10 +86,19 @@ void WatchedRun::infer_loop() {
   light::find_routes();  // now, since it would make a step slow
 }
 
+bool WatchedRun::add(const std::shared_ptr<const hooks::ModuleTree>& model,
+                     const std::string& name) {
+  const std::int64_t before = list_.models_adopted();
+  const WatchList::WatchedModel* added = list_.add(*run_, model, name);
+  if (added != nullptr && list_.models_adopted() > before)
+    run_->emit("new_model", {{"name", std::string(added->name)}});
+  return added != nullptr;
+}
+
 void WatchedRun::watch(const std::shared_ptr<const hooks::ModuleTree>& model,
                        const std::string& name) {
   interpose::wish_for_full_steps();
-  if (!list_.add(*run_, model, name)) return;
+  if (!add(model, name)) return;
   if (loop_ && (model->is_eager() || model->is_interpreted()))
     infer::Program::observe().see_trained_model(model);
   if (!list_.is_inferred()) list_timed_models();
@@ -104,6 +114,8 @@ void WatchedRun::watch_inferred() {
   if (!list_.is_inferred() || !infer::Program::observe().has_new()) return;
   infer::Program& program = infer::Program::observe();
   infer::Program::Trained trained = program.take_new();
+  if (trained.forgets_called) list_.set_inferred(true);
+  for (const auto& model : trained.called) without_failing([&] { add(model, ""); });
   // A resumed run would know only the part as it loads the file, so a checkpoint keeps to that.
   if (!state_.is_in_use()) std::ranges::copy(trained.wholes, std::back_inserter(trained.models));
   for (const auto& model : trained.models) {
@@ -117,7 +129,7 @@ void WatchedRun::watch_inferred() {
     }
   }
   for (const auto& [name, tensor] : living(trained.loose_parameters)) watch(tensor, name);
-  if (list_.models().size() > infer::Program::few)
+  if (trained.has_resting)
     list_.set_aside([&](const WeakTensors& parameters) { return program.is_resting(parameters); });
   list_timed_models();
 }
@@ -141,6 +153,8 @@ void WatchedRun::add_hook(std::shared_ptr<bridge::TensorHook> hook) {
 }
 
 std::string WatchedRun::pattern_problem(const std::vector<std::string>& patterns) const {
+  // The patterns may be meant for a model that the program has yet to train.
+  if (loop_ && loop_->steps.calls.is_counting()) return "";
   std::vector<config::ModuleName> modules;
   for (const WatchList::WatchedModel& model : list_.models()) {
     for (const hooks::ModuleNode& node : model.tree->nodes()) {
@@ -212,12 +226,13 @@ bool WatchedRun::take_wish_for_full_steps() {
 
 std::string WatchedRun::end_loop(bool has_finished) {
   std::string note = loop_ ? loop_->close(has_finished) : "";
+  if (loop_) loop_->own_modules.end_calls();
   if (!tracing_hooks_.empty()) origins::end_step(true);
   return note;
 }
 
 std::string WatchedRun::close() {
-  std::string note;
+  std::string note = loop_ ? loop_->own_modules.close() : "";
   for (const WatchList::WatchedModel& model : list_.models()) {
     const std::string report = name_silent_modules(model);
     note += (note.empty() || report.empty() ? "" : "\n") + report;

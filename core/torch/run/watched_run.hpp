@@ -48,6 +48,7 @@ class WatchedRun final : public bridge::Watched {
   void mark_generators() override { state_.mark_generators(); }
 
  private:
+  bool add(const std::shared_ptr<const hooks::ModuleTree>& model, const std::string& name);
   void list_timed_models();
   void leave_process();
   void warn(const std::string& message) const;

@@ -46,6 +46,7 @@ void WatchList::set_inferred(bool is_inferred) {
   resting_.clear();
   resting_numbers_.clear();
   tensors_.clear();
+  models_adopted_ = 0;
   is_listed_ = false;
 }
 
@@ -79,18 +80,20 @@ std::vector<hooks::NamedModel> WatchList::all_models() const {
   for (std::size_t number = 0; number < resting_.size(); ++number) {
     if (resting_[number]) all.push_back({numbered("model", number), resting_[number]});
   }
-  if (is_inferred_) std::erase_if(all, [](const auto& model) { return model.tree->is_gone(); });
+  // A TorchScript model is found only as it runs, too late to restore it. Its tensors are listed.
+  if (is_inferred_)
+    std::erase_if(all, [](const auto& it) { return it.tree->is_gone() || it.tree->is_untapped(); });
   // The first model is also a checkpoint's "model".
   if (is_inferred_) std::ranges::stable_partition(all, [](auto& it) { return it.name.empty(); });
   return all;
 }
 
-bool WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
+const WatchList::WatchedModel* WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
                     const std::string& name) {
   const auto is_part_of = [&](const WatchedModel& other) {
     return other.tree->root() != tree->root() && other.tree->find(tree->root()) != nullptr;
   };
-  if (std::ranges::any_of(models_, is_part_of)) return false;
+  if (std::ranges::any_of(models_, is_part_of)) return nullptr;
   // A part that was watched before its whole would be seen twice, and a dead model for nothing.
   const auto replaces = [&](const WatchedModel& other) {
     return (!name.empty() && other.name == name) || tree->find(other.tree->root()) != nullptr ||
@@ -127,7 +130,7 @@ bool WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tr
   for (const auto& each : hooks_) hook(placed, each);
   if (placed.spans) placed.spans->attach();
   if (is_inferred_ && !rested && !is_whole_of_part) ++models_adopted_;
-  return true;
+  return &placed;
 }
 
 void WatchList::add(torch::optim::Optimizer& optimizer, const std::string& name) {

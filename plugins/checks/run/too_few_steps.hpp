@@ -20,7 +20,7 @@ for (int step = 0; step < 100; ++step) train_one_step();)");
 
   void judge() override {
     const std::int64_t steps = run().steps;
-    if (steps >= steps_to_judge) return;
+    if (steps >= steps_to_judge || run().is_inference) return;
     report({steps == 0 ? "the run has made no steps"
                        : fmt::format("the run has made {} step{}, too few to tell that it is sound",
                                      steps, steps == 1 ? "" : "s")},

@@ -9,7 +9,11 @@ void GradientRule::judge() {
   if (!ranks.empty()) parameters = ranks.front().at("parameters");
   if (parameters.empty()) return not_seen("`health` has recorded no gradient");
   std::erase_if(parameters, [&](const ParameterHealth& each) { return is_ignored(each.name); });
-  if (!parameters.empty()) judge_parameters(parameters);
+  const RunSummary summary = run();
+  std::map<std::int64_t, std::vector<ParameterHealth>> by_model;
+  for (ParameterHealth& each : parameters)
+    by_model[summary.model_at(each.first_step)].push_back(std::move(each));
+  for (const auto& [model, own] : by_model) judge_parameters(own);
 }
 
 void GradientRule::report_on_gradients(Finding finding, const json& evidence) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "support/numbers/median.hpp"
 
@@ -44,7 +45,7 @@ void LossCurve::look_for_jump(std::int64_t step, double value) {
   const double level = median_of({latest.begin(), end});
   // Near zero, a loss wobbles by large factors that mean nothing beside the way it has come.
   if (value - level <= std::max({8 * (ceiling - level), std::abs(level), highest_ / 4})) return;
-  jumps.push_back({step, value, level, ceiling, highest_, 1});
+  jumps.push_back({step, value, level, ceiling, highest_, 1, std::nullopt, latest.back()});
   is_in_jump_ = true;
   calm_values_ = 0;
 }
@@ -52,7 +53,7 @@ void LossCurve::look_for_jump(std::int64_t step, double value) {
 void LossCurve::follow_jump(std::int64_t step, double value) {
   constexpr std::int64_t longest_jump = 500;  // after which it is the new level
   Jump& jump = jumps.back();
-  jump.peak = std::max(jump.peak, value);
+  if (value > jump.peak) std::tie(jump.peak, jump.peak_step) = std::pair(value, step);
   const double margin =
       std::max({2 * (jump.ceiling - jump.level), std::abs(jump.level), jump.highest / 16});
   if (value > jump.level + margin) {

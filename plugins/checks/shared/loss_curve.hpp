@@ -1,6 +1,8 @@
 // What the rules need to know of a loss, gathered a value at a time in bounded memory.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -17,6 +19,16 @@ struct Jump {
   double highest = 0;  // the greatest magnitude until then, other jumps apart
   std::int64_t high_values = 0;
   std::optional<std::int64_t> back_at{};  // the step from which it was near its level again
+  double before = level;                  // the value just before it
+  double first = peak;                    // its own first value
+  std::int64_t peak_step = step;
+
+  /// Whether most of the rise came in its first step. Otherwise it is a climb.
+  bool is_sudden() const {
+    const double rise = first - level;
+    const double scale = std::max(std::abs(level), ceiling - level);
+    return rise >= 4 * (before - level) && rise * rise >= (peak - level) * std::min(scale, rise);
+  }
 };
 
 struct LossCurve {

@@ -2,7 +2,7 @@
 
 namespace looptap::checks {
 
-bool LossRule::has_fixed_objective(const std::map<std::string, LossCurve>& curves) {
+bool LossRule::has_steady_steps() {
   // Steps differ in length where each plays one episode, and its loss is a sum over that.
   std::set<std::int64_t> lengths;
   if (const auto by_rank = traced_steps(); !by_rank.empty()) {
@@ -10,18 +10,29 @@ bool LossRule::has_fixed_objective(const std::map<std::string, LossCurve>& curve
   }
   lengths.erase(0);
   if (lengths.size() > 2 && 2 * *lengths.rbegin() > 3 * *lengths.begin()) return false;
+  return run().shares.share("inference") == 0;
+}
+
+bool LossRule::has_one_objective(const Curves& curves) {
   // A loop with a loss for each optimizer, such as a GAN, has metrics named "loss/NAME".
   const auto is_of_optimizer = [](const auto& each) { return each.first.starts_with("loss/"); };
-  return run().shares.share("inference") == 0 && std::ranges::none_of(curves, is_of_optimizer) &&
+  return std::ranges::none_of(curves, is_of_optimizer) &&
          (curves.size() == 1 || curves.contains("loss"));
 }
 
 void LossRule::judge() {
-  std::map<std::string, LossCurve> curves;
+  std::map<std::int64_t, Curves> by_model;
   read("losses", [&](const Fact& loss) {
-    curves[loss["name"].text()].add(loss["step"].integer(), loss["value"].number());
+    by_model[loss["model"].integer()][loss["name"].text()].add(loss["step"].integer(),
+                                                               loss["value"].number());
   });
-  const bool is_fixed = has_fixed_objective(curves);
+  const bool has_steady_steps = this->has_steady_steps();
+  for (const auto& [model, curves] : by_model)
+    judge_model(curves, has_steady_steps && has_one_objective(curves));
+  if (run().steps < steps_to_judge) not_seen("the run is too short");
+}
+
+void LossRule::judge_model(const Curves& curves, bool is_fixed) const {
   const auto order = [](const Fault& each) {
     return std::pair(each.finding.severity, each.evidence.at("step").get<std::int64_t>());
   };
@@ -34,7 +45,6 @@ void LossRule::judge() {
     worst = std::move(found);
   }
   if (worst) report(worst->finding, worst->evidence);
-  if (run().steps < steps_to_judge) not_seen("the run is too short");
 }
 
 }  // namespace looptap::checks

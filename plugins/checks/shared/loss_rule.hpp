@@ -11,7 +11,7 @@ inline constexpr std::int64_t steps_to_judge = 20;
 
 class LossRule : public RunRule {
  public:
-  /// Several losses mostly share a cause, so only the gravest and earliest finding is given.
+  /// Several losses mostly share a cause, so each model gets only its gravest and earliest finding.
   void judge() final;
 
  protected:
@@ -25,7 +25,11 @@ class LossRule : public RunRule {
                                            bool has_fixed_objective) const = 0;
 
  private:
-  bool has_fixed_objective(const std::map<std::string, LossCurve>& curves);
+  using Curves = std::map<std::string, LossCurve>;
+
+  bool has_steady_steps();
+  static bool has_one_objective(const Curves& curves);
+  void judge_model(const Curves& curves, bool is_fixed) const;
 };
 
 }  // namespace looptap::checks

@@ -4,7 +4,7 @@
 
 namespace looptap::checks {
 
-static Shares shares_in(const Fact& fact) {
+Shares shares_in(const Fact& fact) {
   return {json_of(fact["shares"].abi()).get<std::map<std::string, double>>()};
 }
 
@@ -27,6 +27,7 @@ RunSummary RunRule::run() const {
     const double period = traced["device_seconds"].number();
     const double busy = traced["device_busy_seconds"].number();
     summary = {fact["steps"].integer(),
+               fact["step_seconds"].number(),
                fact["typical_step_seconds"].number(),
                shares_in(fact),
                fact["ranks"].integer() > 1,
@@ -34,7 +35,13 @@ RunSummary RunRule::run() const {
                traced["usual_step_seconds"].number(),
                traced["has_data_spans"].is_true(),
                busy,
-               period > 0 ? std::optional(busy / period) : std::nullopt};
+               period > 0 ? std::optional(busy / period) : std::nullopt,
+               traced["which"].text(),
+               fact["is_inference"].is_true()};
+    for (std::size_t i = 0; i < fact["turns"].size(); ++i) {
+      const Fact turn = fact["turns"].at(i);
+      summary.models[turn["first_step"].integer()] = turn["model"].integer();
+    }
   });
   return summary;
 }

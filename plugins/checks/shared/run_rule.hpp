@@ -38,7 +38,8 @@ struct Shares {
 /// The topic `run`.
 struct RunSummary {
   std::int64_t steps;
-  double typical_step;
+  double mean_step;
+  double typical_step;  // the median
   Shares shares;
   bool has_ranks;
   std::int64_t traced_steps;
@@ -46,10 +47,17 @@ struct RunSummary {
   bool has_data_spans;
   double device_busy_seconds;
   std::optional<double> device_busy;  // the share of its time; empty without an accelerator
+  std::string which_traced;           // "steps 4 to 13"
+  bool is_inference;
+  std::map<std::int64_t, std::int64_t> models{};  // by the steps at which their turns begin
 
+  std::int64_t model_at(std::int64_t step) const {
+    return std::prev(models.upper_bound(std::max<std::int64_t>(step, 0)))->second;
+  }
+  const char* noun() const { return is_inference ? "call" : "step"; }
   bool is_device_bound() const { return device_busy >= 1 - large_share; }
   /// A job's first seconds say little about its speed.
-  bool is_young() const { return typical_step * static_cast<double>(steps) < 30; }
+  bool is_young() const { return mean_step * static_cast<double>(steps) < 30; }
   /// "the job", or "rank 3".
   std::string who(const json& rank) const { return has_ranks ? "rank " + rank.dump() : "the job"; }
   /// "", or "on rank 3, ".
@@ -84,6 +92,9 @@ struct TracedStep {
   const std::string* heaviest_span;  // "" if it has none
   std::int64_t training_spans;
 };
+
+/// The seconds that each share of the time took, as a fact has them.
+Shares shares_in(const Fact& fact);
 
 class RunRule : public Rule {
  protected:

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "checks/shared/run_rule.hpp"
+#include "checks/shared/own_code.hpp"
+#include "checks/shared/timed_operators.hpp"
 
 namespace looptap::checks {
 
@@ -13,9 +14,13 @@ struct DataWait : RunRule {
         .min(0)
         .max(1);
     spec.rule("data_wait", Severity::warning)
+        .supersedes("tiny_operators/data")
+        .supersedes("hotspot/data")
         .explanation(
             "Data takes at least 20% of the time and 0.1 ms a step, throughout the run, and no "
-            "GPU is kept busy meanwhile.")
+            "GPU is kept busy meanwhile. The finding names the function that makes the data, also "
+            "on another thread. A program that only runs a model may be waiting for requests, so "
+            "there it is a note.")
         .wrong(R"(
 auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64));)")
         .right(R"(
@@ -29,54 +34,84 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
     // A device that has work queued all along loses nothing by the host's wait.
     if (summary.is_device_bound()) return;
     const bool is_measured = summary.shares.total() > 0;
-    const auto [wait, step] = is_measured ? measured_wait(summary) : wait_between_steps();
-    if (wait < std::max(share * step, shortest_wait)) return;
-    report({.text = fmt::format("waiting for data takes {:.0f}% of a step ({} of {})",
-                                100 * wait / step, show_seconds(wait), show_seconds(step)),
-            .advice = std::string("Prepare batches ahead, on other threads.") +
-                      (is_measured ? ""
-                                   : " Unless the loop marks its data phase, all the time between "
-                                     "steps counts here."),
-            .cost_seconds = wait * static_cast<double>(summary.steps),
-            .waits_for_end = summary.is_young()},
-           {{"share", wait / step}});
+    const double part = is_measured ? measured_share(summary) : share_between_steps();
+    const double wait = part * summary.mean_step;
+    if (part < share || wait < shortest_wait) return;
+    Finding finding{
+        .text = summary.is_inference
+                    ? fmt::format("{:.0f}% of the time passes between calls, in getting data", 100 * part)
+                    : fmt::format("waiting for data takes {:.0f}% of a step ({} of {})", 100 * part,
+                                  show_seconds(wait), show_seconds(summary.mean_step)),
+        .advice = summary.is_inference ? "" : "Prepare batches ahead, on other threads.",
+        .severity = summary.is_inference ? Severity::note : Severity::warning,
+        .cost_seconds = wait * static_cast<double>(summary.steps),
+        .waits_for_end = summary.is_young()};
+    json evidence{{"share", part}};
+    add_place(summary, finding, evidence);
+    if (!is_measured)
+      finding.advice += " Unless the loop marks its data phase, all the time between steps counts here.";
+    report(finding, evidence);
   }
 
  private:
-  struct Wait {
-    double seconds;
-    double step;
-  };
+  void add_place(const RunSummary& summary, Finding& finding, json& evidence) const {
+    const std::optional<BusyLine> tiny = TimedSteps(facts("operators")).tiny();
+    const std::vector<json> ranks = facts("samples");
+    const Sampled sampled(ranks.empty() ? json{{"stacks", json::array()}} : ranks.front());
+    // A sample does not know that the program's own code between two operators is for data.
+    const bool is_all_data = summary.shares.share("other") < summary.shares.share("data") / 2;
+    const std::set<std::string> shares{"data", is_all_data ? "other" : "data"};
+    const std::optional<OwnFunction> own = dominant(sampled.of_loop(shares));
+    if (tiny && !tiny->runs_model && !tiny->function.empty() && !(own && own->is_waiting)) {
+      const OwnFunction place{tiny->function, 0, tiny->line, ""};
+      finding.text += "; " + place.in_words() + " calls " + tiny->in_words(summary.noun());
+      finding.advice = tiny->advice();
+      return evidence.update({{"function", tiny->function}, {"line", tiny->line}, {"calls", tiny->calls}});
+    }
+    if (!own) return;
+    const std::optional<OwnFunction> other =
+        own->waits_for_thread ? dominant(sampled.holding_up(shares)) : std::nullopt;
+    const OwnFunction& place = other ? *other : *own;
+    finding.text += other             ? "; the loop waits for another thread, which is mostly in "
+                    : own->is_waiting ? "; the loop is mostly blocked in "
+                                      : ", mostly in ";
+    finding.text += place.in_words();
+    evidence.update({{"function", place.mostly_in.empty() ? place.name : place.mostly_in},
+                     {"line", place.busiest_line},
+                     {"is_on_other_thread", other.has_value()}});
+    if (summary.is_inference || !own->is_waiting) return;
+    finding.advice =
+        other ? "Make that function faster, or run it on more threads at once."
+              : "Prepare batches ahead, on other threads or workers. If they already are, add more.";
+  }
 
-  std::optional<Wait> traced_wait() {
-    const auto by_rank = traced_steps();
-    if (by_rank.empty() || by_rank.begin()->second.size() < fewest_steps) return std::nullopt;
-    const std::vector<TracedStep>& steps = by_rank.begin()->second;
-    return Wait{median_over(steps, [](const TracedStep& each) { return each.by_phase.front(); }),
-                median_over(steps, &TracedStep::seconds)};
+  static std::optional<OwnFunction> dominant(const std::vector<OwnFunction>& functions) {
+    double total = 0;
+    for (const OwnFunction& each : functions) total += each.seconds;
+    if (functions.empty() || 2 * functions.front().seconds <= total) return std::nullopt;
+    return functions.front();
   }
 
   /// The folders of release 0.1 do not tell data from the rest of the time between steps.
-  Wait wait_between_steps() {
-    const std::vector<Stretch> all = stretches();
-    const auto between = [](const Stretch& each) {
-      return each.between_seconds / static_cast<double>(each.steps);
-    };
-    return traced_wait().value_or(
-        Wait{median_over(all, between), median_over(all, &Stretch::mean_step)});
+  double share_between_steps() {
+    const auto by_rank = traced_steps();
+    if (!by_rank.empty() && by_rank.begin()->second.size() >= fewest_steps) {
+      return median_over(by_rank.begin()->second, [](const TracedStep& each) {
+        return each.seconds > 0 ? each.by_phase.front() / each.seconds : 0;
+      });
+    }
+    return median_over(stretches(), [](const Stretch& each) {
+      return each.seconds > 0 ? each.between_seconds / each.seconds : 0;
+    });
   }
 
-  Wait measured_wait(const RunSummary& summary) {
-    if (const std::optional<Wait> traced = summary.has_data_spans ? traced_wait() : std::nullopt)
-      return *traced;
-    // One long stall is a slow step, and no slow loader.
+  /// One long stall is a slow step, and no slow loader.
+  double measured_share(const RunSummary& summary) const {
     const std::vector<Stretch> all = stretches();
     const double usual_share = median_over(all, [](const Stretch& each) {
       return each.shares.total() > 0 ? each.shares.share("data") : 1;
     });
-    const double step = summary.shares.total() / static_cast<double>(summary.steps - 1);
-    const bool is_usual = usual_share >= share / 2 && !is_one_stall(summary, all);
-    return {is_usual ? summary.shares.share("data") * step : 0, step};
+    return usual_share >= share / 2 && !is_one_stall(summary, all) ? summary.shares.share("data") : 0;
   }
 
   /// In a short run, the median stretch may be the one with the stall.

@@ -23,9 +23,9 @@ total += loss.detach();  // a tensor, which is read once an epoch)");
     if (!summary.device_busy || summary.is_device_bound()) return;
     const Cause cause = cause_of(summary.shares);
     const std::vector<std::string> lines = waiting_lines();
-    std::string advice = cause.advice;
+    std::string advice;
     if (!lines.empty())
-      advice += fmt::format(" The host waits for the device at {}, and so cannot work ahead.",
+      advice = fmt::format("The host waits for the device at {}, and so cannot work ahead.",
                             fmt::join(lines, ", "));
     report({.text = fmt::format(
                 "the device has work queued for only {:.0f}% of the time; it waits for {}",
@@ -41,19 +41,16 @@ total += loss.detach();  // a tensor, which is read once an epoch)");
     double share;
     const char* name;
     const char* words;
-    const char* advice;
   };
 
   static Cause cause_of(const Shares& shares) {
     double launching = 0;
     for (const char* name : {"forward", "backward", "optimizer", "eval", "inference"})
       launching += shares.share(name);
-    return std::ranges::max({Cause{shares.share("data"), "data", "data", ""},
-                             Cause{shares.share("other"), "other", "the program's own code", ""},
-                             Cause{shares.share("looptap"), "looptap", "looptap's callbacks",
-                                   "Give the costly ones a schedule."},
-                             Cause{launching, "launches", "the host to launch its kernels",
-                                   "Larger batches give each kernel more to do."}},
+    return std::ranges::max({Cause{shares.share("data"), "data", "data"},
+                             Cause{shares.share("other"), "other", "the program's own code"},
+                             Cause{shares.share("looptap"), "looptap", "looptap's callbacks"},
+                             Cause{launching, "launches", "the host to launch its kernels"}},
                             {}, &Cause::share);
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checks/shared/own_code.hpp"
-#include "checks/shared/run_rule.hpp"
+#include "checks/shared/timed_operators.hpp"
 #include "support/text/module_names.hpp"
 #include "support/traces/span_words.hpp"
 
@@ -13,8 +13,8 @@ struct Hotspot : RunRule {
     spec.rule("hotspot", Severity::note)
         .explanation(
             "Every run gets this note. It names the kinds of module, the spans and the sampled "
-            "functions that take 20% of a step, or else the largest. With operators in the trace "
-            "it adds the heaviest, and its shapes and FLOP/s if they were recorded.")
+            "functions that take 20% of a step, or else the largest. It adds the heaviest "
+            "operator; and with operators in the trace, its shapes and FLOP/s if they were recorded.")
         .wrong(R"(
 auto output = model->forward(images);  // MaxPool2d takes a third of the step)")
         .right(R"(
@@ -33,10 +33,11 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
       const std::vector<Spot> spots = find_spots();
       for (const Spot& spot : std::span(spots).first(std::min(spots.size(), most))) {
         const double bar = *advice_on(spot.type) != '\0' ? large_share / 2 : large_share;
-        if (spot.seconds >= (has_reported_ ? bar : least_share) * step) report_spot(spot);
+        if (weight_of(spot) >= (has_reported_ ? bar : least_share)) report_spot(spot);
       }
     }
     if (!has_reported_) report_largest_share();
+    if (!has_named_operator_ && !summary_.device_busy) report_operator();
   }
 
  private:
@@ -47,39 +48,69 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     double seconds = 0;  // in a step
   };
 
-  void report_share(const std::string& text, const char* advice, const json& evidence) {
-    const double run_seconds = summary_.typical_step * static_cast<double>(summary_.steps);
+  void report_share(const std::string& text, const char* advice, const json& evidence,
+                    const std::string& variety = "") {
+    const double run_seconds = summary_.mean_step * static_cast<double>(summary_.steps);
     report({.text = text,
             .advice = advice,
-            .cost_seconds = evidence.at("share").get<double>() * run_seconds},
+            .cost_seconds = evidence.at("share").get<double>() * run_seconds,
+            .variety = variety},
            evidence);
     has_reported_ = true;
   }
 
+  double share_in_operators() const {
+    double share = 0;
+    for (const char* name : {"forward", "backward", "optimizer", "eval", "inference"})
+      share += summary_.shares.share(name);
+    return summary_.shares.total() > 0 ? share : 1;
+  }
+
+  /// Its share of the whole run, whose steps may spend their time unlike the traced ones.
+  double weight_of(const Spot& spot) const {
+    const double share = spot.seconds / summary_.usual_traced_step;
+    if (summary_.mean_step < 2 * summary_.usual_traced_step) return share;
+    return spot.type.empty() ? spot.seconds / summary_.mean_step : share * share_in_operators();
+  }
+
   void report_own_code() {
-    constexpr std::int64_t fewest_samples = 10;
+    constexpr double fewest_samples = 10;
     const std::vector<json> ranks = facts("samples");
     if (ranks.empty() || ranks.front().at("seconds") <= 0) return;
-    const json& sampled = ranks.front();
-    const double per_sample =
-        sampled.at("seconds_per_sample").get<double>() / sampled.at("seconds").get<double>();
-    for (const auto& [name, samples, line, inner] : own_functions(sampled.at("stacks"))) {
+    const Sampled sampled(ranks.front());
+    for (const OwnFunction& each : sampled.of_loop({"other"})) {
       // A loader's samples may look like the program's own, but the share of `other` is exact.
-      const double share =
-          std::min(static_cast<double>(samples) * per_sample, summary_.shares.share("other"));
-      if (share < large_share || samples < fewest_samples) continue;
-      std::string text =
-          fmt::format("{} takes {:.0f}% of the loop's time",
-                      name.empty() ? "the program's own code" : "`" + name + "`", 100 * share);
-      if (!inner.empty()) text += ", mostly in `" + inner + "`";
-      if (!line.empty()) text += "; the busiest line is " + line;
+      const double share = std::min(each.seconds / sampled.seconds(), summary_.shares.share("other"));
+      if (share < large_share || each.seconds < fewest_samples * sampled.seconds_per_sample()) continue;
+      std::string text = fmt::format(
+          "{} takes {:.0f}% of the loop's time",
+          each.name.empty() ? "the program's own code" : "`" + each.name + "`", 100 * share);
+      if (!each.mostly_in.empty()) text += ", mostly in `" + each.mostly_in + "`";
+      if (!each.busiest_line.empty())
+        text += (each.is_waiting ? "; it is blocked at " : "; the busiest line is ") + each.busiest_line;
+      if (const auto others = sampled.holding_up({"other"}); each.waits_for_thread && !others.empty())
+        text += ", waiting for a thread in " + others.front().in_words();
       const char* how_to_see =
-          name.empty() ? "The binary is stripped. With its symbols this would name the function, "
-                         "and built with -g, the line."
-                       : "Built with -g, this would name the line, and functions that are inlined.";
-      report_share(text, line.empty() ? how_to_see : "",
-                   {{"function", name}, {"line", line}, {"share", share}});
+          each.name.empty()
+              ? "The binary is stripped. With its symbols this would name the function, "
+                "and built with -g, the line."
+              : "Built with -g, this would name the line, and functions that are inlined.";
+      report_share(text, each.busiest_line.empty() ? how_to_see : "",
+                   {{"function", each.name}, {"line", each.busiest_line}, {"share", share}});
     }
+  }
+
+  void report_operator() const {
+    const TimedSteps timed(facts("operators"));
+    const std::optional<HeaviestOperator> top = timed.heaviest();
+    if (!top || share_in_operators() < large_share) return;
+    report({.text = fmt::format(
+                "the heaviest operator is {}{}, with {:.0f}% of the operators' time in {}", top->name,
+                top->line.empty() ? "" : " (" + top->line + ")", 100 * top->share,
+                timed.in_words(summary_.noun())),
+            .cost_seconds = std::numeric_limits<double>::min(),
+            .variety = "operator"},
+           {{"operator", top->name}, {"line", top->line}, {"share_of_operators", top->share}});
   }
 
   std::vector<Spot> find_spots() const {
@@ -125,16 +156,18 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
       subject = paths.size() > 1 ? fmt::format("the {} {} modules take", paths.size(), spot.type)
                                  : "`" + module_label(*paths.begin(), spot.type) + "` takes";
     }
-    std::string text =
-        fmt::format("{} {:.0f}% of a step ({})", subject, 100 * share, show_seconds(spot.seconds));
+    std::string text = fmt::format("{} {:.0f}% of {}", subject, 100 * share, summary_.which_traced);
     json evidence{{"share", share}, {"span", heaviest}};
     if (!spot.type.empty()) {
-      text +=
-          fmt::format(", led by {} with {}", span_in_words(heaviest), show_seconds(most_seconds));
+      if (spot.spans.size() > 1) {
+        text += fmt::format(", led by {} with {:.0f}%", span_in_words(heaviest),
+                            100 * share * most_seconds / spot.seconds);
+      }
       evidence.update(
           {{"type", spot.type}, {"module", module_of(heaviest).path}, {"modules", paths}});
     }
     if (!span.at("operators").empty()) add_heaviest_operator(span.at("operators"), text, evidence);
+    has_named_operator_ = has_named_operator_ || evidence.contains("operator");
     report_share(text, advice_on(spot.type), evidence);
   }
 
@@ -167,11 +200,12 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
                  summary_.traced_steps == 0
                      ? "No step was traced. With a trace, this would name modules."
                      : "",
-                 {{"share", share}, {"phase", phase}});
+                 {{"share", share}, {"phase", phase}}, phase);
   }
 
   RunSummary summary_{};
   bool has_reported_ = false;
+  bool has_named_operator_ = false;
 };
 
 }  // namespace looptap::checks

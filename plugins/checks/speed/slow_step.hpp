@@ -56,7 +56,8 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
   /// A process's first steps are always slow: libraries load and caches fill.
   bool is_settling(std::int64_t step) const {
     constexpr std::int64_t steps_to_settle = 3;
-    return step < steps_to_settle || std::ranges::any_of(
+    const std::int64_t turn = std::prev(summary_.models.upper_bound(std::max<std::int64_t>(step, 0)))->first;
+    return step < turn + steps_to_settle || std::ranges::any_of(
                                          stretches_,
                                          [&](const Stretch& each) {
                                            return each.begins_attempt && step >= each.first_step &&
@@ -70,7 +71,7 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
              each.waiting_for_core * each.seconds > (seconds - median) / 2;
     });
     return stalls_[step] = {
-               {.text = fmt::format("step {} took {} times the median ({} against {}){}",
+               {.text = fmt::format("{} {} took {} times the median ({} against {}){}", summary_.noun(),
                                     with_commas(step), rounded(seconds / median),
                                     show_seconds(seconds), show_seconds(median), where),
                 .cost_seconds = seconds - median,
@@ -83,8 +84,12 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
     constexpr double factor = 4;
     constexpr double shortest = 20e-3;
     // A rollout that comes before every so many steps is no stall.
-    const auto time_of = [](const TracedStep& step) { return step.seconds - step.rollout; };
-    const double median = median_over(steps, time_of);
+    // Nor is the time between two calls of a model, in which a server is idle.
+    const auto time_of = [&](const TracedStep& step) {
+      return summary_.is_inference ? step.by_phase.at(1) : step.seconds - step.rollout;
+    };
+    // The traced steps may all be quicker than the rest of the run.
+    const double median = std::max(median_over(steps, time_of), summary_.typical_step);
     for (const TracedStep& step : steps) {
       if (median <= 0 || step.heaviest_span->empty() ||
           time_of(step) < std::max(factor * median, median + shortest) || is_settling(step.step))

@@ -38,6 +38,7 @@ optimizer.step();)");
   struct Departure {
     std::int64_t step;
     double from;
+    bool is_sudden = false;
   };
 
   static double median_of_last(const LossCurve& curve, std::ptrdiff_t values) {
@@ -51,7 +52,7 @@ optimizer.step();)");
     if (now < std::max(0.8 * first, 0.1)) return std::nullopt;
     for (const Jump& jump : curve.jumps) {
       if (!jump.back_at && jump.high_values >= 20 && now >= 10 * jump.ceiling)
-        return Departure{jump.step, jump.level};
+        return Departure{jump.step, jump.level, jump.is_sudden()};
     }
     // In the first steps there is no baseline for a jump. A sound loss may climb too, but slowly.
     const auto is_high = [&](double value) { return value >= 10 * first; };
@@ -72,7 +73,7 @@ optimizer.step();)");
       scale = std::max(scale, std::abs(value));
     if (std::abs(now) < std::max(1e4 * scale, should_fall ? 100 : 1e6)) return std::nullopt;
     for (const Jump& jump : curve.jumps) {
-      if (!jump.back_at) return Departure{jump.step, jump.level};
+      if (!jump.back_at) return Departure{jump.step, jump.level, jump.is_sudden()};
     }
     return Departure{curve.last_tame_step + 1, curve.early.front()};
   }
@@ -106,8 +107,10 @@ optimizer.step();)");
          now < 0
              ? "A loss that falls without bound has the wrong sign or input, as when nll_loss is "
                "given logits."
-             : "Lower the learning rate, warm it up, or clip the gradients. If only that step's "
-               "batch was at fault, resume from a checkpoint before it."},
+         : departure->is_sudden
+             ? "Lower the learning rate, warm it up, or clip the gradients. If only that step's "
+               "batch was at fault, resume from a checkpoint before it."
+             : "Lower the learning rate, warm it up, or clip the gradients."},
         {{"step", departure->step}, {"before", departure->from}, {"after", now}}};
   }
 };

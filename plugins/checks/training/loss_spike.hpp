@@ -23,7 +23,7 @@ auto loss = torch::mse_loss(model->forward(normalised(batch.data)), batch.target
   }
 
  private:
-  /// A new model, fold or task takes the loss back to about where it began, and it falls slowly.
+  /// A new task takes the loss back to about where it began, and it falls slowly.
   static bool looks_like_fresh_start(const Jump& jump) {
     return jump.peak <= 2 * jump.highest && jump.high_values > 5;
   }
@@ -47,20 +47,42 @@ auto loss = torch::mse_loss(model->forward(normalised(batch.data)), batch.target
     const std::int64_t step = curve.first_step + (high - curve.early.begin());
     if (high == curve.early.end() || (!curve.jumps.empty() && curve.jumps.front().step <= step))
       return std::nullopt;
-    return Jump{step,  std::ranges::max(curve.early),
-                first, first,
-                first, std::ranges::count_if(curve.early, is_high)};
+    const auto peak = std::ranges::max_element(curve.early);
+    return Jump{.step = step,
+                .peak = *peak,
+                .level = first,
+                .ceiling = first,
+                .highest = first,
+                .high_values = std::ranges::count_if(curve.early, is_high),
+                .before = high == curve.early.begin() ? first : high[-1],
+                .first = *high,
+                .peak_step = curve.first_step + (peak - curve.early.begin())};
+  }
+
+  static std::string in_words(const Jump& jump) {
+    if (!jump.is_sudden()) {
+      return fmt::format("rose from about {:.3g} before step {} to {:.3g} at step {}", jump.level,
+                         with_commas(jump.step), jump.peak, with_commas(jump.peak_step));
+    }
+    const std::string text =
+        fmt::format("jumped{} at step {}, from {:.3g} to {:.3g}",
+                    jump.level > 0 ? fmt::format(" {} times", rounded(jump.first / jump.level)) : "",
+                    with_commas(jump.step), jump.level, jump.first);
+    return jump.peak < 2 * jump.first
+               ? text
+               : fmt::format("{}, reached {:.3g} at step {}", text, jump.peak, with_commas(jump.peak_step));
   }
 
   static std::string advice_on_spike(const Jump& jump) {
     if (jump.step < std::int64_t{LossCurve::early_values})
-      return "So early a jump points to the learning rate. Lower it, or warm it up.";
+      return "So early a rise points to the learning rate. Lower it, or warm it up.";
+    if (!jump.is_sudden()) return "A climb points to the learning rate. Lower it, or clip the gradients.";
     if (jump.high_values <= 2)
       return "So short a jump points to that step's batch. Look at its inputs and labels.";
     return std::string(
                "Look at that step's batch and learning rate. If both are sound, clip the "
                "gradients or lower the rate.") +
-           (looks_like_fresh_start(jump) ? " A new model or task at that step would look the same."
+           (looks_like_fresh_start(jump) ? " A new task at that step would look the same."
                                          : "");
   }
 
@@ -77,12 +99,9 @@ auto loss = torch::mse_loss(model->forward(normalised(batch.data)), batch.target
     if (jumps.empty()) return std::nullopt;
 
     const Jump& jump = jumps.front();
-    std::string text =
-        fmt::format("{} jumped{} at step {}, from {:.3g} to {:.3g}", loss,
-                    jump.level > 0 ? fmt::format(" {} times", rounded(jump.peak / jump.level)) : "",
-                    with_commas(jump.step), jump.level, jump.peak);
+    std::string text = loss + " " + in_words(jump);
     if (jump.back_at) text += ", and was back at step " + with_commas(*jump.back_at);
-    if (jumps.size() > 1) text += "; it jumped again at step " + with_commas(jumps[1].step);
+    if (jumps.size() > 1) text += "; it rose again at step " + with_commas(jumps[1].step);
     if (jumps.size() == 3) text += ", and once more";
     if (jumps.size() > 3) text += fmt::format(", and {} more times", jumps.size() - 2);
     std::vector<std::int64_t> steps(jumps.size());

@@ -26,12 +26,16 @@ auto loss = -(target * torch::log_softmax(scores, 1)).sum();)");
   }
 
   void judge() override {
-    json first;
+    const RunSummary summary = run();
+    std::map<std::int64_t, json> firsts;  // by model
     read("nan", [&](const Fact& fact) {
-      if (first.is_null() || fact["step"].integer() < first.at("step")) first = json_of(fact.abi());
+      const std::int64_t step = fact["step"].integer();
+      json& first = firsts[summary.model_at(step)];
+      if (first.is_null() || step < first.at("step")) first = json_of(fact.abi());
     });
-    // The hook has logged it already.
-    if (!first.is_null()) report({.text = first.at("message"), .waits_for_end = true}, first);
+    // The hook has logged them already.
+    for (const auto& [model, first] : firsts)
+      report({.text = first.at("message"), .waits_for_end = true}, first);
   }
 };
 

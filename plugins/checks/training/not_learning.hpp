@@ -29,25 +29,44 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
   }
 
   void judge() override {
-    const std::vector<LossGraph> graphs = loss_graphs();
-    if (graphs.empty()) return;
+    const RunSummary summary = run();
+    std::map<std::int64_t, Model> models;
+    for (LossGraph& graph : loss_graphs())
+      models[summary.model_at(graph.at_step)].graphs.push_back(std::move(graph));
+    if (models.empty()) return;
+    read("losses", [&](const Fact& loss) {
+      Model& model = models[loss["model"].integer()];
+      const std::string name = loss["name"].text();
+      model.has_several = model.has_several || name.starts_with("loss/");
+      if (model.curve.empty())
+        std::tie(model.metric, model.first_step) = std::pair(name, loss["step"].integer());
+      if (name == model.metric) model.curve.push_back(loss["value"].number());
+      model.last_step = std::max(model.last_step, loss["step"].integer());
+    });
+    for (const auto& [number, model] : models)
+      judge_model(model, models.size() > 1 ? model.last_step + 1 - model.first_step : summary.steps);
+  }
+
+ private:
+  struct Model {
+    std::vector<LossGraph> graphs;
     std::vector<double> curve;
     std::string metric;
+    std::int64_t first_step = 0;
+    std::int64_t last_step = 0;
     bool has_several = false;
-    read("losses", [&](const Fact& loss) {
-      const std::string name = loss["name"].text();
-      has_several = has_several || name.starts_with("loss/");
-      if (curve.empty()) metric = name;
-      if (name == metric) curve.push_back(loss["value"].number());
-    });
-    const std::optional<Level> level = latest_level(graphs);
-    if (has_several || !level || !(level->loss >= 0.99 * level->guess)) return;
-    if (run().steps < steps || curve.size() < 30)
+  };
+
+  void judge_model(const Model& model, std::int64_t its_steps) const {
+    const std::optional<Level> level = latest_level(model.graphs, model.first_step);
+    if (model.has_several || !level || !(level->loss >= 0.99 * level->guess)) return;
+    if (its_steps < steps || model.curve.size() < 30)
       return not_seen("the run is too short to tell whether its classifier learns");
-    if (is_falling(curve) || is_warming_up()) return not_seen("the loss has only begun to fall");
+    if (is_falling(model.curve) || is_warming_up())
+      return not_seen("the loss has only begun to fall");
     report({fmt::format("the loss {} the level of guessing: by step {} it is {:.3g}, and "
                         "ln({}) is {:.3g}{}",
-                        has_learned(graphs) ? "has risen back to" : "has not fallen from",
+                        has_learned(model.graphs) ? "has risen back to" : "has not fallen from",
                         with_commas(level->step), level->loss, level->classes, level->guess,
                         at(level->line)),
             "See that each label still belongs to its input, and try a learning rate that is ten "
@@ -55,7 +74,6 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
            {{"step", level->step}, {"line", level->line}, {"loss", level->loss}});
   }
 
- private:
   struct Level {
     std::int64_t step;
     std::string line;
@@ -65,11 +83,11 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
   };
 
   /// The mean of the batches that were examined in the last two thirds of the examined steps.
-  static std::optional<Level> latest_level(const std::vector<LossGraph>& graphs) {
+  static std::optional<Level> latest_level(const std::vector<LossGraph>& graphs, std::int64_t first_step) {
     std::optional<Level> level;
     int count = 0;
     for (const LossGraph& graph : graphs) {
-      if (3 * graph.at_step < graphs.back().at_step) continue;
+      if (3 * (graph.at_step - first_step) < graphs.back().at_step - first_step) continue;
       const std::vector<Classification> found = classifications_in(graph);
       // With several tasks, one may be hard; and a discriminator has one loss for each answer.
       if (found.size() != 1 || found.front().classes < 2) return std::nullopt;

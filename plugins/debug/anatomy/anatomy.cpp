@@ -49,6 +49,7 @@ class Anatomy : public Callback {
     on("turned_full",
        [this](const Event& event) { has_turned_full_ = event.args().number("in_step") == 1; });
     on("after_backward", [this](const Event&) { count_pass(); });
+    on("calls_forgotten", [this](const Event&) { start_over(); });
     begin(first_steps, true);
   }
 
@@ -89,6 +90,15 @@ class Anatomy : public Callback {
     operators_left_ = 0;
     tape_->note_gap();
     choose();
+  }
+
+  /// The steps until here were calls of a model, which has yet to be trained.
+  void start_over() {
+    if (tape_) end();
+    next_step_ = 0;
+    has_ended_step_ = false;
+    always_clears_ = has_news_ = true;
+    begin(first_steps, true);
   }
 
   void examine_news() {

@@ -63,16 +63,9 @@ static std::string place_of(const looptap_frame& frame) {
   return line.empty() ? frame.function : line;
 }
 
-/// A trainer's package calls on the script's behalf, and is no place to mend anything.
-static bool is_users(const looptap_frame& frame) {
-  return frame.is_programs != 0 && !has_part(frame.file, "-packages/");
-}
-
 std::string Examination::line_of(const Call& call) {
-  const std::vector<looptap_frame>& frames = frames_of(call);
-  auto own = std::ranges::find_if(frames, is_users);
-  if (own == frames.end()) own = std::ranges::find(frames, 1U, &looptap_frame::is_programs);
-  return own != frames.end() ? place_of(*own) : "";
+  const looptap_frame* own = innermost_own(frames_of(call));
+  return own != nullptr ? place_of(*own) : "";
 }
 
 std::string Examination::loop_line_of(const Call& call) {

@@ -18,6 +18,16 @@ GradientLog::Entry* GradientLog::entry_for(const char* name, std::string_view op
   return by_name_[entry.health.name] = &entry;
 }
 
+void GradientLog::retire(const std::string& model) {
+  models_.insert(model);
+  std::erase_if(by_name_, [&](const auto& each) {
+    const std::string_view first = each.first.substr(0, each.first.find('.'));
+    // The parameters of the model without a name have no prefix.
+    return model.empty() ? !models_.contains(first) && !first.starts_with("optimizer")
+                         : first == model;
+  });
+}
+
 /// An optimizer leaves a parameter without a gradient alone. So one that has changed has had a
 /// gradient in a light step.
 bool GradientLog::has_changed(Entry& entry, const looptap_parameter& parameter) const {

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <looptap/plugin/tensors.hpp>
+#include <set>
 #include <span>
 #include <unordered_map>
 
@@ -25,6 +26,13 @@ class GradientLog {
   /// Whether the last sample has found a layer without gradient that had one before. The next
   /// updates are then sampled too, to tell soon whether it has died.
   bool is_layer_dying() const { return is_layer_dying_; }
+  void clear() {
+    by_name_.clear();
+    entries_.clear();
+    is_layer_dying_ = false;
+  }
+  /// A new model has this name, so its parameters are not those that had their names before.
+  void retire(const std::string& model);
   std::vector<ParameterHealth> parameters() const;
 
  private:
@@ -56,6 +64,7 @@ class GradientLog {
   const looptap_tensors* tensors_;
   std::int64_t longest_gap_;
   bool is_layer_dying_ = false;
+  std::set<std::string, std::less<>> models_;
   std::deque<Entry> entries_;
   std::unordered_map<std::string_view, Entry*> by_name_;
 };

@@ -36,6 +36,11 @@ struct HealthMonitor : GradientCallback {
       count_steps(event.position().batch + 1);
       if (steps_ >= 2 && !meter_) begin_saving();  // the first loads libraries and starts threads
     });
+    on("new_model", [this](const Event& event) {
+      const std::scoped_lock lock(mutex_);
+      if (gradients_) gradients_->retire(std::string(event.args().text("name").value_or("")));
+    });
+    on("calls_forgotten", [this](const Event&) { steps_ = counted_until_ = next_sample_ = 0; });
     on("fit_end", [this](const Event& event) { count_steps(event.position().batch); });
   }
 
@@ -63,7 +68,7 @@ struct HealthMonitor : GradientCallback {
 
   void on_first_update() override {
     const std::scoped_lock lock(mutex_);
-    gradients_.emplace(tensors(), longest_gap());
+    if (gradients_) gradients_->clear();
   }
   void on_update(const Parameters& group, std::string_view optimizer) override {
     const std::scoped_lock lock(mutex_);

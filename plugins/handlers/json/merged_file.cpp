@@ -63,7 +63,7 @@ void MergedFile::publish(AtomicFile& file, const Position& position, int number,
 
 void MergedFile::close() {
   claim_.reset();
-  if (!published_.empty()) host_.info("wrote " + published_.string());
+  if (!published_.empty()) host_.detail("wrote " + published_.string());
 }
 
 }  // namespace looptap::plugins

@@ -1,4 +1,4 @@
-// Samples the loop's stack for the whole run, to name the time that no span covers.
+// Samples the program's stacks for the whole run, to name the time that no span covers.
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -9,6 +9,7 @@
 
 #include "profilers/sampler/profile.hpp"
 #include "profilers/sampler/stack_timer.hpp"
+#include "profilers/sampler/thread_poll.hpp"
 #include "support/system/core_time.hpp"
 
 namespace {
@@ -21,21 +22,25 @@ struct Sampler : looptap::TraceSource {
   std::optional<double> hertz;
 
   static void describe(looptap::Spec<Sampler>& spec) {
-    spec.summary("Samples the loop's stack, to name the program's own functions and lines.");
+    spec.summary("Samples the loop and other busy threads, to name the program's own functions and lines.");
     spec.needs(LOOPTAP_STACKS);
     spec.hears_every_step();
     spec.option("hertz", &Sampler::hertz,
                 "Samples in each second that the loop's thread computes. If null, 100 in the first "
-                "10 seconds, and then 25.")
+                "10 seconds, and then 25. Waits and other threads are sampled less often.")
         .min(1)
         .max(1000);
   }
 
   void start() override {
     take_full_steps_only();
+    // So that another thread can read the loop's progress.
+    throw_if_failed(host().extension<looptap_flight>(LOOPTAP_FLIGHT).keep(host().abi(), 1));
     on("fit_start", [this](const looptap::Event&) { follow_this_thread(); });
     on("batch_start", [this](const looptap::Event&) { follow_this_thread(); });
     on("fit_end", [this](const looptap::Event& event) { steps_ended_ = event.position().batch; });
+    on("calls_forgotten", [this](const looptap::Event&) { starts_over_ = true; });
+    on("new_model", [this](const looptap::Event& event) { new_model_at_ = event.position().batch; });
   }
 
   void on_window_close(const looptap::Window& window) override {
@@ -55,10 +60,14 @@ struct Sampler : looptap::TraceSource {
   }
 
   void close() override {
+    poller_.reset();
     ticker_.reset();
     const std::scoped_lock lock(mutex_);
     drain();
-    profile_.end_steps_before(steps_ended_);
+    if (profiles_.loop.open_step() < steps_ended_) profiles_.seconds = profiles_.open_seconds;
+    profiles_.loop.end_steps_before(steps_ended_);
+    profiles_.waits.drop_step(new_model_at_);
+    for (auto* polled : {&profiles_.waits, &profiles_.threads}) polled->end_steps_before(steps_ended_);
     save();
     timer_.reset();
   }
@@ -82,13 +91,38 @@ struct Sampler : looptap::TraceSource {
     if (timer_) return timer_->follow_this_thread();
     const std::scoped_lock lock(mutex_);
     timer_ = std::make_unique<StackTimer>(host(), first_hertz());
-    started_at_ = saved_at_ = Clock::now();
+    started_at_ = began_at_ = saved_at_ = Clock::now();
     ticker_.emplace("sampler", std::chrono::milliseconds(500), [this] {
       tick();
       return std::chrono::milliseconds(is_slowed_down() ? 2000 : 500);
     });
     timer_->follow_this_thread();
     meter_waits();
+    poller_.emplace("threads", std::chrono::milliseconds(10),
+                    [this, poll = ThreadPoll(host())]() mutable { return poll.pause(look(poll)); });
+  }
+
+  /// Returns the seconds until the next look. Each costs some tens of microseconds, so a run in
+  /// which they find nothing gets few.
+  double look(ThreadPoll& poll) {
+    const ThreadPoll::Look look = poll.look();
+    const std::scoped_lock lock(mutex_);
+    const double age = std::chrono::duration<double>(Clock::now() - began_at_).count();
+    finds_ = (0.95 * finds_) + (look.wait || look.other ? 0.05 : 0);
+    // The wait before a new model is a pause between two fits.
+    profiles_.waits.drop_step(new_model_at_);
+    const bool is_awaited = look.wait && look.wait->waits_for_thread;
+    if (look.wait && look.batch > 0) {
+      profiles_.waits.add({{"share", look.share}, {"waits_for_thread", is_awaited}},
+                          look.wait->stack, look.wait->seconds, look.batch);
+    }
+    if (look.other && look.batch > 0) {
+      profiles_.threads.add({{"thread", look.other->thread},
+                             {"is_waiting", look.other->is_waiting},
+                             {"holds_up", is_awaited ? look.share : ""}},
+                            look.other->stack, look.other->seconds, look.batch);
+    }
+    return std::clamp(age / (finds_ > 0.05 ? 200 : 50), 0.01, finds_ > 0.05 ? 0.2 : 0.5);
   }
 
   void tick() noexcept {
@@ -113,6 +147,11 @@ struct Sampler : looptap::TraceSource {
     if (!timer_) return;
     const auto& stacks = host().extension<looptap_stacks>(LOOPTAP_STACKS);
     stacks.prepare();
+    if (starts_over_.exchange(false)) {
+      timer_->drain([](const Sample&) {});
+      profiles_ = {};
+      began_at_ = Clock::now();
+    }
     const bool was_recording = std::exchange(is_recording_, host().is_recording());
     timer_->drain([&](const Sample& sample) {
       const char* share = sample.activity.share;
@@ -120,8 +159,10 @@ struct Sampler : looptap::TraceSource {
       const bool is_own = std::string_view(share) == "other" || sample.depth == 0;
       const NamedStack named = name_stack(stacks, sample.stack().subspan(is_own ? 0 : 1));
       if (is_own && named.callee.starts_with("aten::")) share = sample.activity.share_of_operator;
-      profile_.add(share, named, sample.weight, sample.activity.batch,
-                   std::chrono::duration<double>(sample.taken_at - started_at_).count());
+      if (sample.activity.batch != profiles_.loop.open_step())
+        profiles_.seconds = profiles_.open_seconds;
+      profiles_.open_seconds = std::chrono::duration<double>(sample.taken_at - began_at_).count();
+      profiles_.loop.add({{"share", share}}, named, sample.weight, sample.activity.batch);
       recent_.push_back(in_words(sample, named));
     });
     // A window may have opened and closed since the last call, and its end is still to be heard of.
@@ -159,29 +200,47 @@ struct Sampler : looptap::TraceSource {
   void save() {
     const looptap::RunInfo& run = host().run();
     saved_at_ = Clock::now();
-    if (run.has_files == 0 || profile_.is_empty()) return;
+    if (run.has_files == 0) return;
     // A sample also stands for the time that its code waited for a core.
     const double wait_per_run = core_time_.waiting / std::max(core_time_.running, 1.0);
+    const nlohmann::json whole{{"version", 1},
+                               {"started", static_cast<double>(run.start_ns) / 1e9},
+                               {"seconds", profiles_.seconds},
+                               {"seconds_per_sample", (1 + wait_per_run) / first_hertz()},
+                               {"stacks", profiles_.loop.to_json("count")},
+                               {"waits", profiles_.waits.to_json("seconds")},
+                               {"threads", profiles_.threads.to_json("seconds")}};
+    if (whole.at("stacks").empty() && whole.at("waits").empty()) return;
     looptap::write_atomically(
         std::filesystem::path(run.folder) / ("samples" + looptap::rank_suffix(run.rank) + ".json"),
-        profile_.to_json((1 + wait_per_run) / first_hertz(),
-                         static_cast<double>(run.start_ns) / 1e9));
+        whole.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   }
 
   std::atomic<std::int64_t> steps_ended_{INT64_MAX};
+  std::atomic<std::int64_t> new_model_at_{-1};
+  std::atomic<bool> starts_over_{false};
 
   std::mutex mutex_;
   std::unique_ptr<StackTimer>
       timer_;  // the loop's thread sets it, and so reads it without the lock
-  Profile profile_;
+  struct Profiles {
+    Profile<std::int64_t> loop;
+    Profile<double> waits;
+    Profile<double> threads;
+    double seconds = 0;  // until the last sample of a step that has ended
+    double open_seconds = 0;
+  } profiles_;
+  double finds_ = 0;  // the share of the latest looks that gave a sample
   std::deque<Recent> recent_;
   bool is_recording_ = false;
   pid_t metered_thread_ = 0;
   CoreTime last_reading_;
   CoreTime core_time_;
   Clock::time_point started_at_;
+  Clock::time_point began_at_;  // the profiles
   Clock::time_point saved_at_;
   std::optional<looptap::Ticker> ticker_;
+  std::optional<looptap::Ticker> poller_;
 };
 
 }  // namespace

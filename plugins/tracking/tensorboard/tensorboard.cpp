@@ -75,7 +75,7 @@ struct TensorBoard : looptap::Callback {
     writer_->close();
     if (!writer_->has_written()) return;
     announce(host(), writer_->path(), true);
-    host().info("wrote " + writer_->path().parent_path().string());
+    host().detail("wrote " + writer_->path().parent_path().string());
   }
 
  private:

@@ -98,7 +98,7 @@ function phaseBars({ names, ranks }) {
 
 const shareColours = {
   data: palette[0], forward: palette[1], backward: palette[3], optimizer: palette[4], eval: palette[2],
-  inference: "#8fd3e0", device_wait: palette[5], other: palette[7], looptap: palette[6],
+  inference: "#8fd3e0", device_wait: palette[5], collective_wait: "#d9a6d4", other: palette[7], looptap: palette[6],
 };
 const percent = (share) => `${(100 * share).toFixed(share < 0.095 ? 1 : 0)}%`;
 
@@ -113,7 +113,7 @@ function shareBar(shares) {
   ];
 }
 
-// `stacks` are [count, names], and each one's first name is its share.
+// `stacks` are [seconds, names], and each one's first name is its share or its thread.
 function flameGraph(stacks) {
   const root = { count: 0, children: new Map() };
   for (const [count, names] of stacks) {

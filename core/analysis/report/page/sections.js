@@ -22,14 +22,14 @@ const [status] = run.statuses;
 main.append(
   element("h1", {}, run.name),
   note([
-    status ? `${showCount(status.step)} steps` : null,
-    run.typicalStep ? `${showTime(run.typicalStep)} a step` : null,
+    `${showCount(run.steps)} ${run.noun}s`,
     status?.experiment && status.experiment !== "default" ? `experiment ${status.experiment}` : null,
     run.statuses.length > 1 ? `${run.statuses.length} ranks` : null,
     run.changes ? `set against ${run.changes.baseline}` : null,
   ].filter(Boolean).join(" \u00b7 ")));
 
 const isLoss = ({ name }) => run.losses.includes(name);
+const turnMarks = run.turns.slice(1, 12).filter(([, model], i) => model !== run.turns[i][1]).map(([step, model]) => [step, `model ${model + 1}`]);
 const marksFor = (name) => run.findings
   .filter(({ kind, metric, step }) => typeof step === "number" && (metric ?? name) === name && !["no_gradient", "slow_step"].includes(kind))
   .flatMap(({ kind, step, steps }) => (Array.isArray(steps) ? steps.slice(0, 8) : [step]).map((at) => [at, kind.replaceAll("_", " ")]));
@@ -41,16 +41,26 @@ section("findings", "Findings", true, () => [
 ]);
 section("changes", "Self time in a step, before and after", run.changes?.rows.length, () =>
   sortableTable([["Name", String], ["Before", showTime], ["After", showTime], ["Slower by", showTime]], run.changes.rows, 3));
-section("shares", "Where the loop's time goes", run.shares, () => shareBar(run.shares));
-section("tree", "The model", run.moduleTree.length, () => moduleTree(run.moduleTree, run.usualStep));
+section("shares", "Where the loop's time goes", run.time, () => [
+  run.shares ? shareBar(run.shares) : null,
+  note(withCode(run.time.split("\n")[0])),
+]);
+section("tree", "The model", run.moduleTree.length, () => [
+  moduleTree(run.moduleTree, run.usualStep),
+  run.tracedSteps ? note(`The times and shares are those of ${run.tracedSteps}.`) : null,
+]);
 section("samples", "Sampled stacks", run.samples.length, () => [
   flameGraph(run.samples),
-  note("A box's width is its share of the loop thread's CPU time, and the functions that it calls lie below it."),
+  note("A box's width is its share of the loop's time, and the functions that it calls lie below it."),
+]);
+section("threads", "Other threads", run.threads.length, () => [
+  flameGraph(run.threads),
+  note("They are sampled while they compute, and while the loop waits for them."),
 ]);
 section("losses", "Losses, by step", run.metrics.some(isLoss), () =>
   lossCharts(run.metrics.filter(isLoss).sort((a, b) => b.points.length - a.points.length)
-    .map(({ name, points }) => ({ name, lines: [points], marks: marksFor(name) }))));
-section("steps", "Step time", run.stepTimes.whole.length + run.stepTimes.traced.length, () => [
+    .map(({ name, points }) => ({ name, lines: [points], marks: [...marksFor(name), ...turnMarks] }))));
+section("steps", run.noun === "call" ? "Time from call to call" : "Step time", run.stepTimes.whole.length + run.stepTimes.traced.length, () => [
   chart([run.stepTimes.whole], {
     dots: run.stepTimes.traced, width: 1040, height: 170, show: showTime, fromZero: true,
     marks: run.findings.filter(({ kind }) => kind === "slow_step").map(({ step }) => [step, "slow step"]),

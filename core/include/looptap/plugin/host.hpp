@@ -39,6 +39,8 @@ class Host {
 
   void debug(const std::string& message) const { log(LOOPTAP_LOG_DEBUG, message); }
   void info(const std::string& message) const { log(LOOPTAP_LOG_INFO, message); }
+  /// Like info(), but a run that prints a report keeps it to its log file.
+  void detail(const std::string& message) const { log(LOOPTAP_LOG_DETAIL, message); }
   void warning(const std::string& message) const { log(LOOPTAP_LOG_WARNING, message); }
   void error(const std::string& message) const { log(LOOPTAP_LOG_ERROR, message); }
   void critical(const std::string& message) const { log(LOOPTAP_LOG_CRITICAL, message); }

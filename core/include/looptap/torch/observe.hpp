@@ -105,7 +105,7 @@ class ObservedCall {
     const hooks::ModuleNode* node;
   };
   void find_observers();
-  void end_marked_call() const;
+  void end_forward() const;
 
   c10::SmallVector<Observer, 3> observers_;
   const void* module_;

@@ -73,6 +73,21 @@ ModuleTree::ModuleTree(Model model, bool hooked) {
   };
 }
 
+std::shared_ptr<const ModuleTree> ModuleTree::of_untapped(torch::jit::Module& model) {
+  auto tree = std::make_shared<ModuleTree>(model, false);
+  const ModelState first = tree->state();
+  tree->read_state_ = [parameters = weak(first.parameters), buffers = weak(first.buffers)] {
+    return ModelState{living(parameters), living(buffers)};
+  };
+  tree->is_untapped_ = true;
+  // A weak reference to the object would keep its weights. A loaded model has a class of its own.
+  for (auto& [address, entry] : tree->by_address_) {
+    entry.life = ModuleLife(std::weak_ptr<const void>(model.type()));
+    entry.node->has_hidden_children = entry.node->children > 0;
+  }
+  return tree;
+}
+
 ModuleTree::ModuleTree(const bridge::ScriptModel& model)
     : root_(model.front().address), is_interpreted_(true) {
   add(model, 0, "", nullptr);
@@ -144,6 +159,7 @@ const ModuleNode& ModuleTree::add(const bridge::ScriptModel& model, std::size_t 
   node.parameters = weak(plain_tensors(module.parameters));
   for (const auto& [name, tensor] : module.parameters) owners_.emplace(tensor, &node);
   node.has_forward = node.always_reports = module.has_forward;
+  node.has_hidden_children = module.is_torchscript && !module.children.empty();
   by_address_[module.address].life = ModuleLife(module.life);
   for (const auto& [name, child] : module.children)
     add_child(node, add(model, child, join_path(path, name), &node));

@@ -24,6 +24,7 @@ struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
   bool always_reports = false;
   bool has_forward = true;
   bool is_own = false;     // of a class of the program's own
+  bool has_hidden_children = false;  // it is TorchScript without taps
   std::string class_name;  // `type`, unless the program gave the module another name
   mutable std::atomic<bool> has_fired{false};
   mutable std::atomic<bool> was_inferred{false};  // OwnModules has seen a call of it
@@ -58,6 +59,9 @@ class ModuleTree {
   ModuleTree() = default;
   /// A TorchScript model is rebound to a clone with taps, unless it will never be `hooked`.
   explicit ModuleTree(Model model, bool hooked = true);
+  /// For a TorchScript model that the program has not asked to be watched. The tree leaves it as it
+  /// is, and does not keep it alive.
+  static std::shared_ptr<const ModuleTree> of_untapped(torch::jit::Module& model);
   explicit ModuleTree(const bridge::ScriptModel& model);
 
   /// By the address of a torch::nn module, or of a TorchScript or Python module's object.
@@ -74,6 +78,8 @@ class ModuleTree {
   const void* root() const { return root_; }
   const std::deque<ModuleNode>& nodes() const { return nodes_; }
   bool is_eager() const { return !nodes_.empty() && nodes_.front().module != nullptr; }
+  /// Whether it is of a C++ program's TorchScript model that has no taps.
+  bool is_untapped() const { return is_untapped_; }
   bool is_interpreted() const { return is_interpreted_; }
   /// Whether its root is alive, and has the class and the number of children that it had.
   bool still_describes(const torch::nn::Module& model) const;
@@ -86,6 +92,9 @@ class ModuleTree {
   ModelState state() const { return read_state_(); }
   /// The parameters and then the buffers, as in a state dict.
   Tensors state_dict() const;
+
+  /// For inference: what the optimizers of this model have in common. Negative until it has one.
+  mutable std::atomic<std::int64_t> lineage{-1};
 
  private:
   struct Entry {
@@ -102,6 +111,7 @@ class ModuleTree {
 
   const void* root_ = nullptr;
   bool is_interpreted_ = false;
+  bool is_untapped_ = false;
   std::deque<ModuleNode> nodes_;
   std::unordered_map<const void*, Entry> by_address_;
   std::unordered_map<const void*, const ModuleNode*> owners_;

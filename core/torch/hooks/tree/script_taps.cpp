@@ -9,6 +9,8 @@
 #include <mutex>
 
 #include "support/text/module_names.hpp"
+#include "torch/interpose/observers.hpp"
+#include "torch/interpose/signature.hpp"
 
 namespace looptap {
 namespace {
@@ -132,7 +134,38 @@ void tap_methods(c10::ClassType& type) {
   }
 }
 
+/// A frozen module has no mode.
+bool is_script_training(const void* module) {
+  const auto& object = *static_cast<const c10::ivalue::Object*>(module);
+  const std::optional<std::size_t> slot = object.type()->findAttributeSlot("training");
+  return slot ? object.getSlot(*slot).toBool() : c10::GradMode::is_enabled();
+}
+
 }  // namespace
+
+// A model without taps is seen only from outside, as the program calls one of its methods.
+LOOPTAP_INTERPOSE(
+    "_ZNK5torch3jit6MethodclESt6vectorIN3c106IValueESaIS4_EERKSt13unordered_mapINSt7__cxx1112basic_"
+    "stringIcSt11char_traitsIcESaIcEEES4_St4hashISD_ESt8equal_toISD_ESaISt4pairIKSD_S4_EEE",
+    c10::IValue, call_script_method, const jit::Method* self, jit::Stack arguments,
+    const jit::Kwargs& keywords) {
+  if (detail::hook_count.load(std::memory_order_relaxed) == 0 || !lacks_taps(&self->function()))
+    return real_call_script_method()(self, std::move(arguments), keywords);
+  jit::Module module = self->owner();
+  interpose::before<&interpose::Observer::before_script_method>(module, module._ivalue().get());
+  detail::ObservedCall call(module._ivalue().get(), is_script_training);
+  const bool has_entered = call.is_wanted();
+  Tensors inputs;
+  if (call.needs_inputs()) detail::flatten(arguments, "", inputs);
+  if (has_entered) call.enter(inputs);
+  c10::IValue result = real_call_script_method()(self, std::move(arguments), keywords);
+  if (!has_entered && !call.is_screened()) return result;
+  Tensors outputs;
+  detail::flatten(result, "", outputs);
+  if (call.becomes_wanted(outputs)) call.enter({});
+  call.leave(outputs);
+  return result;
+}
 
 void detail::flatten_value(const c10::IValue& value, const std::string& index, Tensors& out) {
   const auto items = [&](c10::ArrayRef<c10::IValue> all) {

@@ -91,12 +91,12 @@ class WindowFiles {
     claim_.reset();
     if (kept_.empty()) return;
     if (published_ > std::min(paths_to_print, kept_.size())) {
-      host_.info("wrote " + std::to_string(published_) + " traces, the last as " +
+      host_.detail("wrote " + std::to_string(published_) + " traces, the last as " +
                  kept_.back().string());
       return;
     }
     for (std::size_t i = kept_.size() - published_; i < kept_.size(); ++i)
-      host_.info("wrote " + kept_[i].string());
+      host_.detail("wrote " + kept_[i].string());
   }
 
  private:
