@@ -22,6 +22,11 @@ struct Interpreter {
   /// Lets the script's other threads run. Null if this thread was not holding them back.
   void* (*unlock)();
   void (*relock)(void* unlocked);
+  /// Whether a model has been seen to have sharded parameters.
+  bool (*has_shards)() noexcept;
+  /// Where the object of a sharded tensor keeps this rank's part; null for any other object. It
+  /// does not need the interpreter's lock.
+  void* const* (*shard_of)(void* object) noexcept;
   /// The script's, for checkpoints.
   State* state;
 };

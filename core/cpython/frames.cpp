@@ -8,6 +8,7 @@
 
 #include "bridge/interpreter.hpp"
 #include "cpython/following.hpp"
+#include "cpython/values.hpp"
 #include "support/system/thread_id.hpp"
 
 namespace looptap::python {
@@ -119,6 +120,8 @@ void declare_interpreter() {
       .capture_thread = capture_other,
       .unlock = unlock_python,
       .relock = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); },
+      .has_shards = has_shards,
+      .shard_of = shard_of,
       .state = &scripts_state()};
   bridge::declare(interpreter);
 }

@@ -20,6 +20,12 @@ void learn_torch(PyObject* arguments) {
   learn_tensors(tensor_class, sample);
 }
 
+void learn_dtensors(PyObject* arguments) {
+  PyObject* sample = nullptr;
+  parse(arguments, "O", &sample);
+  learn_shards(sample);
+}
+
 void learn_stacks(PyObject* arguments) {
   PyObject* sample = nullptr;
   PyObject* libraries = nullptr;
@@ -79,6 +85,7 @@ PyObject* add_error(PyObject* module, const char* name, const char* help, PyObje
 
 Object make_module() {
   static std::array functions{function<learn_torch>("learn_tensors"),
+                              function<learn_dtensors>("learn_shards"),
                               function<learn_stacks>("learn_stacks"),
                               function<load_binding>("load_binding"),
                               function<set_up>("set_up"),

@@ -1,5 +1,6 @@
 #include "cpython/values.hpp"
 
+#include <atomic>
 #include <cmath>
 #include <looptap/plugin/text.hpp>
 #include <unordered_map>
@@ -12,6 +13,8 @@ namespace {
 
 constinit PyTypeObject* tensor_type = nullptr;
 constinit std::size_t tensor_field = 0;
+constinit std::atomic<PyTypeObject*> sharded_type{nullptr};
+constinit std::size_t shard_field = 0;
 
 struct Life {
   Object watcher;  // a weak reference, whose callback ends it
@@ -75,6 +78,24 @@ bridge::ScriptTensor tensor_of(PyObject* object) {
                 sizeof(tensor), false);
   }
   return tensor;
+}
+
+void learn_shards(PyObject* sample) {
+  if (has_shards()) return;
+  const Object shard = attribute(sample, "_local_tensor");
+  const void* address = shard.get();
+  shard_field = find_field(reinterpret_cast<Address>(sample), 256,
+                           static_cast<const void*>(&address), sizeof(address));
+  sharded_type = Py_TYPE(sample);
+}
+
+bool has_shards() noexcept { return sharded_type != nullptr; }
+
+const bridge::ScriptTensor* shard_of(void* object) noexcept {
+  if (object == nullptr || Py_TYPE(static_cast<PyObject*>(object)) != sharded_type) return nullptr;
+  const char* shard = *reinterpret_cast<char**>(static_cast<char*>(object) + shard_field);
+  return shard != nullptr ? reinterpret_cast<const bridge::ScriptTensor*>(shard + tensor_field)
+                          : nullptr;
 }
 
 void add_tensors(PyObject* value, bridge::ScriptTensors& tensors) {

@@ -10,6 +10,11 @@ namespace looptap::python {
 void learn_tensors(PyObject* tensor_class, PyObject* sample);
 /// Null if it is no tensor.
 bridge::ScriptTensor tensor_of(PyObject* object);
+/// Learns from a sample how a DTensor holds its local part. Throws Error.
+void learn_shards(PyObject* sample);
+/// As bridge::Interpreter has them.
+bool has_shards() noexcept;
+const bridge::ScriptTensor* shard_of(void* object) noexcept;
 /// Adds the tensors in it, named by their places among its tuples, lists and dicts.
 void add_tensors(PyObject* value, bridge::ScriptTensors& tensors);
 

@@ -119,7 +119,7 @@ class OperatorTimes : public Callback {
       const auto& [name, share, stack, depth] = key;
       const std::vector<looptap_frame> frames = frames_of(stacks, {stack, depth});
       const looptap_frame* own = innermost_own(frames);
-      Use& sum = merged[{name, share, own != nullptr ? own->function : "",
+      Use& sum = merged[{name, share, own != nullptr ? looptap::function_name(*own) : "",
                          own != nullptr ? source_line(*own) : ""}];
       sum = {sum.calls + use.calls, sum.seconds + use.seconds};
     }

@@ -13,7 +13,7 @@ def test_every_loop_is_tested(box):
     names = box.run("loops").stdout.split()
     elsewhere = ("hazard_", "nan_", "sound_", "loss_scaling_", "deep_", "rescaled_", "unseen_")
     elsewhere += ("leak_", "steady_", "memory_", "mishap_", "faulty_", "healthy_")
-    elsewhere += ("mistake_", "alike_")
+    elsewhere += ("mistake_", "alike_", "program_")
     assert {n for n in names if not n.startswith(elsewhere)} == {*STEPS, "through_pointers"}
 
 

@@ -124,9 +124,10 @@ LOOP(program_serve_script) {
 // ---- Where the batches come from ----
 
 [[gnu::noinline]] Tensor gather_by_rows(const Tensor& table) {
-  if (takes_advice()) return table.index_select(0, torch::arange(512) * 7 % 1000);
+  const auto first = torch::randint(1000, {}).item<int>();
+  if (takes_advice()) return table.index_select(0, (torch::arange(512) * 7 + first) % 1000);
   Tensor batch = torch::empty({512, 8});
-  for (int row = 0; row < 512; ++row) batch[row] = table[row * 7 % 1000];  // copies rows
+  for (int row = 0; row < 512; ++row) batch[row] = table[((row * 7) + first) % 1000];  // copies rows
   return batch;
 }
 
@@ -155,15 +156,22 @@ LOOP(program_row_copies) {
 }
 
 LOOP(program_row_copies_ahead) {
-  train_on(truth, steps, 1, [table = torch::rand({1000, 8})] { return gather_by_rows(table); });
+  train_on(truth, steps, 1, [table = torch::rand({1000, 8})] {
+    std::vector<Tensor> parts(16);
+    for (Tensor& each : parts) each = gather_by_rows(table).slice(0, 0, 32);
+    return torch::cat(parts);
+  });
 }
 
-LOOP(program_slow_disk) { train_on(truth, steps, takes_advice() ? 1 : 0, read_from_disk); }
+LOOP(program_slow_disk) { train_on(truth, steps, takes_advice() ? 4 : 0, read_from_disk); }
 
 LOOP(program_reading_thread) { train_on(truth, steps, takes_advice() ? 4 : 1, read_from_disk); }
 
 LOOP(program_actor_thread) {
-  train_on(truth, steps, 1, [] { return torch::full({64, 8}, simulate(takes_advice() ? 2 : 8)); });
+  train_on(truth, steps, 1, [] {
+    simulate(takes_advice() ? 2 : 8);
+    return torch::rand({64, 8});
+  });
 }
 
 // ---- Other advice ----

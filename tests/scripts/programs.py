@@ -87,7 +87,7 @@ def longer_episodes(episodes):
     for episode in range(episodes):
         losses = []
         for _ in range(5 + episode):
-            time.sleep(0.005)
+            time.sleep(0.005)  # longer_episodes
             inputs, labels = batch(1)
             losses.append(F.cross_entropy(model(inputs), labels))
         update(optimizer, sum(losses) / len(losses))

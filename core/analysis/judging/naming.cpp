@@ -1,6 +1,7 @@
 #include "analysis/judging/naming.hpp"
 
 #include <boost/algorithm/string/replace.hpp>
+#include <regex>
 
 #include "support/traces/span_words.hpp"
 
@@ -20,6 +21,9 @@ void name_models(std::vector<Finding>& findings, const RunData& run) {
     const nlohmann::json model = each.facts.value("model", nlohmann::json());
     if (count > 1 && model.is_number_integer()) {
       alike[{each.kind + "/" + each.variety, each.severity}].emplace(model, &each);
+      // Where one model is trained at a time, its number takes the place of the name that it got.
+      static const std::regex name(R"(\bmodel\d+\.)");
+      if (run.losses.curves.size() == 1) each.text = std::regex_replace(each.text, name, "");
       each.text = fmt::format("in model {} of {}, {}", model.get<std::int64_t>() + 1, count, each.text);
     }
   }

@@ -36,6 +36,13 @@ json ends_to_json(const LossEnds& ends) {
 
 std::string show_seconds(double seconds) { return show_time(seconds * 1e9); }
 
+std::string show_roughly(double seconds) {
+  const auto [unit, scale] = seconds < 1e-3 ? std::pair("us", 1e6)
+                             : seconds < 1  ? std::pair("ms", 1e3)
+                                            : std::pair("s", 1.0);
+  return fmt::format("{:g} {}", std::stod(fmt::format("{:.2g}", seconds * scale)), unit);
+}
+
 /// Each module's share of the modules' time in the traced steps, without that of those inside it.
 std::multimap<double, std::string, std::greater<>> modules_by_time(const RunData& run) {
   double total = 0;
@@ -62,11 +69,12 @@ std::string modules_in_words(const RunData& run) {
 
 std::string calls_in_words(const RunData& run) {
   const StepTimes& times = run.times;
-  std::string text = fmt::format("A call takes {} at the median", show_seconds(times.quantile(0.5)));
   const std::int64_t calls = all_steps(run);
-  if (calls > 20) text += fmt::format(", {} at the 95th percentile", show_seconds(times.quantile(0.95)));
-  if (calls > 100) text += fmt::format(" and {} at the 99th", show_seconds(times.quantile(0.99)));
-  text += fmt::format(", over {} calls.", with_commas(calls));
+  // The histogram is right to two digits.
+  const auto at = [&](double share) { return show_roughly(times.quantile(share)); };
+  std::string text = fmt::format("The median of {} call{} takes {}", with_commas(calls), calls == 1 ? "" : "s", at(0.5));
+  if (calls > 20) text += fmt::format("{} the 95th percentile {}", calls > 100 ? "," : ", and", at(0.95));
+  text += calls > 100 ? fmt::format(", and the 99th {}.", at(0.99)) : ".";
   const std::vector<double> warmup = times.warmup();
   if (!warmup.empty()) {
     text += fmt::format(" The first{} took {}, to warm up.",

@@ -72,6 +72,7 @@ class Digest {
   void add(std::int64_t rank, const Window& window, std::span<const looptap_record> records) {
     std::map<std::int64_t, StepWork> steps;
     own_time_.clear();
+    std::int64_t steps_end_ns = 0;
     for (const looptap_record& raw : records) {
       if (Record(raw).is_step() && !Record(raw).args().number("untraced") &&
           seen_[rank].insert(raw.batch).second) {
@@ -79,6 +80,7 @@ class Digest {
         const bool is_warmup = Record(raw).is_warmup() || Record(raw).args().number("steps");
         steps[raw.batch].step = {.batch = raw.batch, .is_warmup = is_warmup};
       }
+      if (Record(raw).is_step()) steps_end_ns = std::max(steps_end_ns, Record(raw).end_ns());
       own_time_.add(Record(raw));
     }
     traced_.dropped += window.dropped;
@@ -97,7 +99,9 @@ class Digest {
         continue;
       }
       SpanTable::value_type& row = add_to_table(record);
-      if (record.is_overlapping() || record.thread() != window.loop_thread) continue;
+      // What follows the last step has that step's number, and is no part of it.
+      const bool is_late = record.begin_ns() >= steps_end_ns && !record.name().starts_with("callback/");
+      if (is_late || record.is_overlapping() || record.thread() != window.loop_thread) continue;
       record.is_operator() ? add_operator(record) : charge(record, row, step->second);
     }
     for (auto& [batch, work] : steps) {

@@ -33,8 +33,10 @@ def wrapper_classes() -> dict[type, str]:
     """Those that only run the module that they hold, and the name that it has there."""
     names: dict[type, str] = {torch.nn.parallel.DistributedDataParallel: "module"}
     names[torch.nn.DataParallel] = "module"
-    if dynamo := sys.modules.get("torch._dynamo.eval_frame"):
-        names[dynamo.OptimizedModule] = "_orig_mod"
+    # Not from its module, which has no such name yet while the class is being made.
+    for each in type.__subclasses__(Module):
+        if (each.__module__, each.__name__) == ("torch._dynamo.eval_frame", "OptimizedModule"):
+            names[each] = "_orig_mod"
     return {each: name for base, name in names.items() for each in with_subclasses(base)}
 
 
@@ -61,6 +63,12 @@ def _parts(module: Module, kind: str) -> dict[str, Any]:
     return {name: part for name, part in vars(module).get(kind, {}).items() if part is not None}
 
 
+def _learn_shards(tensors: Iterable[torch.Tensor]) -> None:
+    sharded = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+    if sharded and (sample := next((it for it in tensors if type(it) is sharded), None)) is not None:
+        native.learn_shards(sample)
+
+
 def describe(model: Module, wrappers: dict[type, str]) -> Description:
     entries: Description = []
     places: dict[int, int] = {}
@@ -74,6 +82,7 @@ def describe(model: Module, wrappers: dict[type, str]) -> Description:
         has_forward = inspect.getattr_static(module, "forward", None) is not Module.forward
         children: list[tuple[str, int]] = []
         tensors = _parts(module, "_parameters"), _parts(module, "_buffers")
+        _learn_shards(tensors[0].values())
         is_script = isinstance(module, torch.jit.ScriptModule)
         kind = getattr(module, "original_name", "") if is_script else ""
         kind = kind or type(module).__name__
@@ -146,9 +155,15 @@ class Search:
         self.is_behind = self._seconds_spent > 1 + (began - self._began) / 100
         if self.is_behind:
             return
-        for description in outermost_models():
-            held = _parameters_in(description)
-            if held if wanted is None else held & wanted:
+        models = [(each, _parameters_in(each)) for each in outermost_models()]
+        scripted = [held for each, held in models if isinstance(each[0][0], torch.jit.ScriptModule)]
+        for description, held in models:
+            if not (held if wanted is None else held & wanted):
+                continue
+            # A scripted model shares its source's parameters. Only a call shows which is trained.
+            if held in scripted and sum(held == others for _, others in models) > 1:
+                self.is_behind = True
+            else:
                 self._show(description)
         self._seconds_spent += time.monotonic() - began
 

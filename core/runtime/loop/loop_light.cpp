@@ -6,7 +6,11 @@ namespace looptap::runtime {
 
 [[gnu::hot]] Loop::Id Loop::open_light_step() {
   const Id id = push_light_step(record::now());
-  if (tensors_.begin_light_step()) turn_full();
+  if (tensors_.begin_light_step()) [[unlikely]] {
+    const infer::TimeSplit::Scope ours = time_split_.aside(infer::Share::looptap);
+    tensors_.watch_inferred();  // a new model's first step should have its names
+    turn_full();
+  }
   return id;
 }
 

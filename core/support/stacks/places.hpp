@@ -28,9 +28,7 @@ inline nlohmann::json place_of(std::int64_t thread, std::string_view thread_name
   const NamedStack named = name_stack(frames);
   json own = json::array();
   for (auto frame = named.own.rbegin(); frame != named.own.rend(); ++frame) {
-    std::string function = *frame->function != '\0' ? frame->function : frame->library;
-    if (const std::size_t lambda = function.find("::{lambda"); lambda != function.npos)
-      function.replace(lambda, function.npos, "::{lambda}");
+    const std::string function = *frame->function != '\0' ? function_name(*frame) : frame->library;
     const json entry{function, source_line(*frame)};
     if (own.size() < most_frames && (own.empty() || own.back() != entry)) own.push_back(entry);
   }

@@ -15,6 +15,13 @@ inline std::string source_line(const looptap_frame& frame) {
   return std::string(file.substr(file.rfind('/') + 1)) + ":" + std::to_string(frame.line);
 }
 
+/// "train::{lambda}" for any lambda in `train`, whose own name tells a reader nothing.
+inline std::string function_name(const looptap_frame& frame) {
+  const std::string_view name = frame.function;
+  const std::size_t lambda = name.find("::{lambda");
+  return std::string(name.substr(0, lambda)) + (lambda != name.npos ? "::{lambda}" : "");
+}
+
 /// "aten::div_" for "at::_ops::div__Tensor::call"; "" for a function that is no operator.
 inline std::string operator_name(std::string_view function) {
   constexpr std::string_view start = "at::_ops::";

@@ -5,7 +5,7 @@
 #include "torch/device/accelerator.hpp"
 #include "torch/hooks/autograd.hpp"
 #include "torch/hooks/gradient_hooks.hpp"
-#include "torch/tensors/plain.hpp"
+#include "torch/tensors/shards.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
 namespace looptap::hooks {
@@ -50,10 +50,11 @@ std::weak_ptr<const void> add_beside_scripts_hooks(const at::Tensor& tensor,
 
 void send(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& call,
           const char* name, const at::Tensor* tensor) {
-  if (!hook.wants(moment) || (tensor != nullptr && !(tensor->defined() && is_plain(*tensor))))
-    return;
+  if (!hook.wants(moment)) return;
+  const at::Tensor* part = tensor != nullptr ? local_part(*tensor) : nullptr;
+  if (tensor != nullptr && part == nullptr) return;
   Named one;
-  if (tensor != nullptr) one.push_back({name, to_handle(*tensor)});
+  if (part != nullptr) one.push_back({name, to_handle(*part)});
   deliver(hook, moment, call, one, {});
 }
 

@@ -45,7 +45,7 @@ bool ModelCalls::begin_module(const void* module, bridge::IsTraining is_training
   program_.watch_called(model.tree);
   const void* root = model.is_part ? nullptr : model.tree->root();
   if (module == root || module == lead_ || root != model_ || latest_.modules >= most_modules ||
-      calls_ == 0)
+      (calls_ == 0 && !is_open_))
     begin_call(module, root);
   is_whole_ = module == root;
   latest_ = {module, latest_.modules + 1};

@@ -3,11 +3,12 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "torch/interpose/observers.hpp"
 #include "torch/tensors/graph.hpp"
-#include "torch/tensors/plain.hpp"
+#include "torch/tensors/shards.hpp"
 
 namespace looptap::infer {
 namespace {
@@ -292,9 +293,11 @@ void Program::rest(std::span<const Stepped> updaters) {
   for (const Stepped& each : updaters) {
     // One that has run in this step, as a teacher does, is still in use.
     const auto found = active_.find(each.number);
-    if (found == active_.end() || found->second->awaits_update) continue;
-    found->second->last_use = -1;
-    active_.erase(found);
+    if (found != active_.end()) {
+      if (found->second->awaits_update) continue;
+      found->second->last_use = -1;
+      active_.erase(found);
+    }
     new_.has_resting = true;
     note_new();
   }
@@ -498,6 +501,28 @@ std::vector<Group> Program::groups_of(const std::vector<at::Tensor>& leaves) {
     for (; at != end; ++at) groups.insert(at->second->group);
   }
   return {groups.begin(), groups.end()};
+}
+
+std::vector<at::Tensor> Program::with_shards_for_copies(std::vector<at::Tensor> leaves) {
+  if (!has_shards()) return leaves;
+  const std::scoped_lock lock(mutex_);
+  std::set<std::vector<std::int64_t>> shapes;
+  std::erase_if(leaves, [&](const at::Tensor& leaf) {
+    const void* address = leaf.unsafeGetTensorImpl();
+    if (by_parameter_.contains(address) || by_own_parameter_.contains(address)) return false;
+    shapes.insert(leaf.sizes().vec());
+    return true;
+  });
+  std::set<const hooks::ModuleTree*> models;
+  for (const auto& [address, model] : by_own_parameter_) {
+    if (!models.insert(model.get()).second) continue;
+    // A pass reaches the last layers first.
+    for (const auto& [name, each] : model->state().parameters | std::views::reverse) {
+      if (!is_plain(each) && each.requires_grad() && shapes.contains(each.sizes().vec()))
+        leaves.push_back(each);
+    }
+  }
+  return leaves;
 }
 
 std::vector<Peer> Program::take_peers() {

@@ -69,6 +69,9 @@ class Program {
   std::optional<Group> group_of(const void* optimizer);
   /// The groups that these leaves of a graph are in, or would be in if they were updated.
   std::vector<Group> groups_of(const std::vector<at::Tensor>& leaves);
+  /// FSDP's passes reach gathered copies. This puts the sharded parameters of the same shapes in
+  /// their place.
+  std::vector<at::Tensor> with_shards_for_copies(std::vector<at::Tensor> leaves);
   /// The groups that are not resting. It starts each one's `has_run` again.
   std::vector<Peer> take_peers();
   /// The class of its model, if the program has just one such; else "optimizer0" and so on.

@@ -89,15 +89,16 @@ std::uint64_t ShownCalls::identify_storage(const at::Tensor& tensor) {
 }
 
 void ShownCalls::add(const char* name, const at::Tensor& tensor, Operands& operands) {
-  if (!tensor.defined() || !is_plain(tensor) || tensor.is_nested()) return;
+  const at::Tensor* part = local_part(tensor);
+  if (part == nullptr || tensor.is_nested()) return;
   looptap_operand& operand =
       operands.emplace_back(looptap_operand{name, nullptr, NAN, nullptr, nullptr, -1, 0, 0, 0, 0});
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number() && !tensor.is_complex()) {
     operand.number = c10::fetch_and_cast<double>(tensor.scalar_type(), tensor.const_data_ptr());
     return;
   }
-  operand.tensor = to_handle(tensor);
-  operand.storage = identify_storage(tensor);
+  operand.tensor = to_handle(*part);
+  operand.storage = identify_storage(*part);
   // Tensor::grad_fn would make a new node for a view that is out of date, or throw.
   const auto* meta = torch::autograd::impl::get_autograd_meta(tensor);
   if (meta != nullptr && meta->grad_fn_) {
@@ -108,9 +109,10 @@ void ShownCalls::add(const char* name, const at::Tensor& tensor, Operands& opera
   if (operand.parameter == nullptr && (meta == nullptr || !meta->requires_grad_)) return;
   operand.leaf = reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl());
   operand.optimizer = Program::observe().optimizer_of(tensor);
-  if (meta == nullptr || !meta->grad_.defined() || !is_plain(meta->grad_)) return;
-  operand.gradient = to_handle(meta->grad_);
-  operand.gradient_storage = identify_storage(meta->grad_);
+  const at::Tensor* gradient = meta != nullptr ? local_part(meta->grad_) : nullptr;
+  if (gradient == nullptr) return;
+  operand.gradient = to_handle(*gradient);
+  operand.gradient_storage = identify_storage(*gradient);
 }
 
 void ShownCalls::add(const char* name, const c10::IValue& value, Operands& operands) {
@@ -226,7 +228,8 @@ void ShownCalls::follow_pass(const interpose::BackwardPass& pass, interpose::Cal
   std::vector<at::Tensor> leaves;
   const auto show_pass = [&](std::uint32_t kind) {
     const interpose::HookTime timed;
-    if (kind == LOOPTAP_CALL_PASS) leaves = leaves_under(pass.roots, &nodes);
+    if (kind == LOOPTAP_CALL_PASS) 
+      leaves = Program::observe().with_shards_for_copies(leaves_under(pass.roots, &nodes));
     Operands arguments;
     Operands losses;
     for (const at::Tensor& leaf : leaves) add("", leaf, arguments);

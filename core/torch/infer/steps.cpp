@@ -94,7 +94,7 @@ void Steps::see_pass(at::TensorList losses, at::TensorList inputs) {
                         inputs.empty() && !program.has_several_groups() &&
                         !program.has_own_optimizer();
   const std::vector<at::Tensor> leaves = is_usual         ? std::vector<at::Tensor>()
-                                         : inputs.empty() ? leaves_under(losses)
+                                         : inputs.empty() ? program.with_shards_for_copies(leaves_under(losses))
                                                           : inputs.vec();
   by_hand.see_backward(leaves, !inputs.empty());
   if (!is_repeating_closure) rounds_.backward(losses_.read(losses), program.groups_of(leaves));

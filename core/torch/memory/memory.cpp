@@ -10,7 +10,7 @@
 #include "support/system/thread_id.hpp"
 #include "support/text/module_names.hpp"
 #include "torch/memory/ledger.hpp"
-#include "torch/tensors/plain.hpp"
+#include "torch/tensors/shards.hpp"
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 #include <c10/core/CachingDeviceAllocator.h>
@@ -291,7 +291,10 @@ void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& para
   std::unordered_map<const void*, const void*> owners;
   for (const hooks::NamedModel& model : models) {
     for (const hooks::ModuleNode& node : model.tree->nodes()) {
-      for (const WeakTensor& each : node.parameters) owners[each.address()] = node.address;
+      for (const auto& [name, tensor] : living(node.parameters)) {
+        if (const at::Tensor* part = local_part(tensor))
+          owners[part->unsafeGetTensorImpl()] = node.address;
+      }
     }
   }
   for (const WeakTensors* tensors : {&parameters, &buffers}) {

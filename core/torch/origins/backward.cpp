@@ -8,6 +8,7 @@
 #include "torch/origins/state.hpp"
 #include "torch/tensors/graph.hpp"
 #include "torch/tensors/reductions.hpp"
+#include "torch/tensors/shards.hpp"
 
 namespace looptap::origins {
 namespace {
@@ -61,8 +62,8 @@ void arrive(const Gradient& gradient, const Counts& counts, const OriginPointer&
   // The gradient of an input may well go unused.
   const auto watched =
       std::ranges::find(all.parameters, gradient.leaf->address(), &WeakTensor::address);
-  if (all.spoilt_gradient.origin || (watched == all.parameters.end() && !all.parameters.empty()))
-    return;
+  const bool is_input = watched == all.parameters.end() && !all.parameters.empty() && !has_shards();
+  if (all.spoilt_gradient.origin || is_input) return;
   all.spoilt_gradient = {origin, counts,
                          watched != all.parameters.end()
                              ? "the gradient of the parameter " + watched->name()

@@ -95,7 +95,7 @@ class Binding final : public bridge::ScriptBinding {
     WatchedRun::for_program(run).watch(std::make_shared<const hooks::ModuleTree>(model), name);
   }
   void watch(Run& run, ScriptTensor tensor, const std::string& name) override {
-    if (is_plain(borrowed(tensor))) looptap::watch(run, borrowed(tensor), name);
+    if (local_part(borrowed(tensor)) != nullptr) looptap::watch(run, borrowed(tensor), name);
   }
 
   void release_parameters(Run& run) override { WatchedRun::of(run).list().release_parameters(); }
@@ -121,7 +121,9 @@ class Binding final : public bridge::ScriptBinding {
     const auto tensors_from = [&](auto add) {
       bridge::ScriptTensors tensors;
       (call.*add)(tensors);
-      return plain_tensors(tensors);
+      Tensors parts = visible_tensors(tensors);
+      for (auto& [index, tensor] : parts) tensor = at::Tensor(*local_part(tensor));
+      return parts;
     };
     const auto enter = [&] {
       using bridge::ScriptModuleCall;

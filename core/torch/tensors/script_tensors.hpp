@@ -4,7 +4,7 @@
 #include <looptap/torch/observe.hpp>
 
 #include "bridge/script.hpp"
-#include "torch/tensors/plain.hpp"
+#include "torch/tensors/shards.hpp"
 
 namespace looptap {
 
@@ -18,12 +18,13 @@ inline const at::Tensor& borrowed(const bridge::ScriptTensor& tensor) {
   return borrowed({&tensor, 1}).front();
 }
 
-inline Tensors plain_tensors(const bridge::ScriptTensors& tensors) {
-  Tensors plain;
+/// Those that have a local part.
+inline Tensors visible_tensors(const bridge::ScriptTensors& tensors) {
+  Tensors visible;
   for (const auto& [name, tensor] : tensors) {
-    if (is_plain(borrowed(tensor))) plain.push_back({name, borrowed(tensor)});
+    if (local_part(borrowed(tensor)) != nullptr) visible.push_back({name, borrowed(tensor)});
   }
-  return plain;
+  return visible;
 }
 
 }  // namespace looptap

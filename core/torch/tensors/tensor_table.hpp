@@ -5,10 +5,14 @@
 #include <looptap/abi.h>
 
 #include "base/failure_text.hpp"
-#include "torch/tensors/plain.hpp"
+#include "torch/tensors/shards.hpp"
 
 namespace looptap {
 
+/// Null unless the tensor has a local part.
+inline const looptap_tensor* handle_of_local_part(const at::Tensor& tensor) {
+  return reinterpret_cast<const looptap_tensor*>(local_part(tensor));
+}
 inline const looptap_tensor* to_handle(const at::Tensor& tensor) {
   return reinterpret_cast<const looptap_tensor*>(&tensor);
 }

@@ -20,7 +20,13 @@ class TensorHandles {
       if (is_new) all_.emplace_back(entry->second, tensor);
     }
   }
-  const WeakTensors& all() const { return all_; }
+  WeakTensors local_parts() const {
+    WeakTensors parts;
+    for (const auto& [name, tensor] : living(all_)) {
+      if (const at::Tensor* part = local_part(tensor)) parts.emplace_back(name, *part);
+    }
+    return parts;
+  }
   /// Null if it is not in the list.
   const char* name_of(const at::Tensor& tensor) const {
     const auto found = names_.find(tensor.unsafeGetTensorImpl());
@@ -36,10 +42,10 @@ class TensorHandles {
     }
     for (std::size_t i = 0; i < handles_.size(); ++i) {
       const at::Tensor& tensor = held_[i];
-      const bool has_gradient =
-          (tensor.is_leaf() || tensor.retains_grad()) && tensor.grad().defined();
-      handles_[i] = {all_[i].name().c_str(), to_handle(tensor),
-                     has_gradient ? to_handle(tensor.grad()) : nullptr};
+      const looptap_tensor* part = handle_of_local_part(tensor);
+      const bool keeps_gradient = tensor.is_leaf() || tensor.retains_grad();
+      handles_[i] = {all_[i].name().c_str(), part != nullptr ? part : to_handle(tensor),
+                     keeps_gradient ? handle_of_local_part(tensor.grad()) : nullptr, is_plain(tensor) ? 0U : 1U};
     }
     return handles_;
   }

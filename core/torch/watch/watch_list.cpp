@@ -69,7 +69,7 @@ std::size_t WatchList::free_number(
     if (!is_leaving(model)) taken.insert(model.name);
   }
   std::size_t number = 0;
-  while ((number < resting_.size() && resting_[number]) ||
+  while ((number < resting_.size() && resting_[number] && !resting_[number]->is_gone()) ||
          taken.contains(numbered("model", number)))
     ++number;
   return number;
@@ -107,7 +107,10 @@ const WatchList::WatchedModel* WatchList::add(Run& run, const std::shared_ptr<co
   const auto same = std::ranges::find_if(models_, [&](const WatchedModel& other) {
     return other.tree->root() == tree->root() && other.tree->find(tree->root()) != nullptr;
   });
-  const auto rested = resting_numbers_.extract(tree->root());
+  auto rested = resting_numbers_.extract(tree->root());
+  // A new model may lie where one that rested did, and may have been given its number.
+  if (rested && (!resting_[rested.mapped()] || resting_[rested.mapped()]->find(tree->root()) == nullptr))
+    rested = {};
   if (rested) {
     resting_[rested.mapped()] = nullptr;
     added.number = rested.mapped();
@@ -186,7 +189,7 @@ void WatchList::list_parameters(bool forced) {
   parameters_.add("", tensors_);
   for (const auto& [name, life] : optimizers_) parameters_.add(name, optimized_.at(name));
   is_listed_ = true;
-  on_listed_(parameters_.all(), buffers_.all());
+  on_listed_(parameters_.local_parts(), buffers_.local_parts());
 }
 
 std::vector<hooks::NamedModel> WatchList::named_models() const {
@@ -248,12 +251,11 @@ void WatchList::show_groups(const OptimizerView& optimizer, const std::string& n
     std::list<std::string> made_up_names;
     for (const at::Tensor& each : optimizer.parameters(group)) {
       const std::size_t place = index++;
-      if (!with_parameters || !each.defined() || !each.requires_grad() || !is_plain(each)) continue;
+      const looptap_tensor* part = with_parameters ? handle_of_local_part(each) : nullptr;
+      if (part == nullptr || !each.requires_grad()) continue;
       const char* known = parameters_.name_of(each);
       if (known == nullptr) known = made_up_names.emplace_back(c10::str(name, ".", place)).c_str();
-      const at::Tensor& gradient = each.grad();
-      updated_.push_back(
-          {known, to_handle(each), gradient.defined() ? to_handle(gradient) : nullptr});
+      updated_.push_back({known, part, handle_of_local_part(each.grad()), is_plain(each) ? 0U : 1U});
     }
     const looptap_tensor_event event{sizeof(looptap_tensor_event),
                                      LOOPTAP_ON_UPDATE,

@@ -73,6 +73,7 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
         own->waits_for_thread ? dominant(sampled.holding_up(shares)) : std::nullopt;
     const OwnFunction& place = other ? *other : *own;
     finding.text += other             ? "; the loop waits for another thread, which is mostly in "
+                    : own->waits_for_thread ? "; the loop waits for another thread, in "
                     : own->is_waiting ? "; the loop is mostly blocked in "
                                       : ", mostly in ";
     finding.text += place.in_words();
@@ -82,6 +83,7 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
     if (summary.is_inference || !own->is_waiting) return;
     finding.advice =
         other ? "Make that function faster, or run it on more threads at once."
+        : own->waits_for_thread ? "Make the work that it waits for faster, or give that more threads or workers."
               : "Prepare batches ahead, on other threads or workers. If they already are, add more.";
   }
 

@@ -59,18 +59,21 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     has_reported_ = true;
   }
 
+  double programs_share() const { return 1 - summary_.shares.share("looptap"); }
+
   double share_in_operators() const {
     double share = 0;
     for (const char* name : {"forward", "backward", "optimizer", "eval", "inference"})
       share += summary_.shares.share(name);
-    return summary_.shares.total() > 0 ? share : 1;
+    return summary_.shares.total() > 0 ? share / programs_share() : 1;
   }
 
   /// Its share of the whole run, whose steps may spend their time unlike the traced ones.
   double weight_of(const Spot& spot) const {
     const double share = spot.seconds / summary_.usual_traced_step;
-    if (summary_.mean_step < 2 * summary_.usual_traced_step) return share;
-    return spot.type.empty() ? spot.seconds / summary_.mean_step : share * share_in_operators();
+    const double step = summary_.mean_step * programs_share();
+    if (step < 2 * summary_.usual_traced_step) return share;
+    return spot.type.empty() ? spot.seconds / step : share * share_in_operators();
   }
 
   void report_own_code() {
@@ -121,7 +124,7 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
       // The rest of a phase is a place only if its operators say more.
       const bool is_vague = name.starts_with("event/") && name != "event/optimizer_step" &&
                             span.at("operators").empty();
-      if (seconds <= 0 || is_vague || name.starts_with("device_wait ")) continue;
+      if (seconds <= 0 || is_vague || name.starts_with("device_wait ") || name == "collective_wait") continue;
       const std::string type = span.at("is_module") == true ? module_of(name).type : "";
       Spot& spot =
           spots.try_emplace(type.empty() ? name : "forward/" + type, Spot{type}).first->second;
@@ -160,8 +163,9 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     json evidence{{"share", share}, {"span", heaviest}};
     if (!spot.type.empty()) {
       if (spot.spans.size() > 1) {
-        text += fmt::format(", led by {} with {:.0f}%", span_in_words(heaviest),
-                            100 * share * most_seconds / spot.seconds);
+        const std::string part = paths.size() > 1 ? span_in_words(heaviest)
+                                 : heaviest.starts_with("backward/") ? "its backward pass" : "its forward pass";
+        text += fmt::format(", led by {} with {:.0f}%", part, 100 * share * most_seconds / spot.seconds);
       }
       evidence.update(
           {{"type", spot.type}, {"module", module_of(heaviest).path}, {"modules", paths}});
@@ -189,11 +193,9 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
   /// For a run whose traces name nothing.
   void report_largest_share() {
     const Shares& shares = summary_.shares;
+    const auto programs = [](const auto& each) { return each.first == "looptap" ? 0 : each.second; };
     const std::string phase =
-        shares.total() > 0 ? std::ranges::max_element(shares.seconds, {},
-                                                      [](const auto& each) { return each.second; })
-                                 ->first
-                           : "other";
+        shares.total() > 0 ? std::ranges::max_element(shares.seconds, {}, programs)->first : "other";
     const double share = shares.total() > 0 ? shares.share(phase) : 1;
     report_share(fmt::format("{:.0f}% of the time goes to {}", 100 * share,
                              phase == "other" ? "code that no span covers" : "`" + phase + "`"),

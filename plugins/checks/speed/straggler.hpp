@@ -19,6 +19,7 @@ struct Straggler : RunRule {
             "least 1 ms. The finding says what that rank does meanwhile. Where the host does not "
             "wait, as with NCCL, it goes by the traced steps.")
         .supersedes("data_wait")
+        .supersedes("hotspot/collective_wait")
         .wrong(R"(
 if (rank == 0) save_sample_images(output);  // in every step)")
         .right(R"(

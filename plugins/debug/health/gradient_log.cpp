@@ -40,9 +40,11 @@ bool GradientLog::add(const Parameters& group, std::string_view optimizer, std::
                       bool is_forced) {
   std::vector<Sample> samples;
   bool is_any_due = false;
+  has_suspect_ = false;
   for (const looptap_parameter& parameter : group) {
     Entry* entry = entry_for(parameter.name, optimizer, step);
     if (entry == nullptr) continue;
+    entry->health.is_shard = parameter.is_shard != 0;
     const std::int64_t updates = ++entry->health.updates;
     // By all updates, so that a group's parameters are sampled together.
     const bool follows_gap = step > std::exchange(entry->last_step, step) + 1;
@@ -59,11 +61,14 @@ bool GradientLog::add(const Parameters& group, std::string_view optimizer, std::
       if (is_due && entry->health.updates_with_gradient == 0 &&
           (follows_gap || !entry->first_values) && has_changed(*entry, parameter))
         entry->health.updates_with_gradient = 1;
+      has_suspect_ |= entry->health.updates_with_gradient == 0 && updates < 16;
       continue;
     }
     ++entry->health.updates_with_gradient;
     if (is_due) samples.push_back({entry, &parameter, group.ref(parameter.value).shape()});
   }
+  has_suspect_ = has_suspect_ && ++steps_for_suspects_ <= 2000;
+  is_any_due = is_any_due || has_suspect_;
   if (samples.empty()) return is_any_due;
   sample(samples, step);
   const auto has_gradient = [&](const Sample& each) {

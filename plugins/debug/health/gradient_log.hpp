@@ -23,9 +23,9 @@ class GradientLog {
   /// Counts an update of a group, and samples it if that is due or it `is_forced`. Returns
   /// whether it did.
   bool add(const Parameters& group, std::string_view optimizer, std::int64_t step, bool is_forced);
-  /// Whether the last sample has found a layer without gradient that had one before. The next
-  /// updates are then sampled too, to tell soon whether it has died.
-  bool is_layer_dying() const { return is_layer_dying_; }
+  /// Whether a layer has just lost its gradient, or a new one has had none yet. The next updates
+  /// then tell soon whether that stays so.
+  bool wants_next_step() const { return is_layer_dying_ || has_suspect_; }
   void clear() {
     by_name_.clear();
     entries_.clear();
@@ -64,6 +64,8 @@ class GradientLog {
   const looptap_tensors* tensors_;
   std::int64_t longest_gap_;
   bool is_layer_dying_ = false;
+  bool has_suspect_ = false;
+  std::int64_t steps_for_suspects_ = 0;
   std::set<std::string, std::less<>> models_;
   std::deque<Entry> entries_;
   std::unordered_map<std::string_view, Entry*> by_name_;

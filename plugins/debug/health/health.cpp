@@ -38,9 +38,11 @@ struct HealthMonitor : GradientCallback {
     });
     on("new_model", [this](const Event& event) {
       const std::scoped_lock lock(mutex_);
+      // A loop that makes a model every few steps would have only full ones.
+      if (steps_ - std::exchange(model_made_at_, steps_.load()) >= 100) model_began_at_ = steps_;
       if (gradients_) gradients_->retire(std::string(event.args().text("name").value_or("")));
     });
-    on("calls_forgotten", [this](const Event&) { steps_ = counted_until_ = next_sample_ = 0; });
+    on("calls_forgotten", [this](const Event&) { steps_ = counted_until_ = next_sample_ = model_made_at_ = model_began_at_ = 0; });
     on("fit_end", [this](const Event& event) { count_steps(event.position().batch); });
   }
 
@@ -60,7 +62,7 @@ struct HealthMonitor : GradientCallback {
   }
 
   std::int64_t gap() const {
-    return gradients_->is_layer_dying() ? 1 : gradients_->gap_after(steps_);
+    return gradients_->wants_next_step() ? 1 : gradients_->gap_after(steps_ - model_began_at_);
   }
   void request_sample(std::int64_t gap) const {
     if (gradients_every || gap < longest_gap()) host().request_full_step(step_ + gap);
@@ -151,6 +153,8 @@ struct HealthMonitor : GradientCallback {
   // For the loop's thread.
   std::int64_t step_ = 0;
   std::int64_t next_sample_ = 0;
+  std::int64_t model_made_at_ = 0;
+  std::int64_t model_began_at_ = 0;  // from where the gaps between samples grow
   std::int64_t counted_until_ = -1;
   std::atomic<std::int64_t> steps_{0};
 

@@ -22,6 +22,7 @@ struct ParameterHealth {
   std::string optimizer;  // empty if the program updates it by hand
   std::int64_t dimensions = 0;
   std::int64_t units = 0;  // along its first dimension
+  bool is_shard = false;
   std::int64_t first_step = 0;
   std::int64_t updates = 0;
   std::int64_t updates_with_gradient = 0;
@@ -46,7 +47,7 @@ struct ParameterHealth {
   }
   std::string module() const { return module_of(name); }
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParameterHealth, name, optimizer, dimensions, units, first_step,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ParameterHealth, name, optimizer, dimensions, units, is_shard, first_step,
                                    updates, updates_with_gradient, size, recent_sizes, first_size,
                                    peak_size, peak_step, last_step, last_nonzero_step, dead_units,
                                    dead_by_step)

@@ -88,6 +88,7 @@ struct Nan : looptap::plugins::ModuleHook {
     on("after_backward", [this](const Event&) { after_backward(); });
     on("before_optimizer_step", [this](const Event&) { before_update(); });
     on("batch_end", [this](const Event&) { end_step(); });
+    on("calls_forgotten", [this](const Event&) { faulty_step_ = -1; });
   }
 
   void close() override {
@@ -268,6 +269,8 @@ struct Nan : looptap::plugins::ModuleHook {
     if (traced) {
       if (traced->fault.tensor.empty() && in.moment == LOOPTAP_ON_LOSS)
         traced->fault.tensor = fault.tensor;
+      // Weights that an earlier fault has spoilt may be those of a model that is no longer trained.
+      if (in.moment == 0 && !raise_exception && follows_from_fault(*traced)) return false;
       fault = in_step(*traced, fault.step);
     } else if (origins_ && in.moment != 0) {
       fault.text = untraced(fault, in);
@@ -290,9 +293,13 @@ struct Nan : looptap::plugins::ModuleHook {
     const bool is_write = fault.phase == "update" || fault.phase == "buffer";
     fault.step = is_write ? std::min(fault.step, step) : step;
     if (fault.phase == "update" && traced.kind == LOOPTAP_ORIGIN_WRITE && !spares_device() &&
-        !has_overflowed_)
+        !has_overflowed_ && !follows_from_fault(traced))
       fault.text += " The backward pass had made sound gradients.";
     return fault;
+  }
+
+  bool follows_from_fault(const TracedFault& traced) const {
+    return traced.fault.phase == "update" && traced.fault.step <= faulty_step_;
   }
 
   bool holds_back(const Fault& fault, bool is_scaled) {
@@ -327,13 +334,14 @@ struct Nan : looptap::plugins::ModuleHook {
     std::optional<TracedFault> traced = origins_ ? origins_->find(LOOPTAP_OF_STEP) : std::nullopt;
     if (!traced || !traced->fault.tensor.empty()) return traced.has_value();
     traced->fault.text += " It reached no backward pass.";
-    if (!allow_infinity || traced->reached.nan > 0)
+    if (traced->fault.step > faulty_step_ && (!allow_infinity || traced->reached.nan > 0))
       report(finder_->admit(std::move(traced->fault)));
     return false;
   }
 
   void report(const std::optional<Fault>& fault) {
     if (!fault) return;
+    faulty_step_ = step_.load();
     const looptap::RunInfo& run = host().run();
     std::string message = fault->message();
     if (run.world_size > 1) message = fmt::format("rank {}, {}", run.rank, message);
@@ -367,6 +375,7 @@ struct Nan : looptap::plugins::ModuleHook {
 
   // Any thread that computes may use these.
   std::atomic<std::int64_t> step_{0};
+  std::atomic<std::int64_t> faulty_step_{-1};  // the latest
   std::atomic<bool> is_in_backward_phase_{false};
   std::atomic<bool> is_on_device_{false};
   std::atomic<bool> has_saved_replay_{false};

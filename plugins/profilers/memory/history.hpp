@@ -1,6 +1,8 @@
 // The memory in use at the ends of a run's steps, thinned out so that a week's stays small.
 #pragma once
 
+#include <boost/container/flat_map.hpp>
+#include <boost/container/small_vector.hpp>
 #include <optional>
 
 #include "profilers/memory/process.hpp"
@@ -23,7 +25,9 @@ class History {
     std::int64_t steps;
     std::int64_t step;
     double seconds;
-    std::map<std::string, BytesByKind> devices;
+    /// Kept in place. A small block that stays would often lie beside a large tensor's, and glibc
+    /// then cannot reuse that one's memory for a tensor of the same size.
+    boost::container::small_flat_map<std::string, BytesByKind, 2> devices;
     std::int64_t outside;  ///< the process's memory that is no tensor's
   };
 

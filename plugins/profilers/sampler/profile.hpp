@@ -18,7 +18,7 @@ class Profile {
     if (std::exchange(open_step_, step) != step) end_step();
     nlohmann::json& frames = labels["frames"] = nlohmann::json::array();
     for (const looptap_frame& frame : stack.own)
-      frames.push_back({frame.function, source_line(frame)});
+      frames.push_back({function_name(frame), source_line(frame)});
     labels["callee"] = stack.callee;
     add_to(open_, std::move(labels), weight);
   }

@@ -111,6 +111,9 @@ ThreadPoll::Look ThreadPoll::look() {
   if (!loop) return look;
   if (!loop->is_running) look.wait = sample(progress.loop_thread, seconds);
   if (look.wait && !look.wait->is_waiting) look.wait.reset();
+  // A light step shows all from its first module to its backward pass as `forward`.
+  if (look.wait && look.share == std::string_view("forward") && !look.wait->stack.callee.starts_with("aten::"))
+    look.share = "other";
   look.other =
       sample_other(progress.loop_thread, look.wait && look.wait->waits_for_thread, seconds);
   return look;

@@ -34,9 +34,9 @@ void add_child(ModuleNode& node, const ModuleNode& child) {
 /// Adds those of a module, and of all below it.
 void add_state(const bridge::ScriptModel& model, std::size_t index, const std::string& path,
                ModelState& state) {
-  for (const auto& [name, tensor] : plain_tensors(model[index].parameters))
+  for (const auto& [name, tensor] : visible_tensors(model[index].parameters))
     state.parameters.push_back({join_path(path, name), tensor});
-  for (const auto& [name, tensor] : plain_tensors(model[index].buffers))
+  for (const auto& [name, tensor] : visible_tensors(model[index].buffers))
     state.buffers.push_back({join_path(path, name), tensor});
   for (const auto& [name, child] : model[index].children)
     add_state(model, child, join_path(path, name), state);
@@ -156,7 +156,7 @@ const ModuleNode& ModuleTree::add(const bridge::ScriptModel& model, std::size_t 
   if (const ModuleNode* known = find(module.address)) return *known;
   ModuleNode& node = add_node(module.address, {path, module.type}, parent);
   node.class_name = module.type;
-  node.parameters = weak(plain_tensors(module.parameters));
+  node.parameters = weak(visible_tensors(module.parameters));
   for (const auto& [name, tensor] : module.parameters) owners_.emplace(tensor, &node);
   node.has_forward = node.always_reports = module.has_forward;
   node.has_hidden_children = module.is_torchscript && !module.children.empty();
