@@ -114,7 +114,8 @@ Object make_module() {
   }
   add_scope_types(module.get());
   declare_interpreter();
-  pthread_atfork(nullptr, nullptr, [] { following.is_on = following.is_due = following.wants_modules = false; });
+  pthread_atfork(nullptr, nullptr,
+                 [] { following.is_on = following.is_due = following.wants_modules = false; });
   std::atexit(flush_output);
   return module;
 }

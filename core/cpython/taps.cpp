@@ -197,11 +197,11 @@ bridge::ScriptBinding* binding_for_call() {
 }
 
 PyMethodDef* tap_functions() {
-  static std::array all{function<tap_modules>("tap_modules"), function<tap_loaders>("tap_loaders"),
-                        function<tap_backward>("tap_backward"), function<tap_wait>("tap_wait"),
-                        function<want_modules>("want_modules"), function<knows>("knows"),
-                        function<has_seen_pass>("has_seen_pass"),
-                        PyMethodDef{}};
+  static std::array all{
+      function<tap_modules>("tap_modules"),     function<tap_loaders>("tap_loaders"),
+      function<tap_backward>("tap_backward"),   function<tap_wait>("tap_wait"),
+      function<want_modules>("want_modules"),   function<knows>("knows"),
+      function<has_seen_pass>("has_seen_pass"), PyMethodDef{}};
   return all.data();
 }
 

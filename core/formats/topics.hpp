@@ -11,7 +11,8 @@ namespace looptap::formats {
 
 /// The core writes these topics, or the analysis derives them.
 inline constexpr std::array<std::string_view, 11> core_topics{
-    "run", "status", "steps", "metrics", "losses", "traced_steps", "spans", "crash", "hang", "ranks", "models"};
+    "run",   "status", "steps", "metrics", "losses", "traced_steps",
+    "spans", "crash",  "hang",  "ranks",   "models"};
 
 /// Throws unless a callback may record a topic of this name.
 inline void check_recorded_topic(const std::string& name) {

@@ -125,8 +125,8 @@ Progress Rounds::update(Group group, std::span<const Peer> peers, std::optional<
 
   const std::int64_t limit = patience(peers);
   if (limit == 0) {
-    is_complete_ = lead_ == round_.front().group && lead_ != group &&
-                   updates_after_lead() < closing_updates_;
+    is_complete_ =
+        lead_ == round_.front().group && lead_ != group && updates_after_lead() < closing_updates_;
     if (!is_complete_) end_round(progress);
   } else if (std::ranges::count(round_, group, &Update::group) >= limit) {
     for (const Peer& peer : peers) histories_[peer.group].is_awaited &= is_in_round(peer.group);
@@ -208,7 +208,7 @@ Progress Rounds::finish() {
   release_held(progress);
   if (round_.empty()) return progress;
   if (lead_ && std::ranges::count(round_, round_.front().group, &Update::group) <=
-                     last_round_[round_.front().group]) {
+                   last_round_[round_.front().group]) {
     end_round(progress);  // the loop stopped part of the way through a round
     release_held(progress);
   } else {

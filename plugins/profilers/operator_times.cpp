@@ -28,7 +28,8 @@ struct TimedStep {
 class OperatorTimes : public Callback {
  public:
   static void describe(Spec<OperatorTimes>& spec) {
-    spec.summary("Times each operator in a few steps, to name the heaviest and the many tiny ones.");
+    spec.summary(
+        "Times each operator in a few steps, to name the heaviest and the many tiny ones.");
     spec.writes_files();
   }
 
@@ -89,7 +90,8 @@ class OperatorTimes : public Callback {
     if (step.uses.empty() || next != step.step + 1) return;
     const std::scoped_lock lock(mutex_);
     finished_.push_back(std::move(step));
-    if (!ticker_) ticker_.emplace("operators", std::chrono::hours(1), [this] { record_finished(); });
+    if (!ticker_)
+      ticker_.emplace("operators", std::chrono::hours(1), [this] { record_finished(); });
     ticker_->hurry();
   }
 

@@ -38,7 +38,9 @@ def main():
         for name, steps, advice in CASES:
             command = under_looptap("loops", f"program_{name}", "if_exists=overwrite", steps=steps)
             given = "" if advice in box.run(*command).stderr else ", which was NOT given"
-            gains = [seconds(box, name, steps) / seconds(box, name, steps, FIXED=1) for _ in range(PAIRS)]
+            gains = [
+                seconds(box, name, steps) / seconds(box, name, steps, FIXED=1) for _ in range(PAIRS)
+            ]
             print(
                 f"{name}: {statistics.median(gains):.2f} times as fast "
                 f'({min(gains):.2f} to {max(gains):.2f}) after "{advice}"{given}'

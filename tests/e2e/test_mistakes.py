@@ -5,6 +5,7 @@ import re
 import sys
 
 import pytest
+from figures import check_figures
 from harness import ROOT, free_port, json_lines, wait_for
 from health_suite import TRAINING_KINDS
 from launching import torchrun
@@ -82,8 +83,8 @@ def train(box, name, *settings, steps=300, program="loops", **env):
 
 @pytest.mark.parametrize("name", CPP_MISTAKES)
 def test_a_mistake_in_cpp_is_named_until_it_is_fixed(box, name):
-    train(box, f"mistake_{name}", steps=MISTAKES[name].steps)
-    check_named(report(box), name, MISTAKES[name], CPP_SOURCE)
+    errors = train(box, f"mistake_{name}", steps=MISTAKES[name].steps).stderr
+    check_named(check_figures(box, errors), name, MISTAKES[name], CPP_SOURCE)
     train(box, f"mistake_{name}", steps=MISTAKES[name].steps, FIXED=1)
     check_quiet(report(box), name)
 
@@ -91,9 +92,9 @@ def test_a_mistake_in_cpp_is_named_until_it_is_fixed(box, name):
 @pytest.mark.parametrize("name", CPP_LOOK_ALIKES)
 def test_a_look_alike_in_cpp_is_left_alone_and_trains_as_it_does_alone(box, name):
     steps = 24 if name == "rollout" else 300
-    output = train(box, f"alike_{name}", steps=steps).stdout
-    check_quiet(report(box), name)
-    assert output == box.run("loops", f"alike_{name}", steps).stdout
+    result = train(box, f"alike_{name}", steps=steps)
+    check_quiet(check_figures(box, result.stderr), name)
+    assert result.stdout == box.run("loops", f"alike_{name}", steps).stdout
 
 
 FIRST_OF_EACH_RULE = {each.rule: name for name, each in reversed(CPP_MISTAKES.items())}
@@ -187,7 +188,8 @@ def train_apart(box, script, steps, *, is_observed=True, **env):
     """Gives each loop's report; or unobserved, its output."""
     command = python("apart.py", script, *(f"{name}:{count}" for name, count in steps.items()))
     box.run(*(observed(command, NO_REPORT) if is_observed else command), **env)
-    return {name: report(box, f"{name}/r") for name in steps if is_observed}
+    errors = {name: (box / name / "errors.txt").read_text() for name in steps if is_observed}
+    return {name: check_figures(box, text, f"{name}/r") for name, text in errors.items()}
 
 
 @pytest.mark.parametrize("part", range(PARTS))

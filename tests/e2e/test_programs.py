@@ -39,7 +39,9 @@ class Report:
 
 
 def run(box, name, *settings, steps=300, **env):
-    command = under_looptap("loops", f"program_{name}", "if_exists=overwrite", *settings, steps=steps)
+    command = under_looptap(
+        "loops", f"program_{name}", "if_exists=overwrite", *settings, steps=steps
+    )
     return Report(box, box.run(*command, **env).stderr)
 
 
@@ -186,13 +188,24 @@ def run_scripts(box, **steps):
 
 def test_a_script_that_only_runs_a_model(box):
     report = Report(box, box.run(*observed(python("programs.py", "serve"))).stderr)
-    assert (report.facts["steps"], "body (Linear)" in report.facts["calls"]["modules"]) == (300, True)
-    assert (report.one("nan")["step"], report.one("nan")["line"]) == (100, line_of("serve", "programs.py"))
+    assert (report.facts["steps"], "body (Linear)" in report.facts["calls"]["modules"]) == (
+        300,
+        True,
+    )
+    assert (report.one("nan")["step"], report.one("nan")["line"]) == (
+        100,
+        line_of("serve", "programs.py"),
+    )
 
 
 def test_the_models_of_a_script_are_kept_apart(box):
     many, same, failed, finder, folds = run_scripts(
-        box, many_models=1200, same_fault_in_each_model=300, failed_trial=300, rate_finder=300, folds=600
+        box,
+        many_models=1200,
+        same_fault_in_each_model=300,
+        failed_trial=300,
+        rate_finder=300,
+        folds=600,
     )
     assert "60 models" in many.errors
     assert many.one("no_gradient")["text"].startswith("in model 60 of 60, `body` got no gradient")

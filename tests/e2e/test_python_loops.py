@@ -5,6 +5,7 @@ import re
 import sys
 
 import pytest
+from figures import check_figures
 from harness import BUILD, ROOT, Trace, free_port, json_lines
 from scripts import (
     SCRIPTS,
@@ -50,7 +51,8 @@ def test_loops_of_many_shapes_give_exact_steps_and_losses_and_train_as_without_u
     assert losses() == alone
     assert {name: logged_losses(box / name / "r") for name in LOOPS} == alone
 
-    reports = {name: report(box, f"{name}/r") for name in LOOPS}
+    errors = {name: (box / name / "errors.txt").read_text() for name in LOOPS}
+    reports = {name: check_figures(box, errors[name], f"{name}/r") for name in LOOPS}
     assert {name: each["steps"] for name, each in reports.items()} == dict.fromkeys(LOOPS, STEPS)
     for name, each in reports.items():
         kinds = {f["kind"] for f in each["findings"] if f["severity"] != "note"}

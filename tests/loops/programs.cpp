@@ -54,7 +54,8 @@ LOOP(program_serve_with_graph) {
 LOOP(program_serve_leaking) {
   const torch::NoGradGuard no_grad;
   std::vector<Tensor> history;
-  serve(truth, steps, [&](int) { return history.emplace_back(here(torch::rand({4096, 8}))).slice(0, 0, 8); });
+  serve(truth, steps,
+        [&](int) { return history.emplace_back(here(torch::rand({4096, 8}))).slice(0, 0, 8); });
 }
 
 LOOP(program_serve_when_asked) {
@@ -105,9 +106,8 @@ LOOP(program_script) {
   optim::Adam optimizer(parameters, 0.01);
   each_step(truth, steps, [&] {
     const Tensor x = torch::rand({64, 8});
-    return truth.train(optimizer, [&] {
-      return torch::mse_loss(model.forward({x}).toTensor(), x.sum(1, true));
-    });
+    return truth.train(
+        optimizer, [&] { return torch::mse_loss(model.forward({x}).toTensor(), x.sum(1, true)); });
   });
 }
 
@@ -127,7 +127,8 @@ LOOP(program_serve_script) {
   const auto first = torch::randint(1000, {}).item<int>();
   if (takes_advice()) return table.index_select(0, (torch::arange(512) * 7 + first) % 1000);
   Tensor batch = torch::empty({512, 8});
-  for (int row = 0; row < 512; ++row) batch[row] = table[((row * 7) + first) % 1000];  // copies rows
+  for (int row = 0; row < 512; ++row)
+    batch[row] = table[((row * 7) + first) % 1000];  // copies rows
   return batch;
 }
 
@@ -207,7 +208,8 @@ LOOP(program_rollout_with_graph) {
 }
 
 LOOP(program_pooling) {
-  nn::Sequential model(nn::Conv2d(1, 32, 3), nn::MaxPool2d(2), nn::Flatten(), nn::Linear(32 * 169, 1));
+  nn::Sequential model(nn::Conv2d(1, 32, 3), nn::MaxPool2d(2), nn::Flatten(),
+                       nn::Linear(32 * 169, 1));
   optim::SGD optimizer(model->parameters(), 1e-4);
   each_step(truth, steps, [&] {
     Tensor x = torch::rand({32, 1, 28, 28});
@@ -217,7 +219,8 @@ LOOP(program_pooling) {
 }
 
 LOOP(program_embedding) {
-  nn::Sequential model(nn::Embedding(nn::EmbeddingOptions(100'000, 32).sparse(takes_advice())), nn::Linear(32, 1));
+  nn::Sequential model(nn::Embedding(nn::EmbeddingOptions(100'000, 32).sparse(takes_advice())),
+                       nn::Linear(32, 1));
   optim::SGD optimizer(model->parameters(), 0.01);
   each_step(truth, steps, [&] {
     const Tensor ids = torch::randint(100'000, {64});

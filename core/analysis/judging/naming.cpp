@@ -24,14 +24,16 @@ void name_models(std::vector<Finding>& findings, const RunData& run) {
       // Where one model is trained at a time, its number takes the place of the name that it got.
       static const std::regex name(R"(\bmodel\d+\.)");
       if (run.losses.curves.size() == 1) each.text = std::regex_replace(each.text, name, "");
-      each.text = fmt::format("in model {} of {}, {}", model.get<std::int64_t>() + 1, count, each.text);
+      each.text =
+          fmt::format("in model {} of {}, {}", model.get<std::int64_t>() + 1, count, each.text);
     }
   }
   for (const auto& [kind, by_model] : alike) {
     if (by_model.size() <= most_told + 1) continue;
     const auto rest = std::next(by_model.begin(), most_told);
     Finding& last = *std::prev(rest)->second;
-    last.text += fmt::format("; {} later models have this finding too", by_model.size() - most_told);
+    last.text +=
+        fmt::format("; {} later models have this finding too", by_model.size() - most_told);
     for (auto other = rest; other != by_model.end(); ++other) {
       last.facts["also_in_models"].push_back(other->first);
       other->second->kind.clear();

@@ -109,7 +109,8 @@ bool give(const UseFact& use, std::span<const looptap_arg> fields) {
 void read_losses(const RunData& run, const UseFact& use) {
   for (const auto& [name, values] : run.losses.curves) {
     for (const auto& [step, value] : values) {
-      const looptap_arg fields[] = {Arg("value", value), Arg("step", step), Arg("name", name), Arg("model", run.models.at(step))};
+      const looptap_arg fields[] = {Arg("value", value), Arg("step", step), Arg("name", name),
+                                    Arg("model", run.models.at(step))};
       if (!give(use, fields)) return;
     }
   }
@@ -151,7 +152,8 @@ std::string what_is_missing(const RunData& run, const looptap_need& need) {
   if (topic == "run" || topic == "models") return "";
   if (topic == "status" || topic == "crash" || topic == "hang")
     return run.statuses.empty() ? "the folder does not say how the job ended" : "";
-  if (topic == "steps" || topic == "ranks") return run.stretches.empty() ? "no step was recorded" : "";
+  if (topic == "steps" || topic == "ranks")
+    return run.stretches.empty() ? "no step was recorded" : "";
   if (topic == "losses")
     return run.losses.curves.empty() ? "no loss was recorded; log one as the metric `loss`" : "";
   if (topic == "traced_steps" || topic == "spans")

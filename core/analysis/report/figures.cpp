@@ -24,7 +24,8 @@ std::map<std::int64_t, EndsByName> ends_by_model(const RunData& run) {
   std::map<std::int64_t, EndsByName> all;
   for (const auto& [name, values] : run.losses.curves) {
     for (const Losses::Value& each : values)
-      all[run.models.at(each.step)].try_emplace(name, LossEnds{each, each}).first->second.last = each;
+      all[run.models.at(each.step)].try_emplace(name, LossEnds{each, each}).first->second.last =
+          each;
   }
   return all;
 }
@@ -72,8 +73,10 @@ std::string calls_in_words(const RunData& run) {
   const std::int64_t calls = all_steps(run);
   // The histogram is right to two digits.
   const auto at = [&](double share) { return show_roughly(times.quantile(share)); };
-  std::string text = fmt::format("The median of {} call{} takes {}", with_commas(calls), calls == 1 ? "" : "s", at(0.5));
-  if (calls > 20) text += fmt::format("{} the 95th percentile {}", calls > 100 ? "," : ", and", at(0.95));
+  std::string text = fmt::format("The median of {} call{} takes {}", with_commas(calls),
+                                 calls == 1 ? "" : "s", at(0.5));
+  if (calls > 20)
+    text += fmt::format("{} the 95th percentile {}", calls > 100 ? "," : ", and", at(0.95));
   text += calls > 100 ? fmt::format(", and the 99th {}.", at(0.99)) : ".";
   const std::vector<double> warmup = times.warmup();
   if (!warmup.empty()) {
@@ -111,11 +114,15 @@ std::string losses_in_words(const RunData& run) {
   for (const auto& [model, by_name] : ends_by_model(run)) {
     for (const auto& [name, ends] : by_name) {
       const std::string loss = name == "loss" ? "he loss" : "`" + printable(name) + "`";
-      const std::string where = models > 1 ? fmt::format("In model {} of {}, ", model + 1, models) : "";
-      lines.push_back(fmt::format(
-          "{}{}{} went from {:.4g} at step {} to {:.4g} at step {}.\n", where,
-          name != "loss" ? "" : models > 1 ? "t" : "T", loss, ends.first.value,
-          with_commas(ends.first.step), ends.last.value, with_commas(ends.last.step)));
+      const std::string where =
+          models > 1 ? fmt::format("In model {} of {}, ", model + 1, models) : "";
+      lines.push_back(fmt::format("{}{}{} went from {:.4g} at step {} to {:.4g} at step {}.\n",
+                                  where,
+                                  name != "loss" ? ""
+                                  : models > 1   ? "t"
+                                                 : "T",
+                                  loss, ends.first.value, with_commas(ends.first.step),
+                                  ends.last.value, with_commas(ends.last.step)));
     }
   }
   if (lines.size() > most) {
@@ -131,7 +138,8 @@ std::string time_in_words(const RunData& run) {
   const bool has_calls = is_inference(run) && !run.times.counts.empty();
   std::string text = has_calls ? calls_in_words(run) : steps_in_words(run);
   if (const std::string shares = shares_in_words(run); !shares.empty())
-    text += (has_calls ? "With the time between calls, it goes to: " : "The time goes to: ") + shares + ".\n";
+    text += (has_calls ? "With the time between calls, it goes to: " : "The time goes to: ") +
+            shares + ".\n";
   return has_calls ? text + modules_in_words(run) : text;
 }
 

@@ -76,9 +76,10 @@ std::vector<std::string> coverage_in_words(const Judgement& judgement) {
                                     : fmt::format("{} of {}", checked, judgement.rules.size()))};
   if (!ignored.empty()) lines.push_back(fmt::format("Ignored: {}.", fmt::join(ignored, ", ")));
   for (const auto& [reason, ids] : unseen_by_reason) {
-    lines.push_back(reason == only_runs_model
-                        ? fmt::format("Not seen: {} rules on training, since {}.", ids.size(), reason)
-                        : fmt::format("Not seen: {}, since {}.", fmt::join(ids, ", "), reason));
+    lines.push_back(
+        reason == only_runs_model
+            ? fmt::format("Not seen: {} rules on training, since {}.", ids.size(), reason)
+            : fmt::format("Not seen: {}, since {}.", fmt::join(ids, ", "), reason));
   }
   if (judgement.lacks_checkup)
     lines.emplace_back(

@@ -15,9 +15,7 @@ struct ModelTurns {
   std::int64_t at(std::int64_t step) const {
     return std::prev(from_step.upper_bound(std::max<std::int64_t>(step, 0)))->second;
   }
-  std::int64_t count() const {
-    return 1 + std::ranges::max(from_step | std::views::values);
-  }
+  std::int64_t count() const { return 1 + std::ranges::max(from_step | std::views::values); }
 };
 
 }  // namespace looptap::analysis

@@ -245,7 +245,8 @@ std::string traced_in_words(const RunData& run) {
   const std::string range = with_commas(steps.front()) + " to " + with_commas(steps.back());
   return steps.back() - steps.front() + 1 == std::ssize(steps)
              ? fmt::format("{}s {}", noun, range)
-             : fmt::format("the {} traced {}s from {}", with_commas(std::ssize(steps)), noun, range);
+             : fmt::format("the {} traced {}s from {}", with_commas(std::ssize(steps)), noun,
+                           range);
 }
 
 bool is_inference(const RunData& run) {

@@ -99,8 +99,9 @@ class Digest {
         continue;
       }
       SpanTable::value_type& row = add_to_table(record);
-      // What follows the last step has that step's number, and is no part of it.
-      const bool is_late = record.begin_ns() >= steps_end_ns && !record.name().starts_with("callback/");
+      // What follows the last step has that step's number, and only its events are a part of it.
+      const bool is_late = record.begin_ns() >= steps_end_ns &&
+                           record.name().find("/event/") == std::string_view::npos;
       if (is_late || record.is_overlapping() || record.thread() != window.loop_thread) continue;
       record.is_operator() ? add_operator(record) : charge(record, row, step->second);
     }
@@ -293,7 +294,7 @@ class Digest {
 
 Traced digest_traces(const std::filesystem::path& folder,
                      const std::function<std::int64_t(std::int64_t rank)>& began_ns,
- std::int64_t training_ns) {
+                     std::int64_t training_ns) {
   Digest digest;
   std::vector<std::filesystem::path> files = trace_files(folder);
   std::erase_if(files, [&](const auto& file) { return is_in_inner_run(file, folder); });

@@ -12,6 +12,6 @@ namespace looptap::analysis {
 /// It also leaves out the windows before `training_ns`, whose steps were only calls of a model.
 Traced digest_traces(const std::filesystem::path& folder,
                      const std::function<std::int64_t(std::int64_t rank)>& began_ns,
- std::int64_t training_ns);
+                     std::int64_t training_ns);
 
 }  // namespace looptap::analysis

@@ -551,7 +551,7 @@ typedef struct looptap_named_tensor {
 typedef struct looptap_parameter {
   const char* name;
   const looptap_tensor* value;
-  const looptap_tensor* gradient; /* NULL if it has none */
+  const looptap_tensor* gradient;       /* NULL if it has none */
   uint32_t is_shard LOOPTAP_DEFAULT(0); /* both are only this rank's part, as of a DTensor */
 } looptap_parameter;
 

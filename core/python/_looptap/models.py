@@ -65,7 +65,10 @@ def _parts(module: Module, kind: str) -> dict[str, Any]:
 
 def _learn_shards(tensors: Iterable[torch.Tensor]) -> None:
     sharded = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
-    if sharded and (sample := next((it for it in tensors if type(it) is sharded), None)) is not None:
+    if (
+        sharded
+        and (sample := next((it for it in tensors if type(it) is sharded), None)) is not None
+    ):
         native.learn_shards(sample)
 
 

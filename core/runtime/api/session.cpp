@@ -26,8 +26,8 @@ void remove_numbered(const std::filesystem::path& path) {
 }
 
 bool has_callback(const registry::Plan& plan, std::string_view name) {
-  return std::ranges::any_of(plan.callbacks,
-                             [&](const registry::Entry& each) { return each.plugin->name == name; });
+  return std::ranges::any_of(
+      plan.callbacks, [&](const registry::Entry& each) { return each.plugin->name == name; });
 }
 
 }  // namespace

@@ -173,7 +173,8 @@ void Loop::end_gap() {
                        static_cast<double>(rest) * seconds_per_tick_ < negligible_seconds;
   const record::Label* label = is_data ? stages_.of(Phase::data).span : unknown;
   if (idle_after_call_) label = is_data ? label : unknown;
-  if (follows_inference_ && !idle_after_call_) label = shares[Share::eval] > 0 ? evaluation : rollout;
+  if (follows_inference_ && !idle_after_call_)
+    label = shares[Share::eval] > 0 ? evaluation : rollout;
   gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(label) : std::nullopt;
 }
 

@@ -75,8 +75,8 @@ void ModelCalls::end_module(bool is_marked) noexcept {
   returned_at_ = bridge_.time_split().now();
   if (marked_ > 0) return;
   const auto usual = is_whole_ ? endings_.end() : endings_.find(lead_);
-  if (is_whole_ ||
-      (usual != endings_.end() && !usual->second.varies && usual->second.modules == latest_.modules))
+  if (is_whole_ || (usual != endings_.end() && !usual->second.varies &&
+                    usual->second.modules == latest_.modules))
     bridge_.deferring([this] { end_call(); });
 }
 
@@ -94,8 +94,9 @@ void ModelCalls::stop() {
   program_.forget_called();
   bridge_.forget_calls();
   if (calls_ > 0) {
-    bridge_.log(LogLevel::info, "the program now trains, so its calls of a model until here do "
-                                "not count, and steps count from 0");
+    bridge_.log(LogLevel::info,
+                "the program now trains, so its calls of a model until here do "
+                "not count, and steps count from 0");
   }
 }
 

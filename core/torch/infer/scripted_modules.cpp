@@ -30,7 +30,8 @@ void ScriptedModules::begin_operator() {
   is_in_operator_ = true;
   const hooks::ModuleNode* outer = root_;
   std::size_t count = 0;
-  // Each is as "body(Linear)::forward". A list of modules has none, so a name may be a grandchild's.
+  // Each is as "body(Linear)::forward". A list of modules has none, so a name may be a
+  // grandchild's.
   for (const std::string& call : torch::jit::currentModuleHierarchy()) {
     const std::string name = call.substr(0, call.find('('));
     const hooks::ModuleNode* inner = nullptr;

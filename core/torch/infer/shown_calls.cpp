@@ -228,7 +228,7 @@ void ShownCalls::follow_pass(const interpose::BackwardPass& pass, interpose::Cal
   std::vector<at::Tensor> leaves;
   const auto show_pass = [&](std::uint32_t kind) {
     const interpose::HookTime timed;
-    if (kind == LOOPTAP_CALL_PASS) 
+    if (kind == LOOPTAP_CALL_PASS)
       leaves = Program::observe().with_shards_for_copies(leaves_under(pass.roots, &nodes));
     Operands arguments;
     Operands losses;

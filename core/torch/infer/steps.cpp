@@ -93,9 +93,10 @@ void Steps::see_pass(at::TensorList losses, at::TensorList inputs) {
   const bool is_usual = ++passes_ > passes_to_learn_from && passes_since_update_ == 0 &&
                         inputs.empty() && !program.has_several_groups() &&
                         !program.has_own_optimizer();
-  const std::vector<at::Tensor> leaves = is_usual         ? std::vector<at::Tensor>()
-                                         : inputs.empty() ? program.with_shards_for_copies(leaves_under(losses))
-                                                          : inputs.vec();
+  const std::vector<at::Tensor> leaves = is_usual ? std::vector<at::Tensor>()
+                                         : inputs.empty()
+                                             ? program.with_shards_for_copies(leaves_under(losses))
+                                             : inputs.vec();
   by_hand.see_backward(leaves, !inputs.empty());
   if (!is_repeating_closure) rounds_.backward(losses_.read(losses), program.groups_of(leaves));
   if (++passes_since_update_ != passes_before_warning || updates_ > 0 || !bridge_.infers_steps())

@@ -142,10 +142,9 @@ void observe_operator(std::optional<at::StepCallbacks>& callbacks) {
   if (is_in_operator) return;
   // A program that only calls its model has no other operators to trace. In a light step, the
   // output of a C++ module is enough, since no line of the program's lies inside it.
-  const bool is_of_call =
-      interpose::light_steps.counts_calls.load(std::memory_order_relaxed) &&
-      !(interpose::is_light() && interpose::running_module != nullptr &&
- bridge::interpreter() == nullptr);
+  const bool is_of_call = interpose::light_steps.counts_calls.load(std::memory_order_relaxed) &&
+                          !(interpose::is_light() && interpose::running_module != nullptr &&
+                            bridge::interpreter() == nullptr);
   if (const Wanted want = wanted();
       !want || ((want.flags & LOOPTAP_TRACE_OPERATORS) == 0 && !is_of_call) ||
       OwnOperators::are_running() || torch::autograd::get_current_graph_task_id() != -1)

@@ -130,7 +130,7 @@ void run_in_parallel(void (*body)(void*), void* data, unsigned threads, unsigned
 }  // namespace
 
 constinit const interpose::Observer tripwires{.after_listing_callbacks = observe_operator,
-.before_input = see_light_input,
+                                              .before_input = see_light_input,
                                               .after_result = check_result,
                                               .after_gradients = check_gradients,
                                               .after_write = check_write,

@@ -45,7 +45,8 @@ class TensorHandles {
       const looptap_tensor* part = handle_of_local_part(tensor);
       const bool keeps_gradient = tensor.is_leaf() || tensor.retains_grad();
       handles_[i] = {all_[i].name().c_str(), part != nullptr ? part : to_handle(tensor),
-                     keeps_gradient ? handle_of_local_part(tensor.grad()) : nullptr, is_plain(tensor) ? 0U : 1U};
+                     keeps_gradient ? handle_of_local_part(tensor.grad()) : nullptr,
+                     is_plain(tensor) ? 0U : 1U};
     }
     return handles_;
   }

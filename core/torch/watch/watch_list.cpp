@@ -88,8 +88,9 @@ std::vector<hooks::NamedModel> WatchList::all_models() const {
   return all;
 }
 
-const WatchList::WatchedModel* WatchList::add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
-                    const std::string& name) {
+const WatchList::WatchedModel* WatchList::add(Run& run,
+                                              const std::shared_ptr<const hooks::ModuleTree>& tree,
+                                              const std::string& name) {
   const auto is_part_of = [&](const WatchedModel& other) {
     return other.tree->root() != tree->root() && other.tree->find(tree->root()) != nullptr;
   };
@@ -109,7 +110,8 @@ const WatchList::WatchedModel* WatchList::add(Run& run, const std::shared_ptr<co
   });
   auto rested = resting_numbers_.extract(tree->root());
   // A new model may lie where one that rested did, and may have been given its number.
-  if (rested && (!resting_[rested.mapped()] || resting_[rested.mapped()]->find(tree->root()) == nullptr))
+  if (rested &&
+      (!resting_[rested.mapped()] || resting_[rested.mapped()]->find(tree->root()) == nullptr))
     rested = {};
   if (rested) {
     resting_[rested.mapped()] = nullptr;
@@ -255,7 +257,8 @@ void WatchList::show_groups(const OptimizerView& optimizer, const std::string& n
       if (part == nullptr || !each.requires_grad()) continue;
       const char* known = parameters_.name_of(each);
       if (known == nullptr) known = made_up_names.emplace_back(c10::str(name, ".", place)).c_str();
-      updated_.push_back({known, part, handle_of_local_part(each.grad()), is_plain(each) ? 0U : 1U});
+      updated_.push_back(
+          {known, part, handle_of_local_part(each.grad()), is_plain(each) ? 0U : 1U});
     }
     const looptap_tensor_event event{sizeof(looptap_tensor_event),
                                      LOOPTAP_ON_UPDATE,

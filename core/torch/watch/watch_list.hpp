@@ -44,7 +44,8 @@ class WatchList {
   void set_inferred(bool is_inferred);
 
   /// Returns null for a part of a model that is in the list.
-  const WatchedModel* add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree, const std::string& name);
+  const WatchedModel* add(Run& run, const std::shared_ptr<const hooks::ModuleTree>& tree,
+                          const std::string& name);
   void add(torch::optim::Optimizer& optimizer, const std::string& name);
   void add(const at::Tensor& tensor, const std::string& name);
   void remove(const torch::optim::Optimizer& optimizer) noexcept;

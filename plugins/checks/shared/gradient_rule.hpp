@@ -14,7 +14,8 @@ class GradientRule : public RunRule {
   void judge() final;
 
  protected:
-  /// It is called for each model. The list is not empty, and lacks the modules for which the config ignores this rule.
+  /// It is called for each model. The list is not empty, and lacks the modules for which the config
+  /// ignores this rule.
   virtual void judge_parameters(ParameterList parameters) = 0;
   /// A running job logs such a finding only after 100 steps.
   void report_on_gradients(Finding finding, const json& evidence) const;

@@ -8,7 +8,8 @@ bool has_own_line(const json& row) {
 }
 
 bool is_in_model(const json& row) {
-  return row.at("share") == "forward" || row.at("share") == "inference" || row.at("share") == "eval";
+  return row.at("share") == "forward" || row.at("share") == "inference" ||
+         row.at("share") == "eval";
 }
 
 std::optional<BusyLine> tiny_in(const json& step) {
@@ -24,14 +25,18 @@ std::optional<BusyLine> tiny_in(const json& step) {
     const std::int64_t calls = row.at("calls");
     const double seconds = row.at("seconds");
     if (!has_own_line(row) || seconds > longest * static_cast<double>(calls)) continue;
-    const BusyLine blank{row.at("function"), row.at("line"), 0, step.at("at_step"), step.at("is_cut_short")};
+    const BusyLine blank{row.at("function"), row.at("line"), 0, step.at("at_step"),
+                         step.at("is_cut_short")};
     Line& line = lines.try_emplace({blank.function, blank.line}, Line{blank}).first->second;
     line.found.calls += calls;
     line.found.runs_model = line.found.runs_model || is_in_model(row);
     line.seconds += seconds;
-    if (calls > line.most) std::tie(line.most, line.found.commonest) = std::pair(calls, row.at("name").get<std::string>());
+    if (calls > line.most)
+      std::tie(line.most, line.found.commonest) =
+          std::pair(calls, row.at("name").get<std::string>());
   }
-  const auto worst = std::ranges::max_element(lines, {}, [](auto& it) { return it.second.seconds; });
+  const auto worst =
+      std::ranges::max_element(lines, {}, [](auto& it) { return it.second.seconds; });
   if (worst == lines.end() || worst->second.found.calls < fewest_calls ||
       worst->second.seconds < large_share * step.at("seconds").get<double>())
     return std::nullopt;
@@ -46,10 +51,11 @@ std::string BusyLine::in_words(const char* noun) const {
 }
 
 std::string BusyLine::advice() const {
-  return runs_model ? "Each call costs more than its arithmetic. Where inputs do not depend on each "
-                      "other, stack them and make one pass over all."
-                    : "Each call costs more than its arithmetic. Use one operator on the whole "
-                      "batch, such as index_select or stack.";
+  return runs_model
+             ? "Each call costs more than its arithmetic. Where inputs do not depend on each "
+               "other, stack them and make one pass over all."
+             : "Each call costs more than its arithmetic. Use one operator on the whole "
+               "batch, such as index_select or stack.";
 }
 
 TimedSteps::TimedSteps(std::vector<json> facts) : steps_(std::move(facts)) {

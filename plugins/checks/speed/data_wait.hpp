@@ -39,7 +39,8 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
     if (part < share || wait < shortest_wait) return;
     Finding finding{
         .text = summary.is_inference
-                    ? fmt::format("{:.0f}% of the time passes between calls, in getting data", 100 * part)
+                    ? fmt::format("{:.0f}% of the time passes between calls, in getting data",
+                                  100 * part)
                     : fmt::format("waiting for data takes {:.0f}% of a step ({} of {})", 100 * part,
                                   show_seconds(wait), show_seconds(summary.mean_step)),
         .advice = summary.is_inference ? "" : "Prepare batches ahead, on other threads.",
@@ -49,7 +50,8 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
     json evidence{{"share", part}};
     add_place(summary, finding, evidence);
     if (!is_measured)
-      finding.advice += " Unless the loop marks its data phase, all the time between steps counts here.";
+      finding.advice +=
+          " Unless the loop marks its data phase, all the time between steps counts here.";
     report(finding, evidence);
   }
 
@@ -66,16 +68,17 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
       const OwnFunction place{tiny->function, 0, tiny->line, ""};
       finding.text += "; " + place.in_words() + " calls " + tiny->in_words(summary.noun());
       finding.advice = tiny->advice();
-      return evidence.update({{"function", tiny->function}, {"line", tiny->line}, {"calls", tiny->calls}});
+      return evidence.update(
+          {{"function", tiny->function}, {"line", tiny->line}, {"calls", tiny->calls}});
     }
     if (!own) return;
     const std::optional<OwnFunction> other =
         own->waits_for_thread ? dominant(sampled.holding_up(shares)) : std::nullopt;
     const OwnFunction& place = other ? *other : *own;
-    finding.text += other             ? "; the loop waits for another thread, which is mostly in "
+    finding.text += other ? "; the loop waits for another thread, which is mostly in "
                     : own->waits_for_thread ? "; the loop waits for another thread, in "
-                    : own->is_waiting ? "; the loop is mostly blocked in "
-                                      : ", mostly in ";
+                    : own->is_waiting       ? "; the loop is mostly blocked in "
+                                            : ", mostly in ";
     finding.text += place.in_words();
     evidence.update({{"function", place.mostly_in.empty() ? place.name : place.mostly_in},
                      {"line", place.busiest_line},
@@ -83,8 +86,9 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
     if (summary.is_inference || !own->is_waiting) return;
     finding.advice =
         other ? "Make that function faster, or run it on more threads at once."
-        : own->waits_for_thread ? "Make the work that it waits for faster, or give that more threads or workers."
-              : "Prepare batches ahead, on other threads or workers. If they already are, add more.";
+        : own->waits_for_thread
+            ? "Make the work that it waits for faster, or give that more threads or workers."
+            : "Prepare batches ahead, on other threads or workers. If they already are, add more.";
   }
 
   static std::optional<OwnFunction> dominant(const std::vector<OwnFunction>& functions) {
@@ -113,7 +117,8 @@ auto loader = torch::data::make_data_loader(dataset, DataLoaderOptions(64).worke
     const double usual_share = median_over(all, [](const Stretch& each) {
       return each.shares.total() > 0 ? each.shares.share("data") : 1;
     });
-    return usual_share >= share / 2 && !is_one_stall(summary, all) ? summary.shares.share("data") : 0;
+    return usual_share >= share / 2 && !is_one_stall(summary, all) ? summary.shares.share("data")
+                                                                   : 0;
   }
 
   /// In a short run, the median stretch may be the one with the stall.

@@ -26,7 +26,7 @@ total += loss.detach();  // a tensor, which is read once an epoch)");
     std::string advice;
     if (!lines.empty())
       advice = fmt::format("The host waits for the device at {}, and so cannot work ahead.",
-                            fmt::join(lines, ", "));
+                           fmt::join(lines, ", "));
     report({.text = fmt::format(
                 "the device has work queued for only {:.0f}% of the time; it waits for {}",
                 100 * *summary.device_busy, cause.words),

@@ -14,7 +14,8 @@ struct Hotspot : RunRule {
         .explanation(
             "Every run gets this note. It names the kinds of module, the spans and the sampled "
             "functions that take 20% of a step, or else the largest. It adds the heaviest "
-            "operator; and with operators in the trace, its shapes and FLOP/s if they were recorded.")
+            "operator; and with operators in the trace, its shapes and FLOP/s if they were "
+            "recorded.")
         .wrong(R"(
 auto output = model->forward(images);  // MaxPool2d takes a third of the step)")
         .right(R"(
@@ -83,15 +84,19 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     const Sampled sampled(ranks.front());
     for (const OwnFunction& each : sampled.of_loop({"other"})) {
       // A loader's samples may look like the program's own, but the share of `other` is exact.
-      const double share = std::min(each.seconds / sampled.seconds(), summary_.shares.share("other"));
-      if (share < large_share || each.seconds < fewest_samples * sampled.seconds_per_sample()) continue;
+      const double share =
+          std::min(each.seconds / sampled.seconds(), summary_.shares.share("other"));
+      if (share < large_share || each.seconds < fewest_samples * sampled.seconds_per_sample())
+        continue;
       std::string text = fmt::format(
           "{} takes {:.0f}% of the loop's time",
           each.name.empty() ? "the program's own code" : "`" + each.name + "`", 100 * share);
       if (!each.mostly_in.empty()) text += ", mostly in `" + each.mostly_in + "`";
       if (!each.busiest_line.empty())
-        text += (each.is_waiting ? "; it is blocked at " : "; the busiest line is ") + each.busiest_line;
-      if (const auto others = sampled.holding_up({"other"}); each.waits_for_thread && !others.empty())
+        text += (each.is_waiting ? "; it is blocked at " : "; the busiest line is ") +
+                each.busiest_line;
+      if (const auto others = sampled.holding_up({"other"});
+          each.waits_for_thread && !others.empty())
         text += ", waiting for a thread in " + others.front().in_words();
       const char* how_to_see =
           each.name.empty()
@@ -108,8 +113,8 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     const std::optional<HeaviestOperator> top = timed.heaviest();
     if (!top || share_in_operators() < large_share) return;
     report({.text = fmt::format(
-                "the heaviest operator is {}{}, with {:.0f}% of the operators' time in {}", top->name,
-                top->line.empty() ? "" : " (" + top->line + ")", 100 * top->share,
+                "the heaviest operator is {}{}, with {:.0f}% of the operators' time in {}",
+                top->name, top->line.empty() ? "" : " (" + top->line + ")", 100 * top->share,
                 timed.in_words(summary_.noun())),
             .cost_seconds = std::numeric_limits<double>::min(),
             .variety = "operator"},
@@ -124,7 +129,8 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
       // The rest of a phase is a place only if its operators say more.
       const bool is_vague = name.starts_with("event/") && name != "event/optimizer_step" &&
                             span.at("operators").empty();
-      if (seconds <= 0 || is_vague || name.starts_with("device_wait ") || name == "collective_wait") continue;
+      if (seconds <= 0 || is_vague || name.starts_with("device_wait ") || name == "collective_wait")
+        continue;
       const std::string type = span.at("is_module") == true ? module_of(name).type : "";
       Spot& spot =
           spots.try_emplace(type.empty() ? name : "forward/" + type, Spot{type}).first->second;
@@ -163,9 +169,11 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     json evidence{{"share", share}, {"span", heaviest}};
     if (!spot.type.empty()) {
       if (spot.spans.size() > 1) {
-        const std::string part = paths.size() > 1 ? span_in_words(heaviest)
-                                 : heaviest.starts_with("backward/") ? "its backward pass" : "its forward pass";
-        text += fmt::format(", led by {} with {:.0f}%", part, 100 * share * most_seconds / spot.seconds);
+        const std::string part = paths.size() > 1                    ? span_in_words(heaviest)
+                                 : heaviest.starts_with("backward/") ? "its backward pass"
+                                                                     : "its forward pass";
+        text += fmt::format(", led by {} with {:.0f}%", part,
+                            100 * share * most_seconds / spot.seconds);
       }
       evidence.update(
           {{"type", spot.type}, {"module", module_of(heaviest).path}, {"modules", paths}});
@@ -193,9 +201,12 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
   /// For a run whose traces name nothing.
   void report_largest_share() {
     const Shares& shares = summary_.shares;
-    const auto programs = [](const auto& each) { return each.first == "looptap" ? 0 : each.second; };
-    const std::string phase =
-        shares.total() > 0 ? std::ranges::max_element(shares.seconds, {}, programs)->first : "other";
+    const auto programs = [](const auto& each) {
+      return each.first == "looptap" ? 0 : each.second;
+    };
+    const std::string phase = shares.total() > 0
+                                  ? std::ranges::max_element(shares.seconds, {}, programs)->first
+                                  : "other";
     const double share = shares.total() > 0 ? shares.share(phase) : 1;
     report_share(fmt::format("{:.0f}% of the time goes to {}", 100 * share,
                              phase == "other" ? "code that no span covers" : "`" + phase + "`"),

@@ -56,13 +56,15 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
   /// A process's first steps are always slow: libraries load and caches fill.
   bool is_settling(std::int64_t step) const {
     constexpr std::int64_t steps_to_settle = 3;
-    const std::int64_t turn = std::prev(summary_.models.upper_bound(std::max<std::int64_t>(step, 0)))->first;
+    const std::int64_t turn =
+        std::prev(summary_.models.upper_bound(std::max<std::int64_t>(step, 0)))->first;
     return step < turn + steps_to_settle || std::ranges::any_of(
-                                         stretches_,
-                                         [&](const Stretch& each) {
-                                           return each.begins_attempt && step >= each.first_step &&
-                                                  step < each.first_step + steps_to_settle;
-                                         });
+                                                stretches_,
+                                                [&](const Stretch& each) {
+                                                  return each.begins_attempt &&
+                                                         step >= each.first_step &&
+                                                         step < each.first_step + steps_to_settle;
+                                                });
   }
 
   Stall& add(std::int64_t step, double seconds, double median, const std::string& where) {
@@ -71,8 +73,8 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
              each.waiting_for_core * each.seconds > (seconds - median) / 2;
     });
     return stalls_[step] = {
-               {.text = fmt::format("{} {} took {} times the median ({} against {}){}", summary_.noun(),
-                                    with_commas(step), rounded(seconds / median),
+               {.text = fmt::format("{} {} took {} times the median ({} against {}){}",
+                                    summary_.noun(), with_commas(step), rounded(seconds / median),
                                     show_seconds(seconds), show_seconds(median), where),
                 .cost_seconds = seconds - median,
                 .is_about_machine = lacked_core,

@@ -46,10 +46,11 @@ double mean = sum / ++count;)");
     const bool is_machine =
         median_over(last, with_a_core) < factor * median_over(first, with_a_core);
     const std::string more_work = growth_of_work(late / early, summary);
-    report({.text = fmt::format("{}s got {} times slower over the run, from {} to {}{}", summary.noun(),
-                                rounded(late / early), show_seconds(early), show_seconds(late), more_work),
+    report({.text = fmt::format("{}s got {} times slower over the run, from {} to {}{}",
+                                summary.noun(), rounded(late / early), show_seconds(early),
+                                show_seconds(late), more_work),
             .advice = !more_work.empty() ? ""
-                      : is_machine       ? "The later steps waited for a core."
+                      : is_machine ? "The later steps waited for a core."
                                    : "`looptap ctl RUN_FOLDER capture` shows a late step, to set "
                                      "beside an early one.",
             .severity = more_work.empty() ? Severity::warning : Severity::note,
@@ -62,8 +63,10 @@ double mean = sum / ++count;)");
  private:
   std::vector<Stretch> of_one_model(const RunSummary& summary) const {
     std::map<std::int64_t, std::vector<Stretch>> by_model{{0, {}}};
-    for (const Stretch& each : stretches()) by_model[summary.model_at(each.first_step)].push_back(each);
-    return std::ranges::max_element(by_model, {}, [](auto& it) { return it.second.size(); })->second;
+    for (const Stretch& each : stretches())
+      by_model[summary.model_at(each.first_step)].push_back(each);
+    return std::ranges::max_element(by_model, {}, [](auto& it) { return it.second.size(); })
+        ->second;
   }
 
   /// "" unless more forward passes account for much of the slowing.
@@ -73,9 +76,10 @@ double mean = sum / ++count;)");
     const auto [first_step, before] = *calls.begin();
     const auto [last_step, after] = *calls.rbegin();
     if (static_cast<double>(after) < std::sqrt(ratio) * static_cast<double>(before)) return "";
-    return fmt::format(", as they do more: the forward passes ran {} operators in {} {}, and {} in {} {}",
-                       with_commas(before), summary.noun(), with_commas(first_step), with_commas(after),
-                       summary.noun(), with_commas(last_step));
+    return fmt::format(
+        ", as they do more: the forward passes ran {} operators in {} {}, and {} in {} {}",
+        with_commas(before), summary.noun(), with_commas(first_step), with_commas(after),
+        summary.noun(), with_commas(last_step));
   }
 };
 

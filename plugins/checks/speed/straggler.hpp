@@ -29,11 +29,13 @@ if (rank == 0 && step % 1000 == 0) save_sample_images(output);)");
   void judge() override {
     summary_ = run();
     if (!summary_.has_ranks && traced_steps().size() < 2) return;
-    const std::optional<Lag> lag = summary_.shares.share("collective_wait") > 0 && !summary_.device_busy
-                                       ? whole_lag() : traced_lag();
+    const std::optional<Lag> lag =
+        summary_.shares.share("collective_wait") > 0 && !summary_.device_busy ? whole_lag()
+                                                                              : traced_lag();
     constexpr double shortest = 1e-3;
     if (!lag || lag->seconds < std::max(share * lag->step, shortest)) return;
-    json evidence{{"rank", lag->rank}, {"phase", lag->phase}, {"span", lag->span}, {"seconds", lag->seconds}};
+    json evidence{
+        {"rank", lag->rank}, {"phase", lag->phase}, {"span", lag->span}, {"seconds", lag->seconds}};
     std::string where = lag->phase != "other" ? "the " + lag->phase + " phase"
                         : lag->span.empty()   ? "its own code"
                                               : span_in_words(lag->span);
@@ -41,9 +43,10 @@ if (rank == 0 && step % 1000 == 0) save_sample_images(output);)");
       where += (place->is_waiting ? ", blocked in " : ", mostly in ") + place->in_words();
       evidence.update({{"function", place->name}, {"line", place->busiest_line}});
     }
-    report({.text = fmt::format("the other ranks wait for rank {}, {} a step ({:.0f}%{}); it is slower in {}",
-                                lag->rank, show_seconds(lag->seconds), 100 * lag->seconds / lag->step,
-                                lag->is_traced ? " of " + summary_.which_traced : "", where),
+    report({.text = fmt::format(
+                "the other ranks wait for rank {}, {} a step ({:.0f}%{}); it is slower in {}",
+                lag->rank, show_seconds(lag->seconds), 100 * lag->seconds / lag->step,
+                lag->is_traced ? " of " + summary_.which_traced : "", where),
             .cost_seconds = lag->seconds * static_cast<double>(summary_.steps),
             .waits_for_end = summary_.is_young()},
            evidence);
@@ -69,10 +72,13 @@ if (rank == 0 && step % 1000 == 0) save_sample_images(output);)");
     });
     if (ranks.size() < 2) return not_seen("fewer than two ranks have made steps"), std::nullopt;
     // The straggler waits least.
-    std::ranges::sort(ranks, {}, [](auto& each) { return each.first.seconds.at("collective_wait"); });
+    std::ranges::sort(ranks, {},
+                      [](auto& each) { return each.first.seconds.at("collective_wait"); });
     const auto& [slow, rank] = ranks.front();
     const Shares& quick = ranks[ranks.size() / 2].first;
-    const auto behind = [&](const auto& each) { return each.second - quick.seconds.at(each.first); };
+    const auto behind = [&](const auto& each) {
+      return each.second - quick.seconds.at(each.first);
+    };
     const auto traced = traced_steps();
     const bool is_traced = traced.contains(rank) && !traced.at(rank).empty();
     return Lag{rank,

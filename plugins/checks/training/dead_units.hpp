@@ -66,10 +66,12 @@ auto x = torch::relu(hidden->forward(input));)");
   void report_dead(const ParameterHealth& layer, std::int64_t dead, std::int64_t step) const {
     const bool is_grave = static_cast<double>(dead) >= share * static_cast<double>(layer.units);
     report_on_gradients(
-        {fmt::format("{} {} units {}of {} are dead: since about step {} they have given 0 for every "
-                     "input that was checked",
-                     dead < layer.units ? with_commas(dead) + " of the" : "all",
-                     with_commas(layer.units), layer.is_shard ? "in one rank's part " : "", names_in_words({layer.module()}), with_commas(step)),
+        {fmt::format(
+             "{} {} units {}of {} are dead: since about step {} they have given 0 for every "
+             "input that was checked",
+             dead < layer.units ? with_commas(dead) + " of the" : "all", with_commas(layer.units),
+             layer.is_shard ? "in one rank's part " : "", names_in_words({layer.module()}),
+             with_commas(step)),
          "A ReLU whose inputs are all negative passes no gradient, and so stays dead. Lower the "
          "learning rate, centre the inputs, look at the first biases, or use a leaky ReLU.",
          is_grave ? Severity::warning : Severity::note},

@@ -64,26 +64,26 @@ auto loss = torch::mse_loss(model->forward(normalised(batch.data)), batch.target
       return fmt::format("rose from about {:.3g} before step {} to {:.3g} at step {}", jump.level,
                          with_commas(jump.step), jump.peak, with_commas(jump.peak_step));
     }
-    const std::string text =
-        fmt::format("jumped{} at step {}, from {:.3g} to {:.3g}",
-                    jump.level > 0 ? fmt::format(" {} times", rounded(jump.first / jump.level)) : "",
-                    with_commas(jump.step), jump.level, jump.first);
-    return jump.peak < 2 * jump.first
-               ? text
-               : fmt::format("{}, reached {:.3g} at step {}", text, jump.peak, with_commas(jump.peak_step));
+    const std::string text = fmt::format(
+        "jumped{} at step {}, from {:.3g} to {:.3g}",
+        jump.level > 0 ? fmt::format(" {} times", rounded(jump.first / jump.level)) : "",
+        with_commas(jump.step), jump.level, jump.first);
+    return jump.peak < 2 * jump.first ? text
+                                      : fmt::format("{}, reached {:.3g} at step {}", text,
+                                                    jump.peak, with_commas(jump.peak_step));
   }
 
   static std::string advice_on_spike(const Jump& jump) {
     if (jump.step < std::int64_t{LossCurve::early_values})
       return "So early a rise points to the learning rate. Lower it, or warm it up.";
-    if (!jump.is_sudden()) return "A climb points to the learning rate. Lower it, or clip the gradients.";
+    if (!jump.is_sudden())
+      return "A climb points to the learning rate. Lower it, or clip the gradients.";
     if (jump.high_values <= 2)
       return "So short a jump points to that step's batch. Look at its inputs and labels.";
     return std::string(
                "Look at that step's batch and learning rate. If both are sound, clip the "
                "gradients or lower the rate.") +
-           (looks_like_fresh_start(jump) ? " A new task at that step would look the same."
-                                         : "");
+           (looks_like_fresh_start(jump) ? " A new task at that step would look the same." : "");
   }
 
   std::optional<Fault> judge_curve(const std::string& loss, const LossCurve& curve,

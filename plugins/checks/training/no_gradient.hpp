@@ -57,11 +57,11 @@ auto loss = criterion(head->forward(features), target);)");
       return each->name.starts_with(each->optimizer + ".");
     });
     report_on_gradients(
-        {.text = fmt::format("{} got no gradient in any of {} updates{}, from step {} on",
-                             names_in_words(names_of(missing, parameters)),
-                             with_commas(first.updates),
-                             first.first_step + first.updates + 1 < run().steps ? " that were checked" : "",
-                             with_commas(first.first_step)),
+        {.text = fmt::format(
+             "{} got no gradient in any of {} updates{}, from step {} on",
+             names_in_words(names_of(missing, parameters)), with_commas(first.updates),
+             first.first_step + first.updates + 1 < run().steps ? " that were checked" : "",
+             with_commas(first.first_step)),
          .advice =
              is_all
                  ? "That is all that this optimizer holds. Look for a zero_grad() between "

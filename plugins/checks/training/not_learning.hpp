@@ -44,7 +44,8 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
       model.last_step = std::max(model.last_step, loss["step"].integer());
     });
     for (const auto& [number, model] : models)
-      judge_model(model, models.size() > 1 ? model.last_step + 1 - model.first_step : summary.steps);
+      judge_model(model,
+                  models.size() > 1 ? model.last_step + 1 - model.first_step : summary.steps);
   }
 
  private:
@@ -83,7 +84,8 @@ auto loss = torch::cross_entropy_loss(model->forward(inputs), labels.index_selec
   };
 
   /// The mean of the batches that were examined in the last two thirds of the examined steps.
-  static std::optional<Level> latest_level(const std::vector<LossGraph>& graphs, std::int64_t first_step) {
+  static std::optional<Level> latest_level(const std::vector<LossGraph>& graphs,
+                                           std::int64_t first_step) {
     std::optional<Level> level;
     int count = 0;
     for (const LossGraph& graph : graphs) {

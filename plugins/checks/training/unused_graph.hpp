@@ -13,7 +13,8 @@ struct UnusedGraph : AnatomyRule {
         .explanation(
             "Recording a graph takes time, and keeps the pass's activations for as long as its "
             "result lives. It is a warning if a step has 8 or more such passes, and four times as "
-            "many as it trains on. For a shorter evaluation it is a note. A program that only runs a "
+            "many as it trains on. For a shorter evaluation it is a note. A program that only runs "
+            "a "
             "model gets the warning too.")
         .wrong(R"(
 for (int move = 0; move < 4000; ++move) actions.push_back(policy->forward(state));)")
@@ -58,7 +59,8 @@ for (int move = 0; move < 4000; ++move) actions.push_back(policy->forward(state)
     const std::vector<ForwardPasses> passes = of_first_rank<ForwardPasses>("forward_passes");
     const auto found = std::ranges::find_if(passes, &ForwardPasses::has_graph);
     if (found == passes.end()) return;
-    report({.text = "the model's calls build graphs, and the program makes no backward pass" + at(found->line),
+    report({.text = "the model's calls build graphs, and the program makes no backward pass" +
+                    at(found->line),
             .advice = "That costs time and memory. Run them under " +
                       spelt("a torch::NoGradGuard.", "torch.no_grad()."),
             .waits_for_end = true},

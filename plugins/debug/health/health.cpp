@@ -42,7 +42,9 @@ struct HealthMonitor : GradientCallback {
       if (steps_ - std::exchange(model_made_at_, steps_.load()) >= 100) model_began_at_ = steps_;
       if (gradients_) gradients_->retire(std::string(event.args().text("name").value_or("")));
     });
-    on("calls_forgotten", [this](const Event&) { steps_ = counted_until_ = next_sample_ = model_made_at_ = model_began_at_ = 0; });
+    on("calls_forgotten", [this](const Event&) {
+      steps_ = counted_until_ = next_sample_ = model_made_at_ = model_began_at_ = 0;
+    });
     on("fit_end", [this](const Event& event) { count_steps(event.position().batch); });
   }
 

@@ -47,10 +47,11 @@ struct ParameterHealth {
   }
   std::string module() const { return module_of(name); }
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ParameterHealth, name, optimizer, dimensions, units, is_shard, first_step,
-                                   updates, updates_with_gradient, size, recent_sizes, first_size,
-                                   peak_size, peak_step, last_step, last_nonzero_step, dead_units,
-                                   dead_by_step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ParameterHealth, name, optimizer, dimensions, units,
+                                                is_shard, first_step, updates,
+                                                updates_with_gradient, size, recent_sizes,
+                                                first_size, peak_size, peak_step, last_step,
+                                                last_nonzero_step, dead_units, dead_by_step)
 
 /// Since the first step ended. It leaves out looptap's own threads.
 struct CoreUse {

@@ -22,7 +22,8 @@ struct Sampler : looptap::TraceSource {
   std::optional<double> hertz;
 
   static void describe(looptap::Spec<Sampler>& spec) {
-    spec.summary("Samples the loop and other busy threads, to name the program's own functions and lines.");
+    spec.summary(
+        "Samples the loop and other busy threads, to name the program's own functions and lines.");
     spec.needs(LOOPTAP_STACKS);
     spec.hears_every_step();
     spec.option("hertz", &Sampler::hertz,
@@ -40,7 +41,8 @@ struct Sampler : looptap::TraceSource {
     on("batch_start", [this](const looptap::Event&) { follow_this_thread(); });
     on("fit_end", [this](const looptap::Event& event) { steps_ended_ = event.position().batch; });
     on("calls_forgotten", [this](const looptap::Event&) { starts_over_ = true; });
-    on("new_model", [this](const looptap::Event& event) { new_model_at_ = event.position().batch; });
+    on("new_model",
+       [this](const looptap::Event& event) { new_model_at_ = event.position().batch; });
   }
 
   void on_window_close(const looptap::Window& window) override {
@@ -67,7 +69,8 @@ struct Sampler : looptap::TraceSource {
     if (profiles_.loop.open_step() < steps_ended_) profiles_.seconds = profiles_.open_seconds;
     profiles_.loop.end_steps_before(steps_ended_);
     profiles_.waits.drop_step(new_model_at_);
-    for (auto* polled : {&profiles_.waits, &profiles_.threads}) polled->end_steps_before(steps_ended_);
+    for (auto* polled : {&profiles_.waits, &profiles_.threads})
+      polled->end_steps_before(steps_ended_);
     save();
     timer_.reset();
   }

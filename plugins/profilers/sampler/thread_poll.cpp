@@ -17,10 +17,12 @@ struct ThreadStatus {
 
 /// It runs up to 100 times a second, so it uses no stream.
 std::optional<ThreadStatus> status_of(std::int64_t thread) {
-  const int file = open(fmt::format("/proc/self/task/{}/stat", thread).c_str(), O_RDONLY | O_CLOEXEC);
+  const int file =
+      open(fmt::format("/proc/self/task/{}/stat", thread).c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return std::nullopt;
   std::array<char, 64> bytes{};
-  const std::string_view text(bytes.data(), std::max<ssize_t>(read(file, bytes.data(), bytes.size()), 0));
+  const std::string_view text(bytes.data(),
+                              std::max<ssize_t>(read(file, bytes.data(), bytes.size()), 0));
   close(file);
   const std::size_t begin = text.find('(');
   const std::size_t end = text.rfind(") ");
@@ -101,7 +103,8 @@ std::optional<ThreadSample> ThreadPoll::sample_other(std::int64_t loop_thread, b
 
 ThreadPoll::Look ThreadPoll::look() {
   const auto now = std::chrono::steady_clock::now();
-  const double seconds = std::chrono::duration<double>(now - std::exchange(looked_at_, now)).count();
+  const double seconds =
+      std::chrono::duration<double>(now - std::exchange(looked_at_, now)).count();
   ++looks_;
   looptap_progress progress;
   flight_.progress(host_.abi(), &progress);
@@ -112,7 +115,8 @@ ThreadPoll::Look ThreadPoll::look() {
   if (!loop->is_running) look.wait = sample(progress.loop_thread, seconds);
   if (look.wait && !look.wait->is_waiting) look.wait.reset();
   // A light step shows all from its first module to its backward pass as `forward`.
-  if (look.wait && look.share == std::string_view("forward") && !look.wait->stack.callee.starts_with("aten::"))
+  if (look.wait && look.share == std::string_view("forward") &&
+      !look.wait->stack.callee.starts_with("aten::"))
     look.share = "other";
   look.other =
       sample_other(progress.loop_thread, look.wait && look.wait->waits_for_thread, seconds);

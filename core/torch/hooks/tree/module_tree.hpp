@@ -23,9 +23,9 @@ struct ModuleNode : ModuleInfo {  // under its first path, if it is shared
   WeakTensors parameters;  // its own, by name
   bool always_reports = false;
   bool has_forward = true;
-  bool is_own = false;     // of a class of the program's own
+  bool is_own = false;               // of a class of the program's own
   bool has_hidden_children = false;  // it is TorchScript without taps
-  std::string class_name;  // `type`, unless the program gave the module another name
+  std::string class_name;            // `type`, unless the program gave the module another name
   mutable std::atomic<bool> has_fired{false};
   mutable std::atomic<bool> was_inferred{false};  // OwnModules has seen a call of it
 

@@ -92,7 +92,7 @@ class WindowFiles {
     if (kept_.empty()) return;
     if (published_ > std::min(paths_to_print, kept_.size())) {
       host_.detail("wrote " + std::to_string(published_) + " traces, the last as " +
-                 kept_.back().string());
+                   kept_.back().string());
       return;
     }
     for (std::size_t i = kept_.size() - published_; i < kept_.size(); ++i)
