@@ -35,7 +35,7 @@ Names& names() {
 /// Whether it is code from the headers of LibTorch, looptap or the standard library.
 bool is_from_library_header(const Frame& frame) {
   static constexpr std::array namespaces{
-      "at::", "c10::", "torch::", "std::", "__gnu_cxx::", "looptap::", "caffe2::"};
+      "at::", "c10::", "c10d::", "torch::", "std::", "__gnu_cxx::", "looptap::", "caffe2::"};
   static constexpr std::array folders{
       "/include/c++/",   "/include/ATen/",    "/include/c10/",
       "/include/torch/", "/include/looptap/", "/usr/include/",

@@ -18,7 +18,7 @@ def test_the_demo_learns_and_says_where_its_traces_are(box):
     result = box.run("fashion_mnist", DEMO, "run_name=r")
     assert accuracies(result)[-1] >= 75
     assert re.search(r"^ +12 .*  event/forward$", result.stderr, re.M)
-    paths = re.findall(r"json: wrote (.*)", result.stderr)
+    paths = re.findall(r"json: wrote (.*)", (box / "runs/r/log.txt").read_text())
     assert sorted(paths) == [
         str(box / "runs/r/traces" / name) for name in box.files("runs/r/traces")
     ]

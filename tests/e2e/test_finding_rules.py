@@ -110,7 +110,7 @@ def test_a_spike_gives_its_evidence_and_its_repeats(box):
     (spike,) = findings_of(box, changed([0.02] * 400, at100=[40], at200=[50], at300=[45]))
     assert spike["text"] == (
         "the loss jumped 2,000 times at step 100, from 0.02 to 40, and was back at step 101; "
-        "it jumped again at step 200, and once more"
+        "it rose again at step 200, and once more"
     )
     assert spike["steps"] == [100, 200, 300]
 

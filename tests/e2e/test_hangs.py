@@ -156,7 +156,8 @@ def test_the_rank_that_never_reached_the_collective_is_named(box):
             job.wait()
     assert (hang["rank"], hang["waiting_ranks"]) == (1, [0])
     assert hang["text"].startswith("rank 1 never reached the collective: it hung between steps 22")
-    assert "holds up rank 0, in step 23, inside `allreduce`" in hang["text"]
+    assert "holds up rank 0, in step 23 (collective_wait), inside `allreduce`" in hang["text"]
+    assert "looptap::" not in hang["text"]
     assert "rank 0 is in step 23" in stacks
     assert "rank 1 is between steps 22 and 23" in stacks
 

@@ -52,7 +52,7 @@ def test_a_loss_that_the_program_logs_is_not_logged_twice(box):
 def test_a_slow_loader_is_named(box, name):
     run = Observed(box, "loops", name, 5 * STEPS[name])
     assert "data_wait" in run.findings
-    assert not [finding for finding in run.report["findings"] if "function" in finding]
+    assert [f["kind"] for f in run.report["findings"] if "function" in f] == ["data_wait"]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_own_modules_get_spans_under_their_paths(box, program):
     calls = module_calls(box)
     for name in [*OWN, "LanguageModel", "memory (LSTM)", "blocks.1.mixer (Sequential)"]:
         assert (calls[f"forward/{name}"], calls[f"backward/{name}"]) == (1, 1), name
-    assert "inferred from stacks" in run.errors
+    assert "inferred from stacks" in (box / "r/log.txt").read_text()
 
 
 def test_an_own_module_holds_its_operators_and_nothing_after_them(box):
@@ -147,7 +147,7 @@ def test_without_debug_information_an_inlined_forward_is_known_by_its_children(b
     for name in OWN:
         assert 1 <= calls[f"forward/{name}"] < 2, name
     assert calls["forward/LanguageModel"] >= 1
-    assert "build with -g" in run.errors
+    assert "build with -g" in (box / "r/log.txt").read_text()
 
 
 def test_a_stripped_program_gets_what_can_be_known(box):
@@ -155,7 +155,7 @@ def test_a_stripped_program_gets_what_can_be_known(box):
     calls = module_calls(box)
     assert calls["forward/blocks.1 (Block)"] >= 1
     assert "forward/blocks.1.after (RmsNorm)" not in calls
-    assert "build with -g" in run.errors
+    assert "build with -g" in (box / "r/log.txt").read_text()
 
 
 def test_the_time_of_a_hook_is_charged_to_no_module(box):

@@ -41,7 +41,8 @@ def test_the_late_step_of_these_tests_is_light_and_every_step_is_recorded(box, p
     assert sum(line["steps"] for line in lines) == LATE + 7
     seconds = sum(line["seconds"] for line in lines)
     shared_out = sum(sum(line["shares"].values()) for line in lines)
-    assert 0.99 * (seconds - lines[0]["slowest_seconds"]) < shared_out < 1.01 * seconds
+    after_first_step = float(re.search(r"own clock: (\S+)", run.errors)[1])
+    assert 0.98 * after_first_step < shared_out < 1.01 * seconds
 
 
 # ---- Steps and losses ----

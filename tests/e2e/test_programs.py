@@ -93,8 +93,9 @@ def test_calls_that_build_graphs_are_named_until_they_do_not(box):
 
 
 def test_calls_before_the_training_are_no_steps(box):
-    report = run(box, "evaluate_then_train")
-    assert (report.facts["steps"], "calls" in report.facts) == (300, False)
+    report = run(box, "evaluate_then_train", steps=30)
+    assert (report.facts["steps"], "calls" in report.facts, report.warnings()) == (30, False, set())
+    assert int(re.search(r"Tensors peak at .*, in step (\d+)", report.text)[1]) < 30
     assert box.merged().steps()[-1] == 13
 
 

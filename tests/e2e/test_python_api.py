@@ -68,9 +68,9 @@ def test_a_script_without_torch_is_untouched_and_its_sitecustomize_runs(box, has
     assert (under.stderr, "mine" in under.stdout, (box / "r").exists()) == ("", has_own, False)
 
 
-def test_a_script_that_does_not_train_is_told_so(box):
+def test_a_script_that_runs_no_model_is_told_so(box):
     inference = [sys.executable, "-c", "import torch; torch.nn.ReLU()(torch.ones(1))"]
-    assert "ended before it trained" in box.run(*observed(inference)).stderr
+    assert "since the script ran no model" in box.run(*observed(inference)).stderr
     assert not (box / "r").exists()
 
 

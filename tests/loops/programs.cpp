@@ -69,9 +69,10 @@ LOOP(program_serve_when_asked) {
 LOOP(program_evaluate_then_train) {
   nn::Sequential model = mlp(8, 32, 1);
   model->eval();
-  for (int call = 0; call < 50; ++call) {
+  std::vector<Tensor> features;
+  for (int call = 0; call < 400; ++call) {
     const torch::NoGradGuard no_grad;
-    model->forward(torch::rand({4, 8}));
+    model->forward(features.emplace_back(torch::rand({4096, 8})));
   }
   model->train();
   optim::SGD optimizer(model->parameters(), 0.01);

@@ -320,9 +320,13 @@ def counted_flops(steps):
 def run_in_folder(name, steps):
     os.makedirs(name, exist_ok=True)
     os.chdir(name)
-    with open("losses.txt", "w") as file, contextlib.redirect_stdout(file):
-        with open("errors.txt", "w") as errors, contextlib.redirect_stderr(errors):
-            run(name, steps)
+    with (
+        open("losses.txt", "w") as file,
+        open("errors.txt", "w") as errors,
+        contextlib.redirect_stdout(file),
+        contextlib.redirect_stderr(errors),
+    ):
+        run(name, steps)
 
 
 def run(name, steps):

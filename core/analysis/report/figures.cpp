@@ -107,7 +107,7 @@ std::string steps_in_words(const RunData& run) {
 }  // namespace
 
 std::string losses_in_words(const RunData& run) {
-  constexpr std::size_t most = 6;
+  constexpr std::size_t most = 8;
   if (run.losses.curves.empty()) return is_inference(run) ? "" : "No loss was recorded.\n";
   const std::int64_t models = run.models.count();
   std::vector<std::string> lines;

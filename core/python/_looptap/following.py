@@ -70,6 +70,9 @@ def settle(unknown: Optimizer | Module | None) -> bool:
     """Called before a module, a loader, a backward pass or an update. True puts it off."""
     if compiling.is_tracing():
         return True
+    is_call = isinstance(unknown, Module) and not _new_optimizers and not native.has_seen_pass()
+    if runs.is_awaited and is_call and not models.has_weights(unknown):
+        return False
     if runs.is_awaited and torch.utils.data.get_worker_info() is None:
         runs.ensure_run()
     native.want_modules(False)

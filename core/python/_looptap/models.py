@@ -138,6 +138,12 @@ def _parameters_in(description: Description) -> set[int]:
     return {id(tensor) for entry in description for tensor in entry[3].values()}
 
 
+def has_weights(module: Any) -> bool:
+    description = describe(module, wrapper_classes())
+    # A frozen TorchScript module has them as constants.
+    return bool(_parameters_in(description)) or isinstance(module, torch.jit.ScriptModule)
+
+
 class Search:
     """A search takes tens of milliseconds, and a script may make an optimizer at every step."""
 

@@ -37,7 +37,7 @@ inline nlohmann::json place_of(std::int64_t thread, std::string_view thread_name
   for (const looptap_record& raw : open_spans) {
     const Record span(raw);
     if (span.thread() != thread || span.name().starts_with("event/")) continue;
-    spans.push_back(span.name());
+    if (span.name() != "collective_wait") spans.push_back(span.name());  // the share says that
     is_in_collective = is_in_collective || span.category() == "collective";
   }
   const auto innermost = std::ranges::find_if(

@@ -78,9 +78,10 @@ InferredLoop::Held InferredLoop::of_calling_thread(const void* module,
   const std::shared_ptr<InferredLoop> loop = open_loop().loop;
   lock.unlock();
   if (!loop || !loop->steps.calls.may_count()) return may_count_calls = false, Held();
-  return loop->steps.calls.wants_thread(module, is_training, is_unclaimed())
-             ? of_training_thread(TrainingCall::model)
-             : Held();
+  if (!loop->steps.calls.wants_thread(module, is_training, is_unclaimed())) return {};
+  Held taken = of_training_thread(TrainingCall::model);
+  if (!taken) loop->steps.calls.count_elsewhere();
+  return taken;
 }
 
 InferredLoop::Held InferredLoop::of_training_call(TrainingCall call) {

@@ -43,6 +43,7 @@ bool ModelCalls::begin_module(const void* module, bridge::IsTraining is_training
   const Program::Called model = program_.model_to_call(module, is_training);
   if (!model.tree) return true;
   program_.watch_called(model.tree);
+  has_parts_ = has_parts_ || model.is_part;
   const void* root = model.is_part ? nullptr : model.tree->root();
   if (module == root || module == lead_ || root != model_ || latest_.modules >= most_modules ||
       (calls_ == 0 && !is_open_))
@@ -100,7 +101,7 @@ void ModelCalls::stop() {
   }
 }
 
-std::string ModelCalls::close() {
+std::string ModelCalls::close(std::int64_t models) {
   const State state = state_.exchange(State::off);
   interpose::light_steps.counts_calls = false;
   if (state == State::undecided && uncounted_ > 0 && !program_.has_made_optimizer()) {
@@ -110,8 +111,10 @@ std::string ModelCalls::close() {
   }
   if (state != State::counting) return "";
   bridge_.deferring([this] { end_call(); });
-  std::string text = c10::str("saw no training, so the steps are ", calls_.load(),
-                              calls_ == 1 ? " call" : " calls", " of a model.");
+  if (has_parts_) models = 1;  // the modules of a class that is not known each count as one
+  std::string text = c10::str(
+      "saw no training, so the steps are ", calls_.load(), calls_ == 1 ? " call" : " calls", " of ",
+      models > 1 ? c10::str(models, " models, whose times are given together.") : "a model.");
   if (elsewhere_ > 0) {
     text += c10::str(" They are those of one thread at a time; other threads made ",
                      elsewhere_.load(), " more.");

@@ -23,6 +23,8 @@ class ModelCalls {
 
   /// For another thread, whose own code calls a module: whether the loop should pass to it.
   bool wants_thread(const void* module, bridge::IsTraining is_training, bool is_unclaimed);
+  /// That thread could not have it, since the loop's was inside a call.
+  void count_elsewhere() { elsewhere_ += is_counting() ? 1 : 0; }
   /// The program's own code calls a module. Returns whether calls are steps.
   bool begin_module(const void* module, bridge::IsTraining is_training);
   /// A call ends only after the marked modules around it, so that their spans lie inside its step.
@@ -31,7 +33,7 @@ class ModelCalls {
   /// The program trains, so its calls were no steps.
   void stop();
   /// Ends the last call. Returns what the user should know, or "".
-  std::string close();
+  std::string close(std::int64_t models);
 
  private:
   enum class State : std::uint8_t { off, undecided, counting };
@@ -63,6 +65,7 @@ class ModelCalls {
   int marked_ = 0;
   bool is_in_module_ = false;
   bool is_whole_ = false;
+  bool has_parts_ = false;
   bool is_open_ = false;
   Tick returned_at_ = 0;
 };

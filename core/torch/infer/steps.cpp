@@ -230,7 +230,8 @@ std::string Steps::describe() const {
 }
 
 std::string Steps::close(bool has_finished) {
-  if (std::string on_calls = calls.close(); !on_calls.empty()) return on_calls;
+  if (std::string on_calls = calls.close(watched_.models_adopted()); !on_calls.empty())
+    return on_calls;
   if (bridge_.infers_steps() && has_finished) {
     bridge_.deferring([&] {
       release_held();

@@ -248,6 +248,11 @@ bool begin_step(std::int64_t batch) {
   constexpr std::int64_t first_steps = 3;
   constexpr std::int64_t steps_between_looks = 256;
   const std::scoped_lock lock(ledger().mutex);
+  if (batch == 0 && ledger().batch > 0) {
+    // The calls of a model that came before the training were no steps after all.
+    follower().steps = follower().next_look = 0;
+    for (DeviceTotals& each : ledger().devices) each.peak_batch = 0;
+  }
   ledger().batch = batch;
   ledger().prefers_later_peak = follower().steps < first_steps;
   if (follower().steps >= first_steps && batch < follower().next_look) return false;

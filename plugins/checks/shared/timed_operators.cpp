@@ -1,5 +1,7 @@
 #include "checks/shared/timed_operators.hpp"
 
+#include <numeric>
+
 namespace looptap::checks {
 namespace {
 
@@ -83,11 +85,17 @@ std::string TimedSteps::in_words(const char* noun) const {
 }
 
 std::optional<HeaviestOperator> TimedSteps::heaviest() const {
-  // Shares of each step, so that a stall in one does not decide.
+  // A stall in one step must not decide, so the slowest counts only as much as the next.
+  std::vector<double> times;
+  times.reserve(steps_.size());
+  for (const json& step : steps_) times.push_back(step.at("seconds"));
+  std::ranges::sort(times, std::greater());
+  if (times.size() > 1) times[0] = times[1];
+  const double total = std::reduce(times.begin(), times.end());
   std::map<std::string, double> shares;
   std::map<std::string, std::map<std::string, double>> lines;
   for (const json& step : steps_) {
-    const double whole = step.at("seconds").get<double>() * static_cast<double>(steps_.size());
+    const double whole = total * std::max(step.at("seconds").get<double>() / times.front(), 1.0);
     for (const json& row : step.at("operators")) {
       const double share = row.at("seconds").get<double>() / whole;
       shares[row.at("name")] += share;

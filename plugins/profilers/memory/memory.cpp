@@ -47,6 +47,7 @@ struct Memory : looptap::TraceSource {
     ticker_ =
         std::make_unique<looptap::Ticker>("memory", std::chrono::seconds(1), [this] { tick(); });
     on("batch_end", [this](const looptap::Event& event) { end_step(event.position()); });
+    on("calls_forgotten", [this](const looptap::Event&) { start_over(); });
     on("window_open", [this](const looptap::Event&) { collect(is_in_window_ = true); });
     on("window_close", [this](const looptap::Event&) {
       collect(false);
@@ -81,6 +82,14 @@ struct Memory : looptap::TraceSource {
   }
 
   // ---- On the loop's thread ----
+
+  void start_over() {
+    steps_ = next_request_ = 0;
+    last_step_ = -1;
+    next_chart_ = 1;
+    const std::scoped_lock lock(mutex_);
+    history_ = {};
+  }
 
   void end_step(const looptap::Position& position) {
     const std::int64_t last = std::exchange(last_step_, position.batch);
