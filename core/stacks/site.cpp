@@ -6,9 +6,11 @@
 #include <array>
 #include <bit>
 #include <memory>
+#include <memory_resource>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "base/per_thread.hpp"
 #include "bridge/interpreter.hpp"
@@ -30,7 +32,9 @@ std::uint64_t hash_of(std::span<const Address> addresses, std::uint64_t hash) {
 
 struct Sites {
   std::mutex mutex;
-  std::unordered_map<std::uint64_t, Site> by_hash;
+  /// Small blocks that stayed between the program's would split up its heap, and slow its malloc.
+  std::pmr::monotonic_buffer_resource memory{1 << 18};
+  std::pmr::unordered_map<std::uint64_t, Site> by_hash{&memory};
 };
 
 Sites& sites() {
@@ -49,7 +53,10 @@ const Site* site_of(std::span<const Address> addresses) {
   const std::uint64_t hash = hash_of(addresses, 0);
   if (const auto found = known.find(hash); found != known.end()) return &found->second;
   if (known.size() >= most_sites) return nullptr;
-  return &(known[hash] = {{addresses.begin(), addresses.end()}});
+  Address* kept =
+      std::pmr::polymorphic_allocator<Address>(&sites().memory).allocate(addresses.size());
+  std::ranges::copy(addresses, kept);
+  return &(known[hash] = {{kept, addresses.size()}});
 }
 
 struct Visit;
@@ -80,8 +87,9 @@ struct Visit {
 
 struct Visits {
   Visit* last = nullptr;
-  std::unordered_map<std::uint64_t, Visit> by_hash;
-  std::unordered_map<std::uint64_t, const Site*> with_script;
+  std::pmr::unsynchronized_pool_resource memory;
+  std::pmr::unordered_map<std::uint64_t, Visit> by_hash{&memory};
+  std::pmr::unordered_map<std::uint64_t, const Site*> with_script{&memory};
 };
 
 /// The site of the machine code that a script has called, and then the script's own frames.
@@ -95,7 +103,7 @@ const Site* add_script(Visits& visits, const Site* native) {
   const auto [known, is_new] =
       visits.with_script.try_emplace(hash_of(frames, mixed(0, reinterpret_cast<Address>(native))));
   if (!is_new) return known->second;
-  std::vector<Address> all = native->addresses;
+  std::vector<Address> all(native->addresses.begin(), native->addresses.end());
   all.insert(all.end(), frames.begin(), frames.end());
   return known->second = site_of(all);
 }
@@ -113,7 +121,10 @@ const Site* add_script(Visits& visits, const Site* native) {
   if (!is_on_own_stack(frame) || !is_on_own_stack(slots[count - 1]) ||
       (slots[count - 1] - frame) / sizeof(Address) > UINT16_MAX)
     return site_of(callers);
-  if (visits.by_hash.size() >= most_visits) visits = {};
+  if (visits.by_hash.size() >= most_visits) {
+    visits.by_hash.clear();
+    visits.last = nullptr;
+  }
   Visit& visit = visits.by_hash[hash_of(callers, frame)];
   if (visit.frame == 0) {
     visit = {.frame = frame, .site = site_of(callers), .count = callers.size()};

@@ -1,14 +1,14 @@
 // Gives each distinct stack one address, so that keeping a stack costs a pointer.
 #pragma once
 
-#include <vector>
+#include <span>
 
 #include "stacks/libraries.hpp"
 
 namespace looptap::stacks {
 
 struct Site {
-  std::vector<Address> addresses;  ///< innermost first
+  std::span<const Address> addresses;  ///< innermost first
 };
 
 /// The calling thread's stack. It lives for ever. Null once a process has had very many, as

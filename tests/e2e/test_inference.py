@@ -141,7 +141,7 @@ def test_an_own_module_holds_its_operators_and_nothing_after_them(box):
 
 
 def test_without_debug_information_an_inlined_forward_is_known_by_its_children(box):
-    run = Observed(box, copy_of_loops(box, "--strip-debug"), "language_model", 20)
+    Observed(box, copy_of_loops(box, "--strip-debug"), "language_model", 20)
     calls = module_calls(box)
     # A long pause between two children splits a call, and an interrupt can cause one.
     for name in OWN:
@@ -151,7 +151,7 @@ def test_without_debug_information_an_inlined_forward_is_known_by_its_children(b
 
 
 def test_a_stripped_program_gets_what_can_be_known(box):
-    run = check_steps_and_losses(box, copy_of_loops(box), "language_model")
+    check_steps_and_losses(box, copy_of_loops(box), "language_model")
     calls = module_calls(box)
     assert calls["forward/blocks.1 (Block)"] >= 1
     assert "forward/blocks.1.after (RmsNorm)" not in calls

@@ -199,6 +199,10 @@ def test_a_script_that_only_runs_a_model(box):
     )
 
 
+def test_calls_that_go_past_the_models_own_count_too(box):
+    assert "are 300 calls" in box.run(*observed(python("programs.py", "generate"))).stderr
+
+
 def test_the_models_of_a_script_are_kept_apart(box):
     many, same, failed, finder, folds = run_scripts(
         box,

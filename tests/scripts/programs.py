@@ -54,6 +54,14 @@ def serve(calls):
 
 
 @case
+def generate(calls):
+    model = network().eval()
+    with torch.no_grad():
+        for call in range(calls):
+            (model if call % 30 == 0 else model.__call__)(batch()[0])
+
+
+@case
 def scripted(steps):
     model = network()
     model.body.register_parameter("spare", nn.Parameter(torch.ones(2, 2)))

@@ -45,8 +45,10 @@ bool ModelCalls::begin_module(const void* module, bridge::IsTraining is_training
   program_.watch_called(model.tree);
   has_parts_ = has_parts_ || model.is_part;
   const void* root = model.is_part ? nullptr : model.tree->root();
+  // A script may go past the model's own call, as Hugging Face's generate() does after the first.
+  const bool is_unannounced = !is_open_ && (calls_ == 0 || is_whole_);
   if (module == root || module == lead_ || root != model_ || latest_.modules >= most_modules ||
-      (calls_ == 0 && !is_open_))
+      is_unannounced)
     begin_call(module, root);
   is_whole_ = module == root;
   latest_ = {module, latest_.modules + 1};

@@ -36,10 +36,11 @@ inline std::vector<Allocation> take_allocations(const looptap_memory& memory, bo
 
 /// Rows of the seconds into a step, and the bytes of each kind. Of the moments that share a row,
 /// the fullest stands for all.
-inline nlohmann::json chart_of(std::span<const Allocation> step, const std::string& device,
-                               BytesByKind bytes) {
+using Chart = std::vector<std::pair<double, BytesByKind>>;
+inline Chart chart_of(std::span<const Allocation> step, const std::string& device,
+                      BytesByKind bytes) {
   constexpr std::size_t most_rows = 200;
-  nlohmann::json rows = nlohmann::json::array();
+  Chart rows;
   const std::size_t per_row = (step.size() / most_rows) + 1;
   std::size_t seen = 0;
   std::int64_t fullest = -1;

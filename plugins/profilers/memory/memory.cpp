@@ -143,9 +143,10 @@ struct Memory : looptap::TraceSource {
     if (ended_step < 0) return;
     const auto [device, bytes] = std::exchange(chart_start_, {}).value_or(ChartStart());
     const std::vector<Allocation> earlier = std::exchange(for_chart_, {});
-    json rows = chart_of(earlier.empty() ? taken : earlier, device, bytes);
+    Chart rows = chart_of(earlier.empty() ? taken : earlier, device, bytes);
     const std::scoped_lock lock(mutex_);
-    chart_ = {{"step", ended_step}, {"rows", std::move(rows)}};
+    // Not as JSON, whose many small blocks would stay between the program's and split up its heap.
+    chart_ = {ended_step, std::move(rows)};
   }
 
   // ---- On other threads ----
@@ -210,7 +211,7 @@ struct Memory : looptap::TraceSource {
         {"free", headroom.bytes}, {"limit", headroom.limit}, {"limit_of", headroom.whose}};
     std::unique_lock lock(mutex_);
     whole["run"] = points_to_json(history_.points(), now.main_device());
-    whole["step"] = chart_;
+    whole["step"] = chart_ ? json{{"step", chart_->first}, {"rows", chart_->second}} : json();
     lock.unlock();
     looptap::write_atomically(
         std::filesystem::path(run.folder) / ("memory" + looptap::rank_suffix(run.rank) + ".json"),
@@ -275,7 +276,7 @@ struct Memory : looptap::TraceSource {
   std::mutex mutex_;  // for the next three, and never held for long
   History history_;   // the loop's thread alone changes it
   std::deque<Allocation> in_windows_;
-  json chart_;
+  std::optional<std::pair<std::int64_t, Chart>> chart_;  // of one step
 
   std::recursive_mutex review_mutex_;  // for the next six
   std::set<std::string> warned_of_;

@@ -5,6 +5,7 @@
 #include <looptap/abi.h>
 
 #include <array>
+#include <boost/container/flat_map.hpp>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <span>
@@ -36,7 +37,7 @@ struct Holding {
 struct Snapshot {
   /// Their `device` is null.
   std::map<std::string, looptap_device_memory> devices;
-  std::map<std::int64_t, Holding> holdings;  ///< by the holder's id
+  boost::container::flat_map<std::int64_t, Holding> holdings;  ///< by the holder's id
 
   static Snapshot take(const looptap_memory& memory, bool with_holdings = true);
   BytesByKind by_kind(const std::string& device,
