@@ -112,7 +112,7 @@ def module_calls(box):
 
 @pytest.mark.parametrize("program", ["loops", "loops_with_steps"])
 def test_own_modules_get_spans_under_their_paths(box, program):
-    run = Observed(box, program, "language_model", 20)
+    Observed(box, program, "language_model", 20)
     calls = module_calls(box)
     for name in [*OWN, "LanguageModel", "memory (LSTM)", "blocks.1.mixer (Sequential)"]:
         assert (calls[f"forward/{name}"], calls[f"backward/{name}"]) == (1, 1), name
