@@ -51,10 +51,10 @@ def tap_new_classes() -> None:
     """Python gives each new class its own function for calls."""
 
     def init_subclass(new: type, /, **keywords: Any) -> None:
-        super(Module, new).__init_subclass__(**keywords)  # type: ignore[arg-type]
+        super(Module, new).__init_subclass__(**keywords)  # type: ignore[misc]
         native.tap_modules(Module, [new], wrapper_classes())
 
-    Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, arg-type]
+    Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
     tap_classes()
 
 
