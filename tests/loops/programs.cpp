@@ -199,10 +199,9 @@ LOOP(program_rollout_with_graph) {
   each_step(truth, steps, [&] {
     if (current_step % 4 == 0) {
       const torch::AutoGradMode mode(!takes_advice());
-      std::vector<Tensor> values;
+      std::vector<Tensor> values(4000);
       states.clear();
-      for (int move = 0; move < 4000; ++move)
-        values.push_back(model->forward(states.emplace_back(torch::rand({1, 8}))));
+      for (Tensor& value : values) value = model->forward(states.emplace_back(torch::rand({1, 8})));
     }
     return fit_sum(truth, model, optimizer, torch::cat(states));
   });

@@ -19,7 +19,8 @@ struct StepTimes {
     double left = 0;
     for (const auto& [seconds, count] : counts) left += share * count;
     for (const auto& [seconds, count] : counts) {
-      if ((left -= count) <= 0) return seconds;
+      left -= count;
+      if (left <= 0) return seconds;
     }
     return counts.empty() ? 0 : counts.rbegin()->first;
   }

@@ -74,14 +74,10 @@ class Digest {
     own_time_.clear();
     std::int64_t steps_end_ns = 0;
     for (const looptap_record& raw : records) {
-      if (Record(raw).is_step() && !Record(raw).args().number("untraced") &&
-          seen_[rank].insert(raw.batch).second) {
-        // A span that stands for several steps says nothing about one, and counts as a warm-up.
-        const bool is_warmup = Record(raw).is_warmup() || Record(raw).args().number("steps");
-        steps[raw.batch].step = {.batch = raw.batch, .is_warmup = is_warmup};
-      }
-      if (Record(raw).is_step()) steps_end_ns = std::max(steps_end_ns, Record(raw).end_ns());
       own_time_.add(Record(raw));
+      if (!Record(raw).is_step()) continue;
+      steps_end_ns = std::max(steps_end_ns, Record(raw).end_ns());
+      add_step(rank, Record(raw), steps);
     }
     traced_.dropped += window.dropped;
     if (steps.empty()) return;
@@ -139,6 +135,13 @@ class Digest {
     bool is_rollout = false;
     SpanRow* training_row = nullptr;  // null unless its time counts as training
   };
+
+  void add_step(std::int64_t rank, const Record& step, std::map<std::int64_t, StepWork>& steps) {
+    if (step.args().number("untraced") || !seen_[rank].insert(step.batch()).second) return;
+    // A span that stands for several steps says nothing about one, and counts as a warm-up.
+    const bool is_warmup = step.is_warmup() || step.args().number("steps");
+    steps[step.batch()].step = {.batch = step.batch(), .is_warmup = is_warmup};
+  }
 
   SpanTable::value_type& row_for(const Record& span) {
     SpanTable& table = span.is_operator() ? traced_.operators

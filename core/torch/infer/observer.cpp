@@ -47,7 +47,7 @@ void end_operator(const at::RecordFunction& /*call*/, at::ObserverContext* /*con
   });
 }
 
-void show_operator(std::optional<at::StepCallbacks>& callbacks) {
+void show_operator(at::StepCallbacks& callbacks) {
   const auto begin = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
     interpose::HookTime::end_detour();
     const interpose::HookTime timed;
@@ -58,13 +58,12 @@ void show_operator(std::optional<at::StepCallbacks>& callbacks) {
     const interpose::HookTime timed;
     if (const auto loop = InferredLoop::of_this_thread()) loop->calls.end_operator(call);
   };
-  ensure(callbacks).needs_inputs_ = true;
-  callbacks->needs_outputs_ = true;
-  callbacks->callbacks_.push_back({begin, end});
+  callbacks.needs_inputs_ = callbacks.needs_outputs_ = true;
+  callbacks.callbacks_.push_back({begin, end});
   interpose::HookTime::begin_detour();
 }
 
-void name_scripted_module(std::optional<at::StepCallbacks>& callbacks) {
+void name_scripted_module(at::StepCallbacks& callbacks) {
   const auto begin = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
     const interpose::HookTime timed;
     if (const auto loop = InferredLoop::of_this_thread()) {
@@ -76,8 +75,8 @@ void name_scripted_module(std::optional<at::StepCallbacks>& callbacks) {
   const auto end = [](const at::RecordFunction& call, at::ObserverContext* /*context*/) {
     if (const auto loop = InferredLoop::of_this_thread()) loop->scripted_modules.end_operator(call);
   };
-  ensure(callbacks).needs_outputs_ = true;
-  callbacks->callbacks_.push_back({begin, end});
+  callbacks.needs_outputs_ = true;
+  callbacks.callbacks_.push_back({begin, end});
 }
 
 /// LibTorch calls both the beginnings and the ends in their order. So the timer begins last and
@@ -99,14 +98,14 @@ void observe_operator(std::optional<at::StepCallbacks>& callbacks) {
   const auto times = c10::make_scope_exit([&] {
     if (loop && loop->calls.wants_time()) time_operator(ensure(callbacks));
   });
-  if (loop && loop->scripted_modules.wants_operator()) name_scripted_module(callbacks);
-  if (loop && loop->calls.wants_operator()) show_operator(callbacks);
+  if (loop && loop->scripted_modules.wants_operator()) name_scripted_module(ensure(callbacks));
+  if (loop && loop->calls.wants_operator()) show_operator(ensure(callbacks));
   if (!loop || !loop->is_in_program()) return;
   if (!loop->split.is_in_program() && !loop->own_modules.is_wanted() && !loop->waits.has_device())
     return;
   ensure(callbacks).needs_inputs_ |= loop->waits.has_device();
   // Last, so that LibTorch's profiler has finished with the operator if ours ends a step.
-  callbacks->callbacks_.push_back({begin_operator, end_operator});
+  ensure(callbacks).callbacks_.push_back({begin_operator, end_operator});
   interpose::HookTime::begin_detour();
 }
 

@@ -288,11 +288,7 @@ void end_step() {
   }
 }
 
-void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& parameters,
-           const WeakTensors& buffers) {
-  forget_returned_memory();
-  const bool is_script =
-      std::ranges::any_of(models, [](const auto& model) { return model.tree->is_interpreted(); });
+static auto owners_of_parameters(const std::vector<hooks::NamedModel>& models) {
   std::unordered_map<const void*, const void*> owners;
   for (const hooks::NamedModel& model : models) {
     for (const hooks::ModuleNode& node : model.tree->nodes()) {
@@ -302,6 +298,15 @@ void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& para
       }
     }
   }
+  return owners;
+}
+
+void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& parameters,
+           const WeakTensors& buffers) {
+  forget_returned_memory();
+  const bool is_script =
+      std::ranges::any_of(models, [](const auto& model) { return model.tree->is_interpreted(); });
+  auto owners = owners_of_parameters(models);
   for (const WeakTensors* tensors : {&parameters, &buffers}) {
     for (const auto& [name, tensor] : living(*tensors)) {
       if (!tensor.has_storage() || !is_plain(tensor) || tensor.is_meta() ||

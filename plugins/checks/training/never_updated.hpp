@@ -31,9 +31,30 @@ Net() : body(32, 64), head(64, 10) {
   void judge() override {
     const std::vector<Parameter> all = parameters();
     const std::vector<Update> made = of_first_rank<Update>("updates");
+    const std::int64_t steps = run().steps;
+    const auto [idle, left_out, apart] = sort_unchanged(all, made, steps);
+    const auto stray = std::ranges::find_if(made, [](auto& it) { return !it.strays.empty(); });
+    // All that an optimizer holds may be a copy of what is trained.
+    const auto gets_none = [](const Update& each) { return each.given_gradients == 0; };
+    if (made.size() > 1 && gets_none(made.back()) && gets_none(made.end()[-2]) &&
+        apart.size() + left_out.size() > 0)
+      return report_copy(apart.empty() ? left_out : apart,
+                         *std::find_if_not(made.rbegin(), made.rend(), gets_none).base());
+    find_remade(all);
+    if (steps == 0 && idle.empty()) not_seen("no update was seen");
+    if (!idle.empty()) report_idle(idle, std::ranges::none_of(all, &Parameter::has_changed));
+    if (!left_out.empty()) report_left_out(left_out, stray != made.end() ? &*stray : nullptr);
+    if (!apart.empty()) report_apart(apart);
+  }
+
+ private:
+  using Found = std::vector<const Parameter*>;
+
+  /// Those of an optimizer that makes no step, those that a trained model leaves out, and the rest.
+  std::array<Found, 3> sort_unchanged(const std::vector<Parameter>& all,
+                                      const std::vector<Update>& made, std::int64_t steps) const {
     std::set<std::int64_t> stepping;
     for (const Update& each : made) stepping.insert(each.optimizer);
-    const std::int64_t steps = run().steps;
     Found idle;
     Found left_out;
     Found apart;
@@ -56,22 +77,8 @@ Net() : body(32, 64), head(64, 10) {
         (std::ranges::any_of(left_out, &Parameter::runs_in_eval_mode) &&
          std::ranges::none_of(left_out, is_in_training_mode) && trains_in_training_mode()))
       std::ranges::copy(std::exchange(left_out, {}), std::back_inserter(apart));
-    const auto stray = std::ranges::find_if(made, [](auto& it) { return !it.strays.empty(); });
-    // All that an optimizer holds may be a copy of what is trained.
-    const auto gets_none = [](const Update& each) { return each.given_gradients == 0; };
-    if (made.size() > 1 && gets_none(made.back()) && gets_none(made.end()[-2]) &&
-        apart.size() + left_out.size() > 0)
-      return report_copy(apart.empty() ? left_out : apart,
-                         *std::find_if_not(made.rbegin(), made.rend(), gets_none).base());
-    find_remade(all);
-    if (steps == 0 && idle.empty()) not_seen("no update was seen");
-    if (!idle.empty()) report_idle(idle, std::ranges::none_of(all, &Parameter::has_changed));
-    if (!left_out.empty()) report_left_out(left_out, stray != made.end() ? &*stray : nullptr);
-    if (!apart.empty()) report_apart(apart);
+    return {idle, left_out, apart};
   }
-
- private:
-  using Found = std::vector<const Parameter*>;
 
   bool trains_in_training_mode() const {
     return std::ranges::any_of(

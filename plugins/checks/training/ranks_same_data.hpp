@@ -33,10 +33,8 @@ loader = DataLoader(dataset, batch_size=64, sampler=DistributedSampler(dataset))
     return shared >= 3;
   }
 
-  bool judge_pairs(const std::vector<Pair>& pairs) override {
-    if (pairs.back().first.digests != pairs.back().other.digests) return false;
+  std::pair<std::map<std::int64_t, BySteps>, std::string> inputs_and_their_line() const {
     std::map<std::int64_t, BySteps> inputs;
-    std::map<std::int64_t, BySteps> losses;
     std::string line;
     for (const json& fact : facts("forward_passes")) {
       const auto passes = fact.get<ForwardPasses>();
@@ -47,6 +45,13 @@ loader = DataLoader(dataset, batch_size=64, sampler=DistributedSampler(dataset))
         if (line.empty()) line = input.line;
       }
     }
+    return {inputs, line};
+  }
+
+  bool judge_pairs(const std::vector<Pair>& pairs) override {
+    if (pairs.back().first.digests != pairs.back().other.digests) return false;
+    auto [inputs, line] = inputs_and_their_line();
+    std::map<std::int64_t, BySteps> losses;
     for (const json& fact : facts("loss_graphs")) {
       const auto graph = fact.get<LossGraph>();
       if (graph.value != 0) losses[graph.rank][graph.at_step].push_back(graph.value);

@@ -139,7 +139,11 @@ train_epoch(model);)");
                                     : (is_unscored || each->use == "scored") && found == nullptr)
         found = each;
     }
-    if (found == nullptr) return false;
+    if (found != nullptr) report_evaluation(found, is_scored);
+    return found != nullptr;
+  }
+
+  void report_evaluation(const ForwardPasses* found, bool is_scored) const {
     const ModalCalls* dropout = find(*found, "dropout", true);
     const ModalCalls* norm = find(*found, "batch_norm", true);
     // In eval mode, only a function that is not told the mode stays active.
@@ -166,7 +170,6 @@ train_epoch(model);)");
          .severity = is_scored ? Severity::warning : Severity::note,
          .variety = "evaluation"},
         {{"step", found->at_step}, {"line", line}});
-    return true;
   }
 };
 

@@ -52,6 +52,7 @@ class Sorter {
       if (call->is_operator()) add(*call, call > last_pass || last_pass == calls.begin());
     }
     std::vector<ForwardPasses> facts;
+    facts.reserve(kinds_.size());
     for (auto& [key, kind] : kinds_) facts.push_back(std::move(kind.fact));
     return facts;
   }
@@ -101,7 +102,7 @@ class Sorter {
     if (call.weight != nullptr)
       fact.calls = std::max(fact.calls, ++entry->second.calls[call.weight]);
     fact.is_updated = fact.is_updated || changed_.contains(call.weight);
-    if (call.datum != nullptr && call.datum->sample != nullptr &&
+    if (call.weight != nullptr && call.datum != nullptr && call.datum->sample != nullptr &&
         fact.inputs.size() < most_inputs) {
       fact.inputs.push_back(
           {std::string(call.name), std::string(call.module), id_of_(*call.weight),

@@ -16,6 +16,13 @@ const Sample* sample_of(const Operand& input) {
                                                         : input.sample;
 }
 
+Values values_of(const Call& call, const Operand& input) {
+  const Sample* sample = call.weight != nullptr ? nullptr : sample_of(input);
+  if (sample == nullptr) return {};
+  const bool is_soft = call.has_soft_labels && sample == input.sample && input.name == "target";
+  return (is_soft ? sample->likeliest() : *sample).summary();
+}
+
 LossGraph graph_of(Examination& examination, const Call& pass) {
   // A loss may add up a term for each of thousands of moves, which are all alike.
   constexpr std::size_t most_operators = 128;
@@ -45,17 +52,10 @@ LossGraph graph_of(Examination& examination, const Call& pass) {
                        .value = only_value(call.results.front().sample)};
     for (const Operand& input :
          std::span(call.inputs).first(std::min(call.inputs.size(), most_inputs))) {
-      const Sample* sample = made.is_layer ? nullptr : sample_of(input);
-      Values values;
-      if (sample != nullptr) {
-        const bool is_soft =
-            call.has_soft_labels && sample == input.sample && input.name == "target";
-        values = (is_soft ? sample->likeliest() : *sample).summary();
-      }
       const bool is_weight = input.source == Source::weights;
       made.inputs.push_back({std::string(input.name), input.shape, input.has_gradient,
                              made.is_layer || is_weight ? -1 : index_of(input.maker),
-                             is_weight ? input.leaf->name : "", values});
+                             is_weight ? input.leaf->name : "", values_of(call, input)});
     }
     graph.operators.push_back(std::move(made));
   }

@@ -65,8 +65,6 @@ void ParameterLog::note_values(const Call& call, const Operand& operand) {
 }
 
 void ParameterLog::note_layers(Examination& examination) {
-  std::unordered_set<const Leaf*> given_activations;
-  std::unordered_set<const Leaf*> given_data;
   const Call* in_model = nullptr;  // the latest layer of a watched model
   std::vector<const Call*> outside;
   const auto look_at_outside = [&] {
@@ -79,8 +77,6 @@ void ParameterLog::note_layers(Examination& examination) {
   std::unordered_set<const Leaf*> seen;
   for (const Call& call : examination.tape.calls) {
     if (call.weight == nullptr) continue;
-    if (examination.fate_of(call).feeds_training)
-      (call.datum != nullptr ? given_data : given_activations).insert(call.weight);
     if (!call.is_differentiated || !seen.insert(call.weight).second) continue;
     Parameter& fact = entry_for(*call.weight).fact;
     fact.layer = call.name;
@@ -97,8 +93,16 @@ void ParameterLog::note_layers(Examination& examination) {
     look_at_outside();
     if (in_model == &call) outside.clear();
   }
-  for (const Leaf* leaf : given_data) {
-    if (given_activations.contains(leaf)) entry_for(*leaf).fact.makes_targets = true;
+}
+
+void ParameterLog::note_makers_of_targets(const Examination& examination) {
+  std::unordered_set<const Leaf*> given_activations;
+  std::unordered_set<const Leaf*> given_data;
+  for (const Call& call : examination.tape.calls) {
+    if (call.weight == nullptr || !examination.fate_of(call).feeds_training) continue;
+    (call.datum != nullptr ? given_data : given_activations).insert(call.weight);
+    if (given_data.contains(call.weight) && given_activations.contains(call.weight))
+      entry_for(*call.weight).fact.makes_targets = true;
   }
 }
 
@@ -115,6 +119,7 @@ std::vector<Parameter> ParameterLog::add(Examination& examination) {
     }
   }
   note_layers(examination);
+  note_makers_of_targets(examination);
   std::vector<Parameter> facts;
   for (const Leaf& leaf : examination.tape.leaves) {
     if (!leaf.is_weight || !reached.contains(&leaf)) continue;

@@ -22,6 +22,7 @@ class ParameterLog {
   Entry& entry_for(const Leaf& leaf);
   void note_values(const Call& call, const Operand& operand);
   void note_layers(Examination& examination);
+  void note_makers_of_targets(const Examination& examination);
 
   std::unordered_map<std::uint64_t, Entry> entries_;  // by the tensors' addresses
   std::int64_t ids_ = 0;

@@ -237,6 +237,14 @@ bool Tape::follows(const looptap_operand& leaf) {
   return followed.contains(leaf.leaf);
 }
 
+void Tape::add_losses(Call& call, const looptap_call& shown) {
+  for (const looptap_operand& loss : std::span(shown.results, shown.result_count)) {
+    if (loss.tensor == nullptr) continue;
+    Operand& result = call.results.emplace_back(operand_of(loss, call.name));
+    if (elements_of(result.shape) == 1) result.sample = samples.take(loss.tensor, 0, 1, 1);
+  }
+}
+
 void Tape::add_pass_or_update(Call& call, const looptap_call& shown) {
   constexpr std::size_t rows = 4;
   constexpr std::size_t units = 16;
@@ -244,11 +252,7 @@ void Tape::add_pass_or_update(Call& call, const looptap_call& shown) {
     if (const auto maker = by_node_.find(node); maker != by_node_.end())
       maker->second->is_differentiated = true;
   }
-  for (const looptap_operand& loss : std::span(shown.results, shown.result_count)) {
-    if (loss.tensor == nullptr || call.kind != LOOPTAP_CALL_PASS) continue;
-    Operand& result = call.results.emplace_back(operand_of(loss, call.name));
-    if (elements_of(result.shape) == 1) result.sample = samples.take(loss.tensor, 0, 1, 1);
-  }
+  if (call.kind == LOOPTAP_CALL_PASS) add_losses(call, shown);
   for (const looptap_operand& each : std::span(shown.arguments, shown.argument_count)) {
     if (each.tensor == nullptr || each.leaf == 0 || !follows(each)) continue;
     Operand& operand = call.inputs.emplace_back(operand_of(each, call.name));

@@ -105,6 +105,7 @@ class Tape {
   void note_results(Call& call, const looptap_call& shown);
   void sample_operator(Call& call, std::span<const looptap_tensor* const> inputs);
   bool follows(const looptap_operand& leaf);
+  void add_losses(Call& call, const looptap_call& shown);
   void add_pass_or_update(Call& call, const looptap_call& shown);
 
   const looptap_tensors& table_;

@@ -63,8 +63,8 @@ struct HealthMonitor : GradientCallback {
     steps_ += before >= 0 && end >= before ? end - before : 1;
   }
 
-  std::int64_t gap() const {
-    return gradients_->wants_next_step() ? 1 : gradients_->gap_after(steps_ - model_began_at_);
+  std::int64_t gap(const GradientLog& log) const {
+    return log.wants_next_step() ? 1 : log.gap_after(steps_ - model_began_at_);
   }
   void request_sample(std::int64_t gap) const {
     if (gradients_every || gap < longest_gap()) host().request_full_step(step_ + gap);
@@ -76,7 +76,8 @@ struct HealthMonitor : GradientCallback {
   }
   void on_update(const Parameters& group, std::string_view optimizer) override {
     const std::scoped_lock lock(mutex_);
-    if (gradients_ && gradients_->add(group, optimizer, step_, false)) request_sample(gap());
+    if (gradients_ && gradients_->add(group, optimizer, step_, false))
+      request_sample(gap(*gradients_));
   }
   /// Not in the first step, after which it is usually clear that there is an optimizer.
   bool wants_backward() override { return steps_ > 1 && steps_ >= next_sample_; }
@@ -84,8 +85,8 @@ struct HealthMonitor : GradientCallback {
     const std::scoped_lock lock(mutex_);
     if (!gradients_) return;
     gradients_->add(all, "", step_, true);
-    next_sample_ = steps_ + gap();
-    request_sample(gap());
+    next_sample_ = steps_ + gap(*gradients_);
+    request_sample(gap(*gradients_));
   }
 
   void count_skip(const Event& event) {

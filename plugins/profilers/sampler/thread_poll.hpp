@@ -56,7 +56,7 @@ class ThreadPoll {
   std::map<std::int64_t, Thread> threads_;
   std::int64_t looks_ = 0;
   std::chrono::steady_clock::time_point looked_at_ = std::chrono::steady_clock::now();
-  std::minstd_rand random_;  // NOLINT(*-random-generator-seed, cert-msc*): any sequence will do
+  std::minstd_rand random_{std::random_device()()};
 };
 
 }  // namespace looptap::plugins
