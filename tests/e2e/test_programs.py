@@ -60,6 +60,7 @@ def test_calls_have_percentiles_a_warmup_and_a_time_by_module(box):
     assert calls["warmup_seconds"][0] > calls["median_seconds"]
     assert set(calls["modules"]) >= {"0 (Linear)", "1 (Tanh)", "2 (Linear)", "3 (Linear)"}
     assert "The median of 300 calls" in report.text
+    assert "300 calls of a model." in report.errors
     assert "No loss" not in report.text
 
 

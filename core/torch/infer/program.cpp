@@ -173,6 +173,12 @@ Program::Called Program::model_to_call(const void* module, bridge::IsTraining is
         *static_cast<torch::nn::Module*>(const_cast<void*>(module)));
   }
   if (!called.tree) return {};
+  // A model may have been read twice, and must not be watched anew at each call.
+  if (const auto watched = watched_called_.find(called.tree->root());
+      watched != watched_called_.end()) {
+    const ModelPointer same = watched->second.lock();
+    if (same && same->find(module) != nullptr && !same->is_untapped()) called.tree = same;
+  }
   const auto has_weights = [](const hooks::ModuleNode& node) { return !node.parameters.empty(); };
   if (!called.tree->is_untapped() && std::ranges::none_of(called.tree->nodes(), has_weights))
     return {};

@@ -40,7 +40,7 @@ auto scores = model->forward(pixels.to(torch::kFloat) / 255);)");
       if (each.use != "scored" && (each.use != "none" || each.mode != "eval")) continue;
       for (const LayerInput& input : each.inputs) {
         const auto usual = trained.find(input.parameter);
-        if (usual != trained.end() && is_on_other_scale(input, usual->second))
+        if (usual != trained.end() && is_on_other_scale(input, usual->second, each.use == "scored"))
           return report_evaluation(each, input, *usual->second.back());
       }
     }
@@ -84,20 +84,22 @@ auto scores = model->forward(pixels.to(torch::kFloat) / 255);)");
            values.deviation >= 1.8 * raw.deviation;
   }
 
-  static bool is_on_other_scale(const LayerInput& input, const Inputs& trained) {
+  static bool is_on_other_scale(const LayerInput& input, const Inputs& trained, bool is_scored) {
     constexpr std::int64_t fewest_samples = 8;
     const Values& now = input.values;
     if (input.shape.front() < fewest_samples || now.deviation == 0) return false;
+    const bool is_wide = elements_of(input.shape) >= 16 * input.shape.front();
     return std::ranges::all_of(trained, [&](const LayerInput* each) {
       const Values& usual = each->values;
       const double ratio = now.magnitude() / usual.magnitude();
       // Images from 0 to 1, beside standardised ones.
       const bool is_one_standardised =
-          elements_of(input.shape) >= 16 * input.shape.front() &&
-          (now.least >= 0 ? is_standardised(usual, now)
-                          : usual.least >= 0 && is_standardised(now, usual));
+          is_wide && (now.least >= 0 ? is_standardised(usual, now)
+                                     : usual.least >= 0 && is_standardised(now, usual));
+      // An agent's episodes begin near 0.
+      const bool is_smaller = ratio <= 1.0 / 8 && (is_scored || is_wide);
       return usual.deviation > 0 &&
-             (is_one_standardised || ratio >= 8 || ratio <= 1.0 / 8 ||
+             (is_one_standardised || ratio >= 8 || is_smaller ||
               std::abs(now.mean - usual.mean) >= 4 * std::max(now.deviation, usual.deviation));
     });
   }
