@@ -19,7 +19,8 @@ class DeviceQueue {
   virtual Event record() = 0;
   /// Whether the device has come to the event. It never waits, and says no if it may not ask now.
   virtual bool has_reached(Event event) = 0;
-  virtual void wait_for(Event event) = 0;
+  /// False if the device will never come to it.
+  virtual bool wait_for(Event event) = 0;
   virtual double ns_between(Event earlier, Event later) = 0;
   /// The event may be used again.
   virtual void release(Event event) = 0;

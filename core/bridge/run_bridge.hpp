@@ -50,7 +50,7 @@ class RunBridge {
   /// If the step is light, the rest of it is full, and callbacks get the events that began it.
   virtual void turn_full() = 0;
   /// From now on, spans are timed on this device too. Call it once.
-  virtual void time_device(std::unique_ptr<DeviceQueue> queue) = 0;
+  virtual void time_device(std::shared_ptr<DeviceQueue> queue) = 0;
   /// Passes on the times that the device has finished. The edges of a step do so too.
   virtual void read_device_times() = 0;
   /// Logs a metric of an earlier step.

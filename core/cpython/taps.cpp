@@ -17,7 +17,7 @@ constinit Slot<iternextfunc> next_slot{Py_tp_iternext, 224};
 constinit PyObject* module_class = nullptr;
 constinit PyObject* wrapped_names = nullptr;  // by the wrappers' classes
 constinit PyCFunctionWithKeywords real_run_backward = nullptr;
-constinit PyCFunction real_synchronize = nullptr;
+constinit std::array<PyCFunction, 4> real_waits{};
 
 // ---- Modules ----
 
@@ -108,10 +108,13 @@ void tap_loaders(PyObject* arguments) {
 /// Gives the real one.
 PyCFunction replace_function(PyObject* arguments, int flags, PyCFunction ours) {
   PyObject* function = nullptr;
-  parse(arguments, "O!", &PyCFunction_Type, &function);
-  // Its definition is its first field, and the method of a class shares that.
-  PyMethodDef* definition = *reinterpret_cast<PyMethodDef**>(function + 1);
-  if (definition->ml_meth != PyCFunction_GetFunction(function) || definition->ml_flags != flags)
+  parse(arguments, "O", &function);
+  // A function's definition is its first field, and the method of a class shares that. In the
+  // method, it follows the class and two names.
+  const bool is_method = Py_TYPE(function) == &PyMethodDescr_Type;
+  if (!is_method && !PyCFunction_Check(function)) throw Error("looptap does not know this torch");
+  PyMethodDef* definition = reinterpret_cast<PyMethodDef**>(function + 1)[is_method ? 3 : 0];
+  if (definition->ml_flags != flags)
     throw Error(std::string("looptap does not know this torch's ") + definition->ml_name);
   return std::exchange(definition->ml_meth, ours);
 }
@@ -149,10 +152,11 @@ void tap_backward(PyObject* arguments) {
       arguments, METH_VARARGS | METH_KEYWORDS, function_cast<PyCFunction>(run_backward)));
 }
 
-PyObject* synchronize(PyObject* module, PyObject* none) {
+template <std::size_t index>
+PyObject* synchronize(PyObject* self, PyObject* none) {
   return for_python([&] {
     Object result;
-    const auto wait = [&] { result = Object::take(real_synchronize(module, none)); };
+    const auto wait = [&] { result = Object::take(real_waits[index](self, none)); };
     following.is_on ? following.binding->wait_for_device(wait) : wait();
     return result;
   });
@@ -173,7 +177,11 @@ Object knows(PyObject* arguments) {
 }
 
 void tap_wait(PyObject* arguments) {
-  real_synchronize = replace_function(arguments, METH_NOARGS, synchronize);
+  static constexpr std::array<PyCFunction, real_waits.size()> ours{synchronize<0>, synchronize<1>,
+                                                                   synchronize<2>, synchronize<3>};
+  static constinit std::size_t next = 0;
+  real_waits.at(next) = replace_function(arguments, METH_NOARGS, ours.at(next));
+  ++next;
 }
 
 }  // namespace

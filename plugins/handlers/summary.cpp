@@ -95,7 +95,8 @@ struct Summary : looptap::TraceHandler {
         fmt::format("{} in {}, {} in all", count_of(steps_, "active step"),
                     count_of(windows_, "window"), show_time(static_cast<double>(recorded_ns_)));
     if (period_ns_ > 0)
-      text += fmt::format("; the device was busy for {:.0f}% of it", 100 * busy_ns_ / period_ns_);
+      text += fmt::format("; the device was busy for at least {:.0f}% of it",
+                          100 * busy_ns_ / period_ns_);
     if (dropped_ > 0) text += fmt::format("; {} left out", count_of(dropped_, "dropped record"));
     text += show("span", spans_, rows, false) + show("module", modules_, module_rows, false) +
             show("operator", operators_, operator_rows, true);

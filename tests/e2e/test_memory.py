@@ -189,12 +189,12 @@ def test_an_accelerator_has_its_own_totals_leaks_and_failures(box, program):
     assert device["peak"]["kinds"]["parameters"] > 4 * 96 * 96
     growth = findings_of(box)["memory_growth"]
     assert (growth["device"], growth["piles"][0]["line"]) == ("standin:0", line)
-    assert "the device's limit of 512 MiB" in growth["text"]
+    assert "the device's limit of 448 MiB" in growth["text"]  # others have the rest of its 512
 
     box.train(config, program=[program, "standin:0", "gflops=100", "leak=102400"], status=1)
     failure = findings_of(box)["out_of_memory"]
     assert (failure["device"], failure["holders"][0]["line"]) == ("standin:0", line)
-    assert failure["holders"][0]["bytes"] == 500 * MIB
+    assert failure["holders"][0]["bytes"] == 400 * MIB
 
 
 def test_it_also_works_as_a_callback_without_a_profiler(box):

@@ -1,6 +1,9 @@
-// One device with one stream, on LibTorch's PrivateUse1 backend. Its memory is the host's, and an
-// operator is computed on the CPU as it is called. Only time is simulated: each operator moves a
-// "busy until" clock ahead, and whatever would wait for a GPU sleeps until that clock.
+// One device, on LibTorch's PrivateUse1 backend. Its memory is the host's, and an operator is
+// computed on the CPU as it is called. Each moves its stream's "busy until" clock ahead, and
+// whatever would wait for a GPU waits until that clock.
+//
+// As with CUDA, launches block once the queue is full, an error sticks, and a copy to pinned memory
+// arrives only when the device has come to it.
 #include "stand_in.hpp"
 
 #include <ATen/Context.h>
@@ -15,7 +18,10 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #endif
 
+#include <atomic>
 #include <chrono>
+#include <cstring>
+#include <deque>
 #include <map>
 #include <set>
 #include <thread>
@@ -23,6 +29,16 @@
 // A backend has to register itself before main().
 // NOLINTBEGIN(bugprone-throwing-static-initialization)
 namespace stand_in {
+
+/// Exported under the name that a backend's wait has, since a stack shows it.
+[[gnu::noinline, gnu::visibility("default")]] void
+synchronizeDevice(  // NOLINT(*-identifier-naming)
+    std::chrono::steady_clock::time_point time, bool spins) {
+  while (spins && std::chrono::steady_clock::now() < time) {
+  }
+  std::this_thread::sleep_until(time);
+}
+
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -33,33 +49,88 @@ using c10::Stream, std::optional;
 
 constexpr c10::DispatchKeySet keys(c10::DispatchKey::PrivateUse1);
 constexpr std::size_t capacity = std::size_t{512} << 20;
-std::mutex mutex;  // for the next five
+constexpr std::size_t taken_by_others = std::size_t{64} << 20;
+constexpr std::size_t longest_queue = 1024;
+
+struct Arrival {
+  Time time;
+  at::Tensor target;
+  at::Tensor values;
+};
+
+std::mutex mutex;  // for the next seven
 Speed speed;
 Counters totals;
-Time busy_until;
 bool captures = false;
-auto& pinned = *new std::set<const void*>;  // never destroyed, since tensors may outlive main()
-thread_local bool is_computing = false;     // the copies inside compute() are not the program's
+// These are never destroyed, since tensors may outlive main().
+auto& busy_until = *new std::map<c10::StreamId, Time>;
+auto& queued = *new std::deque<Time>;
+auto& pinned = *new std::set<const void*>;
+auto& arrivals = *new std::deque<Arrival>;
 
-void launch(double flops = 0) {
-  if (is_computing) return;
-  const std::scoped_lock lock(mutex);
-  const Milliseconds cost(speed.op_us / 1e3 + flops / (speed.gflops * 1e6));
-  busy_until = std::max(busy_until, Clock::now()) + std::chrono::round<Clock::duration>(cost);
-  ++totals.ops;
-  totals.busy_ms += cost.count();
+std::atomic<bool> spins{false};
+std::atomic<std::int64_t> calls_until_error{INT64_MAX};
+std::atomic<c10::StreamId> streams_made{0};
+thread_local c10::StreamId current_stream = 0;
+thread_local bool is_computing = false;  // the copies inside compute() are not the program's
+
+bool has_failed() { return calls_until_error <= 0; }
+void call_driver() { TORCH_CHECK(--calls_until_error > 0, "device-side assert triggered"); }
+
+/// The host learns that the device has come so far.
+void reach(Time time) {
+  std::vector<Arrival> due;
+  std::unique_lock lock(mutex);
+  for (; !arrivals.empty() && arrivals.front().time <= time; arrivals.pop_front())
+    due.push_back(std::move(arrivals.front()));
+  lock.unlock();
+  for (const Arrival& each : due)
+    std::memcpy(each.target.data_ptr(), each.values.data_ptr(), each.values.nbytes());
 }
 
-/// When all that is queued will be done. Adds one to `counter`, if there is one.
-Time end_of_queue(std::int64_t Counters::* counter = nullptr) {
+/// Returns when the kernel will have run.
+Time launch(Milliseconds cost) {
+  call_driver();
+  std::unique_lock lock(mutex);
+  Time& end = busy_until[current_stream];
+  const Time done = end = std::max(end, Clock::now()) + std::chrono::round<Clock::duration>(cost);
+  ++totals.ops;
+  totals.busy_ms += cost.count();
+  queued.push_back(done);
+  if (queued.size() <= longest_queue) return done;
+  const Time has_room = queued.front();
+  queued.pop_front();
+  lock.unlock();
+  synchronizeDevice(has_room, spins);
+  return done;
+}
+
+Time launch(double flops = 0) {
+  if (is_computing) return {};
+  std::unique_lock lock(mutex);
+  const Milliseconds cost(speed.op_us / 1e3 + flops / (speed.gflops * 1e6));
+  lock.unlock();
+  return launch(cost);
+}
+
+/// When all that is queued in a stream will be done, or in all. Adds one to `counter`, if there is
+/// one.
+Time end_of_queue(optional<c10::StreamId> stream, std::int64_t Counters::* counter = nullptr) {
+  call_driver();
   const std::scoped_lock lock(mutex);
   if (counter != nullptr) ++(totals.*counter);
   if (captures) ++totals.capture_violations;
-  return std::max(busy_until, Clock::now());
+  Time end = Clock::now();
+  for (const auto& [id, time] : busy_until)
+    end = id == stream.value_or(id) ? std::max(end, time) : end;
+  return end;
 }
 
-void wait_until(Time time = Time::max()) {
-  if (!is_computing) std::this_thread::sleep_until(std::min(time, end_of_queue(&Counters::syncs)));
+void wait_for(optional<c10::StreamId> stream, Time time = Time::max()) {
+  if (is_computing) return;
+  time = std::min(time, end_of_queue(stream, &Counters::syncs));
+  synchronizeDevice(time, spins);
+  reach(time);
 }
 
 void* take_from_host(std::size_t bytes) { return std::aligned_alloc(64, (bytes + 64) / 64 * 64); }
@@ -82,6 +153,14 @@ struct PinnedMemory final : c10::Allocator {
 };
 PinnedMemory& pinned_memory = *new PinnedMemory;
 
+struct Books {
+  std::mutex mutex;
+  std::map<void*, std::size_t> sizes;
+  std::size_t allocated = 0;
+  std::size_t reserved = 0;
+};
+Books& books = *new Books;
+
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
 struct DeviceAllocator : c10::DeviceAllocator {
   bool initialized() override { return true; }
@@ -90,19 +169,14 @@ struct DeviceAllocator : c10::DeviceAllocator {
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(Index) override { return {}; }
   void resetAccumulatedStats(Index) override {}
   void resetPeakStats(Index) override {}
-  std::pair<std::size_t, std::size_t> getMemoryInfo(Index) override { return {0, capacity}; }
+  std::pair<std::size_t, std::size_t> getMemoryInfo(Index) override {
+    const std::scoped_lock lock(books.mutex);
+    return {capacity - taken_by_others - books.reserved, capacity};
+  }
 };
 #else
 using DeviceAllocator = c10::Allocator;
 #endif
-
-struct Books {
-  std::mutex mutex;
-  std::map<void*, std::size_t> sizes;
-  std::size_t allocated = 0;
-  std::size_t reserved = 0;
-};
-Books& books = *new Books;
 
 /// Like CUDA's, it rounds requests up, never gives back what it has reserved, and reports each
 /// change under its own lock.
@@ -112,7 +186,7 @@ struct Memory final : DeviceAllocator {
     const std::size_t bytes = (wanted + 511) / 512 * 512;
     const std::scoped_lock lock(books.mutex);
     const auto signed_bytes = static_cast<std::int64_t>(bytes);
-    if (books.allocated + bytes > capacity) {
+    if (books.allocated + bytes > capacity - taken_by_others) {
       c10::reportOutOfMemoryToProfiler(signed_bytes, books.allocated, books.reserved, device());
       TORCH_CHECK_WITH(OutOfMemoryError, false, "the stand-in is out of memory");
     }
@@ -140,8 +214,12 @@ Memory& device_memory = *new Memory;
 /// Serves c10::Event, c10::Stream and at::accelerator. An event is the time the queue reaches it.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   static Time& time_of(void* event) { return *static_cast<Time*>(event); }
-  static bool has_come(Time time) { return time <= Clock::now(); }
-  static Stream stream() { return Stream(Stream::DEFAULT, device()); }
+  static bool has_come(Time time) {
+    if (time > Clock::now()) return false;
+    reach(time);
+    return true;
+  }
+  static Stream stream(c10::StreamId id) { return Stream(Stream::UNSAFE, device(), id); }
 
   c10::DeviceType type() const override { return c10::kPrivateUse1; }
   Index deviceCount() const noexcept override { return 1; }
@@ -149,33 +227,45 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::Device exchangeDevice(c10::Device) const override { return device(); }
   void setDevice(c10::Device) const override {}
   void uncheckedSetDevice(c10::Device) const noexcept override {}
-  Stream getStream(c10::Device) const noexcept override { return stream(); }
-  Stream getDefaultStream(c10::Device) const override { return stream(); }
-  Stream exchangeStream(Stream) const noexcept override { return stream(); }
-  bool queryStream(const Stream&) const override { return has_come(end_of_queue()); }
-  void synchronizeStream(const Stream&) const override { wait_until(); }
+  Stream getStream(c10::Device) const noexcept override { return stream(current_stream); }
+  Stream getDefaultStream(c10::Device) const override { return stream(0); }
+  Stream getNewStream(c10::Device, int) const override { return stream(++streams_made); }
+  Stream exchangeStream(Stream next) const noexcept override {
+    return stream(std::exchange(current_stream, next.id()));
+  }
+  bool queryStream(const Stream& each) const override { return has_come(end_of_queue(each.id())); }
+  void synchronizeStream(const Stream& each) const override { wait_for(each.id()); }
   // Not marked as an override, since older releases lack it.
   bool isStreamCapturing(const Stream&) const {  // NOLINT(*-override, *-to-static)
+    call_driver();
     const std::scoped_lock lock(mutex);
     return captures;
   }
-  void synchronizeDevice(Index) const override { wait_until(); }
+  void synchronizeDevice(Index) const override { wait_for(std::nullopt); }
 
-  void record(void** event, const Stream&, Index, c10::EventFlag) const override {
+  void record(void** event, const Stream& on, Index, c10::EventFlag) const override {
     if (*event == nullptr) {
+      end_of_queue(on.id(), &Counters::events_made);
       *event = new Time;
-      end_of_queue(&Counters::events_made);
     }
-    time_of(*event) = end_of_queue(&Counters::events);
+    time_of(*event) = end_of_queue(on.id(), &Counters::events);
   }
-  void destroyEvent(void* event, Index) const noexcept override { delete &time_of(event); }
-  void block(void*, const Stream&) const override {}  // one stream is always in order
+  void destroyEvent(void* event, Index) const noexcept override {
+    if (has_failed()) TORCH_WARN("an event was destroyed after a device-side assert");
+    delete &time_of(event);
+  }
+  void block(void* event, const Stream& waiting) const override {
+    const std::scoped_lock lock(mutex);
+    busy_until[waiting.id()] = std::max(busy_until[waiting.id()], time_of(event));
+  }
   bool queryEvent(void* event) const override {
-    end_of_queue();
+    end_of_queue(std::nullopt);
     return has_come(time_of(event));
   }
-  void synchronizeEvent(void* event) const override { wait_until(time_of(event)); }
+  void synchronizeEvent(void* event) const override { wait_for(std::nullopt, time_of(event)); }
   double elapsedTime(void* from, void* to, Index) const override {
+    call_driver();
+    TORCH_CHECK(std::max(time_of(from), time_of(to)) <= Clock::now(), "device not ready");
     return Milliseconds(time_of(to) - time_of(from)).count();
   }
 };
@@ -211,13 +301,20 @@ at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
 /// As with CUDA, a copy to or from the host waits if it is blocking, or goes to pageable memory.
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   const at::DisableRecordFunctionGuard hidden_from_profiler;
-  launch();
+  const Time done = launch();
   const bool is_pageable = to.is_cpu() && !Hooks().isPinnedPtr(to.storage().data());
-  if (from.device() != to.device() && (!non_blocking || is_pageable)) wait_until();
+  const bool waits = from.device() != to.device() && (!non_blocking || is_pageable);
+  if (waits) wait_for(current_stream);
   const auto on_host = [](const at::Tensor& t) {
     return t.is_cpu() ? t : at::from_blob(t.data_ptr(), t.sizes(), t.strides(), t.dtype());
   };
   on_host(to).copy_(on_host(from));
+  if (to.is_cpu() && !waits && !is_computing && to.is_contiguous()) {
+    Arrival arrival{done, to, to.clone()};
+    std::memset(to.data_ptr(), 0xff, to.nbytes());  // NaNs, until it has come
+    const std::scoped_lock lock(mutex);
+    arrivals.push_back(std::move(arrival));
+  }
   return to;
 }
 
@@ -241,9 +338,13 @@ void compute(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                 "Expected all tensors to be on the same device, but ", name, " got one on the CPU");
   launch(flops_of(name, arguments));
   // The host needs a value (item, equal), or a size that depends on values (nonzero, unique).
-  if (op.hasTag(at::Tag::data_dependent_output) ||
-      (op.hasTag(at::Tag::dynamic_output_shape) && name != "aten::index"))
-    wait_until();
+  const auto is_mask = [](const c10::IValue& it) {
+    return it.isTensor() && it.toTensor().defined() && it.toTensor().scalar_type() == at::kBool;
+  };
+  if (name == "aten::index"
+          ? std::ranges::any_of(arguments[1].toListRef(), is_mask)
+          : op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape))
+    wait_for(current_stream);
   const at::DisableRecordFunctionGuard hidden_from_profiler;
   const bool was_computing = std::exchange(is_computing, true);
   const auto restore = c10::make_scope_exit([&] { is_computing = was_computing; });
@@ -292,6 +393,20 @@ Counters counters() {
   const std::scoped_lock lock(mutex);
   return totals;
 }
+
+// For scripts, through ctypes.
+#pragma GCC visibility push(default)
+extern "C" {
+/// As a compiled region or a graph's replay does, with no operator.
+void stand_in_launch(int kernels, int microseconds) {
+  for (int i = 0; i < kernels; ++i) launch(Milliseconds(microseconds / 1e3));
+}
+void stand_in_capture(int is_on) { set_capturing(is_on != 0); }
+/// CUDA's waits spin. Tests that do not need that leave the cores to others.
+void stand_in_spin() { spins = true; }
+void stand_in_fail_after(int calls) { calls_until_error = calls; }
+}
+#pragma GCC visibility pop
 
 }  // namespace stand_in
 // NOLINTEND(bugprone-throwing-static-initialization)

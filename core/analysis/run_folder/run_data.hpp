@@ -102,6 +102,7 @@ struct Traced {
     std::int64_t steps = 0;
     double period_ns = 0;
     double busy_ns = 0;
+    double maybe_busy_ns = 0;
 
     double busy() const { return busy_ns / period_ns; }
   } device;

@@ -177,7 +177,9 @@ class Digest {
     if (!period) return;
     ++traced_.device.steps;
     traced_.device.period_ns += *period;
-    traced_.device.busy_ns += span.args().number("busy_ns").value_or(0);
+    const double busy = span.args().number("busy_ns").value_or(0);
+    traced_.device.busy_ns += busy;
+    traced_.device.maybe_busy_ns += span.args().number("maybe_busy_ns").value_or(busy);
   }
 
   /// The host only launches a collective, and waits for it at some later point of the step.

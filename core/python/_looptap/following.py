@@ -106,14 +106,22 @@ def _allow_swaps() -> None:
     torch.utils.swap_tensors = functools.wraps(real_swap)(compiling.uncompiled(swap_tensors))
 
 
+def _tap_waits() -> None:
+    core: Any = torch._C
+    native.tap_wait(core.Event.synchronize)
+    if hasattr(core, "_cuda_synchronize"):
+        native.tap_wait(core._cuda_synchronize)
+        native.tap_wait(core._CudaStreamBase.synchronize)
+        native.tap_wait(core._CudaEventBase.synchronize)
+
+
 @functools.cache
 def install() -> None:
     """Until there is a run, or one is awaited, this only keeps a list of the optimizers."""
     native.set_up(settle, compiling.set_eval_frame)
     engine: Any = torch.autograd.Variable._execution_engine
     native.tap_backward(engine.run_backward)
-    if synchronize := getattr(torch._C, "_cuda_synchronize", None):
-        native.tap_wait(synchronize)
+    _tap_waits()
     runs.end_with_child_processes()
     _allow_swaps()
     real = Optimizer.__init__

@@ -79,7 +79,7 @@ class Session final : public bridge::RunBridge {
     metrics().log_inferred_loss(name, value, step, tells_callbacks);
   }
   void turn_full() override { loop_.turn_full(); }
-  void time_device(std::unique_ptr<bridge::DeviceQueue> queue) override {
+  void time_device(std::shared_ptr<bridge::DeviceQueue> queue) override {
     parts_->device.start(std::move(queue), recorder());
   }
   void read_device_times() override { parts_->device.deliver_finished(); }

@@ -9,7 +9,7 @@ namespace looptap::runtime {
 
 using record::Tick;
 
-void DeviceTrack::start(std::unique_ptr<bridge::DeviceQueue> queue, record::Recorder& recorder) {
+void DeviceTrack::start(std::shared_ptr<bridge::DeviceQueue> queue, record::Recorder& recorder) {
   name_ = "device " + queue->name();
   queue_ = std::move(queue);
   is_on_ = true;
@@ -65,7 +65,7 @@ void DeviceTrack::deliver(bool waits) noexcept {
   try {
     for (; queue_ && !waiting_.empty(); waiting_.pop_front()) {
       const Step& step = waiting_.front();
-      if (waits) queue_->wait_for(step.events.back().event);
+      if (waits && !queue_->wait_for(step.events.back().event)) break;
       if (!waits && !queue_->has_reached(step.events.back().event)) return;
       if (!step.windows.empty()) send(step, read(step));
       for (const Event& each : step.events) {
@@ -81,6 +81,7 @@ void DeviceTrack::deliver(bool waits) noexcept {
 /// A device only tells the time between two events. But it passes none before it was queued, and
 /// one at once if it is idle, which ties its times to the host's.
 DeviceTrack::Timeline DeviceTrack::read(const Step& step) {
+  constexpr double backlog_ns = 1e6;  // less than a full queue of the shortest kernels takes
   const double ns_per_tick = step.windows.front().first->clock.ns_per_tick;
   const auto ticks_between = [&](void* earlier, void* later) {
     return static_cast<Tick>(std::max(queue_->ns_between(earlier, later), 0.0) / ns_per_tick);
@@ -107,6 +108,12 @@ DeviceTrack::Timeline DeviceTrack::read(const Step& step) {
     const Tick time = timeline.times[i] = std::max(start + timeline.times[i], previous);
     // From when an event is queued until the device comes to it, the device is surely at work.
     timeline.busy += time - std::clamp(step.events[i].queued_at, previous, time);
+    // With work waiting before the event, it may have been at work since the one before.
+    const bool had_backlog =
+        static_cast<double>(time - std::min(step.events[i].queued_at, time)) * ns_per_tick >
+        backlog_ns;
+    timeline.maybe_busy +=
+        time - (had_backlog ? previous : std::clamp(step.events[i].queued_at, previous, time));
     previous = time;
   }
   timeline.period = previous - begin;
@@ -122,9 +129,10 @@ void DeviceTrack::send(const Step& step, const Timeline& timeline) const {
   for (const auto& [window, is_warmup] : step.windows) {
     const auto store = std::make_shared<RecordStore>();
     const record::TickMap& clock = window->clock;
-    const std::array<looptap_arg, 3> args{Arg{"batch", step.batch},
-                                          Arg{"busy_ns", clock.length_ns(timeline.busy)},
-                                          Arg{"period_ns", clock.length_ns(timeline.period)}};
+    const std::array<looptap_arg, 4> args{
+        Arg{"batch", step.batch}, Arg{"busy_ns", clock.length_ns(timeline.busy)},
+        Arg{"maybe_busy_ns", clock.length_ns(timeline.maybe_busy)},
+        Arg{"period_ns", clock.length_ns(timeline.period)}};
     std::vector<std::size_t> open_until;
     for (const auto& [label, begin, end] : spans) {
       if (label->category == "wait") continue;  // the device has no work in it

@@ -16,7 +16,7 @@ class DeviceTrack final : public record::SpanMarker {
  public:
   explicit DeviceTrack(base::Log& log) : log_(log) {}
 
-  void start(std::unique_ptr<bridge::DeviceQueue> queue, record::Recorder& recorder);
+  void start(std::shared_ptr<bridge::DeviceQueue> queue, record::Recorder& recorder);
   bool is_on() const { return is_on_; }
 
   Mark mark() noexcept override;
@@ -51,6 +51,7 @@ class DeviceTrack final : public record::SpanMarker {
     std::vector<record::Tick> times;
     record::Tick period = 0;  // since the end of the step before
     record::Tick busy = 0;
+    record::Tick maybe_busy = 0;
   };
 
   void deliver(bool waits) noexcept;
@@ -69,7 +70,7 @@ class DeviceTrack final : public record::SpanMarker {
   } last_;
 
   std::mutex mutex_;
-  std::unique_ptr<bridge::DeviceQueue> queue_;  // null once it has failed or closed
+  std::shared_ptr<bridge::DeviceQueue> queue_;  // null once it has failed or closed
   Step open_;
   Mark first_mark_ = 1;  // of the open step
 };

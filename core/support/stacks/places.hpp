@@ -19,6 +19,17 @@ inline bool is_collective(std::string_view function) {
          function.starts_with("nccl");
 }
 
+/// CUDA's waits spin, so a thread in one uses as much CPU time as one that computes.
+inline bool is_device_wait(const looptap_frame& frame) {
+  static constexpr std::array names{"cudaStreamSynchronize", "cudaEventSynchronize",
+                                    "cudaDeviceSynchronize", "synchronizeStream",
+                                    "synchronizeEvent",      "synchronizeDevice"};
+  const std::string_view function = frame.function;
+  // A launch that finds the queue full waits in the driver too.
+  return std::string_view(frame.library).find("libcuda.so") != std::string_view::npos ||
+         std::ranges::any_of(names, [&](const char* name) { return function.ends_with(name); });
+}
+
 /// `frames` come innermost first, and `open_spans` are those of all threads.
 inline nlohmann::json place_of(std::int64_t thread, std::string_view thread_name,
                                std::span<const looptap_frame> frames,
@@ -45,8 +56,13 @@ inline nlohmann::json place_of(std::int64_t thread, std::string_view thread_name
   std::string callee = named.callee;
   if (own.empty() && !callee.starts_with("aten::") && innermost != frames.end())
     callee = innermost->function;
-  return {{"thread", thread}, {"name", thread_name}, {"spans", spans},
-          {"frames", own},    {"callee", callee},    {"is_in_collective", is_in_collective}};
+  return {{"thread", thread},
+          {"name", thread_name},
+          {"spans", spans},
+          {"frames", own},
+          {"callee", callee},
+          {"is_in_collective", is_in_collective},
+          {"is_in_device_wait", std::ranges::any_of(frames, is_device_wait)}};
 }
 
 /// "in step 23 (backward)", from the keys `step`, `is_in_step` and `share`.

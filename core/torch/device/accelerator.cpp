@@ -9,10 +9,8 @@
 namespace looptap::device {
 namespace {
 
-/// BACKEND_DEFAULT in older releases, and TIMING in newer ones.
-constexpr auto with_timing = static_cast<c10::EventFlag>(1);
-
 constinit std::atomic<c10::DeviceIndex> index_in_use{-1};
+constinit std::atomic<bool> is_broken{false};
 
 c10::Event& event_of(bridge::DeviceQueue::Event event) { return *static_cast<c10::Event*>(event); }
 
@@ -48,33 +46,85 @@ bool is_any_in_use() { return index_in_use.load(std::memory_order_relaxed) >= 0;
 
 bool is_capturing() {
   const c10::DeviceIndex index = index_in_use.load(std::memory_order_relaxed);
-  return index >= 0 && is_being_captured(at::accelerator::getCurrentStream(index));
+  if (index < 0 || is_broken) return index >= 0;
+  try {
+    return is_being_captured(at::accelerator::getCurrentStream(index));
+  } catch (const c10::Error&) {
+    return is_broken = true;
+  }
+}
+
+bool has_failed() {
+  const c10::DeviceIndex index = index_in_use.load(std::memory_order_relaxed);
+  if (index < 0 || is_capturing()) return is_broken;
+  try {
+    at::accelerator::getCurrentStream(index).query();
+  } catch (const c10::Error&) {
+    is_broken = true;
+  }
+  return is_broken;
+}
+
+bool unless_failed(c10::function_ref<void()> use) {
+  if (is_broken) return false;
+  try {
+    use();
+    return true;
+  } catch (const c10::Error&) {
+    if (!has_failed()) throw;
+    return false;
+  }
+}
+
+void DestroyEvent::operator()(c10::Event* event) const noexcept {
+  // Not has_failed(), whose query of a stream would spoil a capture on another thread.
+  if (!is_capturing() || !is_broken) delete event;
+}
+
+OwnedEvent make_event(c10::DeviceType type, bool with_timing) {
+  // 1 is BACKEND_DEFAULT in older releases, and TIMING in newer ones.
+  return OwnedEvent(new c10::Event(type, static_cast<c10::EventFlag>(with_timing ? 1 : 0)));
 }
 
 StreamQueue::StreamQueue(c10::Device device, bool (*is_loop_thread)())
-    : stream_(at::accelerator::getCurrentStream(device.index())), is_loop_thread_(is_loop_thread) {}
+    : device_(device),
+      id_(at::accelerator::getCurrentStream(device.index()).id()),
+      id_of_last_pass_(id_),
+      is_loop_thread_(is_loop_thread) {}
+
+void StreamQueue::see_pass() {
+  id_of_last_pass_ = at::accelerator::getCurrentStream(device_.index()).id();
+}
+
+void StreamQueue::end_step() { id_ = id_of_last_pass_; }
 
 StreamQueue::Event StreamQueue::record() {
   const bool is_loops = is_loop_thread_() || torch::autograd::get_current_graph_task_id() != -1;
   // Events of two streams have no order, so work on any other is not timed.
-  if (!is_loops || at::accelerator::getCurrentStream(stream_.device_index()) != stream_ ||
-      is_being_captured(stream_))
+  if (!is_loops || at::accelerator::getCurrentStream(device_.index()) != stream() || is_capturing())
     return nullptr;
-  if (free_.empty()) free_.push_back(&events_.emplace_back(stream_.device_type(), with_timing));
+  if (free_.empty()) free_.push_back(events_.emplace_back(make_event(device_.type(), true)).get());
   Event event = free_.back();
   free_.pop_back();
-  event_of(event).record(stream_);
-  return event;
+  return unless_failed([&] { event_of(event).record(stream()); }) ? event : nullptr;
 }
 
-bool StreamQueue::has_reached(Event event) { return !is_capturing() && event_of(event).query(); }
+bool StreamQueue::has_reached(Event event) {
+  bool has = false;
+  if (!is_capturing()) unless_failed([&] { has = event_of(event).query(); });
+  return has;
+}
 
-void StreamQueue::wait_for(Event event) {
-  if (!event_of(event).query()) event_of(event).synchronize();
+bool StreamQueue::wait_for(Event event) {
+  return unless_failed([&] {
+    if (!event_of(event).query()) event_of(event).synchronize();
+  });
 }
 
 double StreamQueue::ns_between(Event earlier, Event later) {
-  return earlier != later ? event_of(earlier).elapsedTime(event_of(later)) * 1e6 : 0;
+  double ms = 0;
+  if (earlier != later) unless_failed([&] { ms = event_of(earlier).elapsedTime(event_of(later)); });
+  return ms * 1e6;
 }
 
 void StreamQueue::release(Event event) { free_.push_back(event); }

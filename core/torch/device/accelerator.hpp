@@ -2,8 +2,10 @@
 #pragma once
 
 #include <c10/core/Event.h>
+#include <c10/util/FunctionRef.h>
 
-#include <deque>
+#include <atomic>
+#include <memory>
 #include <vector>
 
 #include "bridge/device_queue.hpp"
@@ -15,25 +17,48 @@ bool is_accelerator(c10::Device device);
 /// The process trains on this device, which is_capturing() is to ask from now on.
 void note_in_use(c10::Device device);
 bool is_any_in_use();
-/// Whether this thread is capturing a graph. It must then neither record events nor read values.
+/// Whether this thread is capturing a graph, or the device has failed. It must then neither record
+/// events nor read values.
 bool is_capturing();
+
+/// After an error such as a failed assert in a kernel, every call of a device fails. That error is
+/// the program's, so looptap goes quiet, and the program's own next call raises it.
+bool has_failed();
+/// Returns whether `use` has run to its end. It throws only errors that leave the device usable.
+bool unless_failed(c10::function_ref<void()> use);
+
+/// LibTorch warns of each event that it destroys on a device that has failed, so these leak there.
+struct DestroyEvent {
+  void operator()(c10::Event* event) const noexcept;
+};
+using OwnedEvent = std::unique_ptr<c10::Event, DestroyEvent>;
+OwnedEvent make_event(c10::DeviceType type, bool with_timing = false);
 
 /// The stream that is current on one device, as the loop's thread sees it.
 class StreamQueue final : public bridge::DeviceQueue {
  public:
   StreamQueue(c10::Device device, bool (*is_loop_thread)());
 
-  std::string name() const override { return stream_.device().str(); }
+  std::string name() const override { return device_.str(); }
   Event record() override;
   bool has_reached(Event event) override;
-  void wait_for(Event event) override;
+  bool wait_for(Event event) override;
   double ns_between(Event earlier, Event later) override;
   void release(Event event) override;
 
+  /// A loop may warm up on one stream and train on another. Call these on its thread: the first as
+  /// a backward pass begins, and the second between two steps.
+  void see_pass();
+  void end_step();
+
  private:
-  c10::Stream stream_;
+  c10::Stream stream() const { return c10::Stream::unpack3(id_, device_.index(), device_.type()); }
+
+  c10::Device device_;
+  std::atomic<c10::StreamId> id_;  // of the stream that is timed
+  c10::StreamId id_of_last_pass_;
   bool (*is_loop_thread_)();
-  std::deque<c10::Event> events_;
+  std::vector<OwnedEvent> events_;
   std::vector<Event> free_;
 };
 

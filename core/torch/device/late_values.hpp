@@ -2,11 +2,11 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/Event.h>
 
 #include <deque>
 
 #include "infer/rounds.hpp"
+#include "torch/device/accelerator.hpp"
 
 namespace looptap::device {
 
@@ -21,9 +21,11 @@ class LateValues {
  private:
   struct Copy {
     at::Tensor on_host;
-    c10::Event event;
+    OwnedEvent event;
     std::shared_ptr<std::optional<double>> value;
   };
+  void queue(const at::Tensor& number, const std::shared_ptr<std::optional<double>>& value);
+
   std::deque<Copy> on_their_way_;
   std::vector<Copy> spare_;
 };

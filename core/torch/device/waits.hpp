@@ -10,13 +10,23 @@
 
 namespace looptap::device {
 
+inline bool is_mask_on_device(const c10::IValue& index) {
+  return index.isTensor() && index.toTensor().defined() &&
+         index.toTensor().scalar_type() == at::kBool && is_accelerator(index.toTensor().device());
+}
+
 inline bool waits_for_device(std::string_view name, c10::ArrayRef<const c10::IValue> arguments) {
   using namespace std::string_view_literals;
   // These give the host a value, or a size that depends on values.
   static constexpr std::array reading{"aten::item"sv,          "aten::_local_scalar_dense"sv,
                                       "aten::is_nonzero"sv,    "aten::equal"sv,
                                       "aten::allclose"sv,      "aten::nonzero"sv,
-                                      "aten::masked_select"sv, "aten::_unique2"sv};
+                                      "aten::masked_select"sv, "aten::_unique2"sv,
+                                      "aten::unique_dim"sv,    "aten::unique_consecutive"sv,
+                                      "aten::nonzero_numpy"sv, "aten::argwhere"sv,
+                                      "aten::bincount"sv};
+  if (name == "aten::index" && arguments.size() > 1 && arguments[1].isList())
+    return std::ranges::any_of(arguments[1].toListRef(), is_mask_on_device);
   const bool copies = name == "aten::to" || name == "aten::_to_copy" || name == "aten::copy_";
   if (!copies && std::ranges::count(reading, name) == 0) return false;
   c10::SmallVector<c10::Device, 2> devices;

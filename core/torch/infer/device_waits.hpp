@@ -17,13 +17,15 @@ class DeviceWaits {
 
   /// The losses of a backward pass show that the loop trains on an accelerator.
   void see_pass(at::TensorList losses) {
+    if (queue_ != nullptr) queue_->see_pass();
     if (has_device_ || losses.empty() || !losses.front().defined()) return;
     const c10::Device in_use = losses.front().device();
     if (!device::is_accelerator(in_use)) return;
     has_device_ = true;
     device::note_in_use(in_use);
-    if (bridge::of(run_).settings().device_time)
-      bridge::of(run_).time_device(std::make_unique<device::StreamQueue>(in_use, is_loop_thread_));
+    if (!bridge::of(run_).settings().device_time) return;
+    queue_ = std::make_shared<device::StreamQueue>(in_use, is_loop_thread_);
+    bridge::of(run_).time_device(queue_);
   }
   /// If so, an operator's arguments are needed, since they tell whether it waits.
   bool has_device() const { return has_device_; }
@@ -50,6 +52,7 @@ class DeviceWaits {
   /// The lines of the first steps' waits are looked up before they are needed.
   void end_step() {
     if (!has_device_) return;
+    if (queue_ != nullptr) queue_->end_step();
     steps_to_learn_ > 0 ? finder_.wait_for_names() : finder_.look_up();
     steps_to_learn_ = std::max(steps_to_learn_ - 1, 0);
   }
@@ -58,6 +61,7 @@ class DeviceWaits {
   Run& run_;
   TimeSplit& split_;
   bool (*is_loop_thread_)();
+  std::shared_ptr<device::StreamQueue> queue_;
   hooks::ForwardFinder finder_;
   Span span_;
   int steps_to_learn_ = 2;

@@ -86,9 +86,23 @@ InferredLoop::Held InferredLoop::of_calling_thread(const void* module,
 
 InferredLoop::Held InferredLoop::of_training_call(TrainingCall call) {
   // What a graph captures does not run yet, and a pass inside a backward pass is part of that one.
-  if (device::is_capturing() || torch::autograd::get_current_graph_task_id() != -1) return {};
+  if (torch::autograd::get_current_graph_task_id() != -1) return {};
+  if (device::is_capturing()) {
+    if (call == TrainingCall::update && is_loop_thread()) mine->see_captured_update();
+    return {};
+  }
   Held loop = of_training_thread(call);
   return loop && loop->is_in_program() ? std::move(loop) : Held();
+}
+
+void InferredLoop::see_captured_update() {
+  if (!session.infers_steps() || device::has_failed() || std::exchange(has_captured_update_, true))
+    return;
+  session.log(LogLevel::warning,
+              "the loop has captured its update in a graph. Replays cannot be seen, so they are no "
+              "steps, and no hang is reported from now on. To have both, mark each replay with "
+              "step()");
+  run.emit("graph_captured");
 }
 
 void InferredLoop::stop_waiting_for_threads() {

@@ -85,6 +85,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
  private:
   void keep_for_this_thread();
   void stop_waiting_for_threads();
+  void see_captured_update();
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local InferredLoop* mine =
       nullptr;
@@ -92,6 +93,7 @@ class InferredLoop : public std::enable_shared_from_this<InferredLoop> {
   // Every followed call reads these and the next three, so they lie side by side.
   LoopThread thread_;
   int holds_ = 0;
+  bool has_captured_update_ = false;
 
  public:
   int depth = 0;  ///< of the followed calls that the thread is in

@@ -271,6 +271,13 @@ void follow_wait(interpose::Call real) {
   real();
 }
 
+void follow_own_wait(interpose::Call real) {
+  const InferredLoop* loop = InferredLoop::peek();
+  if (loop == nullptr) return real();
+  const TimeSplit::Scope scope = loop->split.aside(Share::device_wait);
+  real();
+}
+
 void follow_collective(interpose::Call real) {
   const auto loop = InferredLoop::of_this_thread();
   if (!loop || loop->split.current() == Share::collective_wait) return real();
@@ -357,6 +364,7 @@ constexpr interpose::Observer with_loop{.after_listing_callbacks = observe_opera
                                         .around_step = follow_step,
                                         .around_zero_grad = follow_zero_grad,
                                         .around_wait = follow_wait,
+                                        .around_own_wait = follow_own_wait,
                                         .around_collective = follow_collective,
                                         .before_script_method = see_script,
                                         .before_reading_model = see_model,

@@ -112,6 +112,10 @@ LOOPTAP_INTERPOSE("_ZN2at11accelerator17synchronizeDeviceEa", void, synchronize_
   around<&Observer::around_wait>([&] { real_synchronize_device()(index); });
 }
 
+LOOPTAP_INTERPOSE("_ZNK3c106Stream11synchronizeEv", void, synchronize_stream, const void* self) {
+  around<&Observer::around_wait>([&] { real_synchronize_stream()(self); });
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define INTERPOSE_WORK(name, Class)                                                              \
   LOOPTAP_INTERPOSE("_ZN4c10d" Class "4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE", bool, \

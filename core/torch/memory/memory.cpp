@@ -9,6 +9,7 @@
 
 #include "support/system/thread_id.hpp"
 #include "support/text/module_names.hpp"
+#include "torch/device/accelerator.hpp"
 #include "torch/memory/ledger.hpp"
 #include "torch/tensors/shards.hpp"
 
@@ -89,11 +90,14 @@ void note_labels(const std::vector<hooks::NamedModel>& models) {
   }
 }
 
-std::int64_t capacity_of([[maybe_unused]] c10::Device device) {
+/// What tensors can have, since the context, NCCL and other processes take memory too.
+std::int64_t capacity_of([[maybe_unused]] c10::Device device,
+                         [[maybe_unused]] std::int64_t reserved) {
 #ifdef LOOPTAP_HAS_DEVICE_CAPACITY
   try {
-    return static_cast<std::int64_t>(
-        c10::getDeviceAllocator(device.type())->getMemoryInfo(device.index()).second);
+    return reserved +
+           static_cast<std::int64_t>(
+               c10::getDeviceAllocator(device.type())->getMemoryInfo(device.index()).first);
   } catch (const c10::Error&) {
     return 0;  // this backend does not say
   }
@@ -278,13 +282,14 @@ void end_step() {
     holder.outlives_steps = holder.outlives_steps || holder.tensors > 0;
   std::vector<DeviceTotals*> accelerators;
   for (DeviceTotals& each : ledger().devices) {
-    if (!each.device.is_cpu() && each.capacity == 0) accelerators.push_back(&each);
+    if (!each.device.is_cpu()) accelerators.push_back(&each);
   }
   for (DeviceTotals* each : accelerators) {
+    const std::int64_t reserved = each->reserved;
     lock.unlock();  // the allocator reports to the ledger while it holds a lock of its own
-    const std::int64_t capacity = capacity_of(each->device);
+    const std::int64_t capacity = device::is_capturing() ? 0 : capacity_of(each->device, reserved);
     lock.lock();
-    each->capacity = capacity;
+    if (capacity > 0) each->capacity = capacity;
   }
 }
 

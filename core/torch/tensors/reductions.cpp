@@ -12,6 +12,7 @@
 #include <span>
 
 #include "base/per_thread.hpp"
+#include "torch/interpose/observers.hpp"
 #include "torch/tensors/weak_tensor.hpp"
 
 namespace looptap {
@@ -54,6 +55,14 @@ at::Tensor extremes_of(const at::Tensor& tensor) {
   at::aminmax_out(least, greatest, tensor.detach());
   if (is_whole) last = {tensor.storage().getWeakStorageImpl(), tensor._version(), {"", row}};
   return row;
+}
+
+/// The copy waits for all that the program has queued, which is no cost of looptap's.
+at::Tensor on_host(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor.to(at::kDouble);
+  at::Tensor copy;
+  interpose::around<&interpose::Observer::around_own_wait>([&] { copy = tensor.cpu(); });
+  return copy.to(at::kDouble);
 }
 
 looptap_non_finite kinds_among(std::span<const double> values) {
@@ -113,8 +122,7 @@ std::vector<double> fetch_all(const std::vector<at::Tensor>& rows) {
     // Type by type, since joining mixed types takes a kernel for each tensor.
     std::vector<at::Tensor> parts;
     for (const auto& [type, indices] : by_type) parts.push_back(at::cat(picked(rows, indices)));
-    const at::Tensor all =
-        (parts.size() > 1 ? at::cat(parts) : parts.front()).cpu().to(at::kDouble);
+    const at::Tensor all = on_host(parts.size() > 1 ? at::cat(parts) : parts.front());
     const double* next = all.const_data_ptr<double>();
     for (const auto& [type, indices] : by_type) {
       for (const std::size_t i : indices) {
@@ -133,10 +141,8 @@ looptap_row_statistics row_statistics(const at::Tensor& tensor) {
   const at::Tensor squares = rows.sub(means).square_();
   const at::Tensor variances = squares.mean(-1);
   const at::Tensor kurtoses = squares.square_().mean(-1).div(variances.square());
-  const at::Tensor all =
-      at::stack({means.mean(), rows.norm(2, -1).mean(), rows.amax(-1).mean(), kurtoses.mean()})
-          .cpu()
-          .to(at::kDouble);
+  const at::Tensor all = on_host(
+      at::stack({means.mean(), rows.norm(2, -1).mean(), rows.amax(-1).mean(), kurtoses.mean()}));
   const double* value = all.const_data_ptr<double>();
   return {value[0], value[1], value[2], value[3]};
 }

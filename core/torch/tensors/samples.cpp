@@ -12,7 +12,7 @@
 struct looptap_sample {
   std::vector<double> values;
   at::Tensor on_its_way;  // from a device, in place of `values`
-  std::optional<c10::Event> arrival;
+  looptap::device::OwnedEvent arrival;
 };
 
 namespace looptap {
@@ -90,7 +90,8 @@ const char* begin_sample(const looptap_tensor* handle, std::size_t dimension, st
         made->on_its_way.copy_(
             tensor.as_strided(grid.sizes, grid.strides, tensor.storage_offset() + grid.offset),
             true);
-        made->arrival.emplace(stream.device_type()).record(stream);
+        made->arrival = device::make_event(stream.device_type());
+        made->arrival->record(stream);
       }
     }
     *sample = made.release();

@@ -88,7 +88,8 @@ group->allreduce(gradients)->wait();  // every rank takes part in every collecti
     const double seconds = status.at("seconds_since_step");
     const std::string share = status.value("share", "other");
     if (status.at("state") != "running" || status.at("step") == 0 || share == "eval" ||
-        share == "inference" || seconds < std::max(shortest_seconds, 10 * run().typical_step))
+        !facts("graphs").empty() || share == "inference" ||
+        seconds < std::max(shortest_seconds, 10 * run().typical_step))
       return;
     report({.text = fmt::format("the job has made no step for {} after its first {}",
                                 show_seconds(seconds), with_commas(status.at("step"))),
@@ -102,8 +103,12 @@ group->allreduce(gradients)->wait();  // every rank takes part in every collecti
   void report_hang(const Hangs& hangs) const {
     std::vector<std::int64_t> waiting;
     std::vector<std::int64_t> elsewhere;
-    for (const auto& [rank, hang] : hangs)
-      (loop_of(hang).at("is_in_collective") == true ? waiting : elsewhere).push_back(rank);
+    for (const auto& [rank, hang] : hangs) {
+      // NCCL's calls return once they are queued, so a rank waits for the others at a later line.
+      const bool waits = loop_of(hang).at("is_in_collective") == true ||
+                         (run().has_ranks && loop_of(hang).value("is_in_device_wait", false));
+      (waits ? waiting : elsewhere).push_back(rank);
+    }
     // Ranks that all wait may be in different collectives, and then the one behind is the odd one.
     const auto step_of = [&](std::int64_t rank) {
       return hangs.at(rank).at("step").get<std::int64_t>();

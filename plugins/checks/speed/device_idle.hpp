@@ -10,7 +10,9 @@ struct DeviceIdle : RunRule {
     spec.rule("device_idle", Severity::warning)
         .needs("traced_steps")
         .explanation(
-            "In the traced steps, the accelerator had work queued for under 80% of the time. The "
+            "In the traced steps, the accelerator had work queued for under 80% of the time, even "
+            "if "
+            "each span that ended with a backlog counts as wholly busy. The "
             "finding says what it waits for, and names the lines at which the host waits for it.")
         .wrong(R"(
 total += loss.item<double>();  // waits for the device in every step)")
@@ -21,6 +23,16 @@ total += loss.detach();  // a tensor, which is read once an epoch)");
   void judge() override {
     const RunSummary summary = run();
     if (!summary.device_busy || summary.is_device_bound()) return;
+    // Launches block once the queue is full, and a span of many kernels then looks idle.
+    const json traced = facts("run").at(0).at("traced");
+    const double at_most = traced.at("device_maybe_busy_seconds").get<double>() /
+                           traced.at("device_seconds").get<double>();
+    if (at_most >= 1 - large_share) {
+      return not_seen(
+          fmt::format("the device was busy for anything from {:.0f}% to {:.0f}% of the time; "
+                      "`torch_prof` shows its kernels",
+                      100 * *summary.device_busy, 100 * at_most));
+    }
     const Cause cause = cause_of(summary.shares);
     const std::vector<std::string> lines = waiting_lines();
     std::string advice;

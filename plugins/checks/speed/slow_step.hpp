@@ -67,6 +67,12 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
                                                 });
   }
 
+  /// If so, a step that waits for the device also waits for the work of those before it.
+  bool is_host_ahead() const {
+    return summary_.shares.share("device_wait") > 0 &&
+           summary_.typical_step < summary_.mean_step / 2;
+  }
+
   Stall& add(std::int64_t step, double seconds, double median, const std::string& where) {
     const bool lacked_core = std::ranges::any_of(stretches_, [&](const Stretch& each) {
       return step >= each.first_step && step < each.first_step + each.steps &&
@@ -96,6 +102,9 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
       if (median <= 0 || step.heaviest_span->empty() ||
           time_of(step) < std::max(factor * median, median + shortest) || is_settling(step.step))
         continue;
+      if (is_host_ahead() && (step.heaviest_span->starts_with("device_wait") ||
+                              step.heaviest_span->starts_with("callback/")))
+        continue;
       // Time in collectives is waiting for other ranks, so the rank with the most other time is the
       // cause.
       const double own = step.seconds - step.communication;
@@ -113,6 +122,8 @@ if (step % 500 == 0) uploading = std::async(std::launch::async, upload, checkpoi
     constexpr double shortest = 0.5;
     const double usual = summary_.typical_step;
     for (const Stretch& each : stretches_) {
+      if (is_host_ahead() && 2 * each.shares.seconds.at("device_wait") > each.slowest_seconds)
+        continue;
       if (usual > 0 && each.slowest_seconds >= std::max(factor * usual, shortest) &&
           !traced.contains(each.slowest_step) && !is_settling(each.slowest_step))
         add(each.slowest_step, each.slowest_seconds, usual, "").finding.advice =

@@ -57,6 +57,10 @@ struct BlackBox : looptap::Callback {
       if (event.position().batch > event.position().first_batch) arm();
     });
     on("fit_end", [this](const looptap::Event&) { disarm(); });
+    on("graph_captured", [this](const looptap::Event&) {
+      has_graph_ = true;
+      host().record("graphs", {{"has_update", true}});
+    });
     on("before_checkpoint",
        [this](const looptap::Event& event) { saves_at_ = event.position().batch; });
   }
@@ -125,7 +129,8 @@ struct BlackBox : looptap::Callback {
           watchdog_.look({Seconds(time - std::exchange(looked_at_, time)).count(), now.batch,
                           is_excused(now, may_take_long), may_take_long});
       if (has_advanced && !hang_.is_null()) take_back();
-      if (hang_.is_null() && watchdog_.hangs()) raise_hang(now);
+      // A replay makes no step, and may follow steps of other models.
+      if (hang_.is_null() && watchdog_.hangs() && !has_graph_) raise_hang(now);
     } catch (const std::exception& error) {
       if (!std::exchange(has_failed_, true)) host().warning(error.what());
     }
@@ -139,7 +144,8 @@ struct BlackBox : looptap::Callback {
     const ThreadWork since = work_.value_or(work);
     const bool advances = now.evaluated != before.evaluated ||
                           work.bytes_written - since.bytes_written >= bytes_of_a_save ||
-                          (may_take_long && work.cpu_seconds - since.cpu_seconds > 0.1);
+                          (may_take_long && work.cpu_seconds - since.cpu_seconds > 0.1 &&
+                           !is_in_device_wait(host(), now.loop_thread));
     work_ = advances ? work : since;
     if (host().run().world_size == 1) return advances;
     return excuses_other_ranks(advances) || advances;
@@ -209,6 +215,7 @@ struct BlackBox : looptap::Callback {
   std::unique_ptr<EndingHandlers> handlers_;
   std::atomic<std::int64_t> first_thread_{getpid()};
   std::atomic<std::int64_t> saves_at_{-1};
+  std::atomic<bool> has_graph_{false};
 
   // For the watchdog's thread, while there is one.
   Watchdog watchdog_{0, 0, 0, 0};

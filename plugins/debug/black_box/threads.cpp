@@ -71,6 +71,11 @@ json describe_threads(Host host, std::int64_t loop_thread) {
   return places;
 }
 
+bool is_in_device_wait(Host host, std::int64_t thread) {
+  return describe_thread(host.extension<looptap_stacks>(LOOPTAP_STACKS), thread, "", {})
+      .at("is_in_device_wait");
+}
+
 ThreadWork ThreadWork::of(std::int64_t thread) {
   ThreadWork work;
   thread_file(thread, "schedstat") >> work.cpu_seconds;

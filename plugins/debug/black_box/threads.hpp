@@ -10,6 +10,8 @@ namespace looptap::plugins {
 /// It leaves out looptap's own, and lists those with equal stacks once.
 nlohmann::json describe_threads(Host host, std::int64_t loop_thread);
 
+bool is_in_device_wait(Host host, std::int64_t thread);
+
 /// What a thread has done so far. Each is 0 if the system does not say.
 struct ThreadWork {
   double cpu_seconds = 0;
