@@ -146,7 +146,7 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
 
   const char* advice_on(const std::string& type) const {
     if (type == "MaxPool2d" && !summary_.device_busy)
-      return "Pooling does little arithmetic. On a CPU it is several times as fast in another "
+      return "Pooling does little arithmetic. On a CPU it is faster in another "
              "layout: give the model `input.clone(torch::MemoryFormat::ChannelsLast)`, or in "
              "Python `input.clone(memory_format=torch.channels_last)`.";
     if (type == "Embedding")
