@@ -58,6 +58,8 @@ PyObject* call_module(PyObject* module, PyObject* arguments, PyObject* keywords)
     return call_slot.real(module, arguments, keywords);
   return for_python([&] {
     ModuleCall call(module, arguments, keywords);
+    // What is due comes first, since it may find that the search for models has fallen behind.
+    if (following.is_due && !following.wants_modules) binding_for_call();
     if (following.wants_modules && !has_life(unwrapped(module))) settle(unwrapped(module));
     bridge::ScriptBinding* binding = binding_for_call();
     binding != nullptr ? binding->call_module(unwrapped(module), call) : call.run();

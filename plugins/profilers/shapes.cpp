@@ -37,14 +37,21 @@ struct Shapes : looptap::Callback {
       const std::scoped_lock lock(mutex_);
       modules_[looptap::module_label(event.path(), event.type())] = std::move(shapes);
     });
+    on("batch_start", [this](const looptap::Event& event) { begin(event.position().batch); });
     on("batch_end", [this](const looptap::Event&) { save(); });
   }
 
  private:
+  /// Steps count from 0 again once a program that has only called a model begins to train.
+  void begin(std::int64_t step) {
+    const std::scoped_lock lock(mutex_);
+    if (step <= std::exchange(step_, step)) modules_.clear();
+  }
+
   void save() {
     const looptap::RunInfo& run = host().run();
     const std::scoped_lock lock(mutex_);
-    if (modules_.empty() || modules_ == saved_) return;
+    if (modules_ == saved_) return;
     const json whole{{"version", 1},
                      {"started", static_cast<double>(run.start_ns) / 1e9},
                      {"modules", saved_ = modules_}};
@@ -55,7 +62,8 @@ struct Shapes : looptap::Callback {
 
   std::mutex mutex_;
   json modules_ = json::object();
-  json saved_;
+  std::int64_t step_ = -1;
+  json saved_ = json::object();
 };
 
 }  // namespace

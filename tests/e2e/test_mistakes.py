@@ -136,8 +136,9 @@ def test_the_steps_that_a_classifier_gets_to_learn_are_an_option(box):
 
 
 def test_the_last_examination_reaches_the_report_that_the_job_prints(box):
-    errors = box.run(*under_looptap("loops", "mistake_no_step", steps=100)).stderr
-    assert "the loop has made 100 backward passes and no update" in errors
+    for settings in ([], ["if_exists=overwrite"]):
+        errors = box.run(*under_looptap("loops", "mistake_no_step", *settings, steps=100)).stderr
+        assert "the loop has made 100 backward passes and no update" in errors
     errors = box.run(*under_looptap("loops", "mistake_no_eval", "run_name=s", steps=50)).stderr
     assert "an evaluation at step 50 ran Dropout" in errors
 

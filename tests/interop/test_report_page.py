@@ -32,6 +32,8 @@ def test_the_demos_report_has_every_part_and_sorts_and_zooms(box, open_page):
     parts += " counters rules cost config"
     assert [part.get_attribute("id") for part in page.locator("section").all()] == parts.split()
 
+    assert "backward" in page.locator("#shares").inner_text()
+    assert "[object" not in page.locator("body").inner_text()
     pooling = page.locator("#tree .module", has_text="MaxPool2d").first
     assert "64\u00d716\u00d728\u00d728 \u2192 64\u00d716\u00d714\u00d714" in pooling.inner_text()
     page.locator("#tree summary").click()
@@ -62,6 +64,13 @@ def test_the_demos_report_has_every_part_and_sorts_and_zooms(box, open_page):
     page.hover("canvas")
     page.mouse.wheel(0, -100)
     page.locator("#range").filter(has_not_text=whole[0]).wait_for()
+
+
+def test_each_model_has_a_tree_of_its_own(box, open_page):
+    report_on(box, "wgan", 1)
+    page = open_page(box / "r/report.html")
+    roots = page.locator("#tree .tree > details > summary code").all_inner_texts()
+    assert roots == ["", "model1"]
 
 
 def test_users_text_stays_text(box, open_page):

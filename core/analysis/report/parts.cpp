@@ -31,7 +31,8 @@ Series step_series(const RunData& run) {
   for (const Stretch& each : run.stretches) {
     const auto steps = static_cast<double>(each.steps);
     whole.add({static_cast<double>(each.first_step) + ((steps - 1) / 2), each.seconds * 1e9, steps,
-               each.seconds * 1e9 / steps, each.slowest_seconds * 1e9});
+               each.seconds * 1e9 / steps,
+               std::max(each.slowest_seconds, each.seconds / steps) * 1e9});
   }
   return whole;
 }

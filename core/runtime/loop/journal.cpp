@@ -158,7 +158,7 @@ void Journal::flush_if_due() {
 
 void Journal::flush_facts() {
   std::unique_lock lock(mutex_);
-  const bool has_facts = !facts_.empty();
+  const bool has_facts = is_ending_ = !facts_.empty();
   lock.unlock();
   if (has_facts) flush();
 }
@@ -168,7 +168,8 @@ void Journal::flush(bool writes_all) {
   std::vector<Metric> metrics;
   std::unique_lock lock(mutex_);
   const pid_t loop_thread = loop_thread_;
-  if (may_overwrite_ && stretch_.steps == 0 && (!is_off_ || (metrics_.empty() && facts_.empty()))) {
+  if (may_overwrite_ && stretch_.steps == 0 && !is_ending_ &&
+      (!is_off_ || (metrics_.empty() && facts_.empty()))) {
     lock.unlock();
     if (!is_off_) load_meter_.read(loop_thread);  // so that the first line leaves out the start
     return;

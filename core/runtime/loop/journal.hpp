@@ -129,6 +129,7 @@ class Journal {
   std::mutex mutex_;
   std::vector<Metric> metrics_;
   std::vector<Fact> facts_;
+  bool is_ending_ = false;  // and has facts for the report, so it overwrites even without a step
   Stretch stretch_;
   std::int64_t previous_steps_ = 0;  // of the last line
   double previous_seconds_ = 0;

@@ -251,10 +251,11 @@ void report_failure(const Owner& owner, std::int64_t bytes) noexcept {
 bool begin_step(std::int64_t batch) {
   constexpr std::int64_t first_steps = 3;
   constexpr std::int64_t steps_between_looks = 256;
-  const std::scoped_lock lock(ledger().mutex);
+  const std::scoped_lock lock(follower().labels_mutex, ledger().mutex);
   if (batch == 0 && ledger().batch > 0) {
     // The calls of a model that came before the training were no steps after all.
     follower().steps = follower().next_look = 0;
+    follower().labels.clear();
     for (DeviceTotals& each : ledger().devices) each.peak_batch = 0;
   }
   ledger().batch = batch;

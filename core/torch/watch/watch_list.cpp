@@ -108,6 +108,7 @@ const WatchList::WatchedModel* WatchList::add(Run& run,
   const auto same = std::ranges::find_if(models_, [&](const WatchedModel& other) {
     return other.tree->root() == tree->root() && other.tree->find(tree->root()) != nullptr;
   });
+  const bool is_known = same != models_.end();
   auto rested = resting_numbers_.extract(tree->root());
   // A new model may lie where one that rested did, and may have been given its number.
   if (rested &&
@@ -117,7 +118,7 @@ const WatchList::WatchedModel* WatchList::add(Run& run,
     resting_[rested.mapped()] = nullptr;
     added.number = rested.mapped();
   } else if (name.empty()) {
-    added.number = same != models_.end() ? same->number : free_number(replaces);
+    added.number = is_known ? same->number : free_number(replaces);
   }
   if (name.empty()) added.name = added.number ? numbered("model", *added.number) : same->name;
 
@@ -134,7 +135,7 @@ const WatchList::WatchedModel* WatchList::add(Run& run,
   // The spans last, so that they leave out the time of the other hooks.
   for (const auto& each : hooks_) hook(placed, each);
   if (placed.spans) placed.spans->attach();
-  if (is_inferred_ && !rested && !is_whole_of_part) ++models_adopted_;
+  if (is_inferred_ && !rested && !is_known && !is_whole_of_part) ++models_adopted_;
   return &placed;
 }
 

@@ -40,9 +40,9 @@ optimizer.step();)");
       const Update& first = stale.front();
       if (stale.size() < 2 || !said.insert(first.line).second) continue;
       const std::vector<std::string> modules = modules_of(first.stale);
-      const bool is_all =
-          (optimizers.size() == 1 && std::ssize(first.stale) >= first.used_gradients) ||
-          modules.empty();
+      const bool is_all = (optimizers.size() <= run().models.size() &&
+                           std::ssize(first.stale) >= first.used_gradients) ||
+                          modules.empty();
       report({fmt::format("the gradients{} are not cleared between updates{}",
                           is_all ? "" : " of " + names_in_words(modules), at(first.line)),
               fmt::format("The update of step {} also used the gradients of the one before, since "

@@ -1,21 +1,25 @@
-// Nests modules by their paths, and adds each one's children to its own time and memory.
+// Nests modules by their paths, and adds each one's children to its own time and memory. Gives a root for each model.
 function nestModules(modules) {
   const blank = (name) => ({ name, type: "", forward: 0, backward: 0, bytes: 0, children: new Map() });
-  const root = blank("");
+  const roots = new Map();
   for (const { path, type, shapes, forward, backward, bytes } of modules) {
-    const line = [root];
-    for (const name of path ? path.split(".") : []) {
+    const names = path ? path.split(".") : [];
+    const model = /^model\d+$/.test(names[0]) ? names.shift() : "";
+    const line = [roots.get(model) ?? roots.set(model, blank(model)).get(model)];
+    for (const name of names) {
       const { children } = line.at(-1);
       line.push(children.get(name) ?? children.set(name, blank(name)).get(name));
     }
     Object.assign(line.at(-1), { type, shapes });
     for (const node of line) Object.assign(node, { forward: node.forward + forward, backward: node.backward + backward, bytes: node.bytes + bytes });
   }
-  return root;
+  // Of many trials, only the first may have been traced.
+  const all = [...roots.values()].sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+  const timed = all.filter((root) => root.forward + root.backward > 0);
+  return timed.length ? timed : all;
 }
 
 function moduleTree(modules, stepNs) {
-  const root = nestModules(modules);
   const showShapes = (shapes = []) => shapes.map((shape) => shape.join("\u00d7") || "scalar").join(", ");
   const cells = (...texts) => texts.map((text) => element("span", {}, text));
   const width = (ns) => `width:${Math.min((100 * ns) / (stepNs || Infinity), 100)}%`;
@@ -36,5 +40,5 @@ function moduleTree(modules, stepNs) {
   }
   return element("div", { class: "scroll tree" },
     element("div", { class: "module heading" }, cells("Module", "", "Share", "Forward", "Backward", "Memory", "Shapes")),
-    branch(root, 0));
+    nestModules(modules).map((root) => branch(root, 0)));
 }
