@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from harness import json_lines
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}
 TIME = r"([\d.,]+) (ns|us|ms|s)\b"
@@ -18,18 +19,20 @@ def check_figures(box, errors, run="r"):
     facts = json.loads(box.run("looptap", "report", run, "--json").stdout)
     if facts["steps"] > 1:
         check_agreement(facts, box.run("looptap", "report", run).stdout)
-        check_against_own_clock(facts, errors, has_turns=(box / run / "models.jsonl").exists())
+        untimed = sum(line.get("first_steps", 0) for line in json_lines(box / run / "steps.jsonl"))
+        has_turns = (box / run / "models.jsonl").exists()
+        check_against_own_clock(facts, errors, untimed if "calls" in facts else 1, has_turns)
     return facts
 
 
-def check_against_own_clock(facts, errors, has_turns):
+def check_against_own_clock(facts, errors, untimed, has_turns):
     """Its two bounds are about two steps apart, and a busy machine moves both along."""
     clock = re.search(r"own clock: (\S+) (\S+) (\d+)", errors)
     if not clock or int(clock[3]) != facts["steps"]:
         return
-    total = facts["step_seconds"] * (facts["steps"] - 1)
-    # The report leaves out each model's first step, and the pause before it.
-    assert has_turns or total >= 0.9 * float(clock[1])
+    total = facts["step_seconds"] * (facts["steps"] - untimed)
+    # The report leaves out each model's first step, the pause before it, and undecided calls.
+    assert has_turns or untimed > 1 or total >= 0.9 * float(clock[1])
     assert total * (1 - facts["shares"]["looptap"]) <= 1.1 * float(clock[2])
 
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <looptap/event.hpp>
 #include <numeric>
 
@@ -70,7 +71,10 @@ std::string modules_in_words(const RunData& run) {
 
 std::string calls_in_words(const RunData& run) {
   const StepTimes& times = run.times;
-  const std::int64_t calls = all_steps(run);
+  // Those before it was clear that the program does not train have no times. The first has its own.
+  double timed = 1;
+  for (const auto& [seconds, count] : times.counts) timed += count;
+  const std::int64_t calls = std::min<std::int64_t>(std::llround(timed), all_steps(run));
   // The histogram is right to two digits.
   const auto at = [&](double share) { return show_roughly(times.quantile(share)); };
   std::string text = fmt::format("The median of {} call{} takes {}", with_commas(calls),

@@ -27,6 +27,9 @@ bool has_failed();
 /// Returns whether `use` has run to its end. It throws only errors that leave the device usable.
 bool unless_failed(c10::function_ref<void()> use);
 
+/// Runs a wait that a plugin makes to read values. Null until a loop is followed.
+inline constinit std::atomic<void (*)(c10::function_ref<void()>)> around_own_wait{nullptr};
+
 /// LibTorch warns of each event that it destroys on a device that has failed, so these leak there.
 struct DestroyEvent {
   void operator()(c10::Event* event) const noexcept;

@@ -271,7 +271,7 @@ void follow_wait(interpose::Call real) {
   real();
 }
 
-void follow_own_wait(interpose::Call real) {
+void follow_own_wait(c10::function_ref<void()> real) {
   const InferredLoop* loop = InferredLoop::peek();
   if (loop == nullptr) return real();
   const TimeSplit::Scope scope = loop->split.aside(Share::device_wait);
@@ -364,7 +364,6 @@ constexpr interpose::Observer with_loop{.after_listing_callbacks = observe_opera
                                         .around_step = follow_step,
                                         .around_zero_grad = follow_zero_grad,
                                         .around_wait = follow_wait,
-                                        .around_own_wait = follow_own_wait,
                                         .around_collective = follow_collective,
                                         .before_script_method = see_script,
                                         .before_reading_model = see_model,
@@ -385,6 +384,7 @@ void observe_loops() {
     return observer;
   }();
   interpose::set_observer(interpose::Layer::loop, &with_loop, &light);
+  device::around_own_wait = follow_own_wait;
 }
 
 void follow_fetch(interpose::Call real) {

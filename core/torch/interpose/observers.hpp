@@ -83,8 +83,6 @@ struct Observer {
   void (*around_zero_grad)(const void* optimizer, Call real) = nullptr;
   /// A wait for an accelerator that is no operator.
   void (*around_wait)(Call real) = nullptr;
-  /// One that a plugin makes, to read values.
-  void (*around_own_wait)(Call real) = nullptr;
   /// A wait for other ranks.
   void (*around_collective)(Call real) = nullptr;
 

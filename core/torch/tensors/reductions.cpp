@@ -12,7 +12,7 @@
 #include <span>
 
 #include "base/per_thread.hpp"
-#include "torch/interpose/observers.hpp"
+#include "torch/device/accelerator.hpp"
 #include "torch/tensors/weak_tensor.hpp"
 
 namespace looptap {
@@ -61,7 +61,9 @@ at::Tensor extremes_of(const at::Tensor& tensor) {
 at::Tensor on_host(const at::Tensor& tensor) {
   if (tensor.is_cpu()) return tensor.to(at::kDouble);
   at::Tensor copy;
-  interpose::around<&interpose::Observer::around_own_wait>([&] { copy = tensor.cpu(); });
+  const auto fetch = [&] { copy = tensor.cpu(); };
+  const auto around = device::around_own_wait.load();
+  around != nullptr ? around(fetch) : fetch();
   return copy.to(at::kDouble);
 }
 
