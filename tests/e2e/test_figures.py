@@ -17,4 +17,4 @@ def test_the_loops_in_cpp(box, part):
     names = box.run("loops").stdout.split()
     for name in [each for each in names if not each.startswith(ELSEWHERE)][part::PARTS]:
         command = under_looptap("loops", name, NO_REPORT, f"run_name={name}", steps=24)
-        check_figures(box, box.run(*command, STACK_KIB=64).stderr, name)
+        check_figures(box, box.run(*command, STACK_KIB=256).stderr, name)

@@ -13,7 +13,7 @@ import torch
 from torch.nn import Module
 from torch.utils.data import dataloader
 
-from _looptap import native
+from _looptap import compiling, native
 
 # As bridge::ScriptModel: each module, its class, whether it has a forward, its parameters, its
 # buffers, its children, and whether it is TorchScript.
@@ -54,7 +54,7 @@ def tap_new_classes() -> None:
         super(Module, new).__init_subclass__(**keywords)  # type: ignore[misc]
         native.tap_modules(Module, [new], wrapper_classes())
 
-    Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
+    Module.__init_subclass__ = classmethod(compiling.uncompiled(init_subclass))  # type: ignore[assignment]
     tap_classes()
 
 

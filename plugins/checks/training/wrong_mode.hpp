@@ -82,9 +82,11 @@ train_epoch(model);)");
       return !each->has_graph && each->is_updated &&
              (each->use == "feeds_training" || (each->calls >= 8 && each->use != "scored"));
     });
+    // L-BFGS needs the same loss from each call of its closure.
+    const bool searches_line = std::ranges::count(updates(), "LBFGS", &Update::type) > 0;
     const bool may_be_frozen =
         !has_trained_otherwise &&
-        (has_rollouts || (dropout == nullptr && !norm->has_initial_statistics));
+        (has_rollouts || searches_line || (dropout == nullptr && !norm->has_initial_statistics));
     report(
         {.text = fmt::format(
              "{} trains in eval mode from {}, with {} switched off{}", who(*first),
