@@ -20,6 +20,13 @@ def uncompiled(function: Function) -> Function:
     return function
 
 
+def wholly_uncompiled(function: Function) -> Function:
+    """Nor is anything that it calls."""
+    strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP)
+    _frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
 def is_tracing() -> bool:
     """Whether the script's code is running on stand-ins for tensors."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None

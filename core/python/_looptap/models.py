@@ -50,11 +50,12 @@ def tap_classes() -> None:
 def tap_new_classes() -> None:
     """Python gives each new class its own function for calls."""
 
+    @compiling.wholly_uncompiled
     def init_subclass(new: type, /, **keywords: Any) -> None:
         super(Module, new).__init_subclass__(**keywords)  # type: ignore[misc]
         native.tap_modules(Module, [new], wrapper_classes())
 
-    Module.__init_subclass__ = classmethod(compiling.uncompiled(init_subclass))  # type: ignore[assignment]
+    Module.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
     tap_classes()
 
 
