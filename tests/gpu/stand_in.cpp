@@ -251,7 +251,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     time_of(*event) = end_of_queue(on.id(), &Counters::events);
   }
   void destroyEvent(void* event, Index) const noexcept override {
-    if (has_failed()) TORCH_WARN("an event was destroyed after a device-side assert");
+    if (has_failed()) {
+      TORCH_WARN("an event was destroyed after a device-side assert");
+    }
     delete &time_of(event);
   }
   void block(void* event, const Stream& waiting) const override {
