@@ -115,6 +115,10 @@ class LOOPTAP_API TimeSplit {
   /// What it has charged to looptap in that way, since the last call.
   Tick take_time_in_hooks() { return std::exchange(in_hooks_, 0); }
 
+  /// A plugin has waited so long for an accelerator, to read values.
+  void note_own_wait(Tick ticks) { own_waits_ += ticks; }
+  Tick own_waits() const { return own_waits_; }
+
   Tick now() { return clock_.now(); }
   bool is_in_program() const { return top() == program; }
   /// Whether the loop's thread is in a callback, or in looptap itself.
@@ -209,6 +213,7 @@ class LOOPTAP_API TimeSplit {
   std::atomic<std::uint64_t*> shown_{&own_word_};
   std::uint64_t evaluated_ = 0;
   Tick last_ = 0;
+  Tick own_waits_ = 0;
   std::size_t depth_ = 0;
   /// The last phase, or `optimizer` between steps.
   Share stage_ = Share::optimizer;

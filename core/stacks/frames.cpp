@@ -40,7 +40,9 @@ bool is_from_library_header(const Frame& frame) {
       "/include/c++/",   "/include/ATen/",    "/include/c10/",
       "/include/torch/", "/include/looptap/", "/usr/include/",
       "/sysroot/",       "/lib/gcc/",         "/core/torch/interpose/"};
-  return frame.function == "_start" ||
+  // A linked program has looptap's stand-ins for two of CUDA's functions.
+  return frame.function == "_start" || frame.function == "cudaStreamSynchronize" ||
+         frame.function == "cudaEventSynchronize" ||
          std::ranges::any_of(namespaces,
                              [&](auto* it) { return frame.function.starts_with(it); }) ||
          std::ranges::any_of(folders,

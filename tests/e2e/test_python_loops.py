@@ -141,7 +141,7 @@ def test_a_rank_that_fails_in_a_child_process_is_located(box):
 
 ON_THE_STAND_IN = f"""
 import ctypes, types, torch
-ctypes.CDLL("{BUILD}/lib/libstand_in_device.so")
+ctypes.CDLL("{BUILD}/lib/libc10_stand_in.so")
 torch._register_device_module("standin", types.ModuleType("standin"))
 sizes = [8, 96, 96, 1]
 model = torch.nn.Sequential(*map(torch.nn.Linear, sizes, sizes[1:])).to("standin:0")

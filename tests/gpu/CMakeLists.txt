@@ -13,12 +13,15 @@ foreach(unit plain_programs linked_programs)
 endforeach()
 
 add_library(no_stand_in STATIC no_stand_in.cpp)
-target_link_libraries(no_stand_in PRIVATE torch)
+target_link_libraries(no_stand_in PRIVATE ${CMAKE_DL_LIBS})
 set(device no_stand_in)
 if(LOOPTAP_STAND_IN)
   add_library(stand_in_device SHARED stand_in.cpp)
   target_link_libraries(stand_in_device PUBLIC torch)
   target_compile_options(stand_in_device PRIVATE -O1)
+  # In a script, looptap redirects the calls of the libraries that are named as LibTorch's are.
+  set_target_properties(stand_in_device PROPERTIES OUTPUT_NAME c10_stand_in
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
   set(device stand_in_device)
 endif()
 

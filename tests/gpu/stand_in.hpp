@@ -1,8 +1,6 @@
 // A stand-in accelerator for machines that have none. Linking this library registers it.
 #pragma once
 
-#include <c10/core/Device.h>
-
 #include <cstdint>
 
 #pragma GCC visibility push(default)
@@ -25,11 +23,14 @@ struct Counters {
   double busy_ms = 0;                   // simulated time of the ops: what a profiler should find
 };
 
-inline c10::Device device() { return {c10::kPrivateUse1, 0}; }
 void set_speed(Speed speed);
 Counters counters();
-/// As CUDA's graphs do, but operators still run.
+/// There is one graph, which each capture replaces.
 void set_capturing(bool is_capturing);
+/// Returns how many kernels it has.
+std::int64_t replay();
+/// Whether anything has asked the driver about its devices.
+bool has_driver_started();
 
 }  // namespace stand_in
 

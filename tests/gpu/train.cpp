@@ -1,9 +1,12 @@
 // An MLP on an accelerator, whose layer "2" has nearly all the work. WITH_LOOPTAP adds looptap's
 // lines. It prints what it measured, as JSON.
 #include <ATen/DeviceAccelerator.h>
+#include <dlfcn.h>
+#include <sys/resource.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/rnn.h>
 #include <torch/optim/adagrad.h>
 #include <torch/optim/sgd.h>
 #include <torch/utils.h>
@@ -36,9 +39,11 @@ class Job {
     }
     const std::int64_t width = option("width");
     torch::set_num_threads(1);
-    torch::manual_seed(17);
+    if (option("seed") != 0) torch::manual_seed(option("seed"));
     model_ = nn::Sequential(nn::Linear(8, width), nn::ReLU(), nn::Linear(width, width), nn::ReLU(),
                             nn::Linear(width, 1));
+    for (std::int64_t i = 0; i < option("ballast"); ++i)
+      model_->register_buffer("ballast" + std::to_string(i), torch::zeros({2 << 20}, device_));
     inputs_ = torch::randn({option("batch"), 8});
     stand_in::set_speed({.op_us = options_.at("op_us"), .gflops = options_.at("gflops")});
   }
@@ -52,11 +57,18 @@ class Job {
 #ifdef WITH_LOOPTAP
     looptap::watch(run_, *model_);
     looptap::watch(run_, optimizer);
+    const nn::GRU recurrent(nn::GRUOptions(2, 2).num_layers(2).dropout(options_.at("dropout")));
+    recurrent.ptr()->to(device_);
+    if (option("dropout") != 0) looptap::watch(run_, *recurrent.ptr(), "recurrent");
     first_ = run_.position().batch;
 #endif
     for (std::int64_t step = first_; step < option("steps"); ++step) {
       if (step == first_ + option("warmup")) begin_measuring();
+      const stand_in::Counters before = stand_in::counters();
       train(optimizer, step);
+      const stand_in::Counters after = stand_in::counters();
+      if (step >= first_ + option("warmup"))
+        ++kinds_[{after.ops - before.ops, after.syncs - before.syncs}];
     }
     print();
   }
@@ -93,9 +105,15 @@ class Job {
     optimizer.step();
     if (option("leak") > 0) kept_.push_back(torch::empty({option("leak"), 256}, device_));  // leaks
     stand_in::set_capturing(false);
+    if (step == option("capture")) stand_in::replay();
     if (option("wait") == 1) losses_.push_back(loss.item<double>());  // waits by item
     if (option("wait") == 2) loss.cpu();                              // waits by cpu
     if (option("wait") == 3) synchronize();
+    if (option("wait") != 4) return;
+    // Looked up, since neither CUDA's headers nor its runtime need be there.
+    const auto wait =
+        reinterpret_cast<int (*)(void*)>(dlsym(RTLD_DEFAULT, "cudaStreamSynchronize"));
+    wait(nullptr);  // waits by stream
   }
 
 #ifdef WITH_LOOPTAP
@@ -142,27 +160,38 @@ class Job {
                 first_, wall.count() / steps, (after.busy_ms - before_.busy_ms) / steps,
                 each(&stand_in::Counters::ops), each(&stand_in::Counters::syncs),
                 each(&stand_in::Counters::events));
-    std::printf(R"("events_made": %ld, "capture_violations": %ld, "losses": [)", after.events_made,
-                after.capture_violations);
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    std::printf(R"("peak_kib": %ld, "driver_had_started": %d, "seed": "%lu", "kinds": [)",
+                usage.ru_maxrss, static_cast<int>(had_driver_started_),
+                at::globalContext().defaultGenerator(device_).current_seed());
+    for (const char* comma = ""; const auto& [kind, count] : kinds_)
+      std::printf("%s[%ld, %ld, %ld]", std::exchange(comma, ", "), kind.first, kind.second, count);
+    std::printf(R"(], "events_made": %ld, "capture_violations": %ld, "losses": [)",
+                after.events_made, after.capture_violations);
     for (const double& loss : losses_)
       std::printf("%s\"%.17g\"", &loss == losses_.data() ? "" : ", ", loss);
     std::puts("]}");
   }
 
+  bool had_driver_started_ = stand_in::has_driver_started();
   torch::Device device_;
   std::map<std::string, double> options_{
       {"steps", 40},
       {"warmup", 0},  // steps that are not measured
       {"width", 96},
       {"batch", 64},
-      {"data_ms", 0},     // how long each batch takes to load
-      {"wait", 1},        // how a step waits for the device: not at all, item, cpu or synchronize
-      {"nan_input", -1},  // the step whose batch is NaN
+      {"data_ms", 0},        // how long each batch takes to load
+      {"wait", 1},           // how a step waits: not at all, item, cpu, synchronize or stream
+      {"nan_input", -1},     // the step whose batch is NaN
       {"nan_backward", -1},  // the step in whose backward pass a gradient turns NaN
       {"nan_update", -1},    // the step in which one does after that pass, as by bad clipping
       {"capture", -1},       // the step that is captured as a graph
       {"leak", 0},           // how many KiB each step keeps
       {"zero_grad", 1},      // 0 forgets it
+      {"seed", 17},          // 0 sets none
+      {"ballast", 0},        // how many buffers of 8 MiB the model has
+      {"dropout", 0},        // of a recurrent model that is only watched
       {"collective", 0},
       {"plain_backward", 0},  // 1 calls loss.backward(), even with looptap linked
       {"trainer", 0},
@@ -172,6 +201,8 @@ class Job {
   torch::Tensor inputs_;
   std::vector<torch::Tensor> kept_;
   std::vector<double> losses_;
+  /// How many steps have had each number of kernels and of waits.
+  std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t> kinds_;
   std::int64_t first_ = 0;
   stand_in::Counters before_;
   Clock::time_point start_;

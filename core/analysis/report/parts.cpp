@@ -106,6 +106,10 @@ std::string memory_in_words(const json& memory) {
   const std::string name = memory.at("main_device");
   const json& device = memory.at("devices").at(name);
   const json& peak = device.at("peak");
+  const std::string sight = device.value("sees_only", "");
+  if (sight == "parameters")
+    return "The memory of " + printable(name) +
+           " was not seen, since its allocator reports none.\n";
   std::multimap<double, std::string, std::greater<>> largest_first;
   for (const auto& [kind, bytes] : peak.at("kinds").items()) largest_first.emplace(bytes, kind);
   std::string kinds;
@@ -118,6 +122,8 @@ std::string memory_in_words(const json& memory) {
                                  name == "cpu" ? "" : " on " + printable(name),
                                  show_bytes(peak.at("bytes")), peak.at("step").get<std::int64_t>(),
                                  printable(peak.at("phase").get<std::string>()), kinds);
+  if (sight == "totals")
+    text += " Its allocator gives only totals, so only parameters have owners.";
   if (device.at("reserved") > 0)
     text += " Its allocator has reserved " + show_bytes(device.at("reserved")) + ".";
   if (!memory.at("run").empty())

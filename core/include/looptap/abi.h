@@ -36,7 +36,7 @@ extern "C" {
 #endif
 
 /* Rises whenever this header changes. A host loads only the plugins of its own version. */
-#define LOOPTAP_ABI_VERSION 5
+#define LOOPTAP_ABI_VERSION 6
 
 /* A plugin returns this from a window function or an event function when it could not write for
  * lack of space. Unless it is a guard, it stays switched on. A trace handler then gets nothing more
@@ -872,6 +872,13 @@ typedef struct looptap_holder {
   int64_t bytes_at_peak; /* of its device */
 } looptap_holder;
 
+/* What an allocator shows. */
+enum {
+  LOOPTAP_SEES_TENSORS = 0,
+  LOOPTAP_SEES_TOTALS = 1,    /* and the parameters; all else has one holder, without a stack */
+  LOOPTAP_SEES_PARAMETERS = 2 /* and no totals, so the figures are too low */
+};
+
 typedef struct looptap_device_memory {
   uint32_t size;
   const char* device;
@@ -881,6 +888,7 @@ typedef struct looptap_device_memory {
   int64_t peak;
   int64_t peak_batch;
   const char* peak_share; /* static */
+  uint32_t sight;         /* LOOPTAP_SEES_ something */
 } looptap_device_memory;
 
 typedef struct looptap_allocation {
@@ -933,9 +941,10 @@ typedef struct looptap_profile_options {
 } looptap_profile_options;
 
 enum {
-  LOOPTAP_PROFILE_IS_FULL = 1,        /* it has seen about max_operators, and records no more */
-  LOOPTAP_PROFILE_DROPPED_GPU = 2,    /* older releases of LibTorch never say so */
-  LOOPTAP_PROFILE_HAS_ALL_THREADS = 4 /* and not only the loop's, and LibTorch's own */
+  LOOPTAP_PROFILE_IS_FULL = 1,         /* it has seen about max_operators, and records no more */
+  LOOPTAP_PROFILE_DROPPED_GPU = 2,     /* older releases of LibTorch never say so */
+  LOOPTAP_PROFILE_HAS_ALL_THREADS = 4, /* and not only the loop's, and LibTorch's own */
+  LOOPTAP_PROFILE_EXPECTS_KERNELS = 8  /* the loop trains on an accelerator */
 };
 
 /* [any thread] Called on the thread that saves, with an operator's "External id". */

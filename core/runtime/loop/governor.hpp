@@ -31,6 +31,10 @@ class Governor {
     time_ *= 0.9;
   }
 
+  /// A plugin has waited for an accelerator. That covers the plugin's kernels, and leaves the queue
+  /// empty, which can idle the device for up to a step. The rest was the program's own work.
+  void count_wait(double time) { debt_ += std::min(time, time_ / std::max(steps_, 1e-9)); }
+
   /// The time in which the budget pays for the next full step.
   double pause() const { return std::max(cost_, debt_) / std::max(budget_, 1e-12); }
 

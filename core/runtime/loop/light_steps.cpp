@@ -47,6 +47,9 @@ void LightSteps::choose(std::int64_t next_step, record::Tick now) {
     count_light_steps(next_step);
   } else {
     last_full_step_ = now;
+    const record::Tick waited = parts_.time_split.own_waits() - own_waits_;
+    own_waits_ += waited;
+    if (is_budgeted_) governor_.count_wait(static_cast<double>(waited));
     governor_.set_thrifty(std::ranges::none_of(parts_.bus.listeners(), &Listener::hears_steps));
     next_full_step_ = governor_.next_full_step(next_step);
     if (full_steps_due_ > 0) --full_steps_due_;

@@ -68,6 +68,7 @@ class LightSteps {
   std::int64_t last_wish_ = 0;
   std::int64_t counted_until_ = 0;  // the step up to which the governor knows of light ones
   record::Tick last_full_step_ = 0;
+  record::Tick own_waits_ = 0;  // that the governor knows of
   /// A full step's last callbacks and the switch back fall in the light step after it.
   record::Tick own_time_since_full_step_ = 0;
   bool is_budgeted_ = false;      // the running full step

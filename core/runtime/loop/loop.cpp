@@ -172,7 +172,6 @@ void Loop::end_gap() {
   const bool is_data = 4 * rest <= shares[Share::data] ||
                        static_cast<double>(rest) * seconds_per_tick_ < negligible_seconds;
   const record::Label* label = is_data ? stages_.of(Phase::data).span : unknown;
-  if (idle_after_call_) label = is_data ? label : unknown;
   if (follows_inference_ && !idle_after_call_)
     label = shares[Share::eval] > 0 ? evaluation : rollout;
   gap_ = std::exchange(has_gap_, false) ? recorder_.buffer().end_gap(label) : std::nullopt;
@@ -504,8 +503,14 @@ Journal::Steps Loop::count_step(const Frame& frame, Outcome outcome, record::Tic
     return {frame.steps, seconds, std::min(between + idle, seconds),
             std::max(seconds - between - idle, 0.0)};
   }
-  return {frame.steps, seconds, between,
-          (follows_inference_ ? seconds - between : seconds) / steps};
+  double own = follows_inference_ ? seconds - between : seconds;
+  // A plugin's wait lets the device catch up with earlier steps, which is no stall of this one.
+  if (time_split_.own_waits() != own_waits_) [[unlikely]] {
+    const record::Tick waited = time_split_.own_waits() - own_waits_;
+    own_waits_ += waited;
+    own = std::max(own - (static_cast<double>(waited) * seconds_per_tick_), 0.0);
+  }
+  return {frame.steps, seconds, between, own / steps};
 }
 
 void Loop::choose_next_step(record::Tick now) {

@@ -227,6 +227,7 @@ class Loop {
   bool has_repeated_pass_ = false;
   std::vector<Hook> after_step_;
   record::Tick step_begin_ = 0;
+  record::Tick own_waits_ = 0;      // of the steps that have ended
   record::Tick previous_edge_ = 0;  // where the running step's time counts from; 0 if not known yet
   bool has_gap_ = false;            // the time since then is being recorded
   std::optional<record::Raw> gap_;  // the time before the running step

@@ -5,6 +5,7 @@
 #include <looptap/torch/debugging.hpp>
 #include <looptap/torch/watch.hpp>
 
+#include "torch/interpose/cuda.hpp"
 #include "torch/memory/memory.hpp"
 #include "torch/operators/table.hpp"
 #include "torch/origins/tracing.hpp"
@@ -34,7 +35,7 @@ bool detail::declare_libtorch() noexcept {
       .enable_determinism = []() -> std::shared_ptr<void> {
         return std::make_shared<DeterminismGuard>();
       },
-      .set_seed = at::manual_seed,
+      .set_seed = interpose::set_seed,
       .seed = [] { return at::detail::getDefaultCPUGenerator().current_seed(); },
       .read_note =
           [](const char* file, const char* name) {

@@ -10,6 +10,7 @@ namespace looptap::device {
 namespace {
 
 constinit std::atomic<c10::DeviceIndex> index_in_use{-1};
+constinit std::atomic<c10::DeviceIndex> timed_index{-1};
 constinit std::atomic<bool> is_broken{false};
 
 c10::Event& event_of(bridge::DeviceQueue::Event event) { return *static_cast<c10::Event*>(event); }
@@ -44,7 +45,7 @@ void note_in_use(c10::Device device) {
 
 bool is_any_in_use() { return index_in_use.load(std::memory_order_relaxed) >= 0; }
 
-bool is_capturing() {
+bool is_off_limits() {
   const c10::DeviceIndex index = index_in_use.load(std::memory_order_relaxed);
   if (index < 0 || is_broken) return index >= 0;
   try {
@@ -54,9 +55,14 @@ bool is_capturing() {
   }
 }
 
+bool is_untimed(c10::Device device) {
+  const c10::DeviceIndex timed = timed_index.load(std::memory_order_relaxed);
+  return timed >= 0 && device.index() != timed && is_accelerator(device);
+}
+
 bool has_failed() {
   const c10::DeviceIndex index = index_in_use.load(std::memory_order_relaxed);
-  if (index < 0 || is_capturing()) return is_broken;
+  if (index < 0 || is_off_limits()) return is_broken;
   try {
     at::accelerator::getCurrentStream(index).query();
   } catch (const c10::Error&) {
@@ -78,7 +84,7 @@ bool unless_failed(c10::function_ref<void()> use) {
 
 void DestroyEvent::operator()(c10::Event* event) const noexcept {
   // Not has_failed(), whose query of a stream would spoil a capture on another thread.
-  if (!is_capturing() || !is_broken) delete event;
+  if (!is_off_limits() || !is_broken) delete event;
 }
 
 OwnedEvent make_event(c10::DeviceType type, bool with_timing) {
@@ -90,7 +96,9 @@ StreamQueue::StreamQueue(c10::Device device, bool (*is_loop_thread)())
     : device_(device),
       id_(at::accelerator::getCurrentStream(device.index()).id()),
       id_of_last_pass_(id_),
-      is_loop_thread_(is_loop_thread) {}
+      is_loop_thread_(is_loop_thread) {
+  timed_index = device.index();
+}
 
 void StreamQueue::see_pass() {
   id_of_last_pass_ = at::accelerator::getCurrentStream(device_.index()).id();
@@ -99,9 +107,13 @@ void StreamQueue::see_pass() {
 void StreamQueue::end_step() { id_ = id_of_last_pass_; }
 
 StreamQueue::Event StreamQueue::record() {
-  const bool is_loops = is_loop_thread_() || torch::autograd::get_current_graph_task_id() != -1;
+  if (Untimed::is_untimed) return nullptr;
+  // Autograd has a thread for each device.
+  const bool is_loops = is_loop_thread_() || (torch::autograd::get_current_graph_task_id() != -1 &&
+                                              at::accelerator::getDeviceIndex() == device_.index());
   // Events of two streams have no order, so work on any other is not timed.
-  if (!is_loops || at::accelerator::getCurrentStream(device_.index()) != stream() || is_capturing())
+  if (!is_loops || at::accelerator::getCurrentStream(device_.index()) != stream() ||
+      is_off_limits())
     return nullptr;
   if (free_.empty()) free_.push_back(events_.emplace_back(make_event(device_.type(), true)).get());
   Event event = free_.back();
@@ -111,7 +123,7 @@ StreamQueue::Event StreamQueue::record() {
 
 bool StreamQueue::has_reached(Event event) {
   bool has = false;
-  if (!is_capturing()) unless_failed([&] { has = event_of(event).query(); });
+  if (!is_off_limits()) unless_failed([&] { has = event_of(event).query(); });
   return has;
 }
 

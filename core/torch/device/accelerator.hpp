@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "bridge/device_queue.hpp"
@@ -14,18 +15,34 @@ namespace looptap::device {
 
 bool is_accelerator(c10::Device device);
 
-/// The process trains on this device, which is_capturing() is to ask from now on.
+/// The process trains on this device, which is_off_limits() is to ask from now on.
 void note_in_use(c10::Device device);
 bool is_any_in_use();
 /// Whether this thread is capturing a graph, or the device has failed. It must then neither record
 /// events nor read values.
-bool is_capturing();
+bool is_off_limits();
 
 /// After an error such as a failed assert in a kernel, every call of a device fails. That error is
 /// the program's, so looptap goes quiet, and the program's own next call raises it.
 bool has_failed();
 /// Returns whether `use` has run to its end. It throws only errors that leave the device usable.
 bool unless_failed(c10::function_ref<void()> use);
+
+/// While it lives, this thread's spans get no time on the device.
+class Untimed {
+ public:
+  explicit Untimed(bool is_on) : before_(std::exchange(is_untimed, is_on)) {}
+  Untimed(const Untimed&) = delete;
+  Untimed& operator=(const Untimed&) = delete;
+  ~Untimed() { is_untimed = before_; }
+
+  static inline constinit thread_local bool is_untimed = false;
+
+ private:
+  bool before_;
+};
+/// Whether it is an accelerator, but not the one whose spans are timed.
+bool is_untimed(c10::Device device);
 
 /// Runs a wait that a plugin makes to read values. Null until a loop is followed.
 inline constinit std::atomic<void (*)(c10::function_ref<void()>)> around_own_wait{nullptr};

@@ -32,7 +32,7 @@ void LateValues::queue(const at::Tensor& number,
 }
 
 void LateValues::collect(bool waits) {
-  if (on_their_way_.empty() || is_capturing()) return;
+  if (on_their_way_.empty() || is_off_limits()) return;
   unless_failed([&] {
     if (waits && !on_their_way_.back().event->query()) on_their_way_.back().event->synchronize();
     for (; !on_their_way_.empty(); on_their_way_.pop_front()) {

@@ -22,7 +22,7 @@ Named named(const Tensors& tensors) {
 void deliver(const bridge::TensorHook& hook, std::uint32_t moment, const CallName& call,
              c10::ArrayRef<looptap_named_tensor> tensors,
              c10::ArrayRef<looptap_named_tensor> inputs) {
-  if (device::is_capturing()) return;
+  if (device::is_off_limits()) return;
   hook.deliver({sizeof(looptap_tensor_event), moment, call.path, call.type, call.caller, call.index,
                 tensors.data(), tensors.size(), inputs.data(), inputs.size()});
 }

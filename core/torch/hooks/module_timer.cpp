@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "torch/device/accelerator.hpp"
 #include "torch/hooks/autograd.hpp"
 
 namespace looptap::hooks {
@@ -56,7 +57,11 @@ void ModuleTimer::on_enter(Frame& frame, const Frame* outer) {
 }
 
 void ModuleTimer::on_leave(Frame& frame, const Tensors& outputs) {
-  frame.timing = {};
+  {
+    const device::Untimed elsewhere(std::ranges::any_of(
+        outputs, [](const IndexedTensor& it) { return device::is_untimed(it.tensor.device()); }));
+    frame.timing = {};
+  }
   if (at::sequence_number::peek() == frame.first_autograd_node) return;
   const auto hook = [&] { return CallHook{weak_from_this(), this, frame.timed}; };
   OwnNodes nodes(frame.first_autograd_node);

@@ -6,6 +6,7 @@
 #include "bridge/run_bridge.hpp"
 #include "torch/device/waits.hpp"
 #include "torch/hooks/forward_frames.hpp"
+#include "torch/tensors/plain.hpp"
 
 namespace looptap::infer {
 
@@ -32,9 +33,12 @@ class DeviceWaits {
   bool is_waiting() const { return is_waiting_; }
 
   void begin_operator(const at::RecordFunction& call) {
-    if (has_device_ && call.needsInputs() && device::waits_for_device(call.name(), call.inputs()))
+    if (has_device_ && call.needsInputs() && !OwnOperators::are_running() &&
+        device::waits_for_device(call.name(), call.inputs()))
       begin();
   }
+  /// Whether a light step is inside an operator that it has looked at for a wait.
+  bool is_in_light_operator = false;
   void begin() {
     is_waiting_ = true;
     split_.enter_aside(Share::device_wait);
@@ -49,6 +53,11 @@ class DeviceWaits {
     bridge::of(run_).read_device_times();
   }
 
+  void end_light_step() {
+    if (queue_ == nullptr) return;
+    queue_->end_step();
+    bridge::of(run_).read_device_times();  // the device may still be at a window's last steps
+  }
   /// The lines of the first steps' waits are looked up before they are needed.
   void end_step() {
     if (!has_device_) return;

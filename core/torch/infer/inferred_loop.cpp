@@ -87,7 +87,7 @@ InferredLoop::Held InferredLoop::of_calling_thread(const void* module,
 InferredLoop::Held InferredLoop::of_training_call(TrainingCall call) {
   // What a graph captures does not run yet, and a pass inside a backward pass is part of that one.
   if (torch::autograd::get_current_graph_task_id() != -1) return {};
-  if (device::is_capturing()) {
+  if (device::is_off_limits()) {
     if (call == TrainingCall::update && is_loop_thread()) mine->see_captured_update();
     return {};
   }
@@ -157,7 +157,9 @@ const char* InferredLoop::obstacle_to_light_steps() const {
 
 [[gnu::hot]] void InferredLoop::end_step() {
   thread_.note(LoopThread::Stage::between_steps);
-  if (!split.is_light()) {
+  if (split.is_light()) {
+    waits.end_light_step();
+  } else {
     own_modules.end_step();
     waits.end_step();
     calls.end_step();

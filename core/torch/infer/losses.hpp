@@ -1,11 +1,13 @@
 // Reads the losses of backward passes, and logs each step's once they are known.
 #pragma once
 
+#include <cmath>
 #include <deque>
 
 #include "bridge/run_bridge.hpp"
 #include "torch/device/accelerator.hpp"
 #include "torch/device/late_values.hpp"
+#include "torch/interpose/light_steps.hpp"
 #include "torch/tensors/plain.hpp"
 
 namespace looptap::infer {
@@ -15,8 +17,8 @@ class Losses {
  public:
   /// Callbacks that act on a metric must not mix an inferred loss with one that the program logs
   /// later, so they hear of none if it `may_log_loss`.
-  Losses(bridge::RunBridge& bridge, bool may_log_loss)
-      : bridge_(bridge), may_log_loss_(may_log_loss) {}
+  Losses(Run& run, bool may_log_loss)
+      : run_(run), bridge_(bridge::of(run)), may_log_loss_(may_log_loss) {}
 
   /// Whether it is one float that can be read from memory.
   static bool is_at_hand(const at::Tensor& loss) {
@@ -63,6 +65,11 @@ class Losses {
       const Waiting loss = std::move(waiting_.front());
       waiting_.pop_front();
       bridge_.log_inferred_loss(loss.name, *value, loss.step, !may_log_loss_);
+      if (loss.value.later.empty() || std::isfinite(*value)) continue;
+      // Light steps scan nothing on a device, so this is how they notice a NaN there.
+      interpose::turn_full();
+      bridge_.deferring(
+          [&] { run_.emit("non_finite_device_loss", {{"step", loss.step}, {"value", *value}}); });
     }
   }
 
@@ -73,6 +80,7 @@ class Losses {
     std::int64_t step;
   };
 
+  Run& run_;
   bridge::RunBridge& bridge_;
   const bool may_log_loss_;
   device::LateValues late_;

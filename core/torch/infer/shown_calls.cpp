@@ -127,7 +127,7 @@ void ShownCalls::add(const char* name, const c10::IValue& value, Operands& opera
 
 void ShownCalls::deliver(std::uint32_t kind, const char* name, const Operands& arguments,
                          const Operands& results, std::span<const std::uint64_t> nodes) {
-  if (device::is_capturing()) return;
+  if (device::is_off_limits()) return;
   const stacks::Site* site = stacks::here();
   const Module* module = modules_.empty() ? nullptr : &modules_.back();
   const bool is_watched = module != nullptr && !module->label.empty();

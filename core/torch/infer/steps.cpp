@@ -18,7 +18,7 @@ Steps::Steps(Run& run, LoopThread& thread, WatchList& watched, OwnModules& own_m
       thread_(thread),
       watched_(watched),
       own_modules_(own_modules),
-      losses_(bridge_, interpose::is_linked && interpose::program_calls("_ZN7looptap3Run3logE")) {}
+      losses_(run, interpose::is_linked && interpose::program_calls("_ZN7looptap3Run3logE")) {}
 
 void Steps::end_marked_step() {
   if (held_.has_update && split_.is_light()) {
@@ -38,7 +38,7 @@ void Steps::end_marked_step() {
 
 void Steps::ensure_open() {
   if (calls.may_count()) calls.stop();
-  if (!bridge_.infers_steps() || bridge_.is_in_step() || device::is_capturing()) return;
+  if (!bridge_.infers_steps() || bridge_.is_in_step() || device::is_off_limits()) return;
   open();
 }
 
@@ -117,7 +117,7 @@ void Steps::see_zero_grad(const void* optimizer) {
 // ---- Usual steps ----
 
 void Steps::learn_usual_step(const void* optimizer, Group group, std::int64_t passes) {
-  const bool is_usual = passes_ > passes_to_learn_from && passes > 0 &&
+  const bool is_usual = passes_ > passes_to_learn_from && passes > 0 && !device::is_any_in_use() &&
                         !program.has_several_groups() && !program.has_own_optimizer() &&
                         !thread_.has_company() && !(bridge_.infers_steps() && bridge_.is_in_step());
   const std::int64_t most =

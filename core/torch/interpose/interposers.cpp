@@ -73,7 +73,8 @@ template <class Real>
 // outermost ones, costs far less than registering it, which would slow every operator down.
 LOOPTAP_INTERPOSE("_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
                   std::optional<at::StepCallbacks>, step_callbacks, at::RecordScope scope) {
-  return is_light() && !light_steps.counts_calls.load(std::memory_order_relaxed)
+  return is_light() && !light_steps.counts_calls.load(std::memory_order_relaxed) &&
+                 !light_steps.sees_waits.load(std::memory_order_relaxed)
              ? real_step_callbacks()(scope)
              : list_callbacks(real_step_callbacks(), scope);
 }

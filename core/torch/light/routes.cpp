@@ -129,7 +129,8 @@ void choose_routes(Routes routes, bool traces_nans) {
   const std::scoped_lock lock(Table::mutex);
   for (Route* route : all.all) route->target = route->interposer;
   if (routes != Routes::interposed) {
-    for (Route* route : {&all.callbacks, &all.node}) route->target = route->real;
+    all.node.target = all.node.real;
+    if (routes != Routes::on_device) all.callbacks.target = all.callbacks.real;
     all.gradients.target =
         traces_nans ? ways.gradients.take(all.gradients, filter_gradients) : all.gradients.real;
   }

@@ -70,11 +70,12 @@ void Ledger::change(Holder& holder, const void* address, std::int64_t bytes) {
     estimate();
   // The tallies count what malloc has rounded up, which alone must not make a new peak.
   const std::int64_t margin = !estimates_.empty() ? totals.peak / 100 : prefers_later_peak ? 0 : 1;
-  if (bytes > 0 && totals.allocated >= totals.peak + margin) {
+  if (bytes > 0 && totals.allocated >= totals.peak + margin && !is_probing) {
     totals.peak = totals.allocated;
     totals.peak_batch = batch;
     totals.peak_share = holder.owner.share;
     ++totals.peak_number;
+    if (totals.device == tallied_device) next_peak = totals.peak + (totals.peak / 100);
   }
   if (keeps_allocations && allocations.size() < most_allocations) {
     static thread_local const std::int64_t thread = this_thread_id();
@@ -138,11 +139,24 @@ Ledger::Count Ledger::counted(std::size_t size_class) const {
   return sum;
 }
 
-void Ledger::uncount(void* address) {
-  const std::int64_t size = size_of_block(address);
-  Count& count = other_counts[size_class_of(size)];
-  count = {count.bytes - size, count.blocks - 1};
+void Ledger::uncount(std::size_t size_class, std::int64_t bytes) {
+  Count& count = other_counts[size_class];
+  count = {count.bytes - bytes, count.blocks - 1};
   is_estimate_old = true;
+}
+
+void Ledger::set_totals(DeviceTotals& totals, std::int64_t allocated, std::int64_t peak) {
+  Holder& rest = holder_of({.device = totals.device});
+  const auto count_rest = [&](std::int64_t total) {
+    count_in(rest, total - std::exchange(totals.allocated, total), 1 - rest.tensors);
+  };
+  totals.sight = LOOPTAP_SEES_TOTALS;
+  if (peak > totals.peak) {
+    count_rest(totals.peak = peak);
+    totals.peak_batch = batch;
+    ++totals.peak_number;
+  }
+  count_rest(allocated);
 }
 
 void Ledger::add_sample(const void* address, std::int64_t bytes, const Owner& owner,
@@ -167,7 +181,7 @@ void Ledger::add_sample(const void* address, std::int64_t bytes, const Owner& ow
   add(address, bytes, owner);
   Block& block = blocks_.at(address);
   block.weight = static_cast<float>(std::max<std::int64_t>(blocks, 1)) / tally.last_samples;
-  block.size_class = static_cast<std::uint8_t>(size_class);
+  block.size_class = static_cast<std::uint16_t>(size_class);
   Samples& samples = samples_[size_class][block.holder];
   samples.weight += block.weight;
   ++samples.blocks;
@@ -195,7 +209,11 @@ void Ledger::estimate() {
     if (all.bytes <= 0 || all.blocks <= 0) continue;
     double weight = 0;
     for (const auto& [holder, samples] : samples_[size_class]) weight += samples.weight;
-    if (samples_[size_class].empty()) estimates_.emplace_back(&holder_of({}), all);
+    if (samples_[size_class].empty()) {
+      const c10::Device device =
+          size_class < classes_per_device ? c10::kCPU : tallied_device.value_or(c10::kCPU);
+      estimates_.emplace_back(&holder_of({.device = device}), all);
+    }
     for (const auto& [holder, samples] : samples_[size_class]) {
       const double part = samples.weight / weight;
       estimates_.emplace_back(holder, Count{std::llround(part * static_cast<double>(all.bytes)),
@@ -248,6 +266,7 @@ void Ledger::clear() {
   keeps_allocations = false;
   prefers_later_peak = true;
   batch = 0;
+  next_peak = 0;
   for (Holder& holder : holders) holder = {holder.owner, holder.id, holder.totals};
   for (DeviceTotals& totals : devices) totals = {totals.device};
 }

@@ -3,9 +3,11 @@
 
 #include <c10/core/Device.h>
 #include <c10/util/flat_hash_map.h>
+#include <looptap/abi.h>
 
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "infer/shares.hpp"
@@ -37,6 +39,8 @@ struct DeviceTotals {
   std::int64_t peak_batch = 0;
   infer::Share peak_share = infer::Share::other;
   std::int64_t peak_number = 0;  ///< rises with each new peak
+  /// LOOPTAP_SEES_ something, if it is an accelerator.
+  std::uint32_t sight = LOOPTAP_SEES_PARAMETERS;
 };
 
 struct Holder {
@@ -85,7 +89,9 @@ struct Ledger {
   /// Gives the blocks that the tallies count to the holders of the samples.
   void estimate();
   /// Takes a block out of the tallies, so that it can be listed.
-  void uncount(void* address);
+  void uncount(std::size_t size_class, std::int64_t bytes);
+  /// For an allocator that reports no blocks. What is not listed goes to a holder without a stack.
+  void set_totals(DeviceTotals& totals, std::int64_t allocated, std::int64_t peak);
   /// For a block that was freed unseen, and whose address another tensor may have by now.
   void remove_if_parameter(const void* address);
   bool lists(const void* address) const { return blocks_.find(address) != blocks_.end(); }
@@ -99,6 +105,14 @@ struct Ledger {
   std::int64_t batch = 0;
   /// In the first steps, not all is known for what it is, so a later peak as high replaces theirs.
   bool prefers_later_peak = true;
+  /// What is allocated now is only being tried out, and so makes no peak.
+  bool is_probing = false;
+  ska::flat_hash_set<std::size_t> convolution_shapes;  ///< hashes of those that cuDNN has tried
+  /// The accelerator whose blocks light steps count. Those of any other are all listed.
+  std::optional<c10::Device> tallied_device;
+  /// Its index, and the total from which a block makes a new peak there. They need no lock.
+  std::atomic<c10::DeviceIndex> tallied_index{-1};
+  std::atomic<std::int64_t> next_peak{0};
   bool keeps_allocations = false;
   std::vector<Allocation> allocations;
   std::vector<Tally*> tallies;
@@ -116,7 +130,7 @@ struct Ledger {
     Holder* holder;
     std::int64_t bytes;
     float weight = 0;  // of a sample: how many counted blocks it stands for
-    std::uint8_t size_class = 0;
+    std::uint16_t size_class = 0;
   };
   struct OwnerHash {
     std::size_t operator()(const Owner& owner) const {
@@ -131,7 +145,8 @@ struct Ledger {
   void count_in_filter(const void* address, int number);
   static constexpr std::size_t filter_size = std::size_t{1} << 20;
   static std::size_t filter_index(const void* address) {
-    return reinterpret_cast<std::uintptr_t>(address) / 64 % filter_size;
+    const auto bits = reinterpret_cast<std::uintptr_t>(address);
+    return ((bits / 64) ^ (bits >> 26)) % filter_size;  // a device aligns large blocks to 2 MiB
   }
 
   /// How many listed blocks have each index. Most of its pages are never touched.

@@ -106,6 +106,22 @@ std::int64_t capacity_of([[maybe_unused]] c10::Device device,
 #endif
 }
 
+/// For an allocator that reports no blocks, as cudaMallocAsync does not.
+void read_statistics([[maybe_unused]] DeviceTotals& totals) {
+#ifdef LOOPTAP_HAS_DEVICE_CAPACITY
+  if (device::is_off_limits()) return;
+  without_failing([&] {
+    const auto all =
+        c10::getDeviceAllocator(totals.device.type())->getDeviceStats(totals.device.index());
+    const auto& allocated = all.allocated_bytes.front();  // of all its pools
+    if (allocated.peak == 0) return;
+    const std::scoped_lock lock(ledger().mutex);
+    ledger().set_totals(totals, allocated.current, allocated.peak);
+    totals.reserved = all.reserved_bytes.front().current;
+  });
+#endif
+}
+
 /// Notices a graph that grows from step to step.
 void see_result(const at::Tensor& /*result*/, const torch::autograd::Node& node,
                 std::uint32_t /*output*/) {
@@ -172,14 +188,16 @@ void read(looptap_device_memory_fn give_device, looptap_holder_fn give_holder, v
   for (const DeviceTotals& each : devices) {
     if (each.peak == 0) continue;
     const std::string name = each.device.str();
-    const looptap_device_memory device{sizeof(looptap_device_memory),
-                                       name.c_str(),
-                                       each.allocated,
-                                       each.reserved,
-                                       each.capacity,
-                                       each.peak,
-                                       each.peak_batch,
-                                       infer::name_of(each.peak_share)};
+    const looptap_device_memory device{
+        sizeof(looptap_device_memory),
+        name.c_str(),
+        each.allocated,
+        each.reserved,
+        each.capacity,
+        each.peak,
+        each.peak_batch,
+        infer::name_of(each.peak_share),
+        each.device.is_cpu() ? std::uint32_t{LOOPTAP_SEES_TENSORS} : each.sight};
     give_device(user, &device);
   }
   if (give_holder == nullptr) return;
@@ -277,6 +295,13 @@ void set_light(bool is_light) {
 void end_step() {
   first_new_node = at::sequence_number::peek();
   std::unique_lock lock(ledger().mutex);
+  for (std::size_t i = 0; i < ledger().devices.size(); ++i) {
+    DeviceTotals& each = ledger().devices[i];
+    if (each.device.is_cpu() || each.sight == LOOPTAP_SEES_TENSORS) continue;
+    lock.unlock();
+    read_statistics(each);
+    lock.lock();
+  }
   ++ledger().batch;
   if (!std::has_single_bit(static_cast<std::uint64_t>(++follower().steps))) return;
   for (Holder& holder : ledger().holders)
@@ -288,7 +313,7 @@ void end_step() {
   for (DeviceTotals* each : accelerators) {
     const std::int64_t reserved = each->reserved;
     lock.unlock();  // the allocator reports to the ledger while it holds a lock of its own
-    const std::int64_t capacity = device::is_capturing() ? 0 : capacity_of(each->device, reserved);
+    const std::int64_t capacity = device::is_off_limits() ? 0 : capacity_of(each->device, reserved);
     lock.lock();
     if (capacity > 0) each->capacity = capacity;
   }
@@ -305,6 +330,17 @@ static auto owners_of_parameters(const std::vector<hooks::NamedModel>& models) {
     }
   }
   return owners;
+}
+
+/// For a storage that a light step has made.
+static void uncount(const c10::Storage& storage) {
+  if (storage.device() == ledger().tallied_device) {
+    const std::size_t bytes = (storage.nbytes() + 511) / 512 * 512;  // as CUDA's allocator rounds
+    ledger().uncount(size_class_on_accelerator(bytes), static_cast<std::int64_t>(bytes));
+  } else if (storage.data_ptr().get_deleter() == c10::GetDefaultCPUAllocator()->raw_deleter()) {
+    const std::int64_t bytes = size_of_block(storage.data_ptr().get_context());
+    ledger().uncount(size_class_of(bytes), bytes);
+  }
 }
 
 void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& parameters,
@@ -325,10 +361,8 @@ void watch(const std::vector<hooks::NamedModel>& models, const WeakTensors& para
       if (is_lent && !is_script) continue;
       const void* module = owners[tensor.unsafeGetTensorImpl()];
       const std::scoped_lock lock(ledger().mutex);
-      if (interpose::light_steps.first_batch >= 0 && !ledger().lists(storage.data()) &&
-          storage.data_ptr().get_deleter() == c10::GetDefaultCPUAllocator()->raw_deleter()) {
-        ledger().uncount(storage.data_ptr().get_context());  // a light step has made it
-      }
+      if (interpose::light_steps.first_batch >= 0 && !ledger().lists(storage.data()))
+        uncount(storage);
       ledger().claim(storage.data(), static_cast<std::int64_t>(storage.nbytes()), tensor.device(),
                      module);
       if (is_lent) follower().lent.insert_or_assign(storage.data(), storage.getWeakStorageImpl());

@@ -23,12 +23,16 @@ inline constinit bool has_size_headers = false;
                                                     : malloc_usable_size(address));
 }
 
-/// Four for each power of two.
-inline constexpr std::size_t size_classes = 192;
+/// Four for each power of two. The CPU's come first, and then those of one accelerator.
+inline constexpr std::size_t classes_per_device = 192;
+inline constexpr std::size_t size_classes = 2 * classes_per_device;
 
 inline std::size_t size_class_of(std::size_t bytes) {
   const auto power = static_cast<std::size_t>(std::bit_width(bytes | 4U)) - 1;
-  return ((4 * power) + ((bytes >> (power - 2)) % 4)) % size_classes;
+  return ((4 * power) + ((bytes >> (power - 2)) % 4)) % classes_per_device;
+}
+inline std::size_t size_class_on_accelerator(std::size_t bytes) {
+  return classes_per_device + size_class_of(bytes);
 }
 
 /// One thread's. Others only read it. A block counts where it is freed, so only the sum of all

@@ -45,6 +45,14 @@ struct OwnCalls {
   std::unique_lock<std::mutex> lock{users().mutex};
 };
 
+// Kineto prints a line at every start and stop, unless this is set when it first runs.
+constexpr const char* log_level = "KINETO_LOG_LEVEL";
+constinit std::atomic<bool> has_set_log_level{false};
+
+void restore_log_level() {
+  if (has_set_log_level.exchange(false)) unsetenv(log_level);
+}
+
 struct InUse : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -189,6 +197,7 @@ KinetoSession::KinetoSession(KinetoOptions options) : options_(options) {
   }
   all.has_had_session = true;
   const auto lock = lock_gpu_tables();
+  const auto restores = c10::make_scope_exit(restore_log_level);
   profiler::prepareProfiler(make_config(options_), activities());
   all.session = this;
 }
@@ -283,12 +292,11 @@ std::shared_ptr<KinetoResult> KinetoSession::stop() {
 }
 
 void KinetoSession::initialise(KinetoOptions options) {
-  // Kineto prints a line at every start and stop, unless this is set when it first runs.
-  constexpr const char* log_level = "KINETO_LOG_LEVEL";
-  const bool is_ours = std::getenv(log_level) == nullptr && setenv(log_level, "6", 0) == 0;
-  const auto restore = c10::make_scope_exit([&] {
-    if (is_ours) unsetenv(log_level);
-  });
+  if (std::getenv(log_level) == nullptr) has_set_log_level = setenv(log_level, "6", 0) == 0;
+  // A session starts the driver, which the program may want to set up first, or to fork before. It
+  // also attaches CUPTI, which then slows every kernel. So that waits for the first window.
+  if (at::accelerator::getAccelerator(false)) return;
+  const auto restores = c10::make_scope_exit(restore_log_level);
   try {
     KinetoSession(options).stop();
   } catch (const InUse&) {  // NOLINT(bugprone-empty-catch): whoever uses it has set it up

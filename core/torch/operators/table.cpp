@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "base/failure_text.hpp"
+#include "torch/device/accelerator.hpp"
 #include "torch/operators/kineto.hpp"
 
 struct looptap_profile {
@@ -25,6 +26,7 @@ std::uint32_t state_of(const looptap_profile* profile) {
   if (is_running) profile->session->poll();
   return (is_running && profile->session->is_full() ? LOOPTAP_PROFILE_IS_FULL : 0) |
          (is_running && KinetoSession::has_dropped_gpu() ? LOOPTAP_PROFILE_DROPPED_GPU : 0) |
+         (device::is_any_in_use() ? LOOPTAP_PROFILE_EXPECTS_KERNELS : 0) |
          (KinetoSession::covers_all_threads() ? LOOPTAP_PROFILE_HAS_ALL_THREADS : 0);
 }
 

@@ -130,7 +130,7 @@ Wanted::Scan Wanted::scan_of(const at::TensorBase& tensor) const {
       (flags & (LOOPTAP_TRACE_ON_DEVICE | LOOPTAP_TRACE_OPERATORS)) == 0)
     return Scan::never;
   device::note_in_use(tensor.device());
-  if (device::is_capturing()) return Scan::never;
+  if (device::is_off_limits()) return Scan::never;
   if ((flags & LOOPTAP_TRACE_OPERATORS) != 0) return Scan::now;
   return can_screen(tensor) && tensor.numel() > 0 ? Scan::later : Scan::never;
 }

@@ -48,6 +48,7 @@ c10::SmallVector<at::Tensor, 4> running_inputs(const Node& node) {
 }
 
 void check_result(const at::Tensor& result, const Node& node, std::uint32_t output) {
+  if (!result.is_cpu() && !alerts.has_tripped.load(std::memory_order_relaxed)) return;
   const Risk risk = risk_of(node);
   if (risk == Risk::any) note_place_if_new(node);
   bool is_suspect = !std::ranges::all_of(node.next_edges(), &torch::autograd::Edge::is_valid) &&

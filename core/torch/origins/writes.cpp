@@ -110,7 +110,7 @@ void see_release(const c10::TensorImpl& tensor) noexcept {
   State& all = state();
   const std::scoped_lock lock(all.mutex);
   const auto found = all.writes.find(tensor.unsafe_storage().unsafeGetStorageImpl());
-  if (all.freed || all.has_loop_ended || found == all.writes.end() || device::is_capturing())
+  if (all.freed || all.has_loop_ended || found == all.writes.end() || device::is_off_limits())
     return;
   const Write& write = found->second;
   const WeakTensors& kind = is_leaf ? all.parameters : all.buffers;

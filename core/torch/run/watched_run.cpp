@@ -205,8 +205,15 @@ std::string WatchedRun::obstacle_to_light_steps() const {
   if (run_ == nullptr) return "the program watches nothing, and sets `infer: false`";
   if (open_runs > 1) return "the process has several runs open";
   if (const char* obstacle = loop_ ? loop_->obstacle_to_light_steps() : nullptr) return obstacle;
-  if (device::is_any_in_use()) return "the loop trains on an accelerator";
-  return !tracing_hooks_.empty() ? origins::obstacle_to_tripwires() : "";
+  if (tracing_hooks_.empty()) return "";
+  if (device::is_any_in_use()) {
+    if (!loop_) return "with `infer: false`, a light step would not see a NaN on the accelerator";
+    if (std::ranges::any_of(tracing_hooks_, [](const auto& hook) {
+          return (hook->moments & LOOPTAP_TRACE_ON_DEVICE) != 0;
+        }))
+      return "NaNs are traced on the accelerator (`trace_on_device`)";
+  }
+  return origins::obstacle_to_tripwires();
 }
 
 [[gnu::hot]] bool WatchedRun::begin_light_step() {

@@ -1,6 +1,7 @@
 // LibTorch's own pickler writes typed lists, and newer dtypes such as float8, in forms that Python
 // refuses. So the pickle is written here.
-#include <ATen/ops/empty_strided.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
 #include <c10/util/strides.h>
 #include <caffe2/serialize/inline_container.h>
 
@@ -27,13 +28,18 @@ std::vector<std::int64_t> stored_strides(const at::Tensor& tensor) {
   return {strides.begin(), strides.end()};
 }
 
-/// The tensor itself, if its memory is what the file needs.
-at::Tensor as_stored(const at::Tensor& given) {
+/// The tensor itself, if its memory is what the file needs; or else a copy in `room`. One block
+/// serves all tensors, since the heap might keep each of many.
+at::Tensor as_stored(const at::Tensor& given, at::Tensor& room) {
   at::Tensor tensor = loaded(given).detach();
   if (tensor.is_cpu() && tensor.is_non_overlapping_and_dense() && !tensor.is_conj() &&
       !tensor.is_neg())
     return tensor;
-  return at::empty_strided(tensor.sizes(), stored_strides(tensor), at::dtype(tensor.dtype()))
+  if (!room.defined() || room.nbytes() < tensor.nbytes()) {
+    room.reset();
+    room = at::empty({static_cast<std::int64_t>(tensor.nbytes())}, at::kByte);
+  }
+  return at::from_blob(room.data_ptr(), tensor.sizes(), stored_strides(tensor), tensor.dtype())
       .copy_(tensor);
 }
 
@@ -140,8 +146,9 @@ void write_archive(AtomicFile& file, const Pickler& pickle) {
     return size;
   });
   archive.writeRecord("data.pkl", pickle.bytes.data(), pickle.bytes.size());
+  at::Tensor room;
   for (std::size_t i = 0; i < pickle.tensors.size() && !failure; ++i) {
-    const at::Tensor values = as_stored(pickle.tensors[i]);
+    const at::Tensor values = as_stored(pickle.tensors[i], room);
     archive.writeRecord("data/" + std::to_string(i), values.const_data_ptr(), values.nbytes());
   }
   archive.writeEndOfFile();

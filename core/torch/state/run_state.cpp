@@ -1,10 +1,12 @@
 #include "torch/state/run_state.hpp"
 
 #include <ATen/ops/view_as_real.h>
+#include <torch/nn/modules/rnn.h>
 #include <torch/optim/optimizer.h>
 
 #include "support/files/checkpoint_names.hpp"
 #include "support/text/module_names.hpp"
+#include "torch/device/accelerator.hpp"
 #include "torch/interpose/observers.hpp"
 #include "torch/interpose/signature.hpp"
 #include "torch/state/sparse.hpp"
@@ -99,6 +101,20 @@ bool holds_more_than_numbers(const c10::IValue& extras) {
   return std::any_of(all.begin(), all.end(), [](const auto& it) { return !it.value().isScalar(); });
 }
 
+template <class Recurrent>
+bool drops_out_on_device(const torch::nn::Module* module) {
+  const auto* layers = dynamic_cast<const Recurrent*>(module);
+  return layers != nullptr && layers->options.dropout() > 0 && layers->options.num_layers() > 1 &&
+         device::is_accelerator(layers->parameters(false).front().device());
+}
+
+bool has_hidden_dropout(const torch::nn::Module* module) {
+  return at::globalContext().userEnabledCuDNN() &&
+         (drops_out_on_device<torch::nn::LSTMImpl>(module) ||
+          drops_out_on_device<torch::nn::GRUImpl>(module) ||
+          drops_out_on_device<torch::nn::RNNImpl>(module));
+}
+
 }  // namespace
 
 c10::IValue state_dict_in(c10::IValue saved) {
@@ -157,6 +173,16 @@ void RunState::check() {
     throw Error("there are no weights to save; call looptap::watch(run, *model) before the loop");
   }
   save_optimizers(watched_.optimizers(), names(), this);
+  for (const auto& [name, tree] : watched_.all_models()) {
+    for (const hooks::ModuleNode& node : tree->nodes()) {
+      if (tree->find(node.address) != nullptr && has_hidden_dropout(node.module))
+        return warn_(
+            module_label(join_path(name, node.path), node.type) +
+            " will not resume exactly: cuDNN keeps the random state of its dropout where no "
+            "checkpoint can reach it. "
+            "For exact resumes, use one layer in each module, with Dropout modules between them");
+    }
+  }
 }
 
 void RunState::add_trained(Dict& whole, Dict& notes) const {

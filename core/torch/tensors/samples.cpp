@@ -82,7 +82,7 @@ const char* begin_sample(const looptap_tensor* handle, std::size_t dimension, st
                                 static_cast<double>(rows), static_cast<std::int64_t>(columns));
       if (tensor.is_cpu()) {
         read_grid(tensor, grid, 0, grid.offset, made->values);
-      } else if (device::is_accelerator(tensor.device()) && !device::is_capturing()) {
+      } else if (device::is_accelerator(tensor.device()) && !device::is_off_limits()) {
         const c10::Stream stream = at::accelerator::getCurrentStream(tensor.device().index());
         // A copy to memory that is not pinned would wait.
         made->on_its_way =
@@ -101,7 +101,7 @@ const char* begin_sample(const looptap_tensor* handle, std::size_t dimension, st
 const char* read_sample(looptap_sample* sample, int waits, looptap_values_fn use, void* user) {
   return guarded([&] {
     if (sample->arrival) {
-      if (device::is_capturing() || (waits == 0 && !sample->arrival->query())) return;
+      if (device::is_off_limits() || (waits == 0 && !sample->arrival->query())) return;
       if (!sample->arrival->query()) sample->arrival->synchronize();
       sample->arrival.reset();
       const at::Tensor copy = std::move(sample->on_its_way);

@@ -300,7 +300,7 @@ const char* screen_non_finite(const looptap_tensor* const* handles, std::size_t 
     std::vector<at::Tensor> tensors;
     for (const std::size_t i : on_device) tensors.push_back(from_handle(handles[i]));
     device::note_in_use(tensors.front().device());
-    if (device::is_capturing()) return;
+    if (device::is_off_limits()) return;
     std::vector<at::Tensor> rows = screen(tensors);
     for (std::size_t row = 0; row < rows.size(); ++row)
       pending[on_device[row]] = give_out(std::move(rows[row]));
@@ -360,7 +360,7 @@ const looptap_tensors& tensor_table() {
       .finish_counts = finish_counts,
       .read_values = read_values,
       .sparse_entries = sparse_entries,
-      .is_capturing = [] { return device::is_capturing() ? 1 : 0; },
+      .is_capturing = [] { return device::is_off_limits() ? 1 : 0; },
       .buffers = nullptr,
       .find_origin = nullptr,
       .greatest_magnitudes = tensor_magnitudes,

@@ -243,7 +243,7 @@ void WatchList::show(std::uint32_t moment, const char* name, const at::Tensor& t
 
 bool WatchList::wants_updates() const {
   return std::ranges::any_of(hooks_, [](auto& hook) { return hook->wants(LOOPTAP_ON_UPDATE); }) &&
-         !device::is_capturing();
+         !device::is_off_limits();
 }
 
 void WatchList::show_groups(const OptimizerView& optimizer, const std::string& name,

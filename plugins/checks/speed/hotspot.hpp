@@ -129,7 +129,7 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
       // The rest of a phase is a place only if its operators say more.
       const bool is_vague = name.starts_with("event/") && name != "event/optimizer_step" &&
                             span.at("operators").empty();
-      if (seconds <= 0 || is_vague || name.starts_with("device_wait ") || name == "collective_wait")
+      if (seconds <= 0 || is_vague || name.starts_with("device_wait") || name == "collective_wait")
         continue;
       const std::string type = span.at("is_module") == true ? module_of(name).type : "";
       Spot& spot =

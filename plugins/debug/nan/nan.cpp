@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <cmath>
 
 #include "debug/module_filter.hpp"
 #include "debug/nan/fault_log.hpp"
@@ -48,7 +49,7 @@ struct Nan : looptap::plugins::ModuleHook {
                 "the float16 gradients of a loss that was multiplied by a factor.");
     spec.option("trace_on_device", &Nan::trace_on_device,
                 "On an accelerator, screen each operator's result, with one wait in each step. "
-                "Otherwise it checks the loss, and waits every 16 steps.");
+                "Otherwise it names only the step, and most steps wait for nothing.");
   }
 
   void check() override {
@@ -88,6 +89,7 @@ struct Nan : looptap::plugins::ModuleHook {
     on("after_backward", [this](const Event&) { after_backward(); });
     on("before_optimizer_step", [this](const Event&) { before_update(); });
     on("batch_end", [this](const Event&) { end_step(); });
+    on("non_finite_device_loss", [this](const Event& event) { see_late_loss(event); });
     on("calls_forgotten", [this](const Event&) { faulty_step_ = -1; });
   }
 
@@ -103,6 +105,10 @@ struct Nan : looptap::plugins::ModuleHook {
   /// Large weights are scanned this often, unless each step's must be. In between, the next forward
   /// pass reveals a bad one, since it reads them anyway.
   static constexpr std::int64_t steps_per_sweep = 16;
+  /// Each sweep waits for a device, and light steps should not be paying for that.
+  static constexpr std::int64_t steps_per_late_sweep = 512;
+  static constexpr const char* on_tracing_device =
+      ". To name the operator, set 'trace_on_device: true'.";
 
   /// A program may catch the exception and skip the batch, so it must come before a module such as
   /// BatchNorm has learnt from it.
@@ -118,6 +124,7 @@ struct Nan : looptap::plugins::ModuleHook {
     return looptap::TensorRef(*table_, tensor).info();
   }
   bool spares_device() const { return is_on_device_ && origins_ && !trace_on_device && !operators; }
+  bool hears_late_losses() const { return spares_device() && has_had_light_steps_; }
   /// On the CPU, tracing has scanned them as they were made.
   bool scans_gradients() const { return !origins_ || (is_on_device_ && !spares_device()); }
 
@@ -130,9 +137,11 @@ struct Nan : looptap::plugins::ModuleHook {
     is_in_backward_phase_ = has_checked_gradients_ = false;
     has_updated_ = false;
     if (replay_) replay_->expect_pass(true);
+    report_held();
     const bool follows_light_steps = misses_light_steps_ && next_step_ >= 0 &&
                                      position.batch > next_step_ &&
                                      position.batch != position.first_batch;
+    has_had_light_steps_ = has_had_light_steps_ || follows_light_steps;
     const bool follows = position.batch == next_step_ || follows_light_steps;
     has_schedule_ = has_schedule_ || (!follows && position.batch != position.first_batch);
     next_step_ = position.batch + 1;
@@ -141,7 +150,7 @@ struct Nan : looptap::plugins::ModuleHook {
     if (std::exchange(known_buffers_, buffers.size()) != buffers.size() || !follows)
       report(finder_->see(buffers, Subject::first_buffers));
     // In a step that is under way, they may hold only what its own fault has led to.
-    if (follows_light_steps && !is_late) check_state();
+    if (follows_light_steps && !is_late && !spares_device()) check_state();
   }
 
   /// Light steps have ended, between two steps or inside one.
@@ -161,7 +170,7 @@ struct Nan : looptap::plugins::ModuleHook {
     if (event.tensors().size() > 0 && (is_loss || !trace_on_device)) {
       const bool is_on_device = info_of(event.tensors().begin()->tensor).is_on_accelerator != 0;
       if (is_on_device) is_on_device_ = true;
-      if (is_on_device && !is_loss && spares_device()) return;
+      if (is_on_device && (is_loss ? hears_late_losses() : spares_device())) return;
     }
     report(finder_->see(event.abi()));
   }
@@ -190,12 +199,37 @@ struct Nan : looptap::plugins::ModuleHook {
     if (!has_checked_gradients_ && scans_gradients())
       report(finder_->see(all_parameters(), Subject::gradients));
     judge_overflow();
-    const bool is_sweep = step_ % steps_per_sweep == steps_per_sweep - 1;
+    const bool is_sweep = hears_late_losses() ? step_ >= last_sweep_ + steps_per_late_sweep
+                                              : step_ % steps_per_sweep == steps_per_sweep - 1;
     has_checked_state_ = false;
     if (check_step() || is_sweep || raise_exception || save_replay || operators || has_schedule_ ||
         scans_gradients())
       check_state();
-    if (is_sweep && spares_device()) report(finder_->catch_up());
+    if (!is_sweep || !spares_device()) return;
+    last_sweep_ = step_;
+    holds_faults_ = misses_light_steps_;
+    report(finder_->catch_up());
+    holds_faults_ = false;
+  }
+
+  /// It comes a few steps late, also from a light step.
+  void see_late_loss(const Event& event) {
+    if (!spares_device() || !misses_light_steps_) return;
+    const double value = event.args().number("value").value_or(NAN);
+    if (allow_infinity && !std::isnan(value)) return;
+    held_.reset();
+    const auto count = [](bool has) { return has ? LOOPTAP_UNCOUNTED : 0; };
+    const looptap_non_finite counts{count(std::isnan(value)), count(value > 0), count(value < 0)};
+    report(finder_->admit(
+        {.step = static_cast<std::int64_t>(event.args().number("step").value_or(0)),
+         .phase = "loss",
+         .tensor = "the loss",
+         .counts = looptap::at_least(counts),
+         .text = looptap::show_counts(counts) + " in the loss" + on_tracing_device}));
+  }
+
+  void report_held() {
+    if (std::optional<Fault> fault = std::exchange(held_, {})) report(finder_->admit(*fault));
   }
 
   void judge_overflow() {
@@ -216,6 +250,7 @@ struct Nan : looptap::plugins::ModuleHook {
   }
 
   void catch_up() {
+    report_held();
     if (!has_checked_state_) check_state();
     report(finder_->catch_up());
   }
@@ -275,7 +310,8 @@ struct Nan : looptap::plugins::ModuleHook {
     } else if (origins_ && in.moment != 0) {
       fault.text = untraced(fault, in);
     }
-    return !holds_back(fault, traced && traced->is_scaled);
+    if (holds_faults_ && !held_) held_ = fault;
+    return !holds_faults_ && !holds_back(fault, traced && traced->is_scaled);
   }
 
   /// Says what would name the operator.
@@ -283,8 +319,7 @@ struct Nan : looptap::plugins::ModuleHook {
     if (in.moment != LOOPTAP_ON_LOSS)
       return fault.text + (operators ? "" : " To name the operator, set 'operators: true'.");
     return fault.text.substr(0, fault.text.find(". ")) +
-           (spares_device() ? ". To name the operator, set 'trace_on_device: true'."
-                            : ". Its making was not seen.");
+           (spares_device() ? on_tracing_device : ". Its making was not seen.");
   }
 
   /// A result counts in the step whose loss it spoils, and a write in the step that made it.
@@ -378,6 +413,7 @@ struct Nan : looptap::plugins::ModuleHook {
   std::atomic<std::int64_t> faulty_step_{-1};  // the latest
   std::atomic<bool> is_in_backward_phase_{false};
   std::atomic<bool> is_on_device_{false};
+  std::atomic<bool> has_had_light_steps_{false};
   std::atomic<bool> has_saved_replay_{false};
   std::atomic<bool> has_updated_{false};
   std::atomic<bool> has_overflowed_{false};
@@ -388,6 +424,11 @@ struct Nan : looptap::plugins::ModuleHook {
   bool has_checked_state_ = true;
   bool has_schedule_ = false;  // so the next forward pass may go unseen
   bool misses_light_steps_ = false;
+  std::int64_t last_sweep_ = 0;  // that has waited for a device
+  /// What a sweep finds on a device may follow from a light step, whose loss is logged only as the
+  /// next step begins. So it is held until then.
+  bool holds_faults_ = false;
+  std::optional<Fault> held_;
   std::int64_t next_step_ = -1;
   std::int64_t joined_at_ = -1;
   std::int64_t overflows_in_a_row_ = 0;

@@ -46,6 +46,8 @@ json devices_to_json(const looptap_stacks& stacks, const Snapshot& snapshot) {
                        {"phase", totals.peak_share},
                        {"kinds", kinds_to_json(snapshot.by_kind(name, &Holding::bytes_at_peak))},
                        {"holders", holders_to_json(stacks, snapshot, name, true)}}}};
+    if (totals.sight != LOOPTAP_SEES_TENSORS)
+      devices[name]["sees_only"] = totals.sight == LOOPTAP_SEES_TOTALS ? "totals" : "parameters";
   }
   return devices;
 }

@@ -1,11 +1,18 @@
-// When CUPTI's buffer is full, Kineto stops recording the GPU, and says so only in its own log.
+// If CUPTI is refused or its buffer is full, Kineto does not record the GPU, and says so only in
+// its own log.
 #pragma once
 
+#include <algorithm>
 #include <looptap/plugin/records.hpp>
 #include <optional>
 #include <span>
 
 namespace looptap::plugins {
+
+inline bool has_kernels(std::span<const looptap_record> records) {
+  return std::ranges::any_of(
+      records, [](const looptap_record& it) { return Record(it).category() == "kernel"; });
+}
 
 /// The first step that has operators but no call of CUDA, if the earlier ones have such calls and
 /// no later one has.

@@ -206,6 +206,7 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
       host().warning(
           "CUPTI's buffer is full, so this window lacks kernels; record fewer steps in each");
     }
+    expects_kernels_ = (operators().state(nullptr) & LOOPTAP_PROFILE_EXPECTS_KERNELS) != 0;
     session->stop();
     unsaved_events_ += session->event_count();
     const std::scoped_lock lock(mutex_);
@@ -229,7 +230,13 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
                         scratch.temporary_path());
     const std::vector<looptap_record> records = trace.records_for_handlers();
     add_records(records.data(), records.size());
-    if (const auto step = first_step_without_kernels(records)) {
+    if (expects_kernels_ && !has_kernels(records)) {
+      if (!std::exchange(has_warned_of_kernels_, true)) {
+        host().warning(
+            "the loop trains on an accelerator, but the profile has none of its kernels. CUPTI may "
+            "be missing, refused to this user, or in use by another profiler such as Nsight");
+      }
+    } else if (const auto step = first_step_without_kernels(records)) {
       host().warning(fmt::format(
           "the GPU's kernels are missing from step {} to the window's end, probably since "
           "CUPTI's buffer was full; record fewer steps in each window",
@@ -263,10 +270,12 @@ struct TorchProf : looptap::TraceSource, WindowFileOptions {
   std::atomic<std::int64_t> failed_windows_{0};
   std::atomic<std::int64_t> last_failed_step_{0};
   std::atomic<bool> broken_{false};
+  std::atomic<bool> expects_kernels_{false};
 
   // The background thread.
   std::unique_ptr<WindowFiles> files_;
   std::unique_ptr<RecordStore> spans_;
+  bool has_warned_of_kernels_ = false;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
@@ -66,6 +67,7 @@ def main():
             archive.add(ROOT / name, top / "looptap" / name)
         for header in [*(PREFIX / "include" / name for name in HEADERS), *boost_headers()]:
             archive.add(header, top / "libraries" / header.relative_to(PREFIX))
+        archive.add(sysconfig.get_path("include"), top / "libraries/include/python")
         for name, file in libraries().items():
             archive.add(file.resolve(), top / "libraries/lib" / name)
         archive.add(ROOT / "tests/gpu/kit/run", top / "run")

@@ -23,13 +23,15 @@ function stackedChart(rows, showX) {
 }
 
 function memorySection({ devices, main_device: name, run: levels, step }) {
-  const { peak, reserved } = devices[name];
+  const { peak, reserved, sees_only: sight } = devices[name];
+  if (sight === "parameters") return [element("p", {}, `The memory of ${name} was not seen, since its allocator reports none.`)];
   const stack = (caption, rows, showX) =>
     rows?.length > 1 ? element("figure", { style: "flex:1 1 420px;margin:0" }, element("figcaption", {}, caption), stackedChart(rows, showX)) : null;
   const holders = peak.holders.map((holder) =>
     [holder.line || holder.function || "(unknown)", holder.bytes, holder.kind.replace("_", " "), holder.module]);
   return [
     element("p", {}, `Tensors on ${name} peak at ${showBytes(peak.bytes)}, in step ${showCount(peak.step)} (${peak.phase}).`,
+      sight ? " Its allocator gives only totals, so only parameters have owners." : "",
       reserved ? ` Its allocator has reserved ${showBytes(reserved)}.` : ""),
     element("div", { style: "display:flex;flex-wrap:wrap;gap:20px" },
       stack(`During step ${step?.step}`, step?.rows, (seconds) => showTime(seconds * 1e9)),

@@ -166,6 +166,14 @@ def check() -> None:
         )
     _trained_part(found, {})
     _extras()
+    for prefix, model in found.models.items():
+        if layers := generators.hidden_dropout(model, prefix):
+            native.warn(
+                f"{layers} will not resume exactly: cuDNN keeps the random state of its dropout "
+                "where no checkpoint can reach it. For exact resumes, use one layer in each "
+                "module, with Dropout modules between them"
+            )
+            break
     _state().first_progress = {
         id(each): (weakref.ref(each), n) for each, n in _progress_of_the_rest(found)
     }

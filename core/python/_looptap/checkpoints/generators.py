@@ -36,3 +36,18 @@ def set_states(saved: dict[str, Any]) -> None:
             __import__("numpy").random.set_state(state)
         elif accelerator := _accelerator():
             accelerator.set_rng_state(state)
+
+
+def hidden_dropout(model: torch.nn.Module, prefix: str) -> str | None:
+    """The first of its modules whose dropout draws from a state of cuDNN's own."""
+    for path, module in model.named_modules(prefix=prefix):
+        if (
+            isinstance(module, torch.nn.RNNBase)
+            and module.dropout > 0
+            and module.num_layers > 1
+            and torch.backends.cudnn.enabled
+            and not next(module.parameters()).is_cpu
+        ):
+            kind = type(module).__name__
+            return f"{path} ({kind})" if path else kind
+    return None

@@ -1,0 +1,23 @@
+// What the interposers of the CPU's allocator and of an accelerator's share.
+#pragma once
+
+#include "torch/memory/ledger.hpp"
+#include "torch/memory/memory.hpp"
+#include "torch/tensors/plain.hpp"
+
+namespace looptap::memory {
+
+/// The calling thread's stack, module and phase.
+Owner this_owner(c10::Device device) noexcept;
+
+/// The ledger's own memory can run out too, which must not reach the program.
+template <class Change>
+void in_ledger(const Change& change) noexcept {
+  without_failing([&] {
+    Ledger& all = ledger();
+    const std::scoped_lock lock(all.mutex);
+    if (is_followed()) change(all);
+  });
+}
+
+}  // namespace looptap::memory
