@@ -37,7 +37,8 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
         if (weight_of(spot) >= (has_reported_ ? bar : least_share)) report_spot(spot);
       }
     }
-    if (!has_reported_) report_largest_share();
+    // The host's shares say little of a loop on an accelerator.
+    if (!has_reported_ && !summary_.device_busy) report_largest_share();
     if (!has_named_operator_ && !summary_.device_busy) report_operator();
   }
 
