@@ -1,7 +1,7 @@
 // looptap-check judges a run folder for the job that writes it, outside that job's process.
 //
-//   looptap-check RUN_FOLDER PAGE   prints the report, and writes its page
-//   looptap-check RUN_FOLDER        prints the id, a tab and the text of what is worth logging now
+//   looptap-check RUN_FOLDER PAGE [json]  prints the report, and writes its page
+//   looptap-check RUN_FOLDER              prints the id, a tab and the text of what to log now
 #include <fmt/format.h>
 #include <sys/prctl.h>
 
@@ -30,13 +30,14 @@ static void wait_for_other_ranks(const std::filesystem::path& folder) {
 int main(int argc, char** argv) {
   using namespace looptap;
   try {
-    if (argc != 2 && argc != 3)
+    if (argc < 2 || argc > 4)
       throw std::runtime_error("jobs start this program; use `looptap report`");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (argc == 3) wait_for_other_ranks(argv[1]);
+    if (argc > 2) wait_for_other_ranks(argv[1]);
     const analysis::Report report(argv[1]);
-    if (argc == 3) {
-      fmt::print("{}", report.text());
+    if (argc > 2) {
+      constexpr auto replace = nlohmann::json::error_handler_t::replace;
+      fmt::print("{}", argc == 4 ? report.facts().dump(-1, ' ', false, replace) : report.text());
       write_atomically(argv[2], report.html());
       return 0;
     }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <looptap/run/error.hpp>
 #include <span>
+#include <string>
 
 namespace looptap::bridge {
 
@@ -29,6 +30,8 @@ struct Interpreter {
   void* const* (*shard_of)(void* object) noexcept;
   /// The script's, for checkpoints.
   State* state;
+  /// Passes a request to a plugin that runs in the script, and returns its reply. Both are JSON.
+  std::string (*call_plugin)(const std::string& request);
 };
 
 /// `interpreter` must be static.

@@ -78,12 +78,12 @@ void plugins(const ConfigArgs& config, const std::string& name, bool json);
 /// Lists the rules, or explains the one with this id.
 void explain(const ConfigArgs& config, const std::string& id, bool json);
 void schema(const ConfigArgs& config);
-void new_plugin(const std::string& folder, const std::string& kind);
+void new_plugin(const std::string& folder, const std::string& kind, const std::string& language);
 /// `target` is a program, a LibTorch's folder, or empty. False if something stands in the way.
 bool doctor(const std::string& target, bool builds, bool json);
 void init(const std::string& file);
 /// `config.file` may be empty.
-[[noreturn]] void run(ConfigArgs config, const std::vector<std::string>& command, bool children);
+[[noreturn]] void run(ConfigArgs config, std::vector<std::string> command, bool children);
 /// For a process under `run --children` that uses LibTorch: starts it again, with looptap loaded.
 [[noreturn]] void observe_child(const std::string& file, const std::vector<std::string>& command);
 /// For a script: the file to load for the torch in this folder. It is built if need be.

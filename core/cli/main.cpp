@@ -26,6 +26,7 @@ struct Arguments {
   looptap::registry::CheckChoices checks;
   std::string name;
   std::string kind = "trace_handler";
+  std::string language = "c++";
   std::string output;
   std::vector<std::string> rest;
   bool json = false;
@@ -204,12 +205,15 @@ void add_plugin_commands(CLI::App& app, Arguments& args) {
   add_config_options(schema, args.config, false);
   schema.callback([&] { cli::schema(args.config); });
 
-  CLI::App& create = *app.add_subcommand("new-plugin", "Write a project that builds a plugin");
+  CLI::App& create = *app.add_subcommand("new-plugin", "Write a plugin to start from");
   create.add_option("NAME", args.name, "The plugin, and the folder to make")->required();
   create.add_option("--kind", args.kind, "What it does")
       ->check(CLI::IsMember({"trace_handler", "schedule", "callback", "check"}))
       ->capture_default_str();
-  create.callback([&] { cli::new_plugin(args.name, args.kind); });
+  create.add_option("--language", args.language, "What it is written in")
+      ->transform(CLI::IsMember({"c++", "python"}, CLI::ignore_case))
+      ->capture_default_str();
+  create.callback([&] { cli::new_plugin(args.name, args.kind, args.language); });
 
   CLI::App& replay =
       *app.add_subcommand("replay", "Feed saved traces to a config's trace handlers");
@@ -340,7 +344,7 @@ void add_run_folder_commands(CLI::App& app, Arguments& args) {
 }
 
 int run_command(int argc, char** argv) {
-  const std::vector<std::string> words(argv, argv + argc);
+  std::vector<std::string> words(argv, argv + argc);
   if (words.size() > 3 && words[1] == "observe-child")
     cli::observe_child(words[2], {words.begin() + 3, words.end()});
   if (words.size() == 3 && words[1] == "find-binding") {
@@ -352,6 +356,13 @@ int run_command(int argc, char** argv) {
   app.set_version_flag("--version", LOOPTAP_VERSION);
   app.require_subcommand(0, 1);
   Arguments args;
+  // The words after a script's name are its own, as in `looptap run train.py --epochs 3`.
+  const auto script = std::ranges::find_if(words, [](const std::string& it) {
+    return it == "--" || (it.ends_with(".py") && std::filesystem::is_regular_file(it));
+  });
+  if (script != words.end() && *script != "--" && script > words.begin() + 1 && words[1] == "run" &&
+      !(script - 1)->starts_with("python"))
+    words.insert(script, "--");
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end())
     args.words_after_dashes = words.end() - dashes - 1;
   add_config_commands(app, args);
@@ -360,7 +371,7 @@ int run_command(int argc, char** argv) {
   add_debugging_commands(app, args);
   add_run_folder_commands(app, args);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(words.rbegin(), words.rend() - 1));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <looptap/plugin/files/atomic_file.hpp>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "base/installation.hpp"
 #include "cli/commands.hpp"
@@ -58,9 +59,35 @@ void write_sample_run(const fs::path& folder, double last_loss) {
                    "run_name: " + folder.filename().string() + "\n");
 }
 
+void write_in_python(const fs::path& folder, const std::string& name, const std::string& kind) {
+  const fs::path source = folder / (name + ".py");
+  const fs::path test = folder / ("test_" + name + ".py");
+  const fs::path command = base::library_folder().parent_path() / "bin/looptap";
+  write_atomically(source, fill_template(kind + ".py", name));
+  write_atomically(test, replace_all(replace_all(fill_template("test.py.in", name), "TEST_FUNCTION",
+                                                 fill_template(kind + "_test.py.in", name)),
+                                     "LOOPTAP_COMMAND", nlohmann::json(command.string()).dump()));
+  write_atomically(folder / "config.yaml",
+                   "plugin_paths: [.]\n" + enabling_yaml(name, kind) + "\n");
+  if (kind == "trace_handler")
+    write_atomically(folder / "trace.json", fill_template("trace.json", name));
+  fmt::print(R"(Wrote {}. It needs no build. Test it, and try it:
+
+  python {}
+  looptap run {} -- PROGRAM
+
+To switch it on in another config:
+
+plugin_paths: ['{}']
+{}
+)",
+             path_word(source), path_word(test), path_word(folder / "config.yaml"),
+             replace_all(fs::absolute(folder).string(), "'", "''"), enabling_yaml(name, kind));
+}
+
 }  // namespace
 
-void new_plugin(const std::string& folder, const std::string& kind) {
+void new_plugin(const std::string& folder, const std::string& kind, const std::string& language) {
   fs::path path = fs::path(folder).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
   const std::string name = path.filename().string();
@@ -72,6 +99,11 @@ void new_plugin(const std::string& folder, const std::string& kind) {
   if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path))) {
     throw ConfigError(path.string() + " exists already; choose another name");
   }
+  if (kind == "check") {
+    write_sample_run(path / "runs/wrong", 1.95);
+    write_sample_run(path / "runs/right", 0.2);
+  }
+  if (language == "python") return write_in_python(path, name, kind);
   const fs::path prefix = base::library_folder().parent_path();
   const fs::path source = path / (name + ".cpp");
   write_atomically(source, fill_template(kind + ".cpp", name));
@@ -102,8 +134,6 @@ plugin_paths: ['{plugin_path}']
              fmt::arg("plugin_path", replace_all(fs::absolute(build).string(), "'", "''")),
              fmt::arg("yaml", enabling_yaml(name, kind)));
   if (kind != "check") return;
-  write_sample_run(path / "runs/wrong", 1.95);
-  write_sample_run(path / "runs/right", 0.2);
   fmt::print(R"(
 Test it on the run folders in {0}, or try it on any stored run:
 

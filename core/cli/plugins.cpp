@@ -45,7 +45,7 @@ void print_in_full(const Plugin& plugin) {
 }  // namespace
 
 void plugins(const ConfigArgs& config, const std::string& name, bool json) {
-  std::vector<const Plugin*> chosen = installed_plugins(config);
+  std::vector<const Plugin*> chosen = installed_plugins(config, name);
   std::vector<std::string> names;
   std::size_t width = 0;
   for (const Plugin* plugin : chosen)

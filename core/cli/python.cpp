@@ -5,8 +5,10 @@
 #include <fstream>
 #include <looptap/plugin/process.hpp>
 
+#include "cli/libtorch/program.hpp"
 #include "cli/preload.hpp"
 #include "registry/catalog.hpp"
+#include "registry/python/channel.hpp"
 #include "runtime/ranks/identity.hpp"
 
 namespace looptap::cli {
@@ -37,6 +39,19 @@ std::string runner_of(const fs::path& script) {
 
 bool is_python(const fs::path& program) {
   return is_interpreter(program) || runner_of(program).find("python") != std::string::npos;
+}
+
+void choose_interpreter(std::vector<std::string>& command) {
+  const fs::path script = command.front();
+  const bool can_run =
+      access(find_on_path(script).c_str(), X_OK) == 0 && !runner_of(script).empty();
+  if (script.extension() == ".py" && fs::is_regular_file(script) && !can_run)
+    command.insert(command.begin(), registry::python::chosen_interpreter());
+  // Plugins should find the script's libraries. A launcher lies beside the Python that runs it.
+  const fs::path program = find_on_path(command.front());
+  const fs::path python = is_interpreter(program) ? program : program.parent_path() / "python3";
+  if (is_python(program) && access(python.c_str(), X_OK) == 0)
+    setenv("LOOPTAP_INTERPRETER", python.c_str(), 0);
 }
 
 void require_observable(const std::vector<std::string>& python_command) {

@@ -16,4 +16,7 @@ void observe_python(const registry::Plan& plan);
 /// The folder of the torch that this Python imports. Throws ConfigError.
 std::filesystem::path torch_of(const std::filesystem::path& python);
 
+/// Puts Python before a bare train.py, and has a script's own Python run the plugins.
+void choose_interpreter(std::vector<std::string>& command);
+
 }  // namespace looptap::cli

@@ -30,7 +30,8 @@ void prepare_observing(const registry::Plan& plan, const std::vector<std::string
 
 }  // namespace
 
-void run(ConfigArgs config, const std::vector<std::string>& command, bool children) {
+void run(ConfigArgs config, std::vector<std::string> command, bool children) {
+  choose_interpreter(command);
   if (config.file.empty()) config.file = base::shipped_config();
   // Now, so that it fails before a slow start-up.
   const registry::Plan plan = load_plan(config.file, config.options, registry::Purpose::tool);

@@ -38,13 +38,14 @@ void print_warnings(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) base::log(LOOPTAP_LOG_WARNING, warning);
 }
 
-std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config) {
+std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config,
+                                                       const std::string& only) {
   std::vector<std::filesystem::path> folders;
   if (!config.file.empty()) {
     folders = load_plan(config.file, config.options, registry::Purpose::find_plugins).plugin_paths;
   }
   config::Diagnostics diagnostics;
-  auto plugins = registry::Catalog(folders).all(diagnostics);
+  auto plugins = registry::Catalog(folders).all(diagnostics, only);
   print_warnings(diagnostics.warnings());
   return plugins;
 }

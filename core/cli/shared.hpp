@@ -19,7 +19,8 @@ void print_json(const Json& json);
 
 void print_warnings(const std::vector<std::string>& warnings);
 /// Every plugin that loads, from the config's folders too if there is one. Warns of the others.
-std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config);
+std::vector<const registry::Plugin*> installed_plugins(const ConfigArgs& config,
+                                                       const std::string& only = "");
 /// The rules of the built-in checks, and then of these plugins. Those on training come first.
 std::vector<const registry::Plugin*> rules_in(const std::vector<const registry::Plugin*>& plugins);
 

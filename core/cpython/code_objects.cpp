@@ -1,6 +1,7 @@
 #include "cpython/code_objects.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <span>
 #include <vector>
@@ -141,11 +142,27 @@ bool is_scripts(std::string_view file) {
          std::ranges::none_of(*code_layout.libraries, holds_it);
 }
 
+/// A list that only grows, since a signal handler may be reading it.
+struct Alias {
+  std::string file;
+  std::string name;
+  const Alias* older;
+};
+constinit std::atomic<const Alias*> newest_alias{nullptr};
+
+std::string_view shown_as(std::string_view file) {
+  for (const Alias* each = newest_alias; each != nullptr; each = each->older) {
+    if (each->file == file) return each->name;
+  }
+  return file;
+}
+
 [[gnu::noinline]] Address add_frame(std::uint64_t key, std::span<const char> code,
                                     std::int64_t offset) {
   stacks::ScriptFrame frame{};
   std::array<char, 1024> buffer{};
-  const std::string_view file = read_string(field_of<Address>(code, code_layout.file), buffer);
+  const std::string_view file =
+      shown_as(read_string(field_of<Address>(code, code_layout.file), buffer));
   frame.is_programs = is_scripts(file) ? 1 : 0;
   const std::size_t kept = std::min(file.size(), frame.file.size() - 1);
   file.copy(frame.file.data(), kept, file.size() - kept);
@@ -190,6 +207,10 @@ void learn_code_objects(PyObject* sample, PyObject* libraries) {
   for_each(libraries, [&](PyObject* folder) { folders->emplace_back(PyBytes_AsString(folder)); });
   layout.libraries = folders.release();  // never freed: a signal handler may be reading it
   code_layout = layout;
+}
+
+void show_file_as(const char* file, const char* name) {
+  if (shown_as(file) != name) newest_alias = new Alias{file, name, newest_alias};
 }
 
 std::size_t bytecode_offset() noexcept { return code_layout.has_columns ? code_layout.size : 0; }

@@ -29,4 +29,7 @@ std::size_t bytecode_offset() noexcept;
 /// The script frame for the instruction that is `offset` bytes into a code object; or 0.
 Address frame_at(Address code, std::int64_t offset, bool is_doubtful) noexcept;
 
+/// For the frames that are first seen from now on.
+void show_file_as(const char* file, const char* name);
+
 }  // namespace looptap::python

@@ -8,6 +8,7 @@
 
 #include "bridge/interpreter.hpp"
 #include "cpython/following.hpp"
+#include "cpython/runs.hpp"
 #include "cpython/values.hpp"
 #include "support/system/thread_id.hpp"
 
@@ -122,7 +123,8 @@ void declare_interpreter() {
       .relock = [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); },
       .has_shards = has_shards,
       .shard_of = shard_of,
-      .state = &scripts_state()};
+      .state = &scripts_state(),
+      .call_plugin = call_plugin};
   bridge::declare(interpreter);
 }
 

@@ -34,6 +34,13 @@ void learn_stacks(PyObject* arguments) {
   learn_frames();
 }
 
+void name_file(PyObject* arguments) {
+  const char* file = nullptr;
+  const char* name = nullptr;
+  parse(arguments, "ss", &file, &name);
+  show_file_as(file, name);
+}
+
 bool is_training(const void* module) {
   static PyObject* const name = interned("training");
   PyObject* mode = PyObject_GetAttr(static_cast<PyObject*>(const_cast<void*>(module)), name);
@@ -87,6 +94,7 @@ Object make_module() {
   static std::array functions{function<learn_torch>("learn_tensors"),
                               function<learn_dtensors>("learn_shards"),
                               function<learn_stacks>("learn_stacks"),
+                              function<name_file>("name_file"),
                               function<load_binding>("load_binding"),
                               function<set_up>("set_up"),
                               function<settle_soon>("settle_soon"),

@@ -173,6 +173,21 @@ std::shared_ptr<Run>& current_run() {
   return *run;
 }
 
+std::string call_plugin(const std::string& request) {
+  if (Py_IsInitialized() == 0) return "{}";
+  const Locked locked;
+  try {
+    const Object host = Object::take(PyImport_ImportModule("looptap_plugin._host"));
+    const Object arguments = Object::take(Py_BuildValue("(y)", request.c_str()));
+    return PyBytes_AsString(
+        call_uncompiled(attribute(host.get(), "answer").get(), arguments.get()).get());
+  } catch (const PythonError& error) {
+    if (!error.is(PyExc_KeyboardInterrupt)) throw Error(in_words(error.exception()));
+    PyErr_SetInterrupt();
+    return "{}";
+  }
+}
+
 PyMethodDef* run_functions() {
   static std::array all{function<open_run>("open_run"), function<close_run>("close_run"),
                         function<end_run>("end_run"),   function<begin_step>("step"),

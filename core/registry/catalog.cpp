@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "config/document.hpp"
+#include "registry/python/descriptors.hpp"
 #include "support/text/text.hpp"
 
 namespace looptap::registry {
@@ -36,7 +37,9 @@ Catalog::Catalog(const std::vector<fs::path>& plugin_paths) : folders_(plugin_pa
         return plugin_name_of(file.path) == plugin_name_of(entry) &&
                fs::equivalent(file.path, entry, ignored);
       });
-      if (!seen && !plugin_name_of(entry).empty()) files_.push_back({entry, built_in});
+      if (seen || plugin_name_of(entry).empty()) continue;
+      if (entry.path().extension() != ".py" || python::is_plugin(entry))
+        files_.push_back({entry, built_in});
     }
   }
 }
@@ -92,12 +95,21 @@ std::vector<std::string> Catalog::names() const {
 }
 
 std::string Catalog::explain_missing(Kind kind, const std::string& name) const {
+  const std::string stem = name.substr(0, name.find('.'));
+  if (stem != name && !files_named(stem).empty())
+    return fmt::format("a plugin goes by its file's name alone; write '{}' for '{}'", stem, name);
+  for (const fs::path& folder : folders_) {
+    if (std::error_code ignored; fs::exists(folder / (name + ".py"), ignored)) {
+      return fmt::format("{}.py is no plugin, since it does not import looptap_plugin",
+                         (folder / name).string());
+    }
+  }
   const std::optional<std::string> close = nearest(name, names());
-  std::string message =
-      fmt::format("there is no {} named '{}'; {} Looked for {}.so in:", kind_words(kind), name,
-                  close ? fmt::format("did you mean '{}'?", *close)
-                        : "`looptap plugins` lists them, and 'plugin_paths' adds folders.",
-                  name);
+  std::string message = fmt::format(
+      "there is no {0} named '{1}'; {2} Looked for {3}.so and {3}.py in:", kind_words(kind), name,
+      close ? fmt::format("did you mean '{}'?", *close)
+            : "`looptap plugins` lists them, and 'plugin_paths' adds folders.",
+      name);
   for (const fs::path& folder : folders_) {
     std::error_code ignored;
     message += fmt::format(" {}{}{}", folder.string(),
@@ -107,11 +119,14 @@ std::string Catalog::explain_missing(Kind kind, const std::string& name) const {
   return message;
 }
 
-std::vector<const Plugin*> Catalog::all(config::Diagnostics& diagnostics) const {
+std::vector<const Plugin*> Catalog::all(config::Diagnostics& diagnostics,
+                                        const std::string& only) const {
   const auto origin = config::Origin::named("skipping a plugin");
   const auto key = [](const Plugin* plugin) { return std::tie(plugin->kind, plugin->name); };
   std::vector<const Plugin*> plugins;
+  const bool is_known = !files_named(only).empty();
   for (const File& file : files_) {
+    if (is_known && plugin_name_of(file.path) != only && file.path.stem() != only) continue;
     try {
       const Plugin* plugin = &load_plugin(file.path);
       const auto first = std::ranges::find(plugins, key(plugin), key);

@@ -23,8 +23,10 @@ class Catalog {
   /// The names that the files have, without loading any.
   std::vector<std::string> names() const;
 
-  /// Loads every file, and lists by kind and name. One that fails gives a warning.
-  std::vector<const Plugin*> all(config::Diagnostics& diagnostics) const;
+  /// Loads every file, and lists by kind and name. One that fails gives a warning. If any has
+  /// the name `only`, it loads no others.
+  std::vector<const Plugin*> all(config::Diagnostics& diagnostics,
+                                 const std::string& only = "") const;
 
  private:
   struct File {

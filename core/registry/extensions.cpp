@@ -6,6 +6,8 @@
 #include <atomic>
 
 #include "bridge/framework.hpp"
+#include "bridge/interpreter.hpp"
+#include "registry/python/descriptors.hpp"
 
 namespace looptap {
 namespace {
@@ -22,13 +24,19 @@ const bridge::LibTorch* bridge::program_libtorch() { return declared_libtorch; }
 
 bool registry::depends_on_program(const std::string& id) {
   return id.starts_with(LOOPTAP_LIBTORCH_PREFIX) || id == LOOPTAP_TENSORS || id == LOOPTAP_STATE ||
-         id == LOOPTAP_MEMORY || id == LOOPTAP_OPERATORS;
+         id == LOOPTAP_MEMORY || id == LOOPTAP_OPERATORS || id == python::python_loop;
 }
 
 std::string registry::extension_problem(const std::string& id) {
   if (id == LOOPTAP_TRACE_SOURCE || id == LOOPTAP_FILES || id == LOOPTAP_GPUS ||
       id == LOOPTAP_STACKS || id == LOOPTAP_FLIGHT || id == LOOPTAP_OUTPUT)
     return "";
+  if (id == python::python_loop) {
+    return bridge::interpreter() != nullptr
+               ? ""
+               : "a schedule or a callback in Python needs a Python loop, and this program is C++; "
+                 "write it in C++, starting from `looptap new-plugin`";
+  }
   if (!depends_on_program(id)) {
     return fmt::format("it needs the extension '{}', which this looptap lacks; upgrade looptap",
                        id);

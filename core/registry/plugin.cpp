@@ -13,6 +13,7 @@
 
 #include "registry/declaration.hpp"
 #include "registry/extensions.hpp"
+#include "registry/python/descriptors.hpp"
 
 namespace looptap::registry {
 namespace {
@@ -102,6 +103,7 @@ bool Plugin::is_trace_source() const {
 }
 
 std::string plugin_name_of(const fs::path& file) {
+  if (file.extension() == ".py") return file.stem();
   if (file.extension() != ".so") return "";
   const std::string stem = file.stem().string();
   return stem.starts_with("lib") ? stem.substr(3) : stem;
@@ -109,11 +111,13 @@ std::string plugin_name_of(const fs::path& file) {
 
 const Plugin& load_plugin(const fs::path& file) {
   static std::mutex mutex;
-  static auto* const plugins = new std::map<fs::path, Plugin>;
+  static auto* const plugins = new std::map<std::pair<fs::path, fs::file_time_type>, Plugin>;
   const std::scoped_lock lock(mutex);
-  if (const auto found = plugins->find(file); found != plugins->end()) return found->second;
+  const bool is_python = file.extension() == ".py";
+  const std::pair key(file, is_python ? fs::last_write_time(file) : fs::file_time_type());
+  if (const auto found = plugins->find(key); found != plugins->end()) return found->second;
 
-  Plugin plugin = read_declaration(open(file));
+  Plugin plugin = is_python ? python::read_plugin(file) : read_declaration(open(file));
   plugin.file = file;
   if (plugin.kind == Kind::rule)
     throw std::runtime_error("it holds a bare rule; export that with LOOPTAP_CHECK_PLUGIN");
@@ -122,7 +126,7 @@ const Plugin& load_plugin(const fs::path& file) {
         "it holds the plugin '{0}', and plugins are found by file name; rename it to {0}.so",
         plugin.name));
   }
-  return plugins->emplace(file, std::move(plugin)).first->second;
+  return plugins->emplace(key, std::move(plugin)).first->second;
 }
 
 }  // namespace looptap::registry

@@ -12,6 +12,10 @@
 
 namespace looptap::registry {
 
+namespace python {
+struct Declared;
+}
+
 enum class Kind : std::uint8_t {
   schedule = LOOPTAP_SCHEDULE,
   trace_handler = LOOPTAP_TRACE_HANDLER,
@@ -45,6 +49,7 @@ struct Plugin {
   std::vector<Plugin> rules;  // of a check
   std::string group;          // of a rule
   looptap_descriptor descriptor{};
+  const python::Declared* python = nullptr;  // if it is written in Python
 
   bool is_trace_source() const;
   /// Whether it can have a `schedule` of its own.
@@ -55,10 +60,11 @@ struct Plugin {
   bool is_guard() const { return (descriptor.flags & LOOPTAP_GUARD) != 0; }
 };
 
-/// "json" for json.so and libjson.so; "" for a file that is no shared object.
+/// "json" for json.so, libjson.so and json.py; "" for any other kind of file.
 std::string plugin_name_of(const std::filesystem::path& file);
 
-/// Loads a file once, and never unloads it. Throws std::runtime_error with the reason and the fix.
+/// Loads a file once, or a Python file once for each change, and never unloads it. Throws
+/// std::runtime_error with the reason and the fix.
 const Plugin& load_plugin(const std::filesystem::path& file);
 
 }  // namespace looptap::registry

@@ -66,10 +66,10 @@ HttpReply HttpClient::send(const HttpRequest& request) {
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
                      static_cast<curl_off_t>(request.body.size()));
   }
-  if (!request.signature_scope.empty()) {
+  if (!request.signature_scope.empty())
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, request.signature_scope.c_str());
+  if (!request.credentials.empty())
     curl_easy_setopt(curl, CURLOPT_USERPWD, request.credentials.c_str());
-  }
   if (const char* file = certificates()) curl_easy_setopt(curl, CURLOPT_CAINFO, file);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);

@@ -16,8 +16,9 @@ struct HttpRequest {
   std::string url;
   std::vector<std::string> headers{};
   std::string_view body{};
-  /// For AWS's signature: "aws:amz:REGION:s3", and "KEY_ID:SECRET".
+  /// For AWS's signature: "aws:amz:REGION:s3".
   std::string signature_scope{};
+  /// "KEY_ID:SECRET" for that signature; or else "USER:PASSWORD".
   std::string credentials{};
 };
 

@@ -28,4 +28,7 @@ dependencies:
       - scikit-learn # bundles the handwritten digits
       - traceml-ai
       - playwright
+      - mlflow
+      - nbconvert # runs a notebook, and shows it as Jupyter does
+      - ipykernel
       - auditwheel

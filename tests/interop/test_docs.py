@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 
 import pytest
 from harness import BUILD, INCLUDE, ROOT, free_port, json_lines, profiler
@@ -158,6 +159,18 @@ def test_the_plugins_work(box):
         )
         > 0
     )
+
+
+def test_the_python_plugins_work(box):
+    scripts = blocks("python-plugins", "python")
+    for script in [*scripts, blocks("python", "python")[0]]:
+        box.write(re.match(r"# (\w+\.py)", script)[1], script)
+    assert len(scripts[0].splitlines()) < 20
+    config = profiler(handlers=["slowest"]) | {"plugin_paths": "."}
+    errors = box.train(config, LOOPTAP_INTERPRETER=sys.executable).stderr
+    assert re.search(r"slowest: name\n.*^event/batch +\d+", errors, re.M | re.S)
+    box.train({"plugin_paths": ".", "callbacks": ["clip"]}, program=["python", "train.py"])
+    assert sum(it["name"] == "gradient_norm" for it in json_lines(box / "r/metrics.jsonl")) == 300
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))

@@ -9,7 +9,22 @@ import pytest
 import torch
 from consumer import FIND_PACKAGE, profile_own_loop
 from harness import BUILD, ROOT, profiler
-from portable import check_first_use, install_the_wheel, packages, unpacked_archive
+from portable import (
+    check_first_use,
+    compile_unmodified,
+    install_the_wheel,
+    packages,
+    unpacked_archive,
+)
+
+SCRIPT = """
+import torch
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters())
+for _ in range(20):
+    model(torch.randn(8, 4)).square().mean().backward()
+    optimizer.step()
+"""
 
 
 def test_the_archive_refers_to_nothing_outside_itself(box):
@@ -92,6 +107,28 @@ def test_the_wheel_gives_the_command_and_the_python_module(box):
         "--libtorch"
         in box.run("venv/bin/looptap", "inspect", "model.pt", "--input", "1x2", status=2).stderr
     )
+
+
+def test_the_wheel_runs_generated_python_plugins_for_a_program_and_a_script(box, binding_cache):
+    install_the_wheel(box)
+    box.env |= {"PYTHONPATH": "", "PATH": "/usr/bin:/bin", "LOOPTAP_CACHE_DIR": str(binding_cache)}
+    looptap = "venv/bin/python", "-m", "looptap"
+    for name, kind in (("spans", "trace_handler"), ("stuck", "check")):
+        box.run(*looptap, "new-plugin", name, "--kind", kind, "--language", "python")
+        box.run("venv/bin/python", f"{name}/test_{name}.py")
+    config = profiler(handlers=["spans"]) | {"plugin_paths": ["spans", "stuck"]}
+    box.write(
+        "c.yaml",
+        json.dumps(config | {"checks": {"rules": {"stuck": {"fall": 1}}, "plugins": "stuck"}}),
+    )
+    programs = {"cpp": compile_unmodified(box, sys.prefix), "script": box.write("train.py", SCRIPT)}
+    for name, program in programs.items():
+        result = box.run(
+            "venv/bin/looptap", "run", "c.yaml", "--set", f"run_name={name}", "--", program
+        )
+        assert re.search(r"- warning: the loss went only from .* \[stuck\]", result.stderr)
+        [table] = (box / name / "spans").iterdir()
+        assert ",event/backward," in table.read_text()
 
 
 @pytest.mark.slow

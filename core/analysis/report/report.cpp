@@ -5,6 +5,7 @@
 #include "analysis/report/changes.hpp"
 #include "analysis/report/figures.hpp"
 #include "analysis/report/parts.hpp"
+#include "analysis/run_folder/endings.hpp"
 #include "support/traces/span_words.hpp"
 
 namespace looptap::analysis {
@@ -45,6 +46,7 @@ std::string Report::text() const {
 json Report::facts() const {
   json facts{{"findings", findings_to_json(judgement_.findings)},
              {"verdict", judgement_.verdict},
+             {"ending", ending_of(run_)},
              {"checks", json::object()},
              {"not_seen", json::object()},
              {"losses", losses_of(run_)},

@@ -35,6 +35,22 @@ bool is_of_last_attempt(const RunData& run, std::int64_t rank, const json& facts
   });
 }
 
+std::string_view ending_of(const RunData& run) {
+  bool is_stopped = false;
+  for (const json& status : run.statuses) {
+    const auto crash = run.crashes.find(status.at("rank"));
+    if (crash != run.crashes.end() && is_of_last_attempt(run, crash->first, crash->second)) {
+      if (crash->second.at("is_fault") == true || crash->second.at("signal") == "") return "failed";
+      is_stopped = true;
+    } else if (status.at("state") == "dead" || status.value("is_unfinished", json()) == true) {
+      return "failed";
+    }
+  }
+  if (is_stopped) return "stopped";
+  return !run.statuses.empty() && run.statuses.front().at("state") == "running" ? "running"
+                                                                                : "finished";
+}
+
 std::optional<formats::Flight> read_endings(RunData& run) {
   std::optional<formats::Flight> first;
   for (const json& status : run.statuses) {

@@ -12,6 +12,9 @@ namespace looptap::analysis {
 /// the first rank, if that has died.
 std::optional<formats::Flight> read_endings(RunData& run);
 
+/// "running", "finished", "stopped" by a signal that asked for it, or "failed".
+std::string_view ending_of(const RunData& run);
+
 /// Whether the file with these facts was written by the attempt that the rank's status is of.
 bool is_of_last_attempt(const RunData& run, std::int64_t rank, const nlohmann::json& facts);
 

@@ -25,7 +25,17 @@ def _library_folders() -> list[bytes]:
     torch_folder = Path(torch.__file__).parent
     folders = [Path(sysconfig.get_path("stdlib")), torch_folder, torch_folder.with_name("numpy")]
     folders += [Path(__file__).parent, Path(__file__).parent.with_name("looptap")]
+    if "IPython" in sys.modules:  # these lie around each cell
+        kernel = map(sys.modules.get, ("IPython", "ipykernel", "tornado", "traitlets"))
+        folders += [Path(each.__path__[0]) for each in kernel if each is not None]
     return [os.fsencode(folder) + b"/" for folder in folders]
+
+
+def name_cells() -> None:
+    """A notebook's cells are files with made-up names."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    for file, number in getattr(shell and shell.compile, "_filename_map", {}).items():
+        native.name_file(file, f"In[{number}]")
 
 
 def _learn_stacks() -> None:

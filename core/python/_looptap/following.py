@@ -43,6 +43,7 @@ def _note_optimizer(optimizer: Optimizer) -> None:
 def _show_what_is_trained(unknown: Optimizer | None) -> None:
     global _shown_to, _has_swapped
     models.tap_classes()
+    binding.name_cells()
     if _has_swapped:
         _has_swapped = False
         _search.show_again()
@@ -64,6 +65,15 @@ def _show_what_is_trained(unknown: Optimizer | None) -> None:
         _search.look_for(None)
     for optimizer in new:
         native.see_optimizer(optimizer)
+
+
+def trained_models() -> list[Module]:
+    watched = [each for _, each in parts.given().watched if isinstance(each, Module)]
+    return watched or _search.found()
+
+
+def trained_optimizers() -> list[Optimizer]:
+    return [each for made in _shown_optimizers if (each := made()) is not None]
 
 
 def settle(unknown: Optimizer | Module | None) -> bool:

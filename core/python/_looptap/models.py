@@ -198,6 +198,9 @@ class Search:
             if (living := model()) is not None:
                 native.see_model(describe(living, wrapper_classes()))
 
+    def found(self) -> list[Module]:
+        return [model for each, _ in self._found.values() if (model := each()) is not None]
+
     def has_found_any(self) -> bool:
         return bool(self._found)
 

@@ -95,6 +95,8 @@ def open_run(
 ) -> OpenRun:
     global current, is_awaited
     is_awaited = False
+    if sys.executable:  # for plugins in Python, which then find the script's libraries
+        os.environ.setdefault("LOOPTAP_INTERPRETER", sys.executable)
     if (file or assignments) and not _load_binding(file):
         file, assignments = "", ()
     ranks = _rank_and_world_size()

@@ -13,10 +13,10 @@ HERE = os.path.dirname(__file__)
 
 
 class Finder:
-    """Finds the looptap package, and notices when torch has been imported."""
+    """Finds looptap's packages, and notices when torch has been imported."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name in ("looptap", "_looptap"):
+        if name in ("looptap", "_looptap", "looptap_plugin"):
             from importlib.machinery import PathFinder
 
             return PathFinder.find_spec(name, [os.path.dirname(HERE)])

@@ -4,6 +4,12 @@
 open: the one that the command has started, or a `Run`. With neither, it records nothing.
 """
 
+import sys as _sys
+
+# `python -m looptap` imports this first. The command must not need torch, so it starts here.
+if _sys.argv[:1] == ["-m"] and _sys.orig_argv[-len(_sys.argv)].removeprefix("-m") == "looptap":
+    __import__("looptap.__main__")
+
 import contextlib as _contextlib
 import dataclasses as _dataclasses
 import functools as _functools
@@ -13,6 +19,7 @@ from collections import abc as _abc
 from pathlib import Path as _Path
 
 import torch as _torch
+from _looptap import PREFIX as _PREFIX
 from _looptap import checkpoints as _checkpoints
 from _looptap import following as _following
 from _looptap import models as _models
@@ -21,9 +28,11 @@ from _looptap import runs as _runs
 from _looptap.checkpoints import parts as _parts
 from _looptap.compiling import uncompiled as _uncompiled
 from _looptap.native import ConfigError, Error, Scope, Span
+from _looptap.reports import Finding, Report
 from torch.compiler import is_dynamo_compiling as _is_compiling
 
-__all__ = ["ConfigError", "Error", "Event", "Position", "Run", "Scope", "Span"]
+__all__ = ["ConfigError", "Error", "Event", "Finding", "Position", "Report", "Run", "Scope"]
+__all__ += ["Span"]
 __all__ += ["epoch", "log", "on", "position", "resumable", "should_stop", "span", "step"]
 __all__ += ["watch", "watch_state"]
 
@@ -153,7 +162,7 @@ class Run:
         experiment: str = "",
         set: _abc.Sequence[str] = (),
     ) -> None:
-        """Without `config`, it uses that of `looptap run` or LOOPTAP_CONFIG, or writes nothing.
+        """Without `config`, it uses that of `looptap run` or LOOPTAP_CONFIG, or the checkup.
 
         The other arguments are as the command's options. Raises ConfigError.
         """
@@ -169,6 +178,7 @@ class Run:
         if earlier is not None:
             _runs.close_run()
         file, its_section = (_os.fspath(config), "") if config else _runs.config_of_environment()
+        file = file or str(_PREFIX / "share/looptap/configs/checkup.yaml")
         self._run = _runs.open_run(file, section or its_section, experiment, set)
 
     @property
@@ -218,6 +228,10 @@ class Run:
 
     def should_stop(self) -> bool:
         return _runs.current is self._run and should_stop()
+
+    def report(self) -> Report:
+        """Judges the run, or as much as it has recorded so far. A notebook shows it as the page."""
+        return Report.of(self.folder)
 
     def close(self) -> None:
         """Saves what is open, and raises what a guard has raised since the last step.

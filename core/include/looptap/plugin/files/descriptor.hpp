@@ -71,10 +71,14 @@ class Descriptor {
 
   /// If it fails, errno says why.
   bool open(const char* path, int flags) noexcept {
-    constexpr int out_of_the_way = 256;
     close();
     const int first = ::open(path, flags | O_CLOEXEC, 0666);
-    if (first < 0) return false;
+    return first >= 0 && adopt(first);
+  }
+
+  /// Takes over one that is open, with O_CLOEXEC, while this is not.
+  bool adopt(int first) noexcept {
+    constexpr int out_of_the_way = 256;
     int moved = ::fcntl(first, F_DUPFD_CLOEXEC, out_of_the_way);
     if (moved < 0) moved = ::fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (moved < 0 && first > STDERR_FILENO && errno != EBADF) moved = first;

@@ -1,0 +1,16 @@
+if(NOT LOOPTAP_YAML)
+  find_package(yaml-cpp REQUIRED)
+  set(LOOPTAP_YAML ${YAML_CPP_LIBRARIES})
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS sender/*.cpp)
+add_executable(looptap_mlflow ${sources})
+target_link_libraries(looptap_mlflow PRIVATE looptap_net ${LOOPTAP_YAML})
+target_compile_options(looptap_mlflow PRIVATE ${LOOPTAP_COLD_FLAGS})
+set_target_properties(looptap_mlflow PROPERTIES OUTPUT_NAME looptap-mlflow INSTALL_RPATH_USE_LINK_PATH ON)
+if(LOOPTAP_INSTALL)
+  install(TARGETS looptap_mlflow DESTINATION bin)
+endif()
+
+add_built_in(mlflow COLD SOURCES mlflow.cpp LINK ${CMAKE_DL_LIBS})
+add_dependencies(looptap_plugin_mlflow looptap_mlflow looptap_checks)
