@@ -69,6 +69,11 @@ endforeach()
 add_built_in(shapes SOURCES profilers/shapes.cpp)
 add_built_in(operator_times SOURCES profilers/operator_times.cpp)
 
+foreach(name threads heap fused_optimizer channels_last flush_denormals autocast tf32
+    cudnn_benchmark trial)
+  add_built_in(${name} COLD SOURCES speed_ups/${name}.cpp LINK ${CMAKE_DL_LIBS})
+endforeach()
+
 add_built_in(health SOURCES debug/health/*.cpp)
 add_built_in(anatomy SOURCES debug/anatomy/*.cpp)
 

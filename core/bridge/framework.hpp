@@ -89,6 +89,7 @@ struct LibTorch {
   const looptap_tensors* tensors;
   const looptap_memory* memory;
   const looptap_operators* operators;
+  const looptap_settings* settings;
   std::unique_ptr<Watched> (*make_watched)();
   /// Begins to infer what the loop of a run does. Called once, unless the run is idle or told not
   /// to.

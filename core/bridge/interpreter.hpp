@@ -32,6 +32,9 @@ struct Interpreter {
   State* state;
   /// Passes a request to a plugin that runs in the script, and returns its reply. Both are JSON.
   std::string (*call_plugin)(const std::string& request);
+  /// For LOOPTAP_FUSED_UPDATES, since a script's optimizers are not LibTorch's.
+  bool (*can_fuse_updates)();
+  void (*fuse_updates)(bool is_on);
 };
 
 /// `interpreter` must be static.

@@ -6,7 +6,7 @@ add_library(looptap_dumps STATIC ${sources})
 target_link_libraries(looptap_dumps PUBLIC looptap_formats PRIVATE ${LOOPTAP_ZIP_LIBRARY})
 target_include_directories(looptap_dumps SYSTEM PRIVATE ${LOOPTAP_ZIP_INCLUDE})
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp libtorch/*.cpp ../analysis/comparison/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp libtorch/*.cpp tuning/*.cpp ../analysis/comparison/*.cpp)
 add_executable(looptap_cli ${sources})
 add_executable(looptap::cli ALIAS looptap_cli)
 set_target_properties(looptap_cli PROPERTIES OUTPUT_NAME looptap)

@@ -65,6 +65,16 @@ struct SweepArgs {
   bool children = false;
 };
 
+struct TuneArgs {
+  std::string config;  // may be empty
+  std::string output = "tuned.yaml";
+  bool is_exact = false;
+  bool allows_lower_precision = false;
+  double seconds = 1;
+  bool children = false;
+  std::vector<std::string> command{};
+};
+
 struct WatchArgs {
   std::string folder;
   double interval = 1;
@@ -103,6 +113,7 @@ bool report(const std::vector<std::string>& folders, const registry::CheckChoice
 bool compare(const std::vector<std::string>& folders, const CompareArgs& args, bool json);
 /// False if an experiment failed, or is past a limit.
 bool sweep(const ConfigArgs& config, const SweepArgs& args, CompareArgs comparing, bool json);
+void tune(const TuneArgs& args, bool json);
 /// False if the job died.
 bool watch(const WatchArgs& args);
 void merge(const std::vector<std::string>& inputs, const std::string& output);

@@ -20,6 +20,7 @@ struct Arguments {
   cli::CtlArgs ctl;
   cli::CompareArgs compare;
   cli::SweepArgs sweep;
+  cli::TuneArgs tune;
   cli::WatchArgs watch;
   cli::DiffArgs diff;
   cli::InspectArgs inspect;
@@ -72,15 +73,20 @@ void add_gate(CLI::App& command, Arguments& args) {
 }
 
 /// CLI11 takes the first word for CONFIG, even if it comes after `--`.
-void run_program(Arguments& args) {
+void separate_program(Arguments& args, const std::string& command) {
   std::string& first = args.config.file;
   const bool is_after_dashes = args.words_after_dashes > args.rest.size();
   const std::filesystem::path extension = std::filesystem::path(first).extension();
   const bool is_config = extension == ".yaml" || extension == ".yml" || extension == ".json";
   if (first.empty() || (is_config && args.rest.empty()))
-    throw looptap::ConfigError("give the PROGRAM to run, as in `looptap run -- ./trainer`");
+    throw looptap::ConfigError("give the PROGRAM to run, as in `looptap " + command +
+                               " -- ./trainer`");
   if (!is_config && (is_after_dashes || args.rest.empty()))
     args.rest.insert(args.rest.begin(), std::exchange(first, ""));
+}
+
+void run_program(Arguments& args) {
+  separate_program(args, "run");
   if (!args.checks.fail_on.empty())
     args.config.options.set.push_back("checks.fail_on=" + args.checks.fail_on);
   cli::run(args.config, args.rest, args.children);
@@ -186,6 +192,29 @@ void add_experiment_commands(CLI::App& app, Arguments& args) {
   add_compare_options(compare, args);
   compare.callback(
       [&] { args.status = cli::compare(args.rest, args.compare, args.json) ? 0 : failure; });
+}
+
+void add_tune_command(CLI::App& app, Arguments& args) {
+  CLI::App& tune = *app.add_subcommand(
+      "tune", "Try speed-ups on a program in short trials, and write those that pay as a config");
+  tune.add_option("CONFIG", args.config.file, "A YAML file, which the result inherits");
+  tune.add_option("-o,--output", args.tune.output, "The config to write")->capture_default_str();
+  tune.add_flag("--exact", args.tune.is_exact, "Try only what keeps the results bit-identical");
+  tune.add_flag("--lower-precision", args.tune.allows_lower_precision, "Try bfloat16 and TF32 too")
+      ->excludes("--exact");
+  tune.add_option("--seconds", args.tune.seconds, "How long each trial times the steps")
+      ->check(finite_number())
+      ->check(CLI::Range(0.01, 1e5))
+      ->capture_default_str();
+  tune.add_flag("--children", args.tune.children, "As for `looptap run`");
+  tune.add_flag("--json", args.json, "Print JSON");
+  tune.add_option("PROGRAM", args.rest, "After --, the program and its arguments");
+  tune.callback([&] {
+    separate_program(args, "tune");
+    args.tune.config = args.config.file;
+    args.tune.command = args.rest;
+    cli::tune(args.tune, args.json);
+  });
 }
 
 void add_plugin_commands(CLI::App& app, Arguments& args) {
@@ -360,13 +389,14 @@ int run_command(int argc, char** argv) {
   const auto script = std::ranges::find_if(words, [](const std::string& it) {
     return it == "--" || (it.ends_with(".py") && std::filesystem::is_regular_file(it));
   });
-  if (script != words.end() && *script != "--" && script > words.begin() + 1 && words[1] == "run" &&
-      !(script - 1)->starts_with("python"))
+  if (script != words.end() && *script != "--" && script > words.begin() + 1 &&
+      (words[1] == "run" || words[1] == "tune") && !(script - 1)->starts_with("python"))
     words.insert(script, "--");
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end())
     args.words_after_dashes = words.end() - dashes - 1;
   add_config_commands(app, args);
   add_experiment_commands(app, args);
+  add_tune_command(app, args);
   add_plugin_commands(app, args);
   add_debugging_commands(app, args);
   add_run_folder_commands(app, args);

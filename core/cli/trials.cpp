@@ -1,5 +1,6 @@
 #include "cli/trials.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -7,7 +8,9 @@
 
 #include <csignal>
 #include <cstring>
+#include <functional>
 #include <set>
+#include <thread>
 
 #include "cli/shared.hpp"
 #include "config/withheld.hpp"
@@ -47,23 +50,23 @@ std::optional<std::filesystem::path> name_trials(std::vector<Trial>& trials,
   return first;
 }
 
-TrialResult run_trial(const Trial& trial, const std::vector<std::string>& command, bool children,
-                      bool keeps_output_clear) {
-  const std::int64_t began = unix_ns();
+static pid_t start(const Trial& trial, const std::vector<std::string>& command, bool children,
+                   const std::function<void()>& prepare_child) {
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child < 0)
     throw std::system_error(errno, std::generic_category(), "cannot start the program");
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGTERM);  // a scheduler may end only this process
-    if (keeps_output_clear) dup2(STDERR_FILENO, STDOUT_FILENO);
-    try {
-      run(trial.config, command, children);
-    } catch (const std::exception& error) {
-      std::fprintf(stderr, "%s\n", error.what());
-      _exit(2);
-    }
+  if (child > 0) return child;
+  try {
+    prepare_child();
+    run(trial.config, command, children);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    _exit(2);
   }
+}
+
+static TrialResult finish(const Trial& trial, pid_t child, std::int64_t began) {
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
@@ -71,6 +74,40 @@ TrialResult run_trial(const Trial& trial, const std::vector<std::string>& comman
   return {failure_in(status),
           !statuses.empty() && statuses.front().value("started_ns", std::int64_t{0}) >= began,
           unix_ns() - began};
+}
+
+TrialResult run_trial(const Trial& trial, const std::vector<std::string>& command, bool children,
+                      bool keeps_output_clear) {
+  const std::int64_t began = unix_ns();
+  const pid_t child = start(trial, command, children, [&] {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);  // a scheduler may end only this process
+    if (keeps_output_clear) dup2(STDERR_FILENO, STDOUT_FILENO);
+  });
+  return finish(trial, child, began);
+}
+
+TrialResult run_unattended(const Trial& trial, const std::vector<std::string>& command,
+                           bool children, const std::filesystem::path& log,
+                           std::chrono::duration<double> limit) {
+  const std::int64_t began = unix_ns();
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  const pid_t child = start(trial, command, children, [&] {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setsid();
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), STDOUT_FILENO);
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+  });
+  // Until the child is reaped, no other group can get its number.
+  siginfo_t ending{};
+  while (waitid(P_PID, child, &ending, WEXITED | WNOHANG | WNOWAIT) == 0 && ending.si_pid == 0 &&
+         std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  kill(-child, SIGKILL);
+  TrialResult result = finish(trial, child, began);
+  if (ending.si_pid == 0)
+    result.failure = fmt::format("had not ended after {:.0f} s", limit.count());
+  return result;
 }
 
 }  // namespace looptap::cli

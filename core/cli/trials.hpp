@@ -1,6 +1,7 @@
 // Runs one program under several configs, one after another, each in a process of its own.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 
 #include "cli/commands.hpp"
@@ -33,5 +34,11 @@ struct TrialResult {
 /// Waits for the program. With `keeps_output_clear`, the program prints to standard error.
 TrialResult run_trial(const Trial& trial, const std::vector<std::string>& command, bool children,
                       bool keeps_output_clear);
+
+/// The program gets no input and prints to `log`. It is killed after `limit`, and when it ends, so
+/// are the processes that it has started.
+TrialResult run_unattended(const Trial& trial, const std::vector<std::string>& command,
+                           bool children, const std::filesystem::path& log,
+                           std::chrono::duration<double> limit);
 
 }  // namespace looptap::cli

@@ -124,7 +124,9 @@ void declare_interpreter() {
       .has_shards = has_shards,
       .shard_of = shard_of,
       .state = &scripts_state(),
-      .call_plugin = call_plugin};
+      .call_plugin = call_plugin,
+      .can_fuse_updates = [] { return call_fusing("can_fuse"); },
+      .fuse_updates = [](bool is_on) { call_fusing(is_on ? "switch_on" : "switch_off"); }};
   bridge::declare(interpreter);
 }
 

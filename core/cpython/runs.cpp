@@ -188,6 +188,18 @@ std::string call_plugin(const std::string& request) {
   }
 }
 
+bool call_fusing(const char* function) {
+  if (Py_IsInitialized() == 0) return false;
+  const Locked locked;
+  try {
+    const Object module = Object::take(PyImport_ImportModule("_looptap.fusing"));
+    const Object none = Object::take(PyTuple_New(0));
+    return call_uncompiled(attribute(module.get(), function).get(), none.get()).get() == Py_True;
+  } catch (const PythonError& error) {
+    throw Error(in_words(error.exception()));
+  }
+}
+
 PyMethodDef* run_functions() {
   static std::array all{function<open_run>("open_run"), function<close_run>("close_run"),
                         function<end_run>("end_run"),   function<begin_step>("step"),

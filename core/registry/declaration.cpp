@@ -161,6 +161,9 @@ Plugin read_declaration(const looptap_descriptor* descriptor) {
   }
   require(declared.guard_option == nullptr || names.contains(declared.guard_option),
           "the option that makes it a guard is not one of its options");
+  require(declared.exactness == 0 || (declared.exactness <= LOOPTAP_LOWER_PRECISION &&
+                                      plugin.kind == Kind::callback && names.contains("dry_run")),
+          "a speed-up is a callback with a valid exactness, and with the option 'dry_run'");
   plugin.commands = read_commands(declared);
   return plugin;
 }

@@ -24,7 +24,8 @@ const bridge::LibTorch* bridge::program_libtorch() { return declared_libtorch; }
 
 bool registry::depends_on_program(const std::string& id) {
   return id.starts_with(LOOPTAP_LIBTORCH_PREFIX) || id == LOOPTAP_TENSORS || id == LOOPTAP_STATE ||
-         id == LOOPTAP_MEMORY || id == LOOPTAP_OPERATORS || id == python::python_loop;
+         id == LOOPTAP_MEMORY || id == LOOPTAP_OPERATORS || id == LOOPTAP_SETTINGS ||
+         id == python::python_loop;
 }
 
 std::string registry::extension_problem(const std::string& id) {

@@ -57,6 +57,7 @@ struct Plugin {
     return (kind == Kind::trace_handler || kind == Kind::callback) && !is_trace_source();
   }
   bool writes_files() const { return (descriptor.flags & LOOPTAP_WRITES_FILES) != 0; }
+  bool is_speed_up() const { return descriptor.exactness != 0; }
   bool is_guard() const { return (descriptor.flags & LOOPTAP_GUARD) != 0; }
 };
 

@@ -45,7 +45,7 @@ def test_a_scripts_spans_and_metrics_join_the_commands_run_and_its_seed_comes_fi
     box.write("alone/train.py", "import torch; torch.manual_seed(5)" + ANNOTATED)
     box.folder /= "alone"
     assert box.run(sys.executable, "train.py").stdout == seeded
-    assert box.files(".") == ["train.py"]
+    assert len(list(box.folder.glob("runs/*/report.html"))) == 1  # from its own Run
 
 
 INQUISITIVE = """

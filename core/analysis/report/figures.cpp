@@ -110,6 +110,15 @@ std::string steps_in_words(const RunData& run) {
 
 }  // namespace
 
+std::string speed_ups_in_words(const RunData& run) {
+  std::string text;
+  for (const auto& [name, obstacle] : run.speed_ups) {
+    text += (text.empty() ? "Speed-ups that were on: " : ", ") + printable(name);
+    if (!obstacle.empty()) text += " (to no effect: " + printable(obstacle) + ")";
+  }
+  return text.empty() ? "" : text + ".\n";
+}
+
 std::string losses_in_words(const RunData& run) {
   constexpr std::size_t most = 8;
   if (run.losses.curves.empty()) return is_inference(run) ? "" : "No loss was recorded.\n";

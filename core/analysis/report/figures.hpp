@@ -7,6 +7,8 @@ namespace looptap::analysis {
 
 // These give whole lines, or "".
 std::string losses_in_words(const RunData& run);
+/// A line, or "" if none was on.
+std::string speed_ups_in_words(const RunData& run);
 std::string time_in_words(const RunData& run);
 
 /// The first and last value of each loss.

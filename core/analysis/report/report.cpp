@@ -36,7 +36,7 @@ std::string Report::text() const {
   const bool is_faster = std::ranges::count(judgement_.findings, "faster_step", &Finding::kind) > 0;
   std::string text = is_faster ? "" : verdict_in_words(judgement_);
   text += (text.empty() ? "" : "\n") + findings_in_words(findings_to_json(judgement_.findings));
-  text += losses_in_words(run_) + time_in_words(run_);
+  text += losses_in_words(run_) + time_in_words(run_) + speed_ups_in_words(run_);
   if (all_steps(run_) > 0) text += memory_in_words(memory_of(run_));
   text += fmt::format("{}\n", fmt::join(coverage_in_words(judgement_), "\n"));
   redactor_.redact(text);
@@ -55,6 +55,7 @@ json Report::facts() const {
              {"step_seconds", mean_step(run_) / 1e9},
              {"shares", shares_of(run_)}};
   if (run_.models.count() > 1) facts["models"] = models_of(run_);
+  if (!run_.speed_ups.empty()) facts["speed_ups"] = run_.speed_ups;
   if (is_inference(run_)) facts["calls"] = calls_of(run_);
   for (const RuleState& rule : judgement_.rules) {
     facts["checks"][rule.id] = rule.state;

@@ -140,6 +140,7 @@ std::string Report::html() const {
             {"moduleTree", module_tree(run_)},
             {"usualStep", traced.in_usual_step(traced.usual_ns)},
             {"time", time_in_words(run_)},
+            {"speedUps", speed_ups_in_words(run_)},
             {"noun", is_inference(run_) ? "call" : "step"},
             {"steps", all_steps(run_)},
             {"tracedSteps", traced_in_words(run_)},

@@ -304,6 +304,10 @@ RunData read_run(const fs::path& folder) {
   run.samples = read_samples(run.folder, began);
   run.memory = read_memory_files(run.folder, began);
   read_shapes(run, began);
+  read_topic_files(run.folder, "speed_ups", began, [&](const json& fact) {
+    run.speed_ups[fact.at("name")] = fact.value("obstacle", "");
+    return true;
+  });
   read_topic_files(run.folder, "nan", began, [&](const json& line) {
     if (line.value("message", json()).is_string() && line.value("step", json()).is_number())
       run.nan_reports.push_back(line);

@@ -158,6 +158,8 @@ struct RunData {
   std::map<std::string, double> last_metrics;
   Losses losses;
   std::vector<nlohmann::json> nan_reports;
+  /// Those that were on, each with why it had no effect, or "".
+  std::map<std::string, std::string> speed_ups;
   std::vector<nlohmann::json> statuses;  // each rank's last, with "state"
   // By rank. A crash may be that of an earlier attempt.
   std::map<std::int64_t, nlohmann::json> crashes;

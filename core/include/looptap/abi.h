@@ -485,7 +485,7 @@ typedef void (*looptap_record_fn)(void* user, const looptap_record* record);
 typedef struct looptap_flight {
   uint32_t size;
   /* [loop thread] From now on the run keeps its place, its open spans, and about this many of its
-   * last steps in a file that outlives the process. All but open_spans need this call first. */
+   * last steps in a file that outlives the process. progress, save and note_ending need it. */
   const char* (*keep)(const looptap_host* host, int64_t steps);
   /* [any thread] Safe in a signal handler. */
   void (*progress)(const looptap_host* host, looptap_progress* progress);
@@ -968,6 +968,30 @@ typedef struct looptap_operators {
   void (*release)(looptap_profile* profile);
 } looptap_operators;
 
+/* Changes how LibTorch computes, for speed-ups. A program has it if it has LOOPTAP_TENSORS. */
+#define LOOPTAP_SETTINGS "looptap.settings/1"
+
+/* All but the first are 0 or 1. */
+enum {
+  LOOPTAP_THREADS = 1,         /* that one operator may use */
+  LOOPTAP_FUSED_UPDATES = 2,   /* Adam, AdamW and SGD update with one operator, where they can */
+  LOOPTAP_CHANNELS_LAST = 3,   /* 2-D convolutions get their input in that layout */
+  LOOPTAP_FLUSH_DENORMALS = 4, /* on this thread, and on those that its operators use */
+  LOOPTAP_AUTOCAST = 5,        /* to bfloat16, on this thread */
+  LOOPTAP_TF32 = 6,            /* for matrix products */
+  LOOPTAP_CUDNN_BENCHMARK = 7
+};
+
+typedef struct looptap_settings {
+  uint32_t size;
+  /* [loop thread] Fails, and says why, if it has no effect on the steps that have been seen. */
+  const char* (*check)(uint32_t setting);
+  /* [loop thread] */
+  const char* (*get)(uint32_t setting, int64_t* value);
+  /* [loop thread] It holds for the process, and so outlasts the run. */
+  const char* (*set)(uint32_t setting, int64_t value);
+} looptap_settings;
+
 /* Checkpoints of all that the program watches. A program has it if it has LOOPTAP_TENSORS. Saving
  * and restoring fail once the run is closing, since the optimizers may be gone by then. */
 #define LOOPTAP_STATE "looptap.state/1"
@@ -1162,6 +1186,9 @@ enum {
   LOOPTAP_ANSWERS_AT_ONCE = 32
 };
 
+/* What a speed-up does to the results. */
+enum { LOOPTAP_SAME_BITS = 1, LOOPTAP_ROUNDING = 2, LOOPTAP_LOWER_PRECISION = 3 };
+
 /* Must stay valid for the life of the process. Unused functions are NULL. */
 typedef struct looptap_descriptor {
   uint32_t size;
@@ -1228,6 +1255,13 @@ typedef struct looptap_descriptor {
   const looptap_rule* rule;
   /* [rule thread] Required of a rule, which is neither started nor closed. */
   int (*judge)(void* instance, const looptap_judging* judging);
+
+  /* Nonzero makes a callback a speed-up, which `looptap tune` tries. It needs the BOOL option
+   * "dry_run". With that it changes nothing, and records a fact under "candidates" for each variant
+   * that is worth a trial: its own "name", its "options" as a YAML map, and "in_code". If there is
+   * none, it records its "name" and an "obstacle". Otherwise it records "name" under "speed_ups".
+   */
+  uint32_t exactness;
 } looptap_descriptor;
 
 /* [any thread] The one symbol that a plugin exports. It may be called many times. */

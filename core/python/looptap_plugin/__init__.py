@@ -9,6 +9,8 @@ from looptap_plugin._handler import FileHandler, TraceHandler, Window
 from looptap_plugin._plugin import OptionError, Plugin, RunInfo, Timestamp, option
 from looptap_plugin._rule import Rule
 from looptap_plugin._schedule import Action, Schedule
+from looptap_plugin._speed_up import Candidate, SpeedUp
 
 __all__ = ["Action", "Callback", "FileHandler", "Logger", "OptionError", "Plugin", "Rule"]
 __all__ += ["RunInfo", "Schedule", "State", "Timestamp", "TraceHandler", "Window", "option"]
+__all__ += ["Candidate", "SpeedUp"]

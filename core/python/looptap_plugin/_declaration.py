@@ -9,8 +9,9 @@ import types
 import typing
 from typing import Any
 
-from looptap_plugin import Callback, FileHandler, Plugin, Rule, Schedule, TraceHandler
+from looptap_plugin import Callback, FileHandler, Plugin, Rule, Schedule, SpeedUp, TraceHandler
 from looptap_plugin._plugin import Option
+from looptap_plugin._speed_up import Exactness
 
 KINDS = {"schedule": Schedule, "trace_handler": TraceHandler, "callback": Callback, "rule": Rule}
 _TYPES = {bool: "bool", int: "int", float: "float", str: "text"}
@@ -114,6 +115,8 @@ def _events_of(cls: type[Callback]) -> list[str]:
         if meant or list(inspect.signature(method).parameters)[1:] == ["state", "logger"]:
             events.append(name)
     events += [name for name in ("init", "metric") if overrides(cls, name) and name not in events]
+    if issubclass(cls, SpeedUp):
+        events += [name for name in ("fit_start", "batch_end") if name not in events]
     if not events and not overrides(cls, "close"):
         raise Refusal("it has no method for an event, such as `batch_end(self, state, logger)`")
     return events
@@ -152,6 +155,10 @@ def _describe_class(cls: type[Plugin], name: str) -> dict[str, Any]:
     elif issubclass(cls, Callback):
         declared |= {"events": _events_of(cls), "guard": cls.guard}
         declared["full_steps_only"] = cls.full_steps_only
+        if issubclass(cls, SpeedUp):
+            if cls.exactness not in (kinds := typing.get_args(Exactness)):
+                raise Refusal(f"its `exactness` must be one of {', '.join(kinds)}")
+            declared["exactness"] = 1 + kinds.index(cls.exactness)
     elif issubclass(cls, Rule):
         _require_any(cls, "judge")
         declared |= {key: getattr(cls, key) for key in ("severity", "group", "wrong", "right")}

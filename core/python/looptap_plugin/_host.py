@@ -21,6 +21,7 @@ from typing import Any
 from looptap_plugin import Action, Callback, Logger, OptionError, RunInfo, State, Timestamp, Window
 from looptap_plugin._declaration import Refusal, classes_in, describe, id_of, parameters_of
 from looptap_plugin._handler import Records
+from looptap_plugin._speed_up import SpeedUp
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _SIZES = struct.Struct("=QQ")  # of a message's JSON, and of the bytes after it
@@ -92,6 +93,8 @@ class Instance:
         taken = parameters_of(cls)
         self.plugin = cls(**{name: options[name] for name in taken})
         vars(self.plugin).update({name: options[name] for name in options.keys() - taken})
+        if isinstance(self.plugin, SpeedUp):
+            self.plugin._name = Path(file).stem
         self.plugin.check()
 
     def start(self, run: dict[str, Any], hears_metrics: bool) -> None:

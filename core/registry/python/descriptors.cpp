@@ -92,6 +92,7 @@ class Descriptors {
     made.options = list_of(facts.at("options"), [&](const json& it) { return add_option(it); });
     if (facts.at("writes_files") == true) made.flags |= LOOPTAP_WRITES_FILES;
     if (facts.value("guard", false)) made.flags |= LOOPTAP_GUARD;
+    made.exactness = facts.value("exactness", 0U);
     if (made.kind == LOOPTAP_RULE) made.rule = add_rule(facts);
     if (made.kind == LOOPTAP_SCHEDULE || made.kind == LOOPTAP_CALLBACK)
       made.extensions = keep<const char*>({python_loop, nullptr});

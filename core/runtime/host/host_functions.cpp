@@ -194,6 +194,7 @@ const void* extension(HostPointer host, const char* id) {
     if (std::string_view(id) == LOOPTAP_STATE) return &state_table();
     if (std::string_view(id) == LOOPTAP_MEMORY) return bridge::program_libtorch()->memory;
     if (std::string_view(id) == LOOPTAP_OPERATORS) return bridge::program_libtorch()->operators;
+    if (std::string_view(id) == LOOPTAP_SETTINGS) return bridge::program_libtorch()->settings;
     return &libtorch;
   }
   const bool is_source = table_of(host).instance->entry().plugin->is_trace_source();

@@ -10,6 +10,7 @@
 #include "torch/operators/table.hpp"
 #include "torch/origins/tracing.hpp"
 #include "torch/run/watched_run.hpp"
+#include "torch/settings/settings.hpp"
 #include "torch/state/restoration.hpp"
 #include "torch/tensors/tensor_table.hpp"
 
@@ -28,6 +29,7 @@ bool detail::declare_libtorch() noexcept {
       .tensors = &tensors,
       .memory = &memory::table(),
       .operators = &operators::table(),
+      .settings = &settings::table(),
       .make_watched = []() -> std::unique_ptr<bridge::Watched> {
         return std::make_unique<WatchedRun>();
       },

@@ -7,6 +7,7 @@
 #include "torch/interpose/observers.hpp"
 #include "torch/interpose/signature.hpp"
 #include "torch/optimizers/libtorch_optimizer.hpp"
+#include "torch/settings/settings.hpp"
 
 namespace looptap::interpose {
 namespace {
@@ -226,23 +227,33 @@ static bool is_where_last_seen(const Optimizer& optimizer) {
     real();
   };
   note_training();
+  settings::see_step(optimizer);
   around<&Observer::around_step>(step, optimizer, closure);
 }
 
+template <class Real>
+static at::Tensor make_step(Optimizer& optimizer, const char* name, Closure closure, Real real) {
+  const bool is_fused = settings::fuses_updates.load(std::memory_order_relaxed) && !closure &&
+                        settings::fuse_step(optimizer, name);
+  return is_fused ? at::Tensor() : real(&optimizer, std::move(closure));
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define INTERPOSE_STEP(Name, length)                                                           \
-  [[gnu::hot]] LOOPTAP_INTERPOSE(                                                              \
-      "_ZN5torch5optim" #length #Name "4stepESt8functionIFN2at6TensorEvEE", at::Tensor,        \
-      step_##Name, Optimizer* self, Optimizer::LossClosure closure) {                          \
-    if (shortcuts::exist() && !closure && is_where_last_seen(*self) &&                         \
-        shortcuts::begin_update(defaults_of(*self))) {                                         \
-      at::Tensor none = shortcuts::or_fail([&] { return real_step_##Name()(self, nullptr); }); \
-      shortcuts::end_update();                                                                 \
-      return none;                                                                             \
-    }                                                                                          \
-    at::Tensor loss;                                                                           \
-    follow_step(*self, closure, [&] { loss = real_step_##Name()(self, std::move(closure)); }); \
-    return loss;                                                                               \
+#define INTERPOSE_STEP(Name, length)                                                              \
+  [[gnu::hot]] LOOPTAP_INTERPOSE(                                                                 \
+      "_ZN5torch5optim" #length #Name "4stepESt8functionIFN2at6TensorEvEE", at::Tensor,           \
+      step_##Name, Optimizer* self, Optimizer::LossClosure closure) {                             \
+    if (shortcuts::exist() && !closure && is_where_last_seen(*self) &&                            \
+        shortcuts::begin_update(defaults_of(*self))) {                                            \
+      at::Tensor none = shortcuts::or_fail(                                                       \
+          [&] { return make_step(*self, #Name, nullptr, real_step_##Name()); });                  \
+      shortcuts::end_update();                                                                    \
+      return none;                                                                                \
+    }                                                                                             \
+    at::Tensor loss;                                                                              \
+    follow_step(*self, closure,                                                                   \
+                [&] { loss = make_step(*self, #Name, std::move(closure), real_step_##Name()); }); \
+    return loss;                                                                                  \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

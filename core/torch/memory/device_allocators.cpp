@@ -9,6 +9,7 @@
 #include "base/per_thread.hpp"
 #include "torch/interpose/signature.hpp"
 #include "torch/memory/allocators.hpp"
+#include "torch/settings/settings.hpp"
 
 namespace looptap::memory {
 namespace {
@@ -124,7 +125,11 @@ LOOPTAP_INTERPOSE(
     "_ZN2at4_ops11convolution4callERKNS_6TensorES4_RKSt8optionalIS2_EN3c108ArrayRefINS9_6SymIntEEES"
     "C_SC_bSC_SB_",
     at::Tensor, convolution, LOOPTAP_PARAMS_9(&at::_ops::convolution::call)) {
-  return convolve(a0, a1, false, [&] { return real_convolution()(LOOPTAP_ARGS_9); });
+  const at::Tensor relaid = settings::relaid_input(a0);
+  const at::Tensor& input = relaid.defined() ? relaid : a0;
+  return convolve(input, a1, false, [&] {
+    return real_convolution()(input, a1, a2, a3, a4, a5, a6, a7, std::move(a8));
+  });
 }
 
 LOOPTAP_INTERPOSE(

@@ -72,7 +72,7 @@ torch::set_num_threads(4);)");
     const std::string cores = fmt::format("{:g} core{}", use.cores, use.cores == 1 ? "" : "s");
     const std::string fewer_threads =
         "Set OMP_NUM_THREADS, or call set_num_threads, so that those threads and the loader's "
-        "workers fit the cores.";
+        "workers fit the cores. `looptap tune` finds the best number.";
     if (use.quota_cores > 0 && throttled_share(use) >= lost_share(use) / 2) {
       return {"quota",
               fmt::format("its container has a quota of {:g} cores, and it runs {}",

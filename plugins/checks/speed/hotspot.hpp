@@ -2,6 +2,7 @@
 
 #include "checks/shared/own_code.hpp"
 #include "checks/shared/timed_operators.hpp"
+#include "debug/health/health_file.hpp"
 #include "support/text/module_names.hpp"
 #include "support/traces/span_words.hpp"
 
@@ -15,7 +16,7 @@ struct Hotspot : RunRule {
             "Every run gets this note. It names the kinds of module, the spans and the sampled "
             "functions that take 20% of a step, or else the largest. It adds the heaviest "
             "operator; and with operators in the trace, its shapes and FLOP/s if they were "
-            "recorded.")
+            "recorded. It also tells of many page faults, and of denormal gradients.")
         .wrong(R"(
 auto output = model->forward(images);  // MaxPool2d takes a third of the step)")
         .right(R"(
@@ -40,6 +41,11 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     // The host's shares say little of a loop on an accelerator.
     if (!has_reported_ && !summary_.device_busy) report_largest_share();
     if (!has_named_operator_ && !summary_.device_busy) report_operator();
+    if (const std::vector<json> ranks = facts("health"); !ranks.empty() && !summary_.device_busy) {
+      const plugins::Health health = ranks.front();
+      if (!is_on("heap")) report_page_faults(health.cpu);
+      if (!is_on("flush_denormals")) report_denormals(health.parameters);
+    }
   }
 
  private:
@@ -109,6 +115,48 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     }
   }
 
+  bool is_on(const char* speed_up) const {
+    return std::ranges::any_of(facts("speed_ups"),
+                               [&](const json& each) { return each.at("name") == speed_up; });
+  }
+
+  void report_page_faults(const plugins::CoreUse& use) {
+    constexpr double many_a_second = 100'000;
+    const double rate = static_cast<double>(use.page_faults) / use.seconds;
+    const double share = use.kernel_seconds / use.seconds /
+                         static_cast<double>(std::max<std::int64_t>(use.busy_threads, 1));
+    if (use.seconds < 2 || rate < many_a_second || share < large_share / 2) return;
+    report_share(
+        fmt::format("{:.0f}% of the time goes to the kernel, with about {:.0f} page faults in a {}",
+                    100 * share, rate * summary_.mean_step, summary_.noun()),
+        "Freed tensors may be going back to the system, to be asked for again. `looptap "
+        "tune` tries keeping them.",
+        {{"share", share}, {"page_faults", use.page_faults}}, "page_faults");
+  }
+
+  void report_denormals(const std::vector<plugins::ParameterHealth>& parameters) const {
+    const auto found = std::ranges::find_if(parameters, [](const plugins::ParameterHealth& each) {
+      return each.is_weight() && each.denormal_units > 0 && 10 * each.denormal_units >= each.units;
+    });
+    if (found == parameters.end()) return;
+    report({.text = fmt::format("the gradient of `{}` is denormal in {} of its {} rows",
+                                found->name, found->denormal_units, found->units),
+            .advice = "Many CPUs are slow with such tiny numbers. `looptap tune` tries taking them "
+                      "for zero.",
+            .variety = "denormals"},
+           {{"parameter", found->name}, {"rows", found->denormal_units}});
+  }
+
+  const char* advice_on_optimizer() const {
+    const bool is_fused = std::ranges::any_of(facts("operators"), [](const json& step) {
+      return step.at("operators").dump().find("aten::_fused_") != std::string::npos;
+    });
+    return is_fused || is_on("fused_optimizer")
+               ? ""
+               : "Adam, AdamW and SGD can make their update with one operator. `looptap tune` "
+                 "tries that.";
+  }
+
   void report_operator() const {
     const TimedSteps timed(facts("operators"));
     const std::optional<HeaviestOperator> top = timed.heaviest();
@@ -146,10 +194,10 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
   }
 
   const char* advice_on(const std::string& type) const {
-    if (type == "MaxPool2d" && !summary_.device_busy)
+    if (type == "MaxPool2d" && !summary_.device_busy && !is_on("channels_last"))
       return "Pooling does little arithmetic. On a CPU it is faster in another "
              "layout: give the model `input.clone(torch::MemoryFormat::ChannelsLast)`, or in "
-             "Python `input.clone(memory_format=torch.channels_last)`.";
+             "Python `input.clone(memory_format=torch.channels_last)`. `looptap tune` tries it.";
     if (type == "Embedding")
       return "With the option `sparse`, its gradient has only the rows that were used.";
     return "";
@@ -181,7 +229,9 @@ auto output = model->forward(images.clone(torch::MemoryFormat::ChannelsLast));)"
     }
     if (!span.at("operators").empty()) add_heaviest_operator(span.at("operators"), text, evidence);
     has_named_operator_ = has_named_operator_ || evidence.contains("operator");
-    report_share(text, advice_on(spot.type), evidence);
+    report_share(text,
+                 heaviest == "event/optimizer_step" ? advice_on_optimizer() : advice_on(spot.type),
+                 evidence);
   }
 
   static void add_heaviest_operator(const json& operators, std::string& text, json& evidence) {

@@ -33,7 +33,9 @@ CoreMeter::CoreMeter(pid_t loop_thread)
     : loop_thread_(loop_thread),
       threads_at_first_(read_threads()),
       quota_at_first_(cgroup_.cpu_quota()),
-      cpu_seconds_at_first_(programs_cpu_seconds()) {}
+      cpu_seconds_at_first_(programs_cpu_seconds()) {
+  getrusage(RUSAGE_SELF, &usage_at_first_);
+}
 
 std::optional<CoreUse> CoreMeter::read() {
   const std::map<pid_t, CoreTime> threads = read_threads();
@@ -64,6 +66,12 @@ std::optional<CoreUse> CoreMeter::read() {
     use.quota_cores = quota->cores;
     use.throttled_seconds = quota->throttled_seconds - quota_at_first_->throttled_seconds;
   }
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  use.page_faults = usage.ru_minflt - usage_at_first_.ru_minflt;
+  use.kernel_seconds =
+      static_cast<double>(usage.ru_stime.tv_sec - usage_at_first_.ru_stime.tv_sec) +
+      (static_cast<double>(usage.ru_stime.tv_usec - usage_at_first_.ru_stime.tv_usec) / 1e6);
   return use;
 }
 

@@ -1,6 +1,8 @@
 // Measures whether the program's threads get the cores that they ask for.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <chrono>
 #include <map>
 
@@ -30,6 +32,7 @@ class CoreMeter {
   std::map<pid_t, CoreTime> threads_at_first_;
   std::optional<Cgroup::Quota> quota_at_first_;
   double cpu_seconds_at_first_;
+  rusage usage_at_first_{};
 };
 
 }  // namespace looptap::plugins

@@ -1,6 +1,7 @@
 #include "debug/health/gradient_log.hpp"
 
 #include <cmath>
+#include <limits>
 
 namespace looptap::plugins {
 
@@ -123,6 +124,8 @@ void GradientLog::note_sizes(const Sample& sample, std::span<const double> sizes
   health.dimensions = std::ssize(sample.shape);
   health.units = std::ssize(sizes);
   health.last_step = step;
+  health.denormal_units = std::ranges::count_if(
+      sizes, [](double it) { return it > 0 && it < std::numeric_limits<float>::min(); });
   if (size > 0) health.last_nonzero_step = step;
   if (entry.samples++ < 3) health.first_size = std::max(health.first_size, size);
   if (size > health.peak_size) std::tie(health.peak_size, health.peak_step) = std::pair(size, step);

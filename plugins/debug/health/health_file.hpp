@@ -38,7 +38,8 @@ struct ParameterHealth {
   /// Units whose gradient was zero in all recent samples, and whose outputs the next layer saw as
   /// 0.
   std::int64_t dead_units = 0;
-  std::int64_t dead_by_step = 0;  // the first sample in which most of them were
+  std::int64_t dead_by_step = 0;    // the first sample in which most of them were
+  std::int64_t denormal_units = 0;  // whose gradient had no larger values, in the last sample
 
   bool is_weight() const { return dimensions >= 2; }
   bool is_sampled() const { return recent_sizes.size() >= recent_samples; }
@@ -51,7 +52,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ParameterHealth, name, optimizer
                                                 is_shard, first_step, updates,
                                                 updates_with_gradient, size, recent_sizes,
                                                 first_size, peak_size, peak_step, last_step,
-                                                last_nonzero_step, dead_units, dead_by_step)
+                                                last_nonzero_step, dead_units, dead_by_step,
+                                                denormal_units)
 
 /// Since the first step ended. It leaves out looptap's own threads.
 struct CoreUse {
@@ -61,9 +63,13 @@ struct CoreUse {
   double cores = 0;                 // that it may run on
   double quota_cores = 0;           // 0 without a cgroup's limit
   double throttled_seconds = 0;
+  // Of the whole process. Files of releases before 0.4 lack these two.
+  double kernel_seconds = 0;
+  std::int64_t page_faults = 0;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CoreUse, seconds, loop_waiting_seconds, busy_threads, cores,
-                                   quota_cores, throttled_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CoreUse, seconds, loop_waiting_seconds,
+                                                busy_threads, cores, quota_cores, throttled_seconds,
+                                                kernel_seconds, page_faults)
 
 /// The updates that a GradScaler has left out.
 struct SkippedUpdates {

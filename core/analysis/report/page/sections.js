@@ -44,6 +44,7 @@ section("changes", "Self time in a step, before and after", run.changes?.rows.le
 section("shares", "Where the loop's time goes", run.time, () => [
   run.shares ? shareBar(run.shares) : null,
   note(withCode(run.time.split("\n")[0])),
+  run.speedUps ? note(run.speedUps) : null,
 ]);
 section("tree", "The model", run.moduleTree.length, () => [
   moduleTree(run.moduleTree, run.usualStep),

@@ -35,6 +35,10 @@ class Exported {
       plugin = new P();
       base(plugin).host_ = host;
       base(plugin).spec_ = &spec_;
+      if constexpr (std::is_base_of_v<SpeedUp, P>) {
+        if (spec_.exactness_ == 0) throw std::logic_error("describe() must call spec.speed_up()");
+        static_cast<SpeedUp*>(plugin)->name_ = descriptor_.name;
+      }
       for (const OptionSpec& option : spec_.options_) {
         option.assign_(*plugin, *host->option(host, option.name_.c_str()));
       }
@@ -79,6 +83,7 @@ class Exported {
       descriptor_.rule = spec_.rule_.finish();
     }
     descriptor_.flags = spec_.flags_;
+    descriptor_.exactness = spec_.exactness_;
     descriptor_.guard_option = spec_.guard_option_;
     descriptor_.summary = spec_.summary_.c_str();
     descriptor_.options = options_.data();

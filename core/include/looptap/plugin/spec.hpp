@@ -8,6 +8,7 @@
 #include <looptap/plugin/option_types.hpp>
 #include <looptap/plugin/request.hpp>
 #include <looptap/plugin/rule_spec.hpp>
+#include <looptap/plugin/speed_up.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -135,6 +136,14 @@ class Spec {
     return rule_;
   }
 
+  /// Required of a speed-up.
+  void speed_up(Exactness exactness) {
+    static_assert(std::is_base_of_v<SpeedUp, P>, "the class must derive from looptap::SpeedUp");
+    exactness_ = static_cast<std::uint32_t>(exactness);
+    option("dry_run", &SpeedUp::is_dry_run_,
+           "Changes nothing, and only records what `looptap tune` would try.");
+  }
+
   /// The plugin is refused at start-up by a host without this extension.
   void needs(std::string extension) { extensions_.push_back(std::move(extension)); }
 
@@ -182,6 +191,7 @@ class Spec {
   std::vector<std::string> schemes_;
   std::string default_schedule_;
   std::uint32_t flags_ = 0;
+  std::uint32_t exactness_ = 0;
   const char* guard_option_ = nullptr;
   RuleSpec rule_;
 };

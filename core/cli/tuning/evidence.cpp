@@ -1,0 +1,92 @@
+#include "cli/tuning/evidence.hpp"
+
+#include <boost/math/distributions/students_t.hpp>
+#include <cmath>
+
+namespace looptap::cli::tuning {
+namespace {
+
+template <class Measure>
+double mean_of(std::span<const Measurement> trials, const Measure& measure) {
+  double sum = 0;
+  for (const Measurement& each : trials) sum += std::invoke(measure, each);
+  return sum / static_cast<double>(trials.size());
+}
+
+double log_time(const Measurement& trial) { return std::log(trial.step_seconds); }
+
+Gain around(double log_gain, double margin) {
+  return {std::exp(log_gain), std::exp(log_gain - margin), std::exp(log_gain + margin)};
+}
+
+std::optional<double> distance(const analysis::Losses& one, const analysis::Losses& other) {
+  // Later on, training turns the least difference into a large one.
+  constexpr std::size_t first_losses = 10;
+  std::optional<double> greatest;
+  for (const auto& [name, curve] : one.curves) {
+    const auto twin = other.curves.find(name);
+    if (twin == other.curves.end()) return HUGE_VAL;
+    double difference = 0;
+    double size = 0;
+    for (std::size_t i = 0; i < std::min(curve.size(), twin->second.size()); ++i) {
+      const double a = curve[i].value;
+      const double b = twin->second[i].value;
+      if (std::isfinite(a) && !std::isfinite(b)) return HUGE_VAL;
+      if (i >= first_losses || !std::isfinite(a)) continue;
+      difference += std::abs(a - b);
+      size += std::max(std::abs(a), std::abs(b));
+    }
+    greatest = std::max(greatest.value_or(0), size > 0 ? difference / size : 0);
+  }
+  return greatest;
+}
+
+}  // namespace
+
+void Noise::add(const Measurements& variant) {
+  if (variant.empty()) return;
+  const double mean = mean_of(variant, log_time);
+  for (const Measurement& each : variant) squares_ += std::pow(log_time(each) - mean, 2);
+  degrees_ += static_cast<double>(variant.size() - 1);
+}
+
+Gain Noise::gain(const Measurements& before, const Measurements& after) const {
+  const std::size_t rounds = std::min(before.size(), after.size());
+  const double log_gain = mean_of(std::span(before).first(rounds), log_time) -
+                          mean_of(std::span(after).first(rounds), log_time);
+  if (degrees_ == 0) return around(log_gain, HUGE_VAL);
+  const double error = std::sqrt(squares_ / degrees_ * 2 / static_cast<double>(rounds));
+  return around(log_gain, error * quantile(boost::math::students_t(degrees_), 0.975));
+}
+
+Gain for_long_run(const Gain& gain) {
+  const double log_gain = std::log(gain.value);
+  // The first is for looptap's own share, and the second for the steps that no trial has reached.
+  return around(log_gain, std::hypot(std::log(gain.high / gain.value), 0.03, 0.15 * log_gain));
+}
+
+double mean_step_seconds(const Measurements& trials) { return std::exp(mean_of(trials, log_time)); }
+
+double mean_peak_bytes(const Measurements& trials) {
+  return mean_of(trials, &Measurement::peak_bytes);
+}
+
+std::optional<double> loss_distance(const Measurements& some, const Measurements& others) {
+  double sum = 0;
+  double pairs = 0;
+  for (const Measurement& one : some) {
+    for (const Measurement& other : others) {
+      const auto between = &one != &other ? distance(one.losses, other.losses) : std::nullopt;
+      sum += between.value_or(0);
+      pairs += between ? 1 : 0;
+    }
+  }
+  return pairs > 0 ? std::optional(sum / pairs) : std::nullopt;
+}
+
+double loss_tolerance(std::uint32_t exactness, double own_distance) {
+  constexpr std::array by_exactness{0.0, 1e-3, 3e-2};
+  return std::max(by_exactness.at(exactness - LOOPTAP_SAME_BITS), 3 * own_distance);
+}
+
+}  // namespace looptap::cli::tuning

@@ -1,0 +1,49 @@
+// What repeated trials show: a gain with its interval, and how far the losses have moved.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "cli/tuning/lab.hpp"
+
+namespace looptap::cli::tuning {
+
+using Measurements = std::vector<Measurement>;
+
+/// Times as fast.
+struct Gain {
+  double value = 1;
+  double low = 1;
+  double high = 1;
+
+  /// Beyond the noise, and enough to make up for running under looptap.
+  bool pays() const { return low > 1 && value >= 1.04; }
+  bool cannot_pay() const { return high < 1.07 && !pays(); }
+  Gain inverse() const { return {1 / value, 1 / high, 1 / low}; }
+};
+
+/// How the step's time varies from one process to the next, pooled over several variants.
+class Noise {
+ public:
+  void add(const Measurements& variant);
+  /// With a 95% interval. It compares the trials of the rounds that both were in.
+  Gain gain(const Measurements& before, const Measurements& after) const;
+
+ private:
+  double squares_ = 0;
+  double degrees_ = 0;
+};
+
+/// Widens a gain's interval by what a short trial cannot show of a long run.
+Gain for_long_run(const Gain& gain);
+
+double mean_step_seconds(const Measurements& trials);
+double mean_peak_bytes(const Measurements& trials);
+
+/// The mean difference between the first losses of two trials, as a share of their size. It is
+/// empty if none has a loss, or if there is only one trial.
+std::optional<double> loss_distance(const Measurements& some, const Measurements& others);
+/// How far the losses may move, given how far they do between two runs of the untouched program.
+double loss_tolerance(std::uint32_t exactness, double own_distance);
+
+}  // namespace looptap::cli::tuning
