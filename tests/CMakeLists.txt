@@ -10,6 +10,7 @@ looptap_add_plugin(late_source tests/plugins support/late_source.cpp)
 looptap_add_plugin(gauge tests/plugins support/gauge_source.cpp)
 looptap_add_plugin(allocations tests/plugins support/allocations_handler.cpp)
 looptap_add_plugin(glance tests/plugins support/glance_callback.cpp)
+looptap_add_plugin(dial tests/dials support/dial_speed_up.cpp)
 looptap_add_plugin(reader tests/plugins support/reader_callback.cpp)
 
 function(add_stand_in name library)
@@ -112,7 +113,7 @@ function(add_benchmark name library)
   target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/core)
   target_compile_definitions(bench_${name} PRIVATE NDEBUG
     TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests/plugins")
-  add_dependencies(benchmarks bench_${name} looptap_built_ins looptap_plugin_unruly)
+  add_dependencies(benchmarks bench_${name} looptap_built_ins looptap_plugin_unruly looptap_plugin_dial)
 endfunction()
 add_benchmark(spans looptap::core benchmarks/spans.cpp)
 

@@ -15,7 +15,7 @@ struct Autocast : looptap::plugins::Setting {
             "Runs the forward passes of training steps in bfloat16, where LibTorch deems it safe.");
   }
 
-  void switch_on() override {
+  void follow_loop() override {
     on("batch_start", [this](const looptap::Event&) { apply(); });
     // A step may have several passes, as a GAN's has.
     for (const std::string phase : {"backward", "optimizer_step"}) {

@@ -8,12 +8,12 @@ namespace looptap::plugins {
 
 class Setting : public SpeedUp {
  public:
-  void switch_on() override {
-    // Not yet, since the program's own set-up is still to come.
-    on("fit_start", [this](const Event&) { apply(); });
+  void switch_on() final {
+    if (!has_libtorch()) throw std::runtime_error("it needs LibTorch; link looptap::torch");
+    follow_loop();
   }
   std::string obstacle() override {
-    const char* why = table().check(setting_);
+    const char* why = has_libtorch() ? table().check(setting_) : "the program has no LibTorch";
     return why != nullptr ? why : "";
   }
   std::vector<Candidate> candidates() override {
@@ -30,10 +30,13 @@ class Setting : public SpeedUp {
   static void declare(Spec<P>& spec, Exactness exactness, const char* summary) {
     spec.summary(summary);
     spec.speed_up(exactness);
-    spec.needs(LOOPTAP_SETTINGS);
   }
 
   virtual std::int64_t wanted() const { return 1; }
+  virtual void follow_loop() {
+    // Not at once, since the program's own set-up is still to come.
+    on("fit_start", [this](const Event&) { apply(); });
+  }
 
   void apply() {
     if (!before_) before_ = current();
@@ -51,6 +54,7 @@ class Setting : public SpeedUp {
   bool is_script() const { return std::string_view(host().run().language) == "Python"; }
 
  private:
+  bool has_libtorch() const { return tensors() != nullptr; }
   const looptap_settings& table() const {
     return host().extension<looptap_settings>(LOOPTAP_SETTINGS);
   }

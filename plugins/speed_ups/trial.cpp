@@ -30,26 +30,25 @@ struct Trial : looptap::Callback {
     take_full_steps_only();
     on("fit_start", [this](const Event&) { begin(); });
     on("calls_forgotten", [this](const Event&) { begin(); });
-    on("batch_end", [this](const Event& event) { end_step(event.position().batch); });
+    on("batch_end", [this](const Event& event) { end_step(event.position()); });
   }
 
   void close() override {
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
     const Mark first = first_.value_or(last_);
-    host().record("trial",
-                  {{"to_step", last_.step},
-                   {"steps", last_.step - first.step},
-                   {"seconds", std::chrono::duration<double>(last_.time - first.time).count()},
-                   {"peak_bytes", usage.ru_maxrss * 1024},
-                   {"is_cut_off", is_cut_off_},
-                   {"description", host().run().description}});
+    host().record("trial", {{"to_step", last_.step},
+                            {"steps", last_.step - first.step},
+                            {"seconds", last_.seconds - first.seconds},
+                            {"peak_bytes", usage.ru_maxrss * 1024},
+                            {"is_cut_off", is_cut_off_},
+                            {"description", host().run().description}});
   }
 
  private:
   struct Mark {
     std::int64_t step = 0;
-    Clock::time_point time{};
+    double seconds = 0;
   };
 
   void begin() {
@@ -62,27 +61,30 @@ struct Trial : looptap::Callback {
     host().request_full_step(next_ - 1);
   }
 
-  void end_step(std::int64_t done) {
+  void end_step(const looptap::Position& position) {
     constexpr std::int64_t fewest_steps = 5;
+    const std::int64_t done = position.batch;
     if (done < next_ || is_cut_off_) return;
-    is_cut_off_ =
-        first_ && (done >= to_step.value_or(INT64_MAX) ||
-                   (done - first_->step >= fewest_steps &&
-                    Clock::now() - first_->time >= std::chrono::duration<double>(seconds)));
-    if (!first_ || is_cut_off_) wait_for_device();
-    last_ = {done, Clock::now()};
+    last_ = {done, position.total_wct};
+    const Mark first = first_.value_or(last_);
+    is_cut_off_ = done >= to_step.value_or(INT64_MAX) ||
+                  (done - first.step >= fewest_steps && last_.seconds - first.seconds >= seconds);
+    if (!first_ || is_cut_off_) last_.seconds += wait_for_device();
     if (!first_) first_ = last_;
-    if (!is_cut_off_) return mark_at(done + 1 + ((done - first_->step) / 6));
+    if (!is_cut_off_) return mark_at(done + 1 + ((done - first.step) / 6));
     // At any other signal, the program might save this short run over a checkpoint of its own.
     host().extension<looptap_flight>(LOOPTAP_FLIGHT).close_and_raise(host().abi(), SIGKILL);
   }
 
-  /// An accelerator may be many steps behind the host.
-  void wait_for_device() const {
+  /// Returns the seconds by which an accelerator was behind the host.
+  double wait_for_device() const {
     const looptap::Parameters all = parameters();
-    if (all.begin() == all.end()) return;
+    if (all.begin() == all.end()) return 0;
     const looptap::TensorRef first = all.ref(all.begin()->value);
-    if (first.info().is_on_accelerator != 0) first.statistics();
+    if (first.info().is_on_accelerator == 0) return 0;
+    const Clock::time_point began = Clock::now();
+    first.statistics();
+    return std::chrono::duration<double>(Clock::now() - began).count();
   }
 
   std::int64_t next_ = 0;

@@ -13,7 +13,8 @@ using torch::Tensor;
 using Step = std::function<void()>;
 
 template <class Optimizer, class Options>
-Step classify(nn::Sequential model, const Tensor& inputs, std::int64_t batch, const Options& options) {
+Step classify(nn::Sequential model, const Tensor& inputs, std::int64_t batch,
+              const Options& options) {
   const Tensor labels = torch::randint(10, {inputs.size(0)}, torch::kLong);
   return [=, optimizer = std::make_shared<Optimizer>(model->parameters(), options)]() mutable {
     const Tensor chosen = torch::randint(inputs.size(0), {batch}, torch::kLong);

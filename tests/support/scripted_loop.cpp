@@ -155,7 +155,7 @@ class Script {
     }
     if (has_passing_threads_) std::thread([&] { run_.span("on a passing thread").end(); }).join();
     if (!until_file_.empty() && std::filesystem::exists(until_file_)) run_.request_stop("asked");
-    run_.log("loss", 1 / static_cast<double>(batch + 1));
+    run_.log("loss", loss_scale_ / static_cast<double>(batch + 1));
     if (memory_every_ > 0 && (batch + 1) % memory_every_ == 0) print_peak_memory();
     if (batch == special_step_) do_special(config_.variable<std::string>("special"));
   }
@@ -214,7 +214,11 @@ class Script {
   std::int64_t epochs_ = config_.variable("epochs", 0);
   std::int64_t batches_ = config_.variable("batches", 8);
   int spans_ = config_.variable("spans", 1);
-  int sleep_ms_ = config_.variable("sleep_ms", 0);
+  // The speed-ups of dial_speed_up.cpp that are on.
+  std::string dials_ = std::getenv("DIALS") != nullptr ? std::getenv("DIALS") : "none";
+  int sleep_ms_ = config_.variable("ms_with." + dials_, config_.variable("sleep_ms", 0)) +
+                  config_.variable("ms_in." + run_.name().substr(0, 2), 0);
+  double loss_scale_ = config_.variable("loss_with." + dials_, 1.0);
   int load_ms_ = config_.variable("load_ms", 0);
   bool has_stalls_ = config_.has_variable("stalls");
   bool has_passing_threads_ = config_.variable("passing_threads", false);

@@ -6,15 +6,6 @@ namespace test {
 namespace {
 
 namespace optim = torch::optim;
-using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(std::vector<at::Tensor>)>;
-
-template <class Class, class Options>
-MakeOptimizer maker(const Options& options) {
-  return [options](const std::vector<at::Tensor>& parameters) {
-    return std::make_unique<Class>(parameters, options);
-  };
-}
-
 struct Training {
   explicit Training(const MakeOptimizer& make, bool reversed = false) {
     std::vector<at::Tensor> parameters = problem.model->parameters();

@@ -50,4 +50,14 @@ struct Problem {
   torch::optim::SGD optimizer;
 };
 
+using MakeOptimizer =
+    std::function<std::unique_ptr<torch::optim::Optimizer>(std::vector<at::Tensor>)>;
+
+template <class Class, class Options>
+MakeOptimizer maker(const Options& options) {
+  return [options](const std::vector<at::Tensor>& parameters) {
+    return std::make_unique<Class>(parameters, options);
+  };
+}
+
 }  // namespace test

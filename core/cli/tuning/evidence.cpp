@@ -2,6 +2,7 @@
 
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
+#include <limits>
 
 namespace looptap::cli::tuning {
 namespace {
@@ -32,7 +33,9 @@ std::optional<double> distance(const analysis::Losses& one, const analysis::Loss
       const double a = curve[i].value;
       const double b = twin->second[i].value;
       if (std::isfinite(a) && !std::isfinite(b)) return HUGE_VAL;
-      if (i >= first_losses || !std::isfinite(a)) continue;
+      if (!std::isfinite(a)) continue;
+      if (a != b) greatest = std::max(greatest.value_or(0), std::numeric_limits<double>::min());
+      if (i >= first_losses) continue;
       difference += std::abs(a - b);
       size += std::max(std::abs(a), std::abs(b));
     }

@@ -41,7 +41,7 @@ double mean_step_seconds(const Measurements& trials);
 double mean_peak_bytes(const Measurements& trials);
 
 /// The mean difference between the first losses of two trials, as a share of their size. It is
-/// empty if none has a loss, or if there is only one trial.
+/// 0 only if all their losses are equal, and empty if there are no two to compare.
 std::optional<double> loss_distance(const Measurements& some, const Measurements& others);
 /// How far the losses may move, given how far they do between two runs of the untouched program.
 double loss_tolerance(std::uint32_t exactness, double own_distance);

@@ -32,13 +32,14 @@ std::string literal(const std::string& text) {
   return Json(config::escape_references(text)).dump();
 }
 
-/// The last line that looks like an error, or "".
+/// The last uncaught exception in the log, as C++ or Python prints one; or "".
 std::string cause_in(const fs::path& log) {
   constexpr std::size_t longest = 200;
   std::string cause;
   std::ifstream stream(log);
   for (std::string line; std::getline(stream, line);) {
-    if (line.find("what(): ") != line.npos || line.find("rror: ") != line.npos) cause = line;
+    if (line.starts_with("  what(): ")) cause = line.substr(line.find(':') + 1);
+    if (line.substr(0, line.find(' ')).ends_with("Error:")) cause = line;
   }
   return printable(trim(cause).substr(0, longest));
 }
@@ -49,7 +50,7 @@ Lab::Lab(TuneArgs args) : args_(std::move(args)) {
   choose_interpreter(args_.command);
   // These reach a program that loads a config of its own too.
   overrides_ = {"stores=[]",           "profiler.enabled=false", "debugging.forward_hooks=[]",
-                "checks.fail_on=null", "thin_out_after=null",    "enabled=true"};
+                "checks=null", "thin_out_after=null",    "enabled=true"};
   registry::Plan plan;
   if (!args_.config.empty()) plan = load_plan(args_.config, {}, registry::Purpose::find_plugins);
   if (!plan.plugin_paths.empty()) {
@@ -96,6 +97,7 @@ void Lab::choose_speed_ups() {
 Lab::Outcome Lab::run(const std::string& name, std::vector<std::string> callbacks, double limit) {
   const std::string run_name = fmt::format("{:02}-{}", trials_++, name.substr(0, 100));
   callbacks.insert(callbacks.begin(), always_on_.begin(), always_on_.end());
+  callbacks.emplace_back("{report: {enabled: false}}");  // which `checks` would imply
   ConfigArgs config{folder_ / "trial.yaml", {.set = overrides_}};
   config.options.set.push_back("run_name=" + run_name);
   config.options.set.push_back(fmt::format("callbacks=[{}]", fmt::join(callbacks, ", ")));

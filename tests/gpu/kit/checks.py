@@ -301,3 +301,36 @@ def a_program_and_the_trainer_are_unchanged_and_logged(rig):
         assert rig.losses() == list(map(float, losses))
     rig.train(*QUICK, "trainer=1", "steps=20", config=PROFILE, linked=True)
     assert len(rig.losses()) == 20
+
+
+# ---- Speed-ups ----
+
+
+@check
+def speed_ups_reach_the_device(rig):
+    plain = rig.script("convolves", config=None).split()
+    assert plain[:4] == ["False", "False", "True", "torch.float32"], plain
+    names = "tf32, cudnn_benchmark, channels_last, fused_optimizer"
+    fast = rig.script("convolves", config=f"callbacks: [{names}]").split()
+    assert fast[:4] == ["True", "True", "False", "torch.float32"], fast
+    assert (plain[4], fast[4]) == ("0", "1"), "fused updates in a step"
+    assert abs(float(fast[5]) / float(plain[5]) - 1) < 0.02, (plain, fast)
+    assert rig.report()["speed_ups"] == dict.fromkeys(names.split(", "), "")
+    coarse = rig.script("convolves", "if_exists=overwrite", config="callbacks: [autocast]").split()
+    assert coarse[3] == "torch.bfloat16", coarse
+
+
+@check
+def a_programs_fused_updates_agree_on_the_device(rig):
+    losses = rig.train(*QUICK, config=None)["losses"]
+    fused = rig.train(*QUICK, config="callbacks: [fused_optimizer]")["losses"]
+    assert all(abs(float(a) / float(b) - 1) < 1e-3 for a, b in zip(losses, fused, strict=True))
+
+
+@check
+def a_trial_waits_for_the_device(rig):
+    config = "callbacks: [trial: {to_step: 13}, tf32: {dry_run: true}]"
+    rig.script("never_waits", config=config, status=-9)
+    [fact] = rig.lines("trial.jsonl")
+    assert fact["seconds"] / fact["steps"] > 0.017, fact  # its kernels take 20 ms
+    assert "obstacle" not in rig.lines("candidates.jsonl")[0]

@@ -144,6 +144,20 @@ def searches_for_plans():
     train(3, model=net, inputs=images)
 
 
+def convolves():
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Flatten(), nn.Linear(288, 1)).to(device.NAME)
+    net.optimizer = torch.optim.Adam(net.parameters(), 1e-3)
+    images, seen, losses = torch.randn(8, 3, 8, 8).to(device.NAME), {}, []
+    for index in (0, 2):
+        net[index].register_forward_hook(lambda *call, index=index: seen.update({index: call[2]}))
+    train(9, model=net, inputs=images)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        train(1, losses.append, net, images)
+    fused = any(event.name == "aten::_fused_adam_" for event in profile.events())
+    print(torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.benchmark)
+    print(seen[0].is_contiguous(), seen[2].dtype, int(fused), losses[0].item())
+
+
 def leaks():
     kept = []
     train(400, lambda loss: kept.append(torch.empty(2**17, device=device.NAME)))  # leaks
