@@ -51,6 +51,11 @@ def test_it_keeps_what_pays_together_and_the_config_gives_that_gain(box):
     assert "Speed-ups that were on: a, c." in box.run("looptap", "report", "runs/r").stdout
 
 
+def test_it_finds_two_settings_that_pay_only_together(box):
+    _, verdicts = tune(box, prepare(box, "a b exact", {"a": 140, "aexact": 50}))
+    assert verdicts == {"a": "kept", "b": "within the noise", "exact": "kept"}
+
+
 def test_a_setting_that_fails_or_moves_the_losses_is_left_out(box):
     times = dict.fromkeys(["breaks", "drifts", "exact", "levels2"], 50) | {"levels3": 70}
     losses = {"drifts": 1.01, "exact": 1 + 1e-9, "levels2": 1 + 1e-5}

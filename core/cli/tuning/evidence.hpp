@@ -19,6 +19,7 @@ struct Gain {
   /// Beyond the noise, and enough to make up for running under looptap.
   bool pays() const { return low > 1 && value >= 1.04; }
   bool cannot_pay() const { return high < 1.07 && !pays(); }
+  bool is_hopeless() const { return value < 0.4; }
   Gain inverse() const { return {1 / value, 1 / high, 1 / low}; }
 };
 

@@ -49,7 +49,7 @@ std::string cause_in(const fs::path& log) {
 Lab::Lab(TuneArgs args) : args_(std::move(args)) {
   choose_interpreter(args_.command);
   // These reach a program that loads a config of its own too.
-  overrides_ = {"stores=[]",           "profiler.enabled=false", "debugging.forward_hooks=[]",
+  overrides_ = {"stores=[]",   "profiler.enabled=false", "debugging.forward_hooks=[]",
                 "checks=null", "thin_out_after=null",    "enabled=true"};
   registry::Plan plan;
   if (!args_.config.empty()) plan = load_plan(args_.config, {}, registry::Purpose::find_plugins);

@@ -26,8 +26,8 @@ class Search {
 
   Result run() {
     Choice open = try_alone();
-    // Gains do not add up, so each setting must also earn its place beside the others.
-    for (int pass = 0; pass < 2 && !best_.empty() && !open.empty(); ++pass)
+    // Gains do not add up, so each setting is also tried beside the others.
+    for (int pass = 0; pass < 3 && !best_.empty() && !open.empty(); ++pass)
       open = try_changes(open);
     if (!best_.empty()) confirm();
     return std::move(result_);
@@ -35,23 +35,27 @@ class Search {
 
  private:
   Tried& tried(std::size_t index) { return result_.tried[index]; }
+  double gain_alone(std::size_t index) { return tried(index).alone.gain.value_or(Gain()).value; }
 
   /// Returns the settings that are worth trying beside the best.
   Choice try_alone() {
     std::vector<Variant> variants(1);
     for (std::size_t i = 0; i < result_.tried.size(); ++i) variants.push_back({{i}});
-    race("each setting alone", variants, 2, 3);
+    race("each setting alone", variants, 2, 2);
     Choice open;
     std::map<std::size_t, Gain> gains;
     for (std::size_t i = 0; i < result_.tried.size(); ++i) {
       const Effect& effect = tried(i).alone = variants[i + 1].effect;
-      if (!effect.fault.empty() || !effect.gain) continue;
+      if (!effect.fault.empty() || !effect.gain || effect.gain->is_hopeless()) continue;
       gains[i] = *effect.gain;
-      if (effect.gain->high >= 1) open.insert(i);
+      open.insert(i);
+      // Such a one risks nothing, and others may pay only beside it, as a new layout beside `heap`.
+      if (tried(i).setting.exactness == LOOPTAP_SAME_BITS && effect.gain->high >= 0.96)
+        best_ = toggled(i);
     }
     adopt(gains);
-    if (best_.size() == 1) open.erase(*best_.begin());
-    return open;
+    const bool is_settled = best_.size() == 1 && open.size() == 1 && gains[*open.begin()].pays();
+    return is_settled ? Choice() : open;
   }
 
   /// Switches each open setting on or off. Returns those that are still in doubt.
@@ -61,24 +65,25 @@ class Search {
     race("combinations", variants, 2, 3);
     if (!variants.front().effect.fault.empty()) return fall_back_to_one();
     std::map<std::size_t, Gain> additions;
-    std::multimap<double, std::size_t> idle;
+    std::multimap<double, std::size_t> idle;  // by what each has gained alone
+    Choice in_doubt;
     auto variant = variants.begin();
     for (const std::size_t each : open) {
       const Effect& effect = (++variant)->effect;
       if (!effect.fault.empty() || !effect.gain) continue;
       const Gain gain = best_.contains(each) ? effect.gain->inverse() : *effect.gain;
       tried(each).with_others = gain;
-      if (!best_.contains(each)) {
-        additions[each] = gain;
-      } else if (!gain.pays()) {
-        idle.emplace(gain.value, each);
-      }
+      if (!best_.contains(each) && gain.pays()) additions[each] = gain;
+      if (best_.contains(each) && !gain.pays()) idle.emplace(gain_alone(each), each);
+      // It may stand out once the step is shorter.
+      if (!best_.contains(each) && !gain.pays() && gain.value >= 1.04) in_doubt.insert(each);
     }
-    // Only one at a time, since two may mend the same cause.
-    if (!idle.empty()) best_.erase(idle.extract(idle.begin()).mapped());
     adopt(additions);
-    Choice in_doubt;
+    if (additions.empty()) in_doubt.clear();
     for (const auto& [gain, each] : idle) {
+      // A newcomer may need it. And of two that mend the same cause, each seems idle.
+      const bool is_spared = idle.size() > 1 && each == idle.rbegin()->second && gain >= 1.04;
+      if (additions.empty() && !is_spared) best_.erase(each);
       if (best_.contains(each)) in_doubt.insert(each);
     }
     return in_doubt;
@@ -86,9 +91,7 @@ class Search {
 
   /// For settings that work alone, but not together.
   Choice fall_back_to_one() {
-    best_ = {std::ranges::max(best_, {}, [&](std::size_t each) {
-      return tried(each).alone.gain.value_or(Gain()).value;
-    })};
+    best_ = {std::ranges::max(best_, {}, [&](std::size_t each) { return gain_alone(each); })};
     return {};
   }
 
@@ -118,7 +121,7 @@ class Search {
   void adopt(const std::map<std::size_t, Gain>& gains) {
     std::multimap<double, std::size_t> least_first;
     for (const auto& [index, gain] : gains) {
-      if (gain.pays()) least_first.emplace(gain.value, index);
+      if (gain.pays() && !best_.contains(index)) least_first.emplace(gain.value, index);
     }
     for (const auto& [gain, index] : least_first) best_ = toggled(index);
   }
@@ -142,8 +145,9 @@ class Search {
             each.effect.gain.emplace(noise.gain(variants.front().trials, each.trials));
         each.effect.peak_bytes = mean_peak_bytes(each.trials);
         const bool is_clear = gain.pays() || gain.cannot_pay() || !each.effect.fault.empty();
-        each.is_decided = each.is_decided || (round >= fewest_rounds && is_clear) ||
-                          (gain.value < 0.5 && fewest_rounds < most_rounds);
+        each.is_decided =
+            each.is_decided || (round >= fewest_rounds && is_clear) ||
+            (gain.is_hopeless() && each.choice.size() > variants.front().choice.size());
       }
     }
   }

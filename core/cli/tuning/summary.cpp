@@ -39,7 +39,7 @@ std::string verdict_on(const Tried& tried, const Result& result) {
   const Gain gain = tried.with_others.value_or(alone);
   if (gain.pays()) return "not confirmed";
   if (alone.pays()) return "adds nothing clear to the others";
-  if (gain.high < 1 || gain.value < 0.5) return "slower";
+  if (gain.high < 1 || gain.is_hopeless()) return "slower";
   return gain.low > 1 ? "too small a gain" : "within the noise";
 }
 
