@@ -10,7 +10,7 @@ from harness import INCLUDE, Trace, profiler
 from looptap_dump import load
 
 HERE = Path(__file__).parent
-RELEASES = sorted(HERE.glob("v*"))
+RELEASES = sorted(run.parent for run in HERE.glob("v*/run"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -45,9 +45,9 @@ def test_every_key_and_option_loads(box, release):
     box.run("looptap", "validate", release / "every_option.yaml")
 
 
-@each_release
-def test_every_command_and_flag_is_there(box, release):
-    for command, flags in json.loads((release / "commands.json").read_text()).items():
+@pytest.mark.parametrize("file", sorted(HERE.glob("v*/commands.json")), ids=lambda it: it.parent.name)
+def test_every_command_and_flag_is_there(box, file):
+    for command, flags in json.loads(file.read_text()).items():
         usage = box.run("looptap", *command.split(), "--help").stdout
         assert set(flags) <= set(re.findall(r"(?<!\S)-[-\w]+", usage))
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "support/numbers/median.hpp"
+
 namespace looptap::cli::tuning {
 namespace {
 
@@ -15,6 +17,13 @@ double mean_of(std::span<const Measurement> trials, const Measure& measure) {
 }
 
 double log_time(const Measurement& trial) { return std::log(trial.step_seconds); }
+
+double squares_of(std::span<const Measurement> trials) {
+  const double mean = mean_of(trials, log_time);
+  double sum = 0;
+  for (const Measurement& each : trials) sum += std::pow(log_time(each) - mean, 2);
+  return sum;
+}
 
 Gain around(double log_gain, double margin) {
   return {std::exp(log_gain), std::exp(log_gain - margin), std::exp(log_gain + margin)};
@@ -47,19 +56,24 @@ std::optional<double> distance(const analysis::Losses& one, const analysis::Loss
 }  // namespace
 
 void Noise::add(const Measurements& variant) {
-  if (variant.empty()) return;
-  const double mean = mean_of(variant, log_time);
-  for (const Measurement& each : variant) squares_ += std::pow(log_time(each) - mean, 2);
-  degrees_ += static_cast<double>(variant.size() - 1);
+  if (variant.size() > 1)
+    variances_.push_back(squares_of(variant) / static_cast<double>(variant.size() - 1));
 }
 
 Gain Noise::gain(const Measurements& before, const Measurements& after) const {
-  const std::size_t rounds = std::min(before.size(), after.size());
-  const double log_gain = mean_of(std::span(before).first(rounds), log_time) -
-                          mean_of(std::span(after).first(rounds), log_time);
-  if (degrees_ == 0) return around(log_gain, HUGE_VAL);
-  const double error = std::sqrt(squares_ / degrees_ * 2 / static_cast<double>(rounds));
-  return around(log_gain, error * quantile(boost::math::students_t(degrees_), 0.975));
+  const std::size_t count = std::min(before.size(), after.size());
+  const auto some = std::span(before).first(count);
+  const auto others = std::span(after).first(count);
+  const double log_gain = mean_of(some, log_time) - mean_of(others, log_time);
+  if (count < 2) return around(log_gain, HUGE_VAL);
+  // The median of variances from two or three trials is about half of the true one.
+  const double usual = 2 * median_over(variances_, std::identity());
+  const double borrowed = std::min(static_cast<double>(variances_.size()) - 2, 4.0);
+  const auto rounds = static_cast<double>(count);
+  const double degrees = (2 * (rounds - 1)) + borrowed;
+  const double variance = (squares_of(some) + squares_of(others) + (borrowed * usual)) / degrees;
+  return around(log_gain, std::sqrt(2 * variance / rounds) *
+                              quantile(boost::math::students_t(degrees), 0.975));
 }
 
 Gain for_long_run(const Gain& gain) {

@@ -18,12 +18,14 @@ struct Gain {
 
   /// Beyond the noise, and enough to make up for running under looptap.
   bool pays() const { return low > 1 && value >= 1.04; }
-  bool cannot_pay() const { return high < 1.07 && !pays(); }
+  /// Whether more trials could well show it to pay.
+  bool is_in_doubt() const { return !pays() && value >= 1.04; }
   bool is_hopeless() const { return value < 0.4; }
   Gain inverse() const { return {1 / value, 1 / high, 1 / low}; }
 };
 
-/// How the step's time varies from one process to the next, pooled over several variants.
+/// How the step's time varies from one process to the next. With the heap laid out by chance, some
+/// variants vary far more than others, so each has its own variance, drawn towards the usual one.
 class Noise {
  public:
   void add(const Measurements& variant);
@@ -31,8 +33,7 @@ class Noise {
   Gain gain(const Measurements& before, const Measurements& after) const;
 
  private:
-  double squares_ = 0;
-  double degrees_ = 0;
+  std::vector<double> variances_;
 };
 
 /// Widens a gain's interval by what a short trial cannot show of a long run.

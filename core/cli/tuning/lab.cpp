@@ -52,13 +52,12 @@ Lab::Lab(TuneArgs args) : args_(std::move(args)) {
   overrides_ = {"stores=[]",   "profiler.enabled=false", "debugging.forward_hooks=[]",
                 "checks=null", "thin_out_after=null",    "enabled=true"};
   registry::Plan plan;
-  if (!args_.config.empty()) plan = load_plan(args_.config, {}, registry::Purpose::find_plugins);
+  if (!args_.config.empty()) plan = load_plan(args_.config, {}, registry::Purpose::validate);
   if (!plan.plugin_paths.empty()) {
     std::vector<std::string> paths;
     for (const fs::path& each : plan.plugin_paths) paths.push_back(literal(fs::absolute(each)));
     overrides_.push_back(fmt::format("plugin_paths=[{}]", fmt::join(paths, ", ")));
   }
-  if (!args_.config.empty()) plan = load_plan(args_.config, {}, registry::Purpose::validate);
   // So that the losses of two trials can be compared.
   overrides_.push_back(fmt::format("seed={}", plan.seed.value_or(0)));
   folder_ = fs::absolute(plan.has_files ? plan.output_dir : "runs").lexically_normal() /

@@ -41,7 +41,7 @@ class Search {
   Choice try_alone() {
     std::vector<Variant> variants(1);
     for (std::size_t i = 0; i < result_.tried.size(); ++i) variants.push_back({{i}});
-    race("each setting alone", variants, 2, 2);
+    race("each setting alone", variants, 2, 4);
     Choice open;
     std::map<std::size_t, Gain> gains;
     for (std::size_t i = 0; i < result_.tried.size(); ++i) {
@@ -62,7 +62,7 @@ class Search {
   Choice try_changes(const Choice& open) {
     std::vector<Variant> variants{{best_}};
     for (const std::size_t each : open) variants.push_back({toggled(each)});
-    race("combinations", variants, 2, 3);
+    race("combinations", variants, 2, 6);
     if (!variants.front().effect.fault.empty()) return fall_back_to_one();
     std::map<std::size_t, Gain> additions;
     std::multimap<double, std::size_t> idle;  // by what each has gained alone
@@ -76,7 +76,7 @@ class Search {
       if (!best_.contains(each) && gain.pays()) additions[each] = gain;
       if (best_.contains(each) && !gain.pays()) idle.emplace(gain_alone(each), each);
       // It may stand out once the step is shorter.
-      if (!best_.contains(each) && !gain.pays() && gain.value >= 1.04) in_doubt.insert(each);
+      if (!best_.contains(each) && gain.is_in_doubt()) in_doubt.insert(each);
     }
     adopt(additions);
     if (additions.empty()) in_doubt.clear();
@@ -97,9 +97,8 @@ class Search {
 
   /// The search has favoured lucky trials, so only fresh ones count.
   void confirm() {
-    constexpr int rounds = 5;
     std::vector<Variant> variants{{}, {best_}};
-    race("confirming", variants, rounds, rounds);
+    race("confirming", variants, 5, 10);
     Effect& effect = result_.together.emplace(variants[1].effect);
     if (!effect.fault.empty() || !effect.gain) return;
     effect.gain = for_long_run(*effect.gain);
@@ -144,10 +143,11 @@ class Search {
         const Gain gain =
             each.effect.gain.emplace(noise.gain(variants.front().trials, each.trials));
         each.effect.peak_bytes = mean_peak_bytes(each.trials);
-        const bool is_clear = gain.pays() || gain.cannot_pay() || !each.effect.fault.empty();
-        each.is_decided =
-            each.is_decided || (round >= fewest_rounds && is_clear) ||
-            (gain.is_hopeless() && each.choice.size() > variants.front().choice.size());
+        const bool is_removal = each.choice.size() < variants.front().choice.size();
+        const bool is_clear =
+            !(is_removal ? gain.inverse() : gain).is_in_doubt() || !each.effect.fault.empty();
+        each.is_decided = each.is_decided || (round >= fewest_rounds && is_clear) ||
+                          (gain.is_hopeless() && !is_removal);
       }
     }
   }
