@@ -45,7 +45,9 @@ def test_every_key_and_option_loads(box, release):
     box.run("looptap", "validate", release / "every_option.yaml")
 
 
-@pytest.mark.parametrize("file", sorted(HERE.glob("v*/commands.json")), ids=lambda it: it.parent.name)
+@pytest.mark.parametrize(
+    "file", sorted(HERE.glob("v*/commands.json")), ids=lambda it: it.parent.name
+)
 def test_every_command_and_flag_is_there(box, file):
     for command, flags in json.loads(file.read_text()).items():
         usage = box.run("looptap", *command.split(), "--help").stdout

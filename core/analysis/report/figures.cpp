@@ -71,7 +71,7 @@ std::string modules_in_words(const RunData& run) {
 
 std::string calls_in_words(const RunData& run) {
   const StepTimes& times = run.times;
-  // Those before it was clear that the program does not train have no times. The first has its own.
+  // Calls are timed only once it is clear that the program does not train. The first is kept apart.
   double timed = 1;
   for (const auto& [seconds, count] : times.counts) timed += count;
   const std::int64_t calls = std::min<std::int64_t>(std::llround(timed), all_steps(run));
@@ -126,14 +126,11 @@ std::string losses_in_words(const RunData& run) {
   std::vector<std::string> lines;
   for (const auto& [model, by_name] : ends_by_model(run)) {
     for (const auto& [name, ends] : by_name) {
-      const std::string loss = name == "loss" ? "he loss" : "`" + printable(name) + "`";
+      const char* plain = models > 1 ? "the loss" : "The loss";
+      const std::string loss = name == "loss" ? plain : "`" + printable(name) + "`";
       const std::string where =
           models > 1 ? fmt::format("In model {} of {}, ", model + 1, models) : "";
-      lines.push_back(fmt::format("{}{}{} went from {:.4g} at step {} to {:.4g} at step {}.\n",
-                                  where,
-                                  name != "loss" ? ""
-                                  : models > 1   ? "t"
-                                                 : "T",
+      lines.push_back(fmt::format("{}{} went from {:.4g} at step {} to {:.4g} at step {}.\n", where,
                                   loss, ends.first.value, with_commas(ends.first.step),
                                   ends.last.value, with_commas(ends.last.step)));
     }

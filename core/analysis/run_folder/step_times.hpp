@@ -9,7 +9,7 @@
 namespace looptap::analysis {
 
 /// In seconds. They leave out first steps, looptap's own work, and an evaluation or a rollout
-/// before the step. The folders of releases before 0.3 have none.
+/// before the step. The folders of releases before 0.4 have none.
 struct StepTimes {
   std::map<double, double> counts;
   std::vector<double> earliest;  // of the run's first ten steps

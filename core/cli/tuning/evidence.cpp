@@ -78,8 +78,8 @@ Gain Noise::gain(const Measurements& before, const Measurements& after) const {
 
 Gain for_long_run(const Gain& gain) {
   const double log_gain = std::log(gain.value);
-  // The first is for looptap's own share, and the second for the steps that no trial has reached.
-  return around(log_gain, std::hypot(std::log(gain.high / gain.value), 0.03, 0.15 * log_gain));
+  // These allow for looptap's own share, and for the steps that no trial has reached.
+  return around(log_gain, std::hypot(std::log(gain.high / gain.value), 0.05, 0.15 * log_gain));
 }
 
 double mean_step_seconds(const Measurements& trials) { return std::exp(mean_of(trials, log_time)); }
