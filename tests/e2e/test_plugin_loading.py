@@ -88,7 +88,7 @@ def test_a_plugin_for_another_libtorch_is_refused_with_both_versions(box, loads)
 def test_a_missing_plugin_lists_the_folders_and_the_working_directory_is_not_one(box):
     build(box, name="span_count.so")
     box.env["LOOPTAP_PLUGIN_PATH"] = f":{box / 'shared'}:"
-    folders = refusal(box).split("span_count.so in: ")[1].strip().split(", ")
+    folders = refusal(box).split("span_count.py in: ")[1].strip().split(", ")
     assert folders == [
         f"{box / 'mine'} (no such folder)",
         f"{box / 'shared'} (no such folder)",
