@@ -468,8 +468,7 @@ void search_for_plan(const std::string& name, const at::Tensor& input) {
   for (std::size_t bytes = capacity; bytes > 0; bytes /= 2) {
     try {
       return void(device_memory.allocate(bytes));
-    } catch (
-        const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): as cuDNN's caller does
+    } catch (const c10::OutOfMemoryError&) {  // NOLINT(*-empty-catch): as cuDNN's caller does
     }
   }
 }

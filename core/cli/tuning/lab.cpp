@@ -55,6 +55,7 @@ Lab::Lab(TuneArgs args) : args_(std::move(args)) {
   if (!args_.config.empty()) plan = load_plan(args_.config, {}, registry::Purpose::validate);
   if (!plan.plugin_paths.empty()) {
     std::vector<std::string> paths;
+    paths.reserve(plan.plugin_paths.size());
     for (const fs::path& each : plan.plugin_paths) paths.push_back(literal(fs::absolute(each)));
     overrides_.push_back(fmt::format("plugin_paths=[{}]", fmt::join(paths, ", ")));
   }
@@ -135,6 +136,7 @@ Survey Lab::survey() {
   write_atomically(folder_ / "trial.yaml", inherits + "description: " + description + "\n");
 
   std::vector<std::string> callbacks;
+  callbacks.reserve(to_try_.size() + 1);
   for (const auto& [name, exactness] : to_try_)
     callbacks.push_back(fmt::format("{{{}: {{dry_run: true}}}}", name));
   callbacks.push_back(

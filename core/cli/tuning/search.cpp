@@ -138,18 +138,20 @@ class Search {
       Noise noise;
       for (const Variant& each : variants) noise.add(each.trials);
       for (Variant& each : others) {
-        if (each.trials.empty()) continue;
-        judge_losses(each);
-        const Gain gain =
-            each.effect.gain.emplace(noise.gain(variants.front().trials, each.trials));
-        each.effect.peak_bytes = mean_peak_bytes(each.trials);
-        const bool is_removal = each.choice.size() < variants.front().choice.size();
-        const bool is_clear =
-            !(is_removal ? gain.inverse() : gain).is_in_doubt() || !each.effect.fault.empty();
-        each.is_decided = each.is_decided || (round >= fewest_rounds && is_clear) ||
-                          (gain.is_hopeless() && !is_removal);
+        if (!each.trials.empty()) weigh(each, variants.front(), noise, round >= fewest_rounds);
       }
     }
+  }
+
+  void weigh(Variant& variant, const Variant& base, const Noise& noise, bool has_had_its_rounds) {
+    judge_losses(variant);
+    const Gain gain = variant.effect.gain.emplace(noise.gain(base.trials, variant.trials));
+    variant.effect.peak_bytes = mean_peak_bytes(variant.trials);
+    const bool is_removal = variant.choice.size() < base.choice.size();
+    const bool is_clear =
+        !(is_removal ? gain.inverse() : gain).is_in_doubt() || !variant.effect.fault.empty();
+    if ((has_had_its_rounds && is_clear) || (gain.is_hopeless() && !is_removal))
+      variant.is_decided = true;
   }
 
   void measure(const std::string& stage, Variant& variant) {

@@ -63,6 +63,11 @@ bool has_ended_within(std::chrono::duration<double> time, pid_t job) {
   return false;
 }
 
+std::chrono::duration<double> pause_after(int failures, bool has_job_ended) {
+  if (failures > 0) return back_off(failures - 1);
+  return has_job_ended ? 200ms : 2000ms;
+}
+
 void follow(const fs::path& folder, pid_t job, bool starts_anew) {
   constexpr auto patience = 1h;
   const Turn turn(folder);
@@ -81,9 +86,7 @@ void follow(const fs::path& folder, pid_t job, bool starts_anew) {
       }
       if (ended) tell_job(Line::stalled);
     }
-    const std::chrono::duration<double> pause = failures > 0 ? back_off(failures - 1)
-                                                : ended      ? 200ms
-                                                             : 2000ms;
+    const auto pause = pause_after(failures, ended.has_value());
     if (!ended && has_ended_within(pause, job)) {
       ended = Clock::now();
       continue;
