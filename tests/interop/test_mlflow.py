@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import http.server
+import json
 import math
 import os
 import signal
@@ -277,3 +278,15 @@ def test_one_rank_makes_the_run_or_takes_the_one_that_is_named(box, server):
 def test_without_a_server_the_run_does_not_start(box):
     assert "MLFLOW_TRACKING_URI" in box.train({"callbacks": ["mlflow"]}, status=2).stderr
     assert "c.yaml:1" in box.errors({"callbacks": {"mlflow": {"tracking_uri": "sqlite:///db"}}})
+
+
+def test_sending_goes_on_from_the_progress_that_release_0_4_stored(box, server):
+    stored = json.loads((ROOT / "tests/compat/v0.4/mlflow.json").read_text())
+    box.train({"callbacks": ["speed_monitor"]})
+    run = server.client.create_run(server.client.create_experiment(box.folder.name))
+    lines = (box / "r/metrics.jsonl").read_bytes().splitlines(keepends=True)
+    sent = sum(json.loads(line)["name"] == "loss" for line in lines[:5])
+    stored |= {"server": server.uri, "run_id": run.info.run_id}
+    box.write("r/mlflow.json", json.dumps(stored | {"metrics_offset": sum(map(len, lines[:5]))}))
+    box.run("looptap-mlflow", "r")
+    assert server.history(server.ended_run(box)) == logged(box)[sent:] != logged(box)
